@@ -1,0 +1,19 @@
+// Any message as JSON, in the spelling of the job file. Any thread may call it.
+#pragma once
+
+#include <string>
+
+#include "google/protobuf/message.h"
+
+namespace paceline {
+
+// Names are camelCase, in the order of declaration, and a map's keys are sorted. Unlike protobuf's
+// own JSON, 64-bit integers are numbers, enums are lower-case words without their type's prefix
+// (MODE_SYNC is "sync"), and non-finite numbers are null. Floating-point numbers have the fewest
+// digits that read back exactly, bytes are base64, and invalid UTF-8 becomes U+FFFD.
+//
+// A field that is not set is left out, except that proto3 fields without presence are written even
+// when zero or empty. With `indent` 0 the result is one line. It never ends in a newline.
+std::string ToJson(const google::protobuf::Message& message, int indent = 0);
+
+}  // namespace paceline
