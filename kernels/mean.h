@@ -4,6 +4,9 @@
 // neighbouring micro-batch numbers pairwise: (0+1) + (2+3), and so on. A number without a term
 // drops out of the tree; it is not a zero. No result depends on the vector width, on alignment, or
 // on how a caller cuts an array into calls. Everything here may be called from any thread.
+//
+// Denormal inputs and results count as zero. The caller's floating-point mode is neither used nor
+// changed. No kernel allocates.
 #pragma once
 
 #include <cstddef>
