@@ -57,10 +57,10 @@ class HttpServer {
     uint16_t port = 0;               // 0 for any free one.
     bool reuse_port = false;         // SO_REUSEPORT, to bind a port that a launcher holds for us.
 
-    size_t max_header_bytes = 16 << 10;  // Beyond it, 431.
+    size_t max_header_bytes = 16 << 10;  // Beyond it, 431. At most 63 KiB.
     size_t max_body_bytes = 1 << 20;     // Beyond it, 413.
-    // Beyond it, the connection that has waited longest for its client is closed, so that idle
-    // clients cannot lock out a probe. If all wait for a handler, the new one is closed.
+    // A new connection always gets in, so that nobody can lock out a probe. Beyond this many it
+    // replaces the one that has been idle longest or, if none is idle, the oldest request.
     size_t max_connections = 256;
 
     // For a whole request, counted from the connection's start or the previous response.
