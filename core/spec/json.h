@@ -16,4 +16,8 @@ namespace paceline {
 // when zero or empty. With `indent` 0 the result is one line. It never ends in a newline.
 std::string ToJson(const google::protobuf::Message& message, int indent = 0);
 
+// The value of one field of `message` on one line; its default if it is not set.
+std::string FieldToJson(const google::protobuf::Message& message,
+                        const google::protobuf::FieldDescriptor& field);
+
 }  // namespace paceline

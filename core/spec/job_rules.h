@@ -1,0 +1,14 @@
+// The rules that span several fields of a job. Those of single fields are in proto/job.proto.
+#pragma once
+
+#include "core/spec/problems.h"
+#include "proto/job.pb.h"
+
+namespace paceline::spec {
+
+// Both take the spec and the problems as Bind left them.
+void CheckJobRules(const pb::JobSpec& spec, Problems& problems);
+// Refuses what the schema can say but this version cannot run.
+void CheckAvailable(const pb::JobSpec& spec, Problems& problems);
+
+}  // namespace paceline::spec

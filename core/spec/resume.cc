@@ -1,0 +1,124 @@
+// Resolve and Resume of job_spec.h: what makes a job the same job.
+
+#include <algorithm>
+#include <string>
+
+#include "core/spec/job_spec.h"
+#include "core/spec/json.h"
+#include "core/spec/limits.h"
+#include "core/spec/schema.h"
+#include "core/spec/text.h"
+#include "fmt/core.h"
+
+namespace paceline {
+namespace spec {
+namespace {
+
+void WriteOutDefaults(Message& message) {
+  const Reflection& reflection = *message.GetReflection();
+  for (const FieldDescriptor* field : FieldsOf(*message.GetDescriptor())) {
+    if (field->is_repeated() || RuleOf(*field).may_change()) continue;
+    if (reflection.HasField(message, field)) {
+      if (field->message_type()) WriteOutDefaults(*reflection.MutableMessage(&message, field));
+      continue;
+    }
+    if (!field->has_default_value()) continue;
+    switch (field->cpp_type()) {
+      case FieldDescriptor::CPPTYPE_INT32:
+        reflection.SetInt32(&message, field, field->default_value_int32());
+        break;
+      case FieldDescriptor::CPPTYPE_INT64:
+        reflection.SetInt64(&message, field, field->default_value_int64());
+        break;
+      case FieldDescriptor::CPPTYPE_DOUBLE:
+        reflection.SetDouble(&message, field, field->default_value_double());
+        break;
+      case FieldDescriptor::CPPTYPE_BOOL:
+        reflection.SetBool(&message, field, field->default_value_bool());
+        break;
+      case FieldDescriptor::CPPTYPE_ENUM:
+        reflection.SetEnum(&message, field, field->default_value_enum());
+        break;
+      default:  // No field of another type has a default.
+        break;
+    }
+  }
+}
+
+constexpr char kLeftOut[] = "left out";
+
+std::string DescribeValue(const Message& message, const FieldDescriptor& field) {
+  const bool has_value = field.is_repeated() || field.has_default_value() ||
+                         message.GetReflection()->HasField(message, &field);
+  return has_value ? FieldToJson(message, field) : kLeftOut;
+}
+
+std::string DescribeChoice(const Message& message, const OneofDescriptor& oneof) {
+  const FieldDescriptor* chosen = message.GetReflection()->GetOneofFieldDescriptor(message, &oneof);
+  return chosen != nullptr ? chosen->json_name() : kLeftOut;
+}
+
+// Adds a line to `report` if the two descriptions differ.
+void Compare(std::string_view path, std::string_view was, std::string_view now,
+             std::string& report) {
+  if (was == now) return;
+  // Long lists are shown from just before their first difference.
+  constexpr ptrdiff_t kContext = 40;
+  const ptrdiff_t common = std::ranges::mismatch(was, now).in1 - was.begin();
+  const auto skip = static_cast<size_t>(std::max<ptrdiff_t>(common - kContext, 0));
+  const char* const skipped = skip > 0 ? "..." : "";
+  report += fmt::format("\n{}: was {}{}, is now {}{}", path, skipped, Excerpt(was.substr(skip)),
+                        skipped, Excerpt(now.substr(skip)));
+}
+
+void CompareMessages(const std::string& path, const Message& was, const Message& now,
+                     std::string& report) {
+  const Descriptor& type = *was.GetDescriptor();
+  const Reflection& reflection = *was.GetReflection();
+  for (int i = 0; i < type.oneof_decl_count(); ++i) {
+    const OneofDescriptor& oneof = *type.oneof_decl(i);
+    Compare(path, DescribeChoice(was, oneof), DescribeChoice(now, oneof), report);
+  }
+  for (const FieldDescriptor* field : FieldsOf(type)) {
+    if (RuleOf(*field).may_change()) continue;
+    const std::string field_path = JoinPath(path, field->json_name());
+    if (field->is_repeated() || field->message_type() == nullptr) {
+      Compare(field_path, DescribeValue(was, *field), DescribeValue(now, *field), report);
+    } else if (field->containing_oneof() == nullptr ||
+               (reflection.HasField(was, field) && reflection.HasField(now, field))) {
+      CompareMessages(field_path, reflection.GetMessage(was, field),
+                      reflection.GetMessage(now, field), report);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace spec
+
+pb::JobSpec Resolve(pb::JobSpec spec) {
+  if (!spec.has_micro_batches()) {
+    const int64_t trainers = int64_t{spec.workers().replicas()} * spec.workers().trainers();
+    const int64_t samples = spec.has_batch_size() ? spec.batch_size() : kMaxBatchSize;
+    spec.set_micro_batches(
+        static_cast<int32_t>(std::min({trainers, samples, int64_t{kMaxMicroBatches}})));
+  }
+  if (spec.strategy() == pb::STRATEGY_AUTO) spec.set_strategy(pb::STRATEGY_PS);
+  spec.mutable_workers();  // For its `threads`.
+  spec::WriteOutDefaults(spec);
+  return spec;
+}
+
+absl::StatusOr<pb::JobSpec> Resume(const pb::JobSpec& recorded, const pb::JobSpec& requested) {
+  pb::JobSpec resumed = requested;
+  if (!resumed.has_micro_batches()) resumed.set_micro_batches(recorded.micro_batches());
+  if (resumed.strategy() == pb::STRATEGY_AUTO) resumed.set_strategy(recorded.strategy());
+  resumed = Resolve(std::move(resumed));
+
+  std::string report;
+  spec::CompareMessages("spec", recorded, resumed, report);
+  if (report.empty()) return resumed;
+  return absl::FailedPreconditionError(
+      "this job differs from the recorded one in fields that cannot change:" + report);
+}
+
+}  // namespace paceline

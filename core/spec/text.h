@@ -1,0 +1,28 @@
+// Encodings, and the quoting of a user's text in one-line messages.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace paceline::spec {
+
+// The length of the character that non-empty `text` starts with, or 0 if that is not valid UTF-8.
+size_t Utf8Length(std::string_view text);
+bool IsUtf8(std::string_view text);
+
+// A file's bytes as UTF-8 with no byte-order mark and with "\n" ending each line. UTF-16 is known
+// by its mark; other bytes pass through unchecked.
+absl::StatusOr<std::string> DecodeText(std::string_view bytes);
+
+// Rewrites JSON's escapes of a surrogate pair as the character that they stand for.
+std::string JoinSurrogateEscapes(std::string_view json);
+
+// `text` cut to a readable length, with what would be invisible or invalid written as escapes.
+std::string Excerpt(std::string_view text);
+// The same between double quotes.
+std::string Quote(std::string_view text);
+
+}  // namespace paceline::spec

@@ -1,0 +1,258 @@
+#include "core/spec/yaml.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <sstream>
+#include <utility>
+
+#include "core/spec/limits.h"
+#include "core/spec/text.h"
+#include "fmt/core.h"
+#include "yaml-cpp/eventhandler.h"
+#include "yaml-cpp/exceptions.h"
+#include "yaml-cpp/parser.h"
+
+namespace paceline::spec {
+namespace {
+
+using Kind = Node::Kind;
+
+// Throwing is the only way to stop yaml-cpp's parser. ParseYaml catches it.
+[[noreturn]] void Refuse(const YAML::Mark& mark, const std::string& message) {
+  throw YAML::Exception(mark, message);
+}
+
+// A finished node, with the size and height that it would have with its aliases written out.
+struct Subtree {
+  NodePtr node;
+  size_t bytes = 1;
+  int height = 0;
+};
+
+// Builds the tree from the parser's events. YAML::Node is no use here: it allows cycles, and finds
+// a key in linear time.
+class TreeBuilder final : public YAML::EventHandler {
+ public:
+  explicit TreeBuilder(int source) : source_(source) {}
+
+  NodePtr root() const { return root_; }
+
+  void OnDocumentStart(const YAML::Mark& mark) override {
+    // yaml-cpp reports empty documents for ever at a token that it cannot place, such as ",".
+    if (std::exchange(document_start_, mark.pos) == mark.pos) Refuse(mark, "this is not YAML");
+    if (root_->kind == Kind::kNull) anchors_.clear();
+  }
+  void OnDocumentEnd() override {}
+
+  void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override {
+    Attach(mark, anchor, {std::make_shared<Node>()});
+  }
+
+  void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
+                const std::string& text) override {
+    CheckStart(mark, tag);
+    if (!IsUtf8(text)) Refuse(mark, Quote(text) + " is not UTF-8; save the file as UTF-8");
+    const Kind kind = tag == "!" || tag.ends_with(":str") ? Kind::kString : Kind::kPlain;
+    Attach(mark, anchor, {std::make_shared<Node>(Node{kind, text}), text.size() + 1});
+  }
+
+  void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
+    const auto target = anchors_.find(anchor);
+    if (target == anchors_.end()) Refuse(mark, "an alias is inside the value that it stands for");
+    alias_bytes_ += target->second.bytes;
+    if (alias_bytes_ > kMaxSpecBytes) {
+      Refuse(mark, fmt::format("aliases expand to more than {} bytes", kMaxSpecBytes));
+    }
+    CheckDepth(mark, target->second.height);
+    Attach(mark, YAML::NullAnchor, target->second);
+  }
+
+  void OnSequenceStart(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
+                       YAML::EmitterStyle::value /*style*/) override {
+    Open(mark, tag, anchor, Kind::kList);
+  }
+  void OnSequenceEnd() override { Close(); }
+
+  void OnMapStart(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
+                  YAML::EmitterStyle::value /*style*/) override {
+    Open(mark, tag, anchor, Kind::kMapping);
+  }
+  void OnMapEnd() override { Close(); }
+
+ private:
+  // A list or mapping whose end has not come yet.
+  struct Frame {
+    YAML::Mark mark;
+    YAML::anchor_t anchor;
+    Node node;
+    size_t bytes = 1;
+    int height = 1;
+    NodePtr key;  // Waiting for its value.
+    YAML::Mark key_mark;
+    std::vector<NodePtr> merged;
+  };
+
+  void CheckStart(const YAML::Mark& mark, const std::string& tag) const {
+    if (root_->kind != Kind::kNull) {
+      Refuse(mark, "a second YAML document starts here; a file holds one job");
+    }
+    if (tag.size() <= 1) return;  // "?" and "!" stand for no tag.
+    for (const char* type : {"str", "int", "float", "bool", "seq", "map"}) {
+      if (tag == fmt::format("tag:yaml.org,2002:{}", type)) return;
+    }
+    Refuse(mark, fmt::format("the tag {} is unknown; quote text that starts with !", Quote(tag)));
+  }
+
+  void CheckDepth(const YAML::Mark& mark, int height) const {
+    if (std::ssize(open_) + height > kMaxSpecDepth) {
+      Refuse(mark, fmt::format("values are nested more than {} deep", kMaxSpecDepth));
+    }
+  }
+
+  void Open(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor, Kind kind) {
+    CheckStart(mark, tag);
+    CheckDepth(mark, 1);
+    open_.push_back({mark, anchor, Node{kind}});
+  }
+
+  void Close() {
+    Frame frame = std::move(open_.back());
+    open_.pop_back();
+    if (!frame.merged.empty()) Merge(frame.merged, frame.node);
+    Attach(frame.mark, frame.anchor,
+           {std::make_shared<Node>(std::move(frame.node)), frame.bytes, frame.height});
+  }
+
+  // A mapping's own keys win over merged ones, and earlier merged mappings over later ones.
+  static void Merge(const std::vector<NodePtr>& mappings, Node& into) {
+    std::set<std::string> taken;
+    for (const Child& child : into.children) taken.insert(child.key);
+    for (const NodePtr& mapping : mappings) {
+      for (const Child& child : mapping->children) {
+        if (!taken.contains(child.key)) into.children.push_back(child);
+      }
+      // Only now, so that a key that one mapping holds twice is still seen as a duplicate.
+      for (const Child& child : mapping->children) taken.insert(child.key);
+    }
+  }
+
+  void Attach(const YAML::Mark& mark, YAML::anchor_t anchor, const Subtree& subtree) {
+    if (anchor != YAML::NullAnchor) anchors_[anchor] = subtree;
+    if (open_.empty()) {
+      if (subtree.node->kind != Kind::kNull) root_ = subtree.node;
+      return;
+    }
+    Frame& parent = open_.back();
+    parent.bytes += subtree.bytes;
+    parent.height = std::max(parent.height, subtree.height + 1);
+    if (parent.node.kind == Kind::kList) {
+      parent.node.children.push_back({"", {source_, mark.line + 1}, subtree.node});
+    } else if (parent.key == nullptr) {
+      if (!subtree.node->IsScalar()) Refuse(mark, "expected a field's name");
+      parent.key = subtree.node;
+      parent.key_mark = mark;
+    } else {
+      AddEntry(*std::exchange(parent.key, nullptr), subtree.node, parent);
+    }
+  }
+
+  void AddEntry(const Node& key, const NodePtr& value, Frame& mapping) const {
+    if (key.kind != Kind::kPlain || key.text != "<<") {
+      mapping.node.children.push_back({key.text, {source_, mapping.key_mark.line + 1}, value});
+      return;
+    }
+    const auto merge = [&](const NodePtr& node) {
+      if (node->kind != Kind::kMapping) {
+        Refuse(mapping.key_mark, "<< takes a mapping or a list of mappings");
+      }
+      mapping.merged.push_back(node);
+    };
+    if (value->kind != Kind::kList) return merge(value);
+    for (const Child& item : value->children) merge(item.value);
+  }
+
+  const int source_;
+  NodePtr root_ = std::make_shared<Node>();
+  std::vector<Frame> open_;
+  std::map<YAML::anchor_t, Subtree> anchors_;
+  size_t alias_bytes_ = 0;
+  int document_start_ = -1;
+};
+
+// yaml-cpp gives some control characters meanings of its own, such as the end of the input.
+void CheckCharacters(std::string_view text) {
+  YAML::Mark mark;
+  for (const char c : text) {
+    if (c == '\n') {
+      ++mark.line;
+    } else if (static_cast<unsigned char>(c) < 0x20 && c != '\t') {
+      Refuse(mark, fmt::format("found the control character {}; save the file as UTF-8 text",
+                               Excerpt({&c, 1})));
+    }
+  }
+}
+
+// Steers `text` around two faults of yaml-cpp.
+std::string ForYamlCpp(std::string text) {
+  // It refuses the surrogate pairs that JSON writers escape emoji as. In JSON, every backslash
+  // starts an escape.
+  const size_t start = text.find_first_not_of("{ \t\n");
+  if (text.find('{') < start && start != std::string::npos && text[start] == '"') {
+    text = JoinSurrogateEscapes(text);
+  }
+  // It lets an unclosed quote swallow the rest of the text if that ends in an empty line.
+  const size_t last = text.find_last_not_of(" \t");
+  if (last != std::string::npos && text[last] == '\n') text.replace(last + 1, text.npos, "#");
+  return text;
+}
+
+// Lines count from 0, as in a YAML::Mark.
+bool IsIndentedWithTab(std::string_view text, int line) {
+  for (; line > 0; --line) text.remove_prefix(text.find('\n') + 1);
+  const size_t start = text.find_first_not_of(' ');
+  return start != std::string_view::npos && text[start] == '\t';
+}
+
+std::string Explain(const YAML::ParserException& error, std::string_view text) {
+  if (error.msg == YAML::ErrorMsg::EOF_IN_SCALAR) return "a quote is never closed";
+  if (error.msg == YAML::ErrorMsg::END_OF_SEQ_FLOW) return "expected a comma or a closing ]";
+  if (error.msg == YAML::ErrorMsg::END_OF_MAP_FLOW) return "expected a comma or a closing }";
+  if (IsIndentedWithTab(text, error.mark.line)) return "YAML is indented with spaces, not tabs";
+  if (error.msg == YAML::ErrorMsg::MAP_VALUE || error.msg == YAML::ErrorMsg::END_OF_MAP) {
+    return "check the indentation up to here, and that each name is followed by \": \"";
+  }
+  return Excerpt(error.msg);
+}
+
+}  // namespace
+
+NodePtr ParseYaml(std::string_view bytes, int source, Problems& problems) {
+  if (bytes.size() > kMaxSpecBytes) {
+    problems.Add({source, 1}, "", fmt::format("a job may have at most {} bytes", kMaxSpecBytes));
+    return nullptr;
+  }
+  const absl::StatusOr<std::string> text = DecodeText(bytes);
+  if (!text.ok()) {
+    problems.Add({source, 1}, "", std::string(text.status().message()));
+    return nullptr;
+  }
+  try {
+    CheckCharacters(*text);
+    // The mark keeps yaml-cpp from guessing an encoding.
+    std::istringstream stream("\xEF\xBB\xBF" + ForYamlCpp(*text));
+    YAML::Parser parser(stream);
+    TreeBuilder builder(source);
+    while (parser.HandleNextDocument(builder)) {
+    }
+    return builder.root();
+  } catch (const YAML::ParserException& error) {
+    problems.Add({source, std::max(error.mark.line, 0) + 1}, "",
+                 "invalid YAML: " + Explain(error, *text));
+  } catch (const YAML::Exception& error) {
+    problems.Add({source, error.mark.line + 1}, "", error.msg);
+  }
+  return nullptr;
+}
+
+}  // namespace paceline::spec
