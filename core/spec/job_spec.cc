@@ -31,7 +31,7 @@ absl::StatusOr<pb::TrainingJob> ReadJob(std::string_view text, std::string_view 
   }
   spec::Problems problems(std::move(sources));
 
-  spec::NodePtr tree = spec::ParseYaml(text, 0, problems);
+  spec::NodePtr tree = spec::ParseYaml(text, /*source=*/0, /*depth=*/0, problems);
   if (tree == nullptr) return problems.ToStatus();
   if (tree->kind != spec::Node::Kind::kMapping) {
     problems.Add("", spec::Mismatch("a job with apiVersion, kind, metadata and spec", *tree) +

@@ -157,7 +157,7 @@ NodePtr ApplyOverride(const NodePtr& job, const Override& change, int source, Pr
     return fail(absl::InvalidArgumentError(
         "the value is missing; null removes a field, and {} gives a mapping's defaults"));
   }
-  const NodePtr value = ParseYaml(change.value, source, problems);
+  const NodePtr value = ParseYaml(change.value, source, static_cast<int>(path->size()), problems);
   if (value == nullptr) {
     problems.MarkUnreadable(change.path);
     return job;

@@ -34,7 +34,7 @@ struct Subtree {
 // a key in linear time.
 class TreeBuilder final : public YAML::EventHandler {
  public:
-  explicit TreeBuilder(int source) : source_(source) {}
+  TreeBuilder(int source, int depth) : source_(source), depth_(depth) {}
 
   NodePtr root() const { return root_; }
 
@@ -105,7 +105,7 @@ class TreeBuilder final : public YAML::EventHandler {
   }
 
   void CheckDepth(const YAML::Mark& mark, int height) const {
-    if (std::ssize(open_) + height > kMaxSpecDepth) {
+    if (depth_ + std::ssize(open_) + height > kMaxSpecDepth) {
       Refuse(mark, fmt::format("values are nested more than {} deep", kMaxSpecDepth));
     }
   }
@@ -173,6 +173,7 @@ class TreeBuilder final : public YAML::EventHandler {
   }
 
   const int source_;
+  const int depth_;
   NodePtr root_ = std::make_shared<Node>();
   std::vector<Frame> open_;
   std::map<YAML::anchor_t, Subtree> anchors_;
@@ -193,8 +194,26 @@ void CheckCharacters(std::string_view text) {
   }
 }
 
-// Steers `text` around two faults of yaml-cpp.
-std::string ForYamlCpp(std::string text) {
+// Consumes a line, and returns it without its end.
+std::string_view TakeLine(std::string_view& text) {
+  const std::string_view line = text.substr(0, text.find('\n'));
+  text.remove_prefix(std::min(line.size() + 1, text.size()));
+  return line;
+}
+
+// Steers `original` around the faults of yaml-cpp, keeping its meaning and its lines.
+std::string ForYamlCpp(std::string_view original) {
+  // It takes a tab that starts an empty line or a comment for indentation. Such a line cannot be
+  // part of a block scalar, whose lines start with a space.
+  std::string text;
+  for (std::string_view rest = original; !rest.empty();) {
+    std::string_view line = TakeLine(rest);
+    const std::string_view content =
+        line.substr(std::min(line.find_first_not_of(" \t"), line.size()));
+    if (line.starts_with('\t') && (content.empty() || content.starts_with('#'))) line = content;
+    text += line;
+    if (!rest.empty() || original.ends_with('\n')) text += '\n';
+  }
   // It refuses the surrogate pairs that JSON writers escape emoji as. In JSON, every backslash
   // starts an escape.
   const size_t start = text.find_first_not_of("{ \t\n");
@@ -208,26 +227,33 @@ std::string ForYamlCpp(std::string text) {
 }
 
 // Lines count from 0, as in a YAML::Mark.
-bool IsIndentedWithTab(std::string_view text, int line) {
-  for (; line > 0; --line) text.remove_prefix(text.find('\n') + 1);
-  const size_t start = text.find_first_not_of(' ');
-  return start != std::string_view::npos && text[start] == '\t';
+std::string_view LineAt(std::string_view text, int line) {
+  for (; line > 0 && !text.empty(); --line) TakeLine(text);
+  return TakeLine(text);
 }
 
 std::string Explain(const YAML::ParserException& error, std::string_view text) {
   if (error.msg == YAML::ErrorMsg::EOF_IN_SCALAR) return "a quote is never closed";
   if (error.msg == YAML::ErrorMsg::END_OF_SEQ_FLOW) return "expected a comma or a closing ]";
   if (error.msg == YAML::ErrorMsg::END_OF_MAP_FLOW) return "expected a comma or a closing }";
-  if (IsIndentedWithTab(text, error.mark.line)) return "YAML is indented with spaces, not tabs";
+  const std::string_view line = LineAt(text, error.mark.line);
+  if (const size_t start = line.find_first_not_of(' '); start != line.npos && line[start] == '\t') {
+    return "YAML is indented with spaces, not tabs";
+  }
+  if (line.starts_with("```")) return "remove the Markdown fence around the job";
+  if (const size_t at = text.find(":\u00a0"); at != text.npos) {
+    return fmt::format("a no-break space follows the colon on line {}; use a plain space",
+                       std::ranges::count(text.substr(0, at), '\n') + 1);
+  }
   if (error.msg == YAML::ErrorMsg::MAP_VALUE || error.msg == YAML::ErrorMsg::END_OF_MAP) {
     return "check the indentation up to here, and that each name is followed by \": \"";
   }
-  return Excerpt(error.msg);
+  return fmt::format("{} in {}", Excerpt(error.msg), Quote(line));
 }
 
 }  // namespace
 
-NodePtr ParseYaml(std::string_view bytes, int source, Problems& problems) {
+NodePtr ParseYaml(std::string_view bytes, int source, int depth, Problems& problems) {
   if (bytes.size() > kMaxSpecBytes) {
     problems.Add({source, 1}, "", fmt::format("a job may have at most {} bytes", kMaxSpecBytes));
     return nullptr;
@@ -242,7 +268,7 @@ NodePtr ParseYaml(std::string_view bytes, int source, Problems& problems) {
     // The mark keeps yaml-cpp from guessing an encoding.
     std::istringstream stream("\xEF\xBB\xBF" + ForYamlCpp(*text));
     YAML::Parser parser(stream);
-    TreeBuilder builder(source);
+    TreeBuilder builder(source, depth);
     while (parser.HandleNextDocument(builder)) {
     }
     return builder.root();

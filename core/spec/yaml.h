@@ -40,8 +40,8 @@ struct Node {
   std::vector<Child> children;  // As written, duplicate keys included.
 };
 
-// Parses the bytes of the given source (see Origin). Text that holds no document gives a null node.
-// Text that cannot be parsed gives a problem and nullptr.
-NodePtr ParseYaml(std::string_view bytes, int source, Problems& problems);
+// Parses the bytes of the given source (see Origin), for a place `depth` levels into a job. Text
+// that holds no document gives a null node. Text that cannot be parsed gives a problem and nullptr.
+NodePtr ParseYaml(std::string_view bytes, int source, int depth, Problems& problems);
 
 }  // namespace paceline::spec
