@@ -2,3 +2,5 @@ paceline_library(kernels SOURCES mean.cc optimizer.cc PRIVATE hwy::hwy)
 
 # This leaves AVX-512, AVX2 and the portable fallback.
 target_compile_definitions(paceline_kernels PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4)")
+
+paceline_test(kernels SOURCES kernels_test.cc LINK paceline_kernels hwy::hwy)
