@@ -1,1 +1,15 @@
 add_subdirectory(spec)
+
+paceline_library(core
+  SOURCES
+    coordinator/collection.cc coordinator/coordinator.cc coordinator/members.cc
+    coordinator/status.cc
+    model/declaration.cc model/layout.cc model/sample_order.cc
+    node/buffer.cc node/dialer.cc node/download.cc node/membership.cc
+    server/backlog.cc server/dispatcher.cc server/lead.cc server/server.cc server/shard.cc
+    server/shard_service.cc
+    storage/checkpoint.cc storage/file_system.cc storage/import.cc storage/job_directory.cc
+    storage/ledger.cc storage/safetensors.cc storage/sealed.cc
+    worker/shard_client.cc worker/trainer.cc worker/worker.cc
+  PUBLIC paceline_kernels paceline_proto paceline_spec absl::status absl::statusor fmt::fmt
+  PRIVATE nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::xxhash)

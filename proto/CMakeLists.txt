@@ -19,3 +19,7 @@ endforeach()
 paceline_library(proto SOURCES ${messages} PUBLIC protobuf::libprotobuf)
 target_include_directories(paceline_proto SYSTEM PUBLIC ${generated})
 target_compile_options(paceline_proto PRIVATE -w)
+
+generate(stubs services grpc.pb --grpc_out=${generated} --plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN})
+paceline_library(rpc SOURCES ${stubs} PUBLIC paceline_proto PkgConfig::grpc)
+target_compile_options(paceline_rpc PRIVATE -w)

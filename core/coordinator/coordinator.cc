@@ -1,0 +1,447 @@
+#include "core/coordinator/coordinator.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "core/model/declaration.h"
+#include "core/node/membership.h"
+#include "core/status_macros.h"
+#include "core/storage/import.h"
+
+namespace paceline {
+namespace {
+
+// Every deadline here is coarse, so one slow tick serves them all.
+constexpr Duration kTick = std::chrono::milliseconds(250);
+constexpr Duration kLedgerSyncInterval = std::chrono::seconds(1);
+// Long enough for a member that lost the last coordinator to dial again and hear the news.
+constexpr Duration kLinger = std::chrono::milliseconds(750);
+
+pb::Manifest ManifestOf(const pb::Snapshot& snapshot, const pb::Declaration& declaration,
+                        uint32_t arrays, double time) {
+  pb::Manifest manifest;
+  manifest.set_step(snapshot.step());
+  manifest.set_time(time);
+  *manifest.mutable_declaration() = declaration;
+  *manifest.mutable_updates() = snapshot.updates();
+  manifest.set_arrays(arrays);
+  return manifest;
+}
+
+void ListServers(const std::vector<const Member*>& servers, pb::Plan& plan) {
+  plan.clear_servers();
+  for (const Member* server : servers) {
+    pb::Plan::Server& entry = *plan.add_servers();
+    entry.set_instance(server->report.instance());
+    *entry.mutable_endpoints() = server->report.endpoints();
+  }
+}
+
+}  // namespace
+
+Coordinator::Coordinator(Environment& env, JobDirectory directory)
+    : env_(env),
+      directory_(std::move(directory)),
+      members_(env, directory_.state()),
+      progress_(checkpoint_step()),
+      ledger_chore_(env),
+      checkpoint_chore_(env),
+      state_chore_(env) {
+  if (const std::optional<pb::Result>& result = directory_.success()) {
+    ending_ = {*result, kExitSucceeded, env.Now() + kLinger};
+  }
+}
+
+Slice Coordinator::Place(LinkId /*link*/, const pb::Message& message, size_t bytes) {
+  if (!collection_ || !fence().Admits(message) || !message.has_chunk()) return {};
+  return collection_->download().Place(message.chunk(), bytes);
+}
+
+void Coordinator::OnMessage(LinkId link, const pb::Message& message, Slice payload) {
+  if (message.has_report()) {
+    if (const Member* member = members_.OnReport(link, message)) OnReport(*member);
+    return;
+  }
+  if (!directory_.claimed() || !fence().Admits(message)) return;
+  for (const pb::StepRecord& record : message.records().records()) {
+    directory_.ledger()->Add(record);
+    progress_.Add(record);
+  }
+  if (message.has_fetch()) OnFetch(link, message.fetch());
+  if (message.has_chunk() && collection_ && std::ranges::count(collection_->holders(), link) > 0) {
+    collection_->download().OnChunk(message.chunk(), std::move(payload));
+  }
+}
+
+void Coordinator::OnClosed(LinkId link) { members_.OnClosed(link); }
+
+void Coordinator::OnTerminate() {
+  RequestCheckpoint();
+  leave_by_ = std::min(leave_by_, env_.Now() + kCheckpointGrace);
+}
+
+void Coordinator::Stop() {
+  stop_everyone_ = true;
+  OnTerminate();
+}
+
+Step Coordinator::RequestCheckpoint() {
+  wanted_step_ = std::max(wanted_step_, progress_.step());
+  return progress_.step();
+}
+
+Time Coordinator::Advance() {
+  members_.Tick();
+  if (!ending_) {
+    if (const absl::Status status = Work(); !status.ok()) {
+      End("Failed", absl::IsDataLoss(status) ? kExitFailed : kExitBadInput,
+          std::string(status.message()));
+    }
+  }
+  if (!ending_) MaybeLeave();
+  if (ending_) {
+    Linger(*ending_);
+  } else if (directory_.claimed()) {
+    Publish();
+  }
+  return env_.Now() + kTick;
+}
+
+void Coordinator::OnReport(const Member& member) {
+  const pb::Report& report = member.report;
+  if (ending_) return;
+  if (report.role() == pb::ROLE_PS) {
+    if (member.generation != fence().generation) return;
+    wanted_step_ = std::max(wanted_step_, Step{report.durable().wanted_step()});
+  } else if (!report.refusal().empty()) {
+    // One unfit worker must not end a job that others can do.
+    const auto may_fit = [](const Member& other) { return other.report.refusal().empty(); };
+    if (!had_ready_worker_ && members_.FindWorker(may_fit) == nullptr) {
+      return End("Failed", kExitBadInput, report.refusal());
+    }
+    last_refusal_ = report.refusal();
+    return members_.Dismiss(member.link, kExitBadInput, report.refusal());
+  } else if (report.ready() && directory_.newest() != nullptr) {
+    had_ready_worker_ = true;
+  }
+  if (!report.failure().empty()) End("Failed", kExitFailed, report.failure());
+}
+
+void Coordinator::OnFetch(LinkId link, const pb::Extent& extent) {
+  const Range range = RangeOf(extent);
+  if (!origin_ || origin_->manifest().step() != extent.step() ||
+      !origin_->Has(extent.array(), range) || range.size() > kChunkFloats) {
+    return;
+  }
+  const Slice data = HeapSlice(range.bytes());
+  if (const absl::Status read = origin_->Read(extent.array(), range, data.bytes()); !read.ok()) {
+    env_.Log(Severity::kWarning, std::string(read.message()));
+    must_roll_back_ = true;
+    return;
+  }
+  pb::Message message = fence().Stamp();
+  *message.mutable_chunk() = extent;
+  env_.Send(link, message, data);
+}
+
+absl::Status Coordinator::Work() {
+  if (!directory_.claimed()) RETURN_IF_ERROR(state_chore_.Try([&] { return Claim(); }));
+  if (!directory_.claimed()) return absl::OkStatus();
+  RETURN_IF_ERROR(ledger_chore_.Try([&] { return KeepLedger(); }));
+  if (directory_.newest() == nullptr) {
+    RETURN_IF_ERROR(checkpoint_chore_.Try([&] { return MakeFirstCheckpoint(); }));
+    if (directory_.newest() == nullptr) return absl::OkStatus();
+  }
+  RETURN_IF_ERROR(state_chore_.Try([&] { return MaybeRollBack(); }));
+  MaybeOpen();
+  RETURN_IF_ERROR(
+      checkpoint_chore_.Try([&] { return Trained() ? MaybeFinish() : MaybeCheckpoint(); }));
+  return state_chore_.Try([&] { return KeepRetired(); });
+}
+
+absl::Status Coordinator::Claim() {
+  RETURN_IF_ERROR(directory_.Claim());
+  state_chore_.OnDone();
+  progress_ = Progress(directory_.ledger()->written());
+  pb::Plan& plan = Amend();
+  plan.set_incarnation(directory_.state().incarnation());
+  *plan.mutable_spec() = directory_.spec();
+  if (directory_.newest() != nullptr) {
+    *plan.mutable_declaration() = directory_.newest()->declaration();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Coordinator::KeepLedger() {
+  Ledger& ledger = *directory_.ledger();
+  RETURN_IF_ERROR(ledger.Write());
+  if (ledger.durable() < ledger.written() && env_.Now() >= next_ledger_sync_) {
+    RETURN_IF_ERROR(ledger.Sync());
+    next_ledger_sync_ = env_.Now() + kLedgerSyncInterval;
+  }
+  ledger_chore_.OnDone();
+  return absl::OkStatus();
+}
+
+absl::Status Coordinator::KeepRetired() {
+  if (std::ranges::equal(members_.retired(), directory_.state().retired())) return absl::OkStatus();
+  pb::JobState state = directory_.state();
+  state.mutable_retired()->Assign(members_.retired().begin(), members_.retired().end());
+  RETURN_IF_ERROR(directory_.Save(state));
+  state_chore_.OnDone();
+  return absl::OkStatus();
+}
+
+absl::Status Coordinator::MakeFirstCheckpoint() {
+  const Member* worker =
+      Appoint(plan_.initializer(), [](const pb::Report& report) { return report.ready(); });
+  if (worker == nullptr) return absl::OkStatus();
+  const pb::Report& report = worker->report;
+  if (plan_.initializer() != report.instance()) Amend().set_initializer(report.instance());
+  if (!report.has_snapshot()) return absl::OkStatus();
+
+  const pb::Declaration& declaration = report.snapshot().declaration();
+  RETURN_IF_ERROR(Validate(declaration));
+  pb::Manifest manifest = ManifestOf({}, declaration, /*arrays=*/1, env_.UnixSeconds());
+  if (directory_.spec().has_init_from()) {
+    ASSIGN_OR_RETURN(const StoredWeights weights,
+                     OpenWeights(directory_.files(), directory_.spec().init_from()));
+    ASSIGN_OR_RETURN(const auto writer, directory_.BeginCheckpoint());
+    RETURN_IF_ERROR(ImportWeights(weights, declaration, *writer));
+    RETURN_IF_ERROR(directory_.Commit(*writer, std::move(manifest)));
+    checkpoint_chore_.OnDone();
+  } else {
+    RETURN_IF_ERROR(Collect(std::move(manifest), {worker->link}));
+  }
+  if (directory_.newest() != nullptr) {
+    had_ready_worker_ = true;
+    Amend().clear_initializer();
+    *plan_.mutable_declaration() = directory_.newest()->declaration();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Coordinator::MaybeRollBack() {
+  const std::vector<const Member*> servers = Servers();
+  const auto& planned = directory_.state().servers();
+  const auto goes_on = [&](const Member* server) {
+    if (planned[static_cast<int>(server->report.index())] != server->report.instance())
+      return false;
+    if (!HoldsItsShard(*server)) return origin_.has_value();  // It may still be loading.
+    // It has let go of something that the disk turns out not to have.
+    const pb::Durable& told = server->report.durable();
+    return told.ledger_step() <= directory_.ledger()->written() &&
+           told.checkpoint_step() <= checkpoint_step();
+  };
+  if (servers.empty() || leave_by_ != kNever ||
+      (!must_roll_back_ && std::cmp_equal(servers.size(), planned.size()) &&
+       std::ranges::all_of(servers, goes_on))) {
+    return absl::OkStatus();
+  }
+
+  // Once the ledger may have been cut, the old generation is over even if the rest fails.
+  must_roll_back_ = true;
+  collection_.reset();
+  const size_t known_losses = directory_.losses().size();
+  ASSIGN_OR_RETURN(Checkpoint origin, directory_.RollBack());
+  for (const std::string& loss : std::span(directory_.losses()).subspan(known_losses)) {
+    env_.Log(Severity::kWarning, loss);
+  }
+  pb::JobState state = directory_.state();
+  state.set_generation(state.generation() + 1);
+  state.clear_servers();
+  for (const Member* server : servers) state.add_servers(server->report.instance());
+  state.mutable_retired()->Assign(members_.retired().begin(), members_.retired().end());
+  RETURN_IF_ERROR(directory_.Save(state));
+  state_chore_.OnDone();
+
+  must_roll_back_ = false;
+  progress_ = Progress(checkpoint_step());
+  wanted_step_ = {};
+  digest_.clear();
+  pb::Plan& plan = Amend();
+  plan.clear_open();
+  plan.clear_chief();
+  ListServers(servers, plan);
+  plan.mutable_origin()->set_step(origin.manifest().step());
+  *plan.mutable_origin()->mutable_updates() = origin.manifest().updates();
+  plan.set_origin_arrays(origin.manifest().arrays());
+  origin_ = std::move(origin);
+  env_.Log(Severity::kInfo, fmt::format("generation {} starts from the checkpoint of step {}",
+                                        state.generation(), plan.origin().step()));
+  return absl::OkStatus();
+}
+
+void Coordinator::MaybeOpen() {
+  if (plan_.open() || !Intact()) return;
+  ListServers(Servers(), Amend());
+  plan_.set_open(true);
+}
+
+absl::Status Coordinator::MaybeCheckpoint() {
+  std::vector<LinkId> holders;
+  const std::vector<const Member*> servers = Servers();
+  const pb::Snapshot* snapshot = Intact() ? &servers[0]->report.snapshot() : nullptr;
+  for (const Member* server : servers) {
+    if (snapshot != nullptr && server->report.snapshot().step() == snapshot->step()) {
+      holders.push_back(server->link);
+    }
+  }
+  if (snapshot == nullptr || snapshot->step() <= checkpoint_step() ||
+      holders.size() < servers.size()) {
+    collection_.reset();
+    return absl::OkStatus();
+  }
+  const pb::Declaration& declaration = plan_.declaration();
+  return Collect(ManifestOf(*snapshot, declaration, Arrays(declaration), env_.UnixSeconds()),
+                 std::move(holders));
+}
+
+absl::Status Coordinator::Collect(pb::Manifest manifest, std::vector<LinkId> holders) {
+  const uint64_t step = manifest.step();
+  if (!collection_ || collection_->holders() != holders) {
+    collection_.emplace(env_, fence(), directory_, std::move(manifest), std::move(holders));
+  }
+  const absl::StatusOr<bool> committed = collection_->Advance();
+  if (committed.ok() && !*committed) return absl::OkStatus();
+  collection_.reset();
+  RETURN_IF_ERROR(committed.status());
+  checkpoint_chore_.OnDone();
+  env_.Log(Severity::kInfo, fmt::format("the checkpoint of step {} is durable", step));
+  return Trained() ? MaybeFinish() : absl::OkStatus();
+}
+
+absl::Status Coordinator::MaybeFinish() {
+  if (must_roll_back_) return absl::OkStatus();
+  if (digest_.empty()) {
+    absl::StatusOr<std::string> digest = directory_.WriteModel();
+    must_roll_back_ = absl::IsDataLoss(digest.status());
+    if (!digest.ok()) return must_roll_back_ ? absl::OkStatus() : digest.status();
+    digest_ = *std::move(digest);
+    checkpoint_chore_.OnDone();
+  }
+  const Member* finished = members_.FindWorker([&](const Member& worker) {
+    return worker.report.has_results() && worker.generation == fence().generation;
+  });
+  if (finished == nullptr) {
+    const Member* chief =
+        Appoint(plan_.chief(), [](const pb::Report& report) { return report.can_finish(); });
+    if (chief != nullptr && chief->report.instance() != plan_.chief()) {
+      Amend().set_chief(chief->report.instance());
+    }
+    return absl::OkStatus();
+  }
+
+  pb::Result result;
+  result.set_state("Succeeded");
+  result.set_step(checkpoint_step());
+  result.set_weights_digest(digest_);
+  *result.mutable_metrics() = finished->report.results().logged();
+  RETURN_IF_ERROR(directory_.WriteResult(result));
+  checkpoint_chore_.OnDone();
+  env_.Log(Severity::kInfo, "the job has succeeded");
+  ending_ = {std::move(result), kExitSucceeded, env_.Now() + kLinger};
+  return absl::OkStatus();
+}
+
+void Coordinator::MaybeLeave() {
+  if (leave_by_ == kNever) return;
+  const bool may_come = Intact() && checkpoint_chore_.trouble().empty() && env_.Now() < leave_by_;
+  if (checkpoint_step() < wanted_step_ && may_come) return;
+  if (stop_everyone_) {
+    End("Stopped", kExitInterrupted, "the job was stopped on request");
+  } else {
+    env_.Exit(kExitInterrupted);
+  }
+}
+
+void Coordinator::Publish() {
+  pb::Message durable = fence().Stamp();
+  durable.mutable_durable()->set_ledger_step(directory_.ledger()->durable());
+  durable.mutable_durable()->set_checkpoint_step(checkpoint_step());
+  durable.mutable_durable()->set_wanted_step(wanted_step_);
+  const std::string news = durable.SerializeAsString();
+
+  std::optional<pb::Message> plan;
+  members_.ForEachConnected([&](Member& member) {
+    if (std::exchange(member.plan_sequence, plan_.sequence()) != plan_.sequence()) {
+      if (!plan) *plan.emplace(fence().Stamp()).mutable_plan() = plan_;
+      env_.Send(member.link, *plan);
+    }
+    if (member.report.role() == pb::ROLE_PS && HoldsItsShard(member) && member.durable != news) {
+      member.durable = news;
+      env_.Send(member.link, durable);
+    }
+  });
+}
+
+void Coordinator::End(std::string state, ExitStatus status, std::string message) {
+  env_.Log(Severity::kWarning, fmt::format("{}: {}", state, message));
+  collection_.reset();
+  Ending& ending = ending_.emplace(Ending{.status = status, .exit_by = env_.Now() + kLinger});
+  ending.result.set_state(std::move(state));
+  ending.result.set_step(progress_.step());
+  ending.result.set_message(std::move(message));
+  if (!directory_.claimed()) return;
+  absl::Status written = directory_.ledger()->Write();
+  if (status != kExitInterrupted) written.Update(directory_.WriteResult(ending.result));
+  if (!written.ok()) env_.Log(Severity::kWarning, std::string(written.message()));
+}
+
+void Coordinator::Linger(const Ending& ending) {
+  members_.ForEachConnected([&](Member& member) {
+    if (std::exchange(member.dismissed, true)) return;
+    members_.Dismiss(member.link, kExitSucceeded, "the job is over: " + ending.result.state());
+  });
+  if (env_.Now() >= ending.exit_by || leave_by_ != kNever) env_.Exit(ending.status);
+}
+
+const Member* Coordinator::Appoint(uint64_t current, bool (*able)(const pb::Report&)) const {
+  const Member* member = members_.FindWorker([&](const Member& worker) {
+    return worker.report.instance() == current && !members_.IsSilent(worker);
+  });
+  if (member != nullptr) return member;
+  return members_.FindWorker(
+      [&](const Member& worker) { return able(worker.report) && !members_.IsSilent(worker); });
+}
+
+std::vector<const Member*> Coordinator::Servers() const {
+  std::vector<const Member*> servers;
+  for (int32_t i = 0; i < directory_.spec().parameter_servers().replicas(); ++i) {
+    servers.push_back(members_.Server(i));
+    if (servers.back() == nullptr) return {};
+  }
+  return servers;
+}
+
+bool Coordinator::HoldsItsShard(const Member& server) const {
+  return server.generation == fence().generation && server.report.ready();
+}
+
+bool Coordinator::Intact() const {
+  const std::vector<const Member*> servers = Servers();
+  return !must_roll_back_ && !servers.empty() &&
+         std::ranges::all_of(servers, [&](const Member* server) { return HoldsItsShard(*server); });
+}
+
+bool Coordinator::Trained() const {
+  const pb::Manifest* newest = directory_.newest();
+  return newest != nullptr && newest->step() == newest->declaration().steps();
+}
+
+Step Coordinator::checkpoint_step() const {
+  return Step{directory_.newest() == nullptr ? 0 : directory_.newest()->step()};
+}
+
+Fence Coordinator::fence() const {
+  return {directory_.state().job().id(), Generation{directory_.state().generation()}};
+}
+
+pb::Plan& Coordinator::Amend() {
+  plan_.set_sequence(plan_.sequence() + 1);
+  return plan_;
+}
+
+}  // namespace paceline

@@ -1,0 +1,109 @@
+// The coordinator: says who holds which shard, writes the job's files, and alone rolls back.
+//
+// Steps go on without it. All that it knows is on its disk or in its members' reports, so a new one
+// picks up a running job without disturbing it. It rolls back when a shard's state is lost, which
+// it learns from the replacement joining, and never on a suspicion: a server that is merely slow,
+// frozen or cut off is waited for, by name.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/coordinator/chore.h"
+#include "core/coordinator/collection.h"
+#include "core/coordinator/members.h"
+#include "core/coordinator/progress.h"
+#include "core/node/node.h"
+#include "core/storage/job_directory.h"
+
+namespace paceline {
+
+class Coordinator final : public Node {
+ public:
+  Coordinator(Environment& env, JobDirectory directory);
+
+  Slice Place(LinkId link, const pb::Message& message, size_t bytes) override;
+  void OnMessage(LinkId link, const pb::Message& message, Slice payload) override;
+  void OnClosed(LinkId link) override;
+  // Takes a checkpoint and exits. The other processes go on.
+  void OnTerminate() override;
+  Time Advance() override;
+  void Describe(pb::Status& status) const override;
+
+  // Asks for a checkpoint with every step known so far, and returns the last of those.
+  Step RequestCheckpoint();
+  // Takes a checkpoint and ends every process. The job can be resumed.
+  void Stop();
+  // Passes a wish for that many workers on to whoever starts them, through the status.
+  void Scale(uint32_t workers) { wanted_workers_ = workers; }
+  [[nodiscard]] const Members& members() const { return members_; }
+
+ private:
+  struct Ending {
+    pb::Result result;
+    ExitStatus status = kExitSucceeded;
+    Time exit_by{};
+  };
+
+  void OnReport(const Member& member);
+  void OnFetch(LinkId link, const pb::Extent& extent);
+
+  absl::Status Work();
+  absl::Status Claim();
+  absl::Status KeepLedger();
+  absl::Status KeepRetired();
+  absl::Status MakeFirstCheckpoint();
+  absl::Status MaybeRollBack();
+  absl::Status MaybeCheckpoint();
+  absl::Status Collect(pb::Manifest manifest, std::vector<LinkId> holders);
+  absl::Status MaybeFinish();
+  void MaybeOpen();
+  void MaybeLeave();
+  void Publish();
+
+  void End(std::string state, ExitStatus status, std::string message);
+  void Linger(const Ending& ending);
+
+  // Keeps `current` while it answers, and otherwise picks a worker that is `able`, if there is one.
+  [[nodiscard]] const Member* Appoint(uint64_t current, bool (*able)(const pb::Report&)) const;
+  // All of them in order, or none if one is not connected.
+  [[nodiscard]] std::vector<const Member*> Servers() const;
+  [[nodiscard]] bool HoldsItsShard(const Member& server) const;
+  [[nodiscard]] bool Intact() const;
+  [[nodiscard]] bool Trained() const;
+  [[nodiscard]] Step checkpoint_step() const;
+  [[nodiscard]] Fence fence() const;
+  // Each call makes a new plan, which every member is then sent.
+  pb::Plan& Amend();
+
+  [[nodiscard]] std::string State() const;
+  [[nodiscard]] std::string Awaited() const;
+
+  Environment& env_;
+  JobDirectory directory_;
+  Members members_;
+  pb::Plan plan_;
+  Progress progress_;
+
+  // The checkpoint that this generation started from, if this incarnation started it.
+  std::optional<Checkpoint> origin_;
+  bool must_roll_back_ = false;
+  std::optional<Collection> collection_;
+  Step wanted_step_{};
+  std::string digest_;
+
+  Chore ledger_chore_;
+  Chore checkpoint_chore_;
+  Chore state_chore_;
+  Time next_ledger_sync_{};
+
+  bool had_ready_worker_ = false;
+  std::string last_refusal_;
+  std::optional<uint32_t> wanted_workers_;
+  Time leave_by_ = kNever;
+  bool stop_everyone_ = false;
+  std::optional<Ending> ending_;
+};
+
+}  // namespace paceline

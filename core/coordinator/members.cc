@@ -1,0 +1,160 @@
+#include "core/coordinator/members.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "core/node/membership.h"
+#include "core/spec/limits.h"
+#include "proto/status.pb.h"
+
+namespace paceline {
+namespace {
+
+constexpr size_t kMaxRetired = 4096;
+constexpr Duration kSilence = 3 * kHeartbeat;
+constexpr const char* kReplaced = "another process has taken this one's place";
+
+}  // namespace
+
+std::string Member::Name() const { return ProcessName(report.role(), report.index()); }
+
+Members::Members(Environment& env, const pb::JobState& state)
+    : env_(env),
+      job_(state.job().id()),
+      servers_(state.job().spec().parameter_servers().replicas()),
+      retired_(state.retired().begin(), state.retired().end()),
+      last_tick_(env.Now()) {
+  for (uint32_t i = 0; i < servers_ && std::cmp_less(i, state.servers_size()); ++i) {
+    Member& member = members_[{pb::ROLE_PS, i}];
+    member.heard = env.Now();
+    member.report.set_role(pb::ROLE_PS);
+    member.report.set_index(i);
+    member.report.set_instance(state.servers(static_cast<int>(i)));
+  }
+}
+
+const Member* Members::OnReport(LinkId link, const pb::Message& message) {
+  const pb::Report& report = message.report();
+  const Place place{report.role(), report.index()};
+  const auto known = places_.find(link);
+  if (known == places_.end() || known->second != place) {
+    if (const auto [status, reason] = Objection(message); !reason.empty()) {
+      Dismiss(link, status, reason);
+      return nullptr;
+    }
+  }
+
+  Member& member = members_[place];
+  if (member.report.instance() != report.instance()) Retire(member);
+  if (report.sequence() <= member.report.sequence()) return nullptr;
+  if (member.link != link) {
+    if (member.connected()) env_.Close(member.link);
+    Disconnect(member);
+    member.link = link;
+    places_[link] = place;
+    env_.Log(Severity::kInfo, ProcessName(place.first, place.second) + " joined");
+  }
+  member.report = report;
+  member.generation = Generation{message.generation()};
+  member.heard = env_.Now();
+  return &member;
+}
+
+void Members::OnClosed(LinkId link) {
+  const auto known = places_.find(link);
+  if (known == places_.end()) return;
+  const Place place = known->second;
+  Member& member = members_.at(place);
+  const bool left = member.report.leaving() && place.first == pb::ROLE_WORKER;
+  env_.Log(Severity::kInfo, member.Name() + (left ? " left" : " is gone"));
+  Disconnect(member);
+  if (left) members_.erase(place);
+}
+
+void Members::Tick() {
+  const Duration gap = env_.Now() - std::exchange(last_tick_, env_.Now());
+  if (gap <= kHeartbeat) return;
+  for (auto& [place, member] : members_) member.heard = std::min(member.heard + gap, last_tick_);
+}
+
+void Members::Dismiss(LinkId link, ExitStatus status, const std::string& reason) {
+  pb::Message message;
+  message.mutable_dismissal()->set_exit_status(status);
+  message.mutable_dismissal()->set_reason(reason);
+  env_.Send(link, message);
+}
+
+const Member* Members::Server(uint32_t index) const {
+  const auto found = members_.find({pb::ROLE_PS, index});
+  return found != members_.end() && found->second.connected() ? &found->second : nullptr;
+}
+
+const Member* Members::FindWorker(const std::function<bool(const Member&)>& test) const {
+  for (auto it = members_.lower_bound({pb::ROLE_WORKER, 0}); it != members_.end(); ++it) {
+    if (it->second.connected() && test(it->second)) return &it->second;
+  }
+  return nullptr;
+}
+
+void Members::ForEachConnected(const std::function<void(Member&)>& visit) {
+  for (auto& [place, member] : members_) {
+    if (member.connected()) visit(member);
+  }
+}
+
+uint32_t Members::ConnectedWorkers() const {
+  return std::ranges::count(places_, pb::ROLE_WORKER,
+                            [](const auto& entry) { return entry.second.first; });
+}
+
+bool Members::IsSilent(const Member& member) const { return last_tick_ - member.heard > kSilence; }
+
+void Members::Describe(pb::Members& out) const {
+  for (const auto& [place, member] : members_) {
+    pb::Members::Member& entry = *out.add_members();
+    entry.set_role(place.first);
+    entry.set_index(place.second);
+    entry.set_connected(member.connected());
+    entry.set_ready(member.connected() && member.report.ready());
+    entry.set_step(member.report.step());
+    entry.set_silent_seconds(ToSeconds(env_.Now() - member.heard));
+    entry.set_trainer_restarts(member.report.trainer_restarts());
+    entry.set_grpc(member.report.endpoints().grpc());
+    entry.set_http(member.report.endpoints().http());
+  }
+}
+
+std::pair<ExitStatus, std::string> Members::Objection(const pb::Message& message) const {
+  const pb::Report& report = message.report();
+  const uint32_t places = report.role() == pb::ROLE_PS       ? servers_
+                          : report.role() == pb::ROLE_WORKER ? kMaxWorkers
+                                                             : 0;
+  if (message.job() != 0 && message.job() != job_) {
+    return {kExitFailed, "this process belongs to another job than the coordinator's"};
+  }
+  if (report.index() >= places || report.instance() == 0) {
+    return {kExitBadInput, fmt::format("the job has no place for {}: its --index must be below {}",
+                                       ProcessName(report.role(), report.index()), places)};
+  }
+  if (std::ranges::count(retired_, report.instance()) > 0) return {kExitFailed, kReplaced};
+  return {};
+}
+
+void Members::Retire(Member& member) {
+  if (member.report.instance() == 0) return;
+  if (retired_.size() == kMaxRetired) retired_.erase(retired_.begin());
+  retired_.push_back(member.report.instance());
+  if (member.connected()) Dismiss(member.link, kExitFailed, kReplaced);
+  Disconnect(member);
+  member = {};
+}
+
+void Members::Disconnect(Member& member) {
+  places_.erase(std::exchange(member.link, LinkId::kNone));
+  member.plan_sequence = 0;
+  member.durable.clear();
+  member.dismissed = false;
+}
+
+}  // namespace paceline

@@ -1,0 +1,85 @@
+// What the coordinator tells people: the job's state, and whom it awaits.
+#include <fmt/format.h>
+
+#include "core/coordinator/coordinator.h"
+#include "core/node/membership.h"
+#include "proto/status.pb.h"
+
+namespace paceline {
+
+void Coordinator::Describe(pb::Status& status) const {
+  status.set_name(directory_.state().job().name());
+  status.set_state(State());
+  status.set_ready(directory_.claimed());
+  status.set_step(progress_.step());
+  status.set_generation(directory_.state().generation());
+  status.set_incarnation(directory_.state().incarnation());
+  status.set_workers(members_.ConnectedWorkers());
+  if (wanted_workers_) status.set_wanted_workers(*wanted_workers_);
+  if (const auto loss = progress_.loss()) status.set_loss(*loss);
+  if (const auto rate = progress_.samples_per_second()) status.set_samples_per_second(*rate);
+  if (const auto rate = progress_.steps_per_second()) status.set_steps_per_second(*rate);
+  if (const pb::Manifest* newest = directory_.newest()) {
+    status.set_steps(newest->declaration().steps());
+    status.set_checkpoint_step(newest->step());
+  }
+
+  for (const std::string& loss : directory_.losses()) status.add_warnings(loss);
+  for (const Chore* chore : {&state_chore_, &ledger_chore_, &checkpoint_chore_}) {
+    if (!chore->trouble().empty()) status.add_warnings(chore->trouble());
+  }
+  if (!last_refusal_.empty()) status.add_warnings(last_refusal_);
+
+  if (!ending_) return status.set_waiting(Awaited());
+  const pb::Result& result = ending_->result;
+  if (result.has_message()) status.set_message(result.message());
+  if (!result.weights_digest().empty()) status.set_weights_digest(result.weights_digest());
+  *status.mutable_metrics() = result.metrics();
+}
+
+std::string Coordinator::State() const {
+  if (ending_) return ending_->result.state();
+  if (leave_by_ != kNever) return "Stopping";
+  if (Trained()) return "Finishing";
+  if (Intact()) return "Running";
+  return plan_.open() || directory_.state().generation() > 1 ? "Recovering" : "Starting";
+}
+
+std::string Coordinator::Awaited() const {
+  if (!state_chore_.trouble().empty() && !Intact()) return "the disk: " + state_chore_.trouble();
+  const bool needs_checkpoint =
+      directory_.newest() == nullptr || progress_.step() == plan_.declaration().steps();
+  if (needs_checkpoint && !checkpoint_chore_.trouble().empty()) {
+    return "the disk: " + checkpoint_chore_.trouble();
+  }
+  if (directory_.newest() == nullptr) {
+    if (members_.ConnectedWorkers() == 0) return "no worker has joined";
+    return "a trainer has yet to declare the model and make the initial weights";
+  }
+
+  std::vector<std::string> troubles;
+  for (int32_t i = 0; i < directory_.spec().parameter_servers().replicas(); ++i) {
+    const Member* server = members_.Server(i);
+    const char* trouble = server == nullptr            ? "is not connected"
+                          : members_.IsSilent(*server) ? "has stopped answering"
+                          : !HoldsItsShard(*server)    ? "does not hold its shard yet"
+                                                       : nullptr;
+    if (trouble != nullptr) troubles.push_back(fmt::format("ps-{} {}", i, trouble));
+  }
+  if (!troubles.empty()) return fmt::format("{}", fmt::join(troubles, ", "));
+
+  if (Trained()) {
+    const Member* chief = members_.FindWorker(
+        [&](const Member& worker) { return worker.report.instance() == plan_.chief(); });
+    return chief == nullptr
+               ? "no worker is free to run the chief trainer"
+               : fmt::format("the chief trainer, on {}, has yet to exit", chief->Name());
+  }
+  const std::string& lead = members_.Server(0)->report.waiting();
+  const Member* silent =
+      members_.FindWorker([&](const Member& worker) { return members_.IsSilent(worker); });
+  if (lead.empty() || silent == nullptr) return lead;
+  return fmt::format("{}; {} has stopped answering", lead, silent->Name());
+}
+
+}  // namespace paceline

@@ -1,0 +1,230 @@
+#include "core/model/declaration.h"
+
+#include <fmt/format.h>
+#include <google/protobuf/text_format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <limits>
+#include <set>
+#include <string_view>
+
+#include "core/spec/limits.h"
+#include "core/status_macros.h"
+
+namespace paceline {
+namespace {
+
+constexpr uint64_t kMaxDataSize = uint64_t{1} << 48;
+constexpr size_t kMaxNameBytes = 1024;
+constexpr size_t kMaxLoggedNames = 256;
+
+template <typename... Args>
+absl::Status Invalid(fmt::format_string<Args...> format, Args&&... args) {
+  return absl::InvalidArgumentError(fmt::format(format, std::forward<Args>(args)...));
+}
+
+absl::Status CheckCount(std::string_view what, uint64_t count, uint64_t limit) {
+  if (count >= 1 && count <= limit) return absl::OkStatus();
+  return Invalid("{} is {}, but must be from 1 to {}", what, count, limit);
+}
+
+bool IsAmount(double value) { return value >= 0 && value <= std::numeric_limits<float>::max(); }
+
+absl::Status ValidateGroup(const pb::Hyperparameters& group) {
+  if (!pb::Hyperparameters::Algorithm_IsValid(group.algorithm())) {
+    return Invalid("optimizer {} is unknown", static_cast<int>(group.algorithm()));
+  }
+  const auto* descriptor = pb::Hyperparameters::descriptor();
+  for (int i = 0; i < descriptor->field_count(); ++i) {
+    const auto* field = descriptor->field(i);
+    if (field->type() != google::protobuf::FieldDescriptor::TYPE_DOUBLE) continue;
+    const double value = pb::Hyperparameters::GetReflection()->GetDouble(group, field);
+    if (!IsAmount(value)) {
+      return Invalid("the optimizer's {} is {}, but must be finite and not negative", field->name(),
+                     value);
+    }
+  }
+  if (group.beta1() >= 1 || group.beta2() >= 1) {
+    return Invalid("the optimizer's betas are ({}, {}), but must be below 1", group.beta1(),
+                   group.beta2());
+  }
+  return absl::OkStatus();
+}
+
+// Compares the fields that are not repeated.
+std::string ScalarDifference(const google::protobuf::Message& a,
+                             const google::protobuf::Message& b) {
+  const auto* descriptor = a.GetDescriptor();
+  for (int i = 0; i < descriptor->field_count(); ++i) {
+    const auto* field = descriptor->field(i);
+    if (field->is_repeated()) continue;
+    std::string in_a;
+    std::string in_b;
+    google::protobuf::TextFormat::PrintFieldValueToString(a, field, -1, &in_a);
+    google::protobuf::TextFormat::PrintFieldValueToString(b, field, -1, &in_b);
+    if (in_a != in_b) return fmt::format("{} is {} against {}", field->name(), in_a, in_b);
+  }
+  return "";
+}
+
+std::string Difference(const Tensors& a, const Tensors& b) {
+  for (int i = 0; i < std::min(a.size(), b.size()); ++i) {
+    if (a[i].name() != b[i].name()) {
+      return fmt::format("tensor {} is {} against {}", i, a[i].name(), b[i].name());
+    }
+    if (!std::ranges::equal(a[i].shape(), b[i].shape())) {
+      return fmt::format("the shape of {} is {} against {}", a[i].name(), FormatShape(a[i]),
+                         FormatShape(b[i]));
+    }
+    if (a[i].group() != b[i].group()) {
+      return fmt::format("the parameter group of {} is {} against {}", a[i].name(), a[i].group(),
+                         b[i].group());
+    }
+  }
+  if (a.size() == b.size()) return "";
+  return fmt::format("the number of tensors is {} against {}", a.size(), b.size());
+}
+
+}  // namespace
+
+absl::Status ValidateTensor(const pb::TensorInfo& tensor) {
+  RETURN_IF_ERROR(CheckCount("the length of a tensor's name", tensor.name().size(), kMaxNameBytes));
+  if (tensor.name() == "__metadata__") return Invalid("safetensors reserves the name __metadata__");
+  if (std::cmp_greater(tensor.shape_size(), kMaxRank)) {
+    return Invalid("{} has {} dimensions, but the limit is {}", tensor.name(), tensor.shape_size(),
+                   kMaxRank);
+  }
+  if (std::cmp_greater(Elements(tensor), kMaxParameters)) {
+    return Invalid("{} has shape {}, but the limit is {} parameters", tensor.name(),
+                   FormatShape(tensor), kMaxParameters);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Validate(const pb::Declaration& declaration) {
+  RETURN_IF_ERROR(CheckCount("the number of tensors", declaration.tensors_size(), kMaxTensors));
+  RETURN_IF_ERROR(
+      CheckCount("the number of parameter groups", declaration.groups_size(), kMaxTensors));
+  RETURN_IF_ERROR(CheckCount("the data size", declaration.data_size(), kMaxDataSize));
+  RETURN_IF_ERROR(CheckCount("the batch size", declaration.batch_size(), kMaxBatchSize));
+  RETURN_IF_ERROR(CheckCount("the number of steps", declaration.steps(), kMaxSteps));
+  if (declaration.drop_last() && declaration.data_size() < declaration.batch_size()) {
+    return Invalid("drop_last leaves no batch of {} in {} samples", declaration.batch_size(),
+                   declaration.data_size());
+  }
+  if (!IsAmount(declaration.clip_grad_norm()) || !IsAmount(declaration.clip_grad_value())) {
+    return Invalid("a clipping limit must be finite and not negative");
+  }
+  for (const pb::Hyperparameters& group : declaration.groups()) {
+    RETURN_IF_ERROR(ValidateGroup(group));
+  }
+
+  std::set<std::string_view> names;
+  uint64_t parameters = 0;
+  for (const pb::TensorInfo& tensor : declaration.tensors()) {
+    RETURN_IF_ERROR(ValidateTensor(tensor));
+    if (!names.insert(tensor.name()).second) {
+      return Invalid("two tensors are named {}", tensor.name());
+    }
+    if (std::cmp_greater_equal(tensor.group(), declaration.groups_size())) {
+      return Invalid("{} is in parameter group {}, of {}", tensor.name(), tensor.group(),
+                     declaration.groups_size());
+    }
+    parameters += Elements(tensor);
+  }
+  return CheckCount("the number of parameters", parameters, kMaxParameters);
+}
+
+absl::Status Validate(const pb::Outcome& outcome, const pb::Declaration& declaration) {
+  if (!IsAmount(outcome.weight())) {
+    return Invalid("a micro-batch's weight is {}, but must be finite and not negative",
+                   outcome.weight());
+  }
+  const auto& absent = outcome.absent();
+  if (std::ranges::adjacent_find(absent, std::greater_equal()) != absent.end() ||
+      (!absent.empty() && std::cmp_greater_equal(*absent.rbegin(), declaration.tensors_size()))) {
+    return Invalid("the absent gradients are not an ascending list of the model's tensors");
+  }
+  if (outcome.logged().size() > kMaxLoggedNames) {
+    return Invalid("{} names were logged, but the limit is {}", outcome.logged().size(),
+                   kMaxLoggedNames);
+  }
+  if (outcome.groups_size() != declaration.groups_size()) {
+    return Invalid("a step has {} parameter groups, but {} were declared", outcome.groups_size(),
+                   declaration.groups_size());
+  }
+  for (int i = 0; i < outcome.groups_size(); ++i) {
+    const pb::Hyperparameters& group = outcome.groups(i);
+    const pb::Hyperparameters& declared = declaration.groups(i);
+    RETURN_IF_ERROR(ValidateGroup(group));
+    if (group.algorithm() != declared.algorithm() || group.centered() != declared.centered() ||
+        kernels::StateArrays(ForKernel(group)) > kernels::StateArrays(ForKernel(declared))) {
+      return Invalid("parameter group {} needs other optimizer state than it was declared with", i);
+    }
+  }
+  return absl::OkStatus();
+}
+
+std::string Difference(const Groups& a, const Groups& b) {
+  if (a.size() != b.size()) {
+    return fmt::format("the number of parameter groups is {} against {}", a.size(), b.size());
+  }
+  for (int i = 0; i < a.size(); ++i) {
+    // This runs for every contribution, and reflection is slow.
+    if (a[i].SerializeAsString() == b[i].SerializeAsString()) continue;
+    return fmt::format("in parameter group {}, {}", i, ScalarDifference(a[i], b[i]));
+  }
+  return "";
+}
+
+std::string Difference(const pb::Declaration& a, const pb::Declaration& b) {
+  std::string difference = Difference(a.tensors(), b.tensors());
+  if (difference.empty()) difference = Difference(a.groups(), b.groups());
+  if (difference.empty()) difference = ScalarDifference(a, b);
+  return difference;
+}
+
+uint64_t Elements(const pb::TensorInfo& tensor) {
+  constexpr uint64_t kTooMany = uint64_t{kMaxParameters} + 1;
+  uint64_t elements = 1;
+  for (const uint64_t size : tensor.shape()) {
+    if (__builtin_mul_overflow(elements, size, &elements)) return kTooMany;
+  }
+  return std::min(elements, kTooMany);
+}
+
+std::string FormatShape(const pb::TensorInfo& tensor) {
+  return fmt::format("[{}]", fmt::join(tensor.shape(), ", "));
+}
+
+uint32_t Arrays(const pb::Declaration& declaration) {
+  size_t state = 0;
+  for (const pb::Hyperparameters& group : declaration.groups()) {
+    state = std::max(state, kernels::StateArrays(ForKernel(group)));
+  }
+  return 1 + state;
+}
+
+kernels::Hyperparameters ForKernel(const pb::Hyperparameters& group) {
+  static_assert(static_cast<int>(kernels::Algorithm::kRmsprop) ==
+                pb::Hyperparameters::ALGORITHM_RMSPROP);
+  return {.algorithm = static_cast<kernels::Algorithm>(group.algorithm()),
+          .lr = group.lr(),
+          .weight_decay = group.weight_decay(),
+          .momentum = group.momentum(),
+          .dampening = group.dampening(),
+          .beta1 = group.beta1(),
+          .beta2 = group.beta2(),
+          .eps = group.eps(),
+          .alpha = group.alpha(),
+          .lr_decay = group.lr_decay(),
+          .initial_accumulator_value = group.initial_accumulator_value(),
+          .nesterov = group.nesterov(),
+          .amsgrad = group.amsgrad(),
+          .centered = group.centered(),
+          .maximize = group.maximize()};
+}
+
+}  // namespace paceline

@@ -1,0 +1,35 @@
+// Checks on what trainers say. Whatever passes here is safe to lay out and to compute with.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "absl/status/status.h"
+#include "kernels/optimizer.h"
+#include "proto/model.pb.h"
+
+namespace paceline {
+
+using Tensors = google::protobuf::RepeatedPtrField<pb::TensorInfo>;
+using Groups = google::protobuf::RepeatedPtrField<pb::Hyperparameters>;
+
+absl::Status Validate(const pb::Declaration& declaration);
+absl::Status ValidateTensor(const pb::TensorInfo& tensor);
+// For the outcome of a micro-batch, with its groups filled in.
+absl::Status Validate(const pb::Outcome& outcome, const pb::Declaration& declaration);
+
+// Each names the first difference, as "<what> is <a's> against <b's>", or is empty.
+std::string Difference(const pb::Declaration& a, const pb::Declaration& b);
+std::string Difference(const Groups& a, const Groups& b);
+
+// Saturates just past the limit on parameters.
+uint64_t Elements(const pb::TensorInfo& tensor);
+// "[256, 784]"
+std::string FormatShape(const pb::TensorInfo& tensor);
+
+// How many flat arrays a shard keeps: the weights and the optimizer's state.
+uint32_t Arrays(const pb::Declaration& declaration);
+
+kernels::Hyperparameters ForKernel(const pb::Hyperparameters& group);
+
+}  // namespace paceline

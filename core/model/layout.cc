@@ -1,0 +1,33 @@
+#include "core/model/layout.h"
+
+#include "core/model/declaration.h"
+
+namespace paceline {
+namespace {
+
+uint64_t RoundUp(uint64_t value, uint64_t unit) { return (value + unit - 1) / unit * unit; }
+
+}  // namespace
+
+Layout::Layout(const pb::Declaration& declaration) {
+  uint64_t end = 0;
+  for (const pb::TensorInfo& tensor : declaration.tensors()) {
+    const uint64_t begin = RoundUp(end, kTensorAlignmentFloats);
+    end = begin + Elements(tensor);
+    tensors_.push_back({begin, end});
+  }
+  floats_ = RoundUp(end, kBlockFloats);
+}
+
+std::vector<Range> Layout::Shards(size_t count) const {
+  const uint64_t blocks = floats_ / kBlockFloats;
+  std::vector<Range> shards;
+  shards.reserve(count);
+  for (size_t i = 0; i < count; ++i) {
+    shards.push_back(
+        {EvenCut(blocks, count, i) * kBlockFloats, EvenCut(blocks, count, i + 1) * kBlockFloats});
+  }
+  return shards;
+}
+
+}  // namespace paceline

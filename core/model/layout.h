@@ -1,0 +1,48 @@
+// Where a model's tensors lie in its flat arrays, and which part of them each shard holds.
+//
+// Weights, gradients and each array of optimizer state share one layout. It follows from the
+// declaration alone, so checkpoints and norms never depend on the number of servers.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "core/types.h"
+
+namespace paceline {
+
+namespace pb {
+class Declaration;
+}
+
+// The unit of placement and of a norm's partial sums. It is a whole number of pages, so that a
+// trainer can map several shards side by side.
+inline constexpr uint64_t kBlockFloats = 4096;
+// Every tensor starts a cache line.
+inline constexpr uint64_t kTensorAlignmentFloats = 16;
+
+class Layout {
+ public:
+  // The declaration must be valid.
+  explicit Layout(const pb::Declaration& declaration);
+
+  // The length of a flat array: a whole number of blocks.
+  [[nodiscard]] uint64_t floats() const { return floats_; }
+  [[nodiscard]] uint64_t bytes() const { return floats_ * sizeof(float); }
+  [[nodiscard]] const std::vector<Range>& tensors() const { return tensors_; }
+
+  // Consecutive runs of blocks whose lengths differ by at most one. Some may be empty.
+  [[nodiscard]] std::vector<Range> Shards(size_t count) const;
+
+ private:
+  std::vector<Range> tensors_;
+  uint64_t floats_ = 0;
+};
+
+// Where part `i` begins when `total` things are cut into `parts`, the larger parts first.
+constexpr uint64_t EvenCut(uint64_t total, uint64_t parts, uint64_t i) {
+  return i * (total / parts) + std::min(i, total % parts);
+}
+
+}  // namespace paceline

@@ -1,0 +1,98 @@
+// The border between the protocol and the world.
+//
+// Each role is a Node: a state machine with no I/O, threads or clock of its own. The services give
+// it an Environment of sockets and shared memory, and the simulator gives it one of faults. One
+// thread makes all calls in both directions, and an Environment never calls back from inside a
+// call.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+#include "core/node/buffer.h"
+#include "core/types.h"
+#include "proto/protocol.pb.h"
+
+namespace paceline {
+
+namespace pb {
+class Status;
+}
+
+// Names a connection to another process. Never used twice.
+enum class LinkId : uint64_t { kNone = 0 };
+
+enum class Sharing : uint8_t {
+  kPrivate,
+  kShared,  // May be the payload of a message to a process on the same host.
+};
+
+enum class Severity : uint8_t { kInfo, kWarning };
+
+class Environment {
+ public:
+  virtual ~Environment() = default;
+
+  [[nodiscard]] virtual Time Now() const = 0;
+  [[nodiscard]] virtual double UnixSeconds() const = 0;
+
+  // Returns at once. Messages wait for the connection, and a failure arrives as OnClosed().
+  virtual LinkId Connect(const pb::Endpoints& peer, pb::Transport transport) = 0;
+
+  // The payload is lent: the receiver may read it at any later time, or keep it. So a sender
+  // changes those bytes only once the message can no longer count. A closed link drops the message.
+  virtual void Send(LinkId link, const pb::Message& message, Slice payload) = 0;
+  void Send(LinkId link, const pb::Message& message) { Send(link, message, {}); }
+
+  // After this the link causes no event and writes to no memory.
+  virtual void Close(LinkId link) = 0;
+
+  // Zeroed memory for tensors.
+  virtual Slice Allocate(size_t bytes, Sharing sharing) = 0;
+
+  virtual void Log(Severity severity, std::string_view text) = 0;
+
+  // Ends the process after a short try to deliver what was sent. No event follows.
+  virtual void Exit(ExitStatus status) = 0;
+};
+
+// Events record what happened; Advance() acts on it.
+class Node {
+ public:
+  virtual ~Node() = default;
+
+  // A message's payload is about to be copied in: returns where to, or nothing to drop the message.
+  // Not called for a payload in shared memory, so OnMessage() must check for itself.
+  virtual Slice Place(LinkId link, const pb::Message& message, size_t bytes) = 0;
+  // Only whole messages arrive.
+  virtual void OnMessage(LinkId link, const pb::Message& message, Slice payload) = 0;
+  virtual void OnClosed(LinkId link) = 0;
+  // The process has been asked to exit.
+  virtual void OnTerminate() = 0;
+
+  // Does whatever has become possible. Called at the start, after any run of events, and by the
+  // time that it returns.
+  virtual Time Advance() = 0;
+
+  virtual void Describe(pb::Status& status) const = 0;
+};
+
+// Keeps the messages of other jobs and generations out.
+struct Fence {
+  uint64_t job = 0;
+  Generation generation{};
+
+  [[nodiscard]] pb::Message Stamp() const {
+    pb::Message message;
+    message.set_job(job);
+    message.set_generation(generation);
+    return message;
+  }
+  [[nodiscard]] bool Admits(const pb::Message& message) const {
+    return message.job() == job && message.generation() == generation;
+  }
+  bool operator==(const Fence&) const = default;
+};
+
+}  // namespace paceline

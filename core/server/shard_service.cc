@@ -1,0 +1,218 @@
+#include "core/server/shard_service.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace paceline {
+
+ShardService::ShardService(Environment& env, Fence fence, const pb::Plan& plan, uint32_t index,
+                           Dialer& coordinator)
+    : env_(env),
+      fence_(fence),
+      index_(index),
+      coordinator_(coordinator),
+      shard_(env, plan, index),
+      origin_arrays_(std::min<size_t>(plan.origin_arrays(), shard_.arrays().size())) {
+  durable_.set_checkpoint_step(shard_.step());
+  if (index == 0) lead_.emplace(env, fence, plan, shard_);
+  StartLoading();
+}
+
+ShardService::~ShardService() {
+  for (const auto& [link, peer] : peers_) env_.Close(link);
+}
+
+Slice ShardService::Place(const pb::Message& message, size_t bytes) {
+  if (message.has_chunk() && loading_) return loading_->Place(message.chunk(), bytes);
+  if (message.has_push() && shard_.Wants(message.push()) && bytes == shard_.range().bytes()) {
+    return shard_.LendBuffer();
+  }
+  return {};
+}
+
+void ShardService::OnMessage(LinkId link, const pb::Message& message, Slice payload) {
+  if (coordinator_.Owns(link)) {
+    if (message.has_chunk() && loading_) loading_->OnChunk(message.chunk(), std::move(payload));
+    if (message.has_fetch()) OnFetch(message.fetch());
+    if (message.has_durable()) OnDurable(message.durable());
+    return;
+  }
+  if (to_lead_ && to_lead_->Owns(link)) {
+    to_lead_->OnAnswer();
+    const auto order = [](const pb::Verdict& v) { return std::pair(v.step(), v.snapshot_step()); };
+    if (order(message.verdict()) > order(verdict_)) verdict_ = message.verdict();
+    return;
+  }
+
+  Peer& peer = peers_[link];
+  if (message.has_pull()) peer.wants = std::max(peer.wants, {Step{message.pull().step()}});
+  if (message.has_push()) OnPush(link, message.push(), std::move(payload));
+  if (!lead_) return;
+  if (message.has_roster()) lead_->OnRoster(link, message.roster());
+  if (message.has_mishap()) lead_->OnMishap(message.mishap());
+  if (message.has_holding()) lead_->OnHolding(link, message.holding());
+}
+
+void ShardService::OnClosed(LinkId link) {
+  if (to_lead_ && to_lead_->Owns(link)) to_lead_->OnClosed();
+  if (lead_) lead_->OnClosed(link);
+  peers_.erase(link);
+}
+
+void ShardService::OnCoordinatorLost() {
+  if (loading_) StartLoading();
+  if (lead_) lead_->backlog().OnCoordinatorLost();
+}
+
+Time ShardService::Advance(const pb::Plan& plan) {
+  if (loading_) Load();
+  if (loading_) return kNever;
+
+  Time next = kNever;
+  if (lead_) {
+    AnnounceHolding(/*from_scratch=*/false);
+    next = lead_->Advance(durable_);
+    Obey(lead_->verdict());
+    return std::min(next, lead_->backlog().Flush(coordinator_, fence_, env_.Now()));
+  }
+  if (!to_lead_ && plan.open()) {
+    to_lead_.emplace(env_, plan.servers(0).endpoints(), plan.spec().transport());
+  }
+  Obey(verdict_);
+  if (to_lead_) {
+    AnnounceHolding(to_lead_->MaybeDial());
+    next = to_lead_->next_dial();
+  }
+  return next;
+}
+
+Step ShardService::RequestCheckpoint() {
+  durable_.set_wanted_step(std::max<uint64_t>(durable_.wanted_step(), step()));
+  return step();
+}
+
+void ShardService::Describe(pb::Report& report) const {
+  report.set_ready(!loading_);
+  report.set_failure(lead_ && failure_.empty() ? lead_->failure() : failure_);
+  if (lead_ && !loading_) report.set_waiting(lead_->Awaited());
+  if (snapshot_) *report.mutable_snapshot() = snapshot_->description;
+  *report.mutable_durable() = durable_;
+}
+
+void ShardService::OnPush(LinkId link, const pb::Push& push, Slice gradient) {
+  if (!shard_.Wants(push)) return;
+  const absl::Status added = shard_.Add(push, std::move(gradient));
+  if (added.ok()) {
+    unannounced_.push_back(MicroBatch{push.contribution().micro_batch()});
+  } else if (absl::IsFailedPrecondition(added)) {
+    failure_ = std::string(added.message());
+  } else {
+    env_.Log(Severity::kWarning, "closing a link: " + std::string(added.message()));
+    env_.Close(link);
+    OnClosed(link);
+  }
+}
+
+void ShardService::OnFetch(const pb::Extent& extent) {
+  const Range range = shard_.range();
+  if (!snapshot_ || snapshot_->description.step() != extent.step() ||
+      extent.array() >= snapshot_->arrays.size() || !range.Contains(RangeOf(extent))) {
+    return;
+  }
+  pb::Message message = fence_.Stamp();
+  *message.mutable_chunk() = extent;
+  coordinator_.Send(message, snapshot_->arrays[extent.array()].Floats(
+                                 {extent.begin() - range.begin, extent.end() - range.begin}));
+}
+
+void ShardService::OnDurable(const pb::Durable& durable) {
+  durable_.set_ledger_step(std::max(durable_.ledger_step(), durable.ledger_step()));
+  durable_.set_checkpoint_step(std::max(durable_.checkpoint_step(), durable.checkpoint_step()));
+  durable_.set_wanted_step(std::max(durable_.wanted_step(), durable.wanted_step()));
+  if (snapshot_ && snapshot_->description.step() <= checkpoint_step()) snapshot_.reset();
+}
+
+void ShardService::StartLoading() {
+  loading_.emplace(shard_.step(), origin_arrays_, std::vector{shard_.range()});
+}
+
+void ShardService::Load() {
+  while (const auto chunk = loading_->NextArrival()) {
+    const uint64_t offset = (chunk->extent.begin() - shard_.range().begin) * sizeof(float);
+    std::ranges::copy(chunk->data.bytes(),
+                      shard_.arrays()[chunk->extent.array()].bytes().subspan(offset).begin());
+  }
+  if (loading_->done()) {
+    loading_.reset();
+    env_.Log(Severity::kInfo,
+             fmt::format("generation {}: holding {} floats from the checkpoint of step {}",
+                         uint64_t{fence_.generation}, shard_.range().size(), uint64_t{step()}));
+    return;
+  }
+  if (!coordinator_.answered()) return;
+  while (const auto request = loading_->NextRequest()) {
+    pb::Message message = fence_.Stamp();
+    *message.mutable_fetch() = request->extent;
+    coordinator_.Send(message);
+  }
+}
+
+void ShardService::AnnounceHolding(bool from_scratch) {
+  if (from_scratch) {
+    unannounced_ = shard_.Held();
+  } else if (unannounced_.empty()) {
+    return;
+  }
+  if (shard_.complete() && !ready_) ready_ = shard_.Measure();
+
+  pb::Message message = fence_.Stamp();
+  pb::Holding& holding = *message.mutable_holding();
+  holding.set_shard(index_);
+  holding.set_step(Next(step()));
+  for (const MicroBatch micro_batch : unannounced_) holding.add_micro_batches(micro_batch);
+  unannounced_.clear();
+  if (ready_) *holding.mutable_ready() = *ready_;
+  if (lead_) lead_->OnHolding(LinkId::kNone, holding);
+  if (to_lead_) to_lead_->Send(message);
+}
+
+void ShardService::Obey(const pb::Verdict& verdict) {
+  if (verdict.step() == Next(step()) && ready_) {
+    // This verdict may have overtaken the one that first ordered the snapshot.
+    MaybeSnapshot(Step{verdict.snapshot_step()});
+    shard_.Apply(verdict);
+    ready_.reset();
+  }
+  // The weights go out first, so that the copy is made while the trainers compute.
+  ServeWeights();
+  MaybeSnapshot(Step{verdict.snapshot_step()});
+}
+
+void ShardService::MaybeSnapshot(Step step) {
+  if (step != shard_.step() || step <= checkpoint_step() ||
+      (snapshot_ && snapshot_->description.step() == step)) {
+    return;
+  }
+  Snapshot& snapshot = snapshot_.emplace();
+  snapshot.description.set_step(step);
+  snapshot.description.mutable_updates()->Assign(shard_.updates().begin(), shard_.updates().end());
+  for (const Slice& array : shard_.arrays()) {
+    const Slice& copy =
+        snapshot.arrays.emplace_back(env_.Allocate(array.size(), Sharing::kPrivate));
+    std::ranges::copy(array.bytes(), copy.bytes().begin());
+  }
+}
+
+void ShardService::ServeWeights() {
+  for (auto& [link, peer] : peers_) {
+    if (peer.wants <= peer.has || peer.wants > step()) continue;
+    peer.has = step();
+    pb::Message message = fence_.Stamp();
+    message.mutable_weights()->set_step(step());
+    env_.Send(link, message, shard_.arrays()[0]);
+  }
+}
+
+}  // namespace paceline

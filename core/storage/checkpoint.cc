@@ -1,0 +1,177 @@
+#include "core/storage/checkpoint.h"
+
+#include <fmt/core.h>
+#include <xxhash.h>
+
+#include <algorithm>
+#include <charconv>
+#include <functional>
+#include <utility>
+
+#include "core/model/declaration.h"
+#include "core/model/layout.h"
+#include "core/status_macros.h"
+
+namespace paceline {
+namespace {
+
+constexpr std::string_view kPrefix = "step-";
+constexpr const char* kManifest = "/manifest";
+constexpr const char* kData = "/arrays.bin";
+
+std::string NameOf(Step step) { return fmt::format("{}{:09}", kPrefix, uint64_t{step}); }
+
+absl::Status Damaged(std::string_view path, std::string_view why) {
+  return absl::DataLossError(fmt::format("{} is damaged: {}", path, why));
+}
+
+// Within a checkpoint, a file that is missing or past all limits is damage like any other.
+absl::Status AsDamage(const absl::Status& status, std::string_view path) {
+  if (!absl::IsNotFound(status) && !absl::IsInvalidArgument(status)) return status;
+  return Damaged(path, std::string(status.message()));
+}
+
+}  // namespace
+
+class Checksum {
+ public:
+  Checksum() { XXH3_64bits_reset(state_.get()); }
+  void Add(std::span<const std::byte> bytes) {
+    XXH3_64bits_update(state_.get(), bytes.data(), bytes.size());
+  }
+  [[nodiscard]] uint64_t value() const { return XXH3_64bits_digest(state_.get()); }
+
+ private:
+  std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state_{XXH3_createState(),
+                                                                  XXH3_freeState};
+};
+
+absl::StatusOr<pb::Manifest> Checkpoint::ReadManifest(FileSystem& files, const std::string& path) {
+  pb::Manifest manifest;
+  RETURN_IF_ERROR(AsDamage(ReadSealed(kCheckpointFormat, files, path + kManifest, manifest), path));
+  const pb::Declaration& declaration = manifest.declaration();
+  RETURN_IF_ERROR(AsDamage(Validate(declaration), path));
+  if (manifest.step() > declaration.steps() || manifest.arrays() == 0 ||
+      manifest.arrays() > Arrays(declaration)) {
+    return Damaged(path, "its manifest contradicts itself");
+  }
+  return manifest;
+}
+
+absl::StatusOr<Checkpoint> Checkpoint::Open(FileSystem& files, const std::string& path) {
+  ASSIGN_OR_RETURN(pb::Manifest manifest, ReadManifest(files, path));
+  absl::StatusOr<std::unique_ptr<File>> data = files.Open(path + kData, FileSystem::Mode::kRead);
+  if (!data.ok()) return AsDamage(data.status(), path);
+  File& file = **data;
+
+  const uint64_t expected = Layout(manifest.declaration()).bytes() * manifest.arrays();
+  if (file.size() != expected) {
+    return Damaged(file.path(), fmt::format("it has {} bytes, not {}", file.size(), expected));
+  }
+  Checksum checksum;
+  RETURN_IF_ERROR(Stream(file, 0, expected, [&](std::span<const std::byte> bytes) {
+    checksum.Add(bytes);
+    return absl::OkStatus();
+  }));
+  if (checksum.value() != manifest.checksum()) {
+    return Damaged(file.path(), "its checksum does not match");
+  }
+  return Checkpoint(std::move(manifest), *std::move(data));
+}
+
+Checkpoint::Checkpoint(pb::Manifest manifest, std::shared_ptr<File> data)
+    : manifest_(std::move(manifest)),
+      data_(std::move(data)),
+      floats_(Layout(manifest_.declaration()).floats()) {}
+
+bool Checkpoint::Has(uint32_t array, Range range) const {
+  return array < manifest_.arrays() && Range{0, floats_}.Contains(range);
+}
+
+absl::Status Checkpoint::Read(uint32_t array, Range range, std::span<std::byte> out) const {
+  return data_->Read((array * floats_ + range.begin) * sizeof(float), out);
+}
+
+StoredWeights Checkpoint::weights() const {
+  const Layout layout(manifest_.declaration());
+  StoredWeights weights{.file = data_};
+  for (const pb::TensorInfo& tensor : manifest_.declaration().tensors()) {
+    weights.tensors.push_back(
+        {tensor, layout.tensors()[weights.tensors.size()].begin * sizeof(float)});
+  }
+  return weights;
+}
+
+CheckpointStore::CheckpointStore(FileSystem& files, std::string directory)
+    : files_(&files), directory_(std::move(directory)) {}
+
+absl::StatusOr<std::vector<Step>> CheckpointStore::Steps() const {
+  std::vector<Step> steps;
+  const absl::StatusOr<std::vector<std::string>> names = files_->List(directory_);
+  if (absl::IsNotFound(names.status())) return steps;
+  RETURN_IF_ERROR(names.status());
+  for (const std::string_view name : *names) {
+    uint64_t step = 0;
+    if (name.starts_with(kPrefix)) std::from_chars(name.begin() + kPrefix.size(), name.end(), step);
+    if (name == NameOf(Step{step})) steps.push_back(Step{step});
+  }
+  std::ranges::sort(steps, std::greater());
+  return steps;
+}
+
+std::string CheckpointStore::PathOf(Step step) const { return directory_ + "/" + NameOf(step); }
+
+absl::Status CheckpointStore::SetAside(Step step) const {
+  const std::string aside = PathOf(step) + ".damaged";
+  RETURN_IF_ERROR(files_->Remove(aside));
+  RETURN_IF_ERROR(files_->Rename(PathOf(step), aside));
+  return files_->SyncDirectory(directory_);
+}
+
+absl::Status CheckpointStore::Prune(size_t keep) const {
+  ASSIGN_OR_RETURN(const std::vector<Step> steps, Steps());
+  // By way of another name, so that a crash leaves no half of a checkpoint.
+  const std::string trash = directory_ + "/trash";
+  for (size_t i = keep; i < steps.size(); ++i) {
+    RETURN_IF_ERROR(files_->Remove(trash));
+    RETURN_IF_ERROR(files_->Rename(PathOf(steps[i]), trash));
+    RETURN_IF_ERROR(files_->SyncDirectory(directory_));
+  }
+  return files_->Remove(trash);
+}
+
+absl::StatusOr<std::unique_ptr<CheckpointWriter>> CheckpointWriter::Begin(
+    const CheckpointStore& store) {
+  std::unique_ptr<CheckpointWriter> writer(new CheckpointWriter(store));
+  FileSystem& files = *store.files_;
+  RETURN_IF_ERROR(files.Remove(writer->path_));
+  RETURN_IF_ERROR(files.MakeDirectory(writer->path_));
+  ASSIGN_OR_RETURN(writer->data_, files.Open(writer->path_ + kData, FileSystem::Mode::kReplace));
+  return writer;
+}
+
+CheckpointWriter::CheckpointWriter(CheckpointStore store)
+    : store_(std::move(store)),
+      path_(store_.directory_ + "/partial"),
+      checksum_(std::make_unique<Checksum>()) {}
+
+CheckpointWriter::~CheckpointWriter() { store_.files_->Remove(path_).IgnoreError(); }
+
+absl::Status CheckpointWriter::Append(std::span<const std::byte> bytes) {
+  checksum_->Add(bytes);
+  return data_->Append(bytes);
+}
+
+absl::Status CheckpointWriter::Commit(pb::Manifest manifest) {
+  FileSystem& files = *store_.files_;
+  manifest.set_checksum(checksum_->value());
+  RETURN_IF_ERROR(data_->Sync());
+  RETURN_IF_ERROR(ReplaceFile(files, path_ + kManifest, Seal(kCheckpointFormat, manifest)));
+  // An earlier try may have got as far as the name.
+  const std::string path = store_.PathOf(Step{manifest.step()});
+  RETURN_IF_ERROR(files.Remove(path));
+  RETURN_IF_ERROR(files.Rename(path_, path));
+  return files.SyncDirectory(store_.directory_);
+}
+
+}  // namespace paceline

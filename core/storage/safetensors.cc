@@ -1,0 +1,145 @@
+#include "core/storage/safetensors.h"
+
+#include <fmt/format.h>
+#include <openssl/evp.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "core/model/declaration.h"
+#include "core/status_macros.h"
+
+namespace paceline {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "Stored numbers are little-endian.");
+
+using Json = nlohmann::json;
+
+// The header's length comes first, as 64 bits.
+constexpr uint64_t kLengthBytes = sizeof(uint64_t);
+constexpr uint64_t kMaxHeaderBytes = 32 << 20;
+constexpr int kMaxHeaderDepth = 3;
+
+class Sha256 {
+ public:
+  Sha256() { EVP_DigestInit_ex(context_.get(), EVP_sha256(), nullptr); }
+  void Add(std::span<const std::byte> bytes) {
+    EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size());
+  }
+  std::string Hex() {
+    std::array<unsigned char, 32> digest{};
+    EVP_DigestFinal_ex(context_.get(), digest.data(), nullptr);
+    return fmt::format("{:02x}", fmt::join(digest, ""));
+  }
+
+ private:
+  std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context_{EVP_MD_CTX_new(), EVP_MD_CTX_free};
+};
+
+uint64_t BytesOf(const pb::TensorInfo& tensor) { return Elements(tensor) * sizeof(float); }
+
+bool IsListOfSizes(const Json& entry, const char* key) {
+  return entry.contains(key) && entry[key].is_array() &&
+         std::ranges::all_of(entry[key], &Json::is_number_unsigned);
+}
+
+// The tensor's offset counts from the end of the header.
+absl::StatusOr<StoredWeights::Tensor> ReadEntry(const std::string& name, const Json& entry,
+                                                uint64_t data_bytes) {
+  const auto invalid = [&](std::string_view why) {
+    return absl::InvalidArgumentError(fmt::format("tensor {} {}", name, why));
+  };
+  if (!IsListOfSizes(entry, "shape") || !IsListOfSizes(entry, "data_offsets") ||
+      entry["data_offsets"].size() != 2 || !entry.contains("dtype") ||
+      !entry["dtype"].is_string()) {
+    return invalid("lacks a dtype, a shape or two offsets");
+  }
+  if (entry["dtype"] != "F32") {
+    return invalid(fmt::format("is {}; save it as float32", entry["dtype"].get<std::string>()));
+  }
+  StoredWeights::Tensor tensor{.offset = entry["data_offsets"][0]};
+  tensor.info.set_name(name);
+  for (const uint64_t size : entry["shape"]) tensor.info.add_shape(size);
+  RETURN_IF_ERROR(ValidateTensor(tensor.info));
+  const uint64_t end = entry["data_offsets"][1];
+  if (end > data_bytes) return invalid("ends past the end of the file");
+  if (tensor.offset > end || end - tensor.offset != BytesOf(tensor.info)) {
+    return invalid("has offsets that do not fit its shape");
+  }
+  return tensor;
+}
+
+std::string HeaderFor(const std::vector<StoredWeights::Tensor>& tensors) {
+  Json header = {{"__metadata__", {{"format", "pt"}}}};
+  uint64_t offset = 0;
+  for (const auto& [info, unused] : tensors) {
+    header[info.name()] = {
+        {"dtype", "F32"},
+        {"shape", std::vector<uint64_t>(info.shape().begin(), info.shape().end())},
+        {"data_offsets", {offset, offset + BytesOf(info)}}};
+    offset += BytesOf(info);
+  }
+  std::string text = header.dump();
+  text.append(-text.size() % kLengthBytes, ' ');  // Aligns the data.
+  const auto length = std::bit_cast<std::array<char, kLengthBytes>>(uint64_t{text.size()});
+  return std::string(length.begin(), length.end()) + text;
+}
+
+}  // namespace
+
+absl::StatusOr<StoredWeights> ReadSafetensors(std::shared_ptr<File> file) {
+  const auto invalid = [&](std::string_view why) {
+    return absl::InvalidArgumentError(
+        fmt::format("{} is not a usable safetensors file: {}", file->path(), why));
+  };
+  uint64_t length = 0;
+  if (file->size() < kLengthBytes) return invalid("it is too short");
+  RETURN_IF_ERROR(file->Read(0, std::as_writable_bytes(std::span(&length, 1))));
+  if (length > std::min(kMaxHeaderBytes, file->size() - kLengthBytes)) {
+    return invalid(fmt::format("its header claims {} bytes", length));
+  }
+  ASSIGN_OR_RETURN(const std::string text, ReadText(*file, kLengthBytes, length));
+  const auto shallow = [](int depth, Json::parse_event_t, Json&) {
+    return depth <= kMaxHeaderDepth;
+  };
+  const Json header = Json::parse(text, shallow, /*allow_exceptions=*/false);
+  if (!header.is_object()) return invalid("its header is not a JSON object");
+
+  const uint64_t data = kLengthBytes + length;
+  StoredWeights weights;
+  for (const auto& [name, entry] : header.items()) {
+    if (name == "__metadata__") continue;
+    absl::StatusOr<StoredWeights::Tensor> tensor = ReadEntry(name, entry, file->size() - data);
+    if (!tensor.ok()) return invalid(std::string(tensor.status().message()));
+    tensor->offset += data;
+    weights.tensors.push_back(*std::move(tensor));
+  }
+  weights.file = std::move(file);
+  return weights;
+}
+
+absl::StatusOr<std::string> WriteSafetensors(StoredWeights weights, FileSystem& files,
+                                             const std::string& path) {
+  std::ranges::sort(weights.tensors, {}, [](const StoredWeights::Tensor& tensor) {
+    return std::string_view(tensor.info.name());
+  });
+  Sha256 digest;
+  RETURN_IF_ERROR(ReplaceFile(files, path, [&](File& out) {
+    const auto write = [&](std::span<const std::byte> bytes) {
+      digest.Add(bytes);
+      return out.Append(bytes);
+    };
+    RETURN_IF_ERROR(write(AsBytes(HeaderFor(weights.tensors))));
+    for (const auto& [info, offset] : weights.tensors) {
+      RETURN_IF_ERROR(Stream(*weights.file, offset, BytesOf(info), write));
+    }
+    return absl::OkStatus();
+  }));
+  return digest.Hex();
+}
+
+}  // namespace paceline

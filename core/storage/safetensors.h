@@ -1,0 +1,33 @@
+// Models in the safetensors format, read and written a piece at a time.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/storage/file_system.h"
+#include "proto/model.pb.h"
+
+namespace paceline {
+
+// Named tensors of 32-bit floats, somewhere in a file.
+struct StoredWeights {
+  struct Tensor {
+    pb::TensorInfo info;
+    uint64_t offset = 0;  // In bytes.
+  };
+  std::shared_ptr<File> file;
+  std::vector<Tensor> tensors;
+};
+
+// Reads the header alone. Fails with InvalidArgument unless every tensor lies within the file.
+absl::StatusOr<StoredWeights> ReadSafetensors(std::shared_ptr<File> file);
+
+// Replaces `path` atomically, and returns the file's SHA-256 in hex. The bytes depend only on the
+// tensors' names, shapes and values.
+absl::StatusOr<std::string> WriteSafetensors(StoredWeights weights, FileSystem& files,
+                                             const std::string& path);
+
+}  // namespace paceline

@@ -1,0 +1,106 @@
+// A worker's handle on one of its trainers, across the processes that play that part: starts and
+// restarts it, checks what it says, hands it tasks and owns the memory that it writes to.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/model/layout.h"
+#include "core/node/node.h"
+#include "core/node/restart_budget.h"
+#include "core/worker/trainer_host.h"
+
+namespace paceline {
+
+class Trainer {
+ public:
+  // A task that has ended.
+  struct Result {
+    pb::Task task;
+    absl::StatusOr<pb::Outcome> outcome;
+    Slice output;
+  };
+
+  Trainer(Environment& env, TrainerHost& host, uint32_t index);
+
+  // Starts the process when that is due, and ends one that is stuck. Returns when to call again.
+  Time Supervise(const pb::Plan& plan);
+
+  std::optional<Result> OnMessage(const pb::Message& message);
+  // A finishing task ends here, with the exit. `furthest` is the job's highest step so far.
+  std::optional<Result> OnExit(const TrainerExit& exit, const pb::JobSpec& spec, Step furthest);
+
+  // Needs idle(). `weights` are the shards' in order. A computing task's weights must be every
+  // shard's current ones, since that is what frees the outputs of earlier steps.
+  void Run(const pb::Task& task, std::span<const Slice> weights);
+  // The job has gone back to a checkpoint. A user's program cannot, so it starts again.
+  void OnRollback();
+  // Brings back a trainer that finished, when the job needs a chief after all.
+  void Revive();
+
+  // It runs, and its model is the job's.
+  [[nodiscard]] bool ready() const { return state_ == State::kIdle || state_ == State::kBusy; }
+  [[nodiscard]] bool idle() const { return state_ == State::kIdle; }
+  [[nodiscard]] bool done() const { return state_ == State::kDone; }
+  // The task in hand, or null.
+  [[nodiscard]] const pb::Task* task() const { return task_ ? &*task_ : nullptr; }
+
+  [[nodiscard]] bool Owns(LinkId link) const { return link == link_; }
+  [[nodiscard]] uint32_t index() const { return index_; }
+  [[nodiscard]] uint32_t restarts() const { return restarts_; }
+  [[nodiscard]] const pb::Declaration& declaration() const { return declaration_; }
+  // Of its last two micro-batches the quicker, so that one hiccup does not mark it as slow.
+  [[nodiscard]] Duration pace() const { return std::min(durations_[0], durations_[1]); }
+
+  // Why it cannot take part in this job, and why it will not be started again. Usually empty.
+  [[nodiscard]] const std::string& refusal() const { return refusal_; }
+  [[nodiscard]] const std::string& failure() const { return failure_; }
+
+ private:
+  enum class State : uint8_t { kStopped, kStarting, kIdle, kBusy, kExiting, kDone };
+  struct Output {
+    Slice memory;
+    Step lent_for{};  // Shards may read it until they have all applied this step.
+  };
+
+  void Start(const pb::JobSpec& spec);
+  void OnDeclaration(const pb::Declaration& declaration);
+  std::optional<Result> OnOutcome(pb::Outcome outcome);
+  std::optional<Result> OnError(const std::string& error);
+  void CheckAgainst(const pb::Declaration& job);
+  void Kill();
+  void Refuse(std::string_view why);
+  void MapWeights(std::span<const Slice> weights);
+  [[nodiscard]] std::string Name() const;
+
+  Environment& env_;
+  TrainerHost& host_;
+  uint32_t index_;
+
+  State state_ = State::kStopped;
+  Time since_{};  // When the state began; if stopped, when to start.
+  RestartBudget budget_;
+  uint32_t restarts_ = 0;
+  std::string refusal_;
+  std::string failure_;
+  std::vector<Output> outputs_;
+  std::array<Duration, 2> durations_{};
+
+  // Of the current process.
+  LinkId link_ = LinkId::kNone;
+  pb::Declaration declaration_;
+  uint64_t bytes_ = 0;
+  bool checked_ = false;
+  bool has_seen_weights_ = false;
+  bool rolled_back_ = false;
+  std::vector<Slice> mapped_;
+  std::optional<pb::Task> task_;
+  size_t output_ = 0;
+  std::optional<pb::Outcome> results_;
+  std::string error_;
+};
+
+}  // namespace paceline
