@@ -6,12 +6,9 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "core/utf8.h"
 
 namespace paceline::spec {
-
-// The length of the character that non-empty `text` starts with, or 0 if that is not valid UTF-8.
-size_t Utf8Length(std::string_view text);
-bool IsUtf8(std::string_view text);
 
 // A file's bytes as UTF-8 with no byte-order mark and with "\n" ending each line. UTF-16 is known
 // by its mark; other bytes pass through unchecked.
