@@ -130,7 +130,8 @@ void Lead::Commit() {
   for (Follower& shard : shards_) {
     shard.informed = false;
     if (!shard.ready) continue;
-    squares.Add(shard.ready->squares());
+    const auto& digits = shard.ready->squares();
+    squares.Add({digits.data(), static_cast<size_t>(digits.size())});
     finite = finite && shard.ready->finite();
   }
   const double norm = finite ? std::sqrt(squares.Value()) : std::numeric_limits<double>::infinity();

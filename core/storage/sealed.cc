@@ -6,6 +6,7 @@
 #include <xxhash.h>
 
 #include <charconv>
+#include <tuple>
 
 #include "core/status_macros.h"
 
@@ -34,7 +35,7 @@ std::string Seal(Format format, const google::protobuf::Message& message) {
   google::protobuf::util::JsonPrintOptions options;
   options.add_whitespace = true;
   std::string body;
-  google::protobuf::util::MessageToJsonString(message, &body, options).IgnoreError();
+  std::ignore = google::protobuf::util::MessageToJsonString(message, &body, options);
   return Header(format, body) + "\n" + body;
 }
 

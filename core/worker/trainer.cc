@@ -4,6 +4,7 @@
 #include <google/protobuf/util/json_util.h>
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 #include "core/model/declaration.h"
@@ -139,7 +140,7 @@ void Trainer::Start(const pb::JobSpec& spec) {
   welcome.set_seed(spec.seed());
   welcome.set_trainer(index_);
   welcome.set_threads(spec.workers().threads());
-  google::protobuf::util::MessageToJsonString(spec, welcome.mutable_spec()).IgnoreError();
+  std::ignore = google::protobuf::util::MessageToJsonString(spec, welcome.mutable_spec());
   env_.Send(link_, message);
 }
 
