@@ -13,3 +13,5 @@ paceline_library(core
     worker/shard_client.cc worker/trainer.cc worker/worker.cc
   PUBLIC paceline_kernels paceline_proto paceline_spec absl::status absl::statusor fmt::fmt
   PRIVATE nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::xxhash)
+
+paceline_library(memory_files SOURCES testing/memory_file_system.cc PUBLIC paceline_core)

@@ -1,0 +1,20 @@
+paceline_library(sim
+  SOURCES cluster.cc disk.cc disk_checker.cc job.cc nemesis.cc network.cc process.cc reference.cc
+          simulation.cc step_checker.cc trainer.cc world.cc
+  PRIVATE paceline_core paceline_memory_files OpenSSL::Crypto PkgConfig::xxhash)
+
+add_executable(paceline-sim main.cc)
+target_link_libraries(paceline-sim PRIVATE paceline_sim CLI11::CLI11 fmt::fmt Threads::Threads)
+# It only reads the flags, and optimizing CLI11 takes longer than a thousand seeds.
+target_compile_options(paceline-sim PRIVATE -O0)
+
+paceline_test(sim SOURCES sim_test.cc LINK paceline_sim)
+if(BUILD_TESTING)
+  if(PACELINE_SANITIZE)
+    set(seeds 40)
+  else()
+    set(seeds 1000)
+  endif()
+  add_test(NAME SimulationTest.NoSeedBreaksAnInvariant COMMAND paceline-sim --seeds ${seeds})
+  set_tests_properties(SimulationTest.NoSeedBreaksAnInvariant PROPERTIES LABELS sim TIMEOUT 300)
+endif()

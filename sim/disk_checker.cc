@@ -1,0 +1,186 @@
+#include "sim/disk_checker.h"
+
+#include <fmt/format.h>
+#include <google/protobuf/util/json_util.h>
+#include <openssl/sha.h>
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "core/spec/json.h"
+#include "core/storage/import.h"
+#include "core/storage/job_directory.h"
+
+namespace paceline::sim {
+namespace {
+
+std::string LedgerPath() { return std::string(kRoot) + "/steps.jsonl"; }
+
+std::string Sha256(std::string_view bytes) {
+  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
+  SHA256(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), digest.data());
+  return fmt::format("{:02x}", fmt::join(digest, ""));
+}
+
+}  // namespace
+
+DiskChecker::DiskChecker(World& world, const Job& job, const Reference& reference, Disk& disk)
+    : world_(world), job_(job), reference_(reference), disk_(disk) {
+  world_.Observe(*this);
+}
+
+void DiskChecker::OnSend(Process& from, const pb::Message& message, const Slice& /*payload*/) {
+  if (message.generation() > generation_ || message.plan().incarnation() > incarnation_) {
+    CheckGenerationIsDurable(from, message);
+  }
+  if (message.generation() < generation_) return;
+  if (message.plan().has_origin() && std::exchange(cut_generation_, generation_) < generation_) {
+    CheckCheckpointIsDurable(message.plan().origin().step());
+    lines_.erase(lines_.upper_bound(message.plan().origin().step()), lines_.end());
+  }
+  for (const pb::StepRecord& record : message.records().records()) {
+    if (!lines_.contains(record.step())) lines_[record.step()] = ToJson(record) + "\n";
+  }
+  if (message.has_durable()) {
+    CheckCheckpointIsDurable(message.durable().checkpoint_step());
+    if (message.durable().ledger_step() > DurableLines()) {
+      world_.Fail("the ledger is said to be durable to step {}, but is only to step {}",
+                  message.durable().ledger_step(), DurableLines());
+    }
+  }
+}
+
+void DiskChecker::CheckFiles() {
+  if (std::exchange(checked_version_, disk_.version()) == disk_.version()) return;
+  CheckLedger();
+  for (const std::string& path : disk_.Checkpoints()) CheckCheckpoint(path);
+}
+
+void DiskChecker::CheckEnd(ExitStatus status) {
+  const std::unique_ptr<MemoryFileSystem> files = disk_.files().Clone();
+  pb::Result result;
+  const auto read_result = [&] {
+    const std::string text(files->Peek(ResultPath(kRoot)).value_or(""));
+    return google::protobuf::util::JsonStringToMessage(text, &result).ok();
+  };
+  if (const std::optional<Step> doomed = job_.doomed_step()) {
+    // A disk in trouble may have refused the result.
+    const std::string cause = fmt::format("micro-batch 0 of step {} failed 3", uint64_t{*doomed});
+    if (status != kExitFailed || (read_result() && !(result.message().starts_with(cause) &&
+                                                     result.message().ends_with(kRaised)))) {
+      world_.Fail("the job should have failed with its error, but exited with {}: {}", int{status},
+                  result.message());
+    }
+    return world_.Count("jobs failed by their own error");
+  }
+  if (status != kExitSucceeded) {
+    read_result();
+    return world_.Fail("the job exited with {}: {}", int{status}, result.message());
+  }
+
+  files->LosePower();
+  if (!read_result() || result.state() != "Succeeded" || result.step() != job_.steps()) {
+    return world_.Fail("the job succeeded without a durable result");
+  }
+  if (DurableLines() != job_.steps()) {
+    world_.Fail("the final ledger has {} of {} steps", DurableLines(), uint64_t{job_.steps()});
+  }
+  const auto loss = result.metrics().find("loss");
+  if (loss == result.metrics().end() ||
+      loss->second != Job::LossOf(reference_.at(job_.steps()).digest)) {
+    world_.Fail("the result's metrics are not those of the final weights");
+  }
+  CheckModel(*files, result.weights_digest());
+}
+
+void DiskChecker::CheckGenerationIsDurable(const Process& from, const pb::Message& message) {
+  const std::string path = std::string(kRoot) + "/job";
+  pb::JobState state;
+  Unseal(kJobStateFormat, disk_.files().PeekDurable(path).value_or(""), path, state).IgnoreError();
+  generation_ = std::max(generation_, message.generation());
+  incarnation_ = std::max(incarnation_, message.plan().incarnation());
+  if (generation_ > state.generation() || incarnation_ > state.incarnation()) {
+    world_.Fail("{} used generation {} or incarnation {} before it was durable", from.name(),
+                generation_, incarnation_);
+  }
+}
+
+void DiskChecker::CheckCheckpointIsDurable(uint64_t step) {
+  const std::string path = fmt::format("{}/step-{:09}/manifest", CheckpointsPath(kRoot), step);
+  if (!disk_.files().PeekDurable(path)) {
+    world_.Fail("the checkpoint of step {} is relied on before it is durable", step);
+  }
+}
+
+void DiskChecker::CheckLedger() {
+  std::string_view rest = disk_.files().Peek(LedgerPath()).value_or("");
+  // The last line may be torn.
+  for (uint64_t step = 1; rest.find('\n') != std::string_view::npos; ++step) {
+    const auto line = lines_.find(step);
+    if (line == lines_.end() || !rest.starts_with(line->second)) {
+      return world_.Fail("line {} of the ledger is not the step that this generation committed",
+                         step);
+    }
+    rest.remove_prefix(line->second.size());
+  }
+}
+
+void DiskChecker::CheckCheckpoint(const std::string& path) {
+  const uint64_t key = Hash(AsBytes(disk_.files().Peek(path + "/manifest").value_or("")));
+  if (!checked_.contains(key) || !disk_.files().Peek(path + "/arrays.bin")) {
+    const std::unique_ptr<MemoryFileSystem> files = disk_.files().Clone();
+    const absl::StatusOr<Checkpoint> checkpoint = Checkpoint::Open(*files, path);
+    if (!checkpoint.ok()) {
+      return world_.Fail("a committed checkpoint is not whole: {}",
+                         std::string(checkpoint.status().message()));
+    }
+    const pb::Manifest& manifest = checkpoint->manifest();
+    const Reference::StepResult& truth = reference_.at(manifest.step());
+    const Range all{0, job_.layout().floats()};
+    std::vector<std::byte> bytes(all.bytes());
+    bool same = manifest.step() == 0 || (manifest.arrays() == truth.arrays.size() &&
+                                         std::ranges::equal(manifest.updates(), truth.updates));
+    for (uint32_t i = 0; i < manifest.arrays(); ++i) {
+      same = same && checkpoint->Read(i, all, bytes).ok() && truth.arrays[i].Matches(all, bytes);
+    }
+    if (!same) world_.Fail("{} differs from the plain loop's state", path);
+    checked_[key] = manifest.step();
+    world_.Count("checkpoints");
+  }
+  if (checked_[key] > DurableLines()) {
+    world_.Fail("{} is committed, but the ledger is durable only to step {}", path, DurableLines());
+  }
+}
+
+void DiskChecker::CheckModel(FileSystem& files, const std::string& digest) {
+  const absl::StatusOr<StoredWeights> model = OpenWeights(files, ModelPath(kRoot));
+  const pb::Declaration& declaration = job_.declaration();
+  if (!model.ok() || std::cmp_not_equal(model->tensors.size(), declaration.tensors_size())) {
+    return world_.Fail("the job succeeded without a whole, durable model");
+  }
+  const std::string_view bytes = *disk_.files().PeekDurable(ModelPath(kRoot));
+  if (Sha256(bytes) != digest) world_.Fail("the result's digest is not the model's");
+  for (int i = 0; i < declaration.tensors_size(); ++i) {
+    const std::string& name = declaration.tensors(i).name();
+    const Range range = job_.layout().tensors()[i];
+    const auto stored = std::ranges::find(model->tensors, name,
+                                          [](const auto& tensor) { return tensor.info.name(); });
+    const auto truth = std::as_bytes(reference_.weights().subspan(range.begin, range.size()));
+    if (stored == model->tensors.end() ||
+        !std::ranges::equal(AsBytes(bytes.substr(stored->offset, range.bytes())), truth)) {
+      world_.Fail("the model's {} differs from the plain loop's", name);
+    }
+  }
+}
+
+uint64_t DiskChecker::DurableLines() const {
+  std::string_view rest = disk_.files().PeekDurable(LedgerPath()).value_or("");
+  uint64_t lines = 0;
+  for (size_t end = 0; (end = rest.find('\n')) != std::string_view::npos; ++lines) {
+    rest.remove_prefix(end + 1);
+  }
+  return lines;
+}
+
+}  // namespace paceline::sim

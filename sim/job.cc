@@ -1,0 +1,179 @@
+#include "sim/job.h"
+
+#include <xxhash.h>
+
+#include <algorithm>
+#include <limits>
+#include <string>
+
+#include "sim/world.h"
+
+namespace paceline::sim {
+namespace {
+
+// One seed in this many has a crowd of workers.
+constexpr uint64_t kCrowdedEvery = 500;
+constexpr int32_t kCrowd = 256;
+constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+
+enum Stream : uint8_t { kJobStream, kWeightStream, kAbsenceStream, kOverflowStream };
+
+pb::Hyperparameters DrawOptimizer(Random& random) {
+  pb::Hyperparameters group;
+  group.set_algorithm(static_cast<pb::Hyperparameters::Algorithm>(
+      random.Between(0, pb::Hyperparameters::Algorithm_MAX)));
+  group.set_lr(random.Pick({0.003, 0.05}));
+  group.set_weight_decay(random.Pick({0.0, 0.1}));
+  group.set_momentum(random.Pick({0.0, 0.9}));
+  group.set_nesterov(group.momentum() > 0 && random.Chance(0.5));
+  group.set_beta1(0.9);
+  group.set_beta2(0.99);
+  group.set_alpha(0.9);
+  group.set_eps(1e-6);
+  group.set_lr_decay(random.Pick({0.0, 0.1}));
+  group.set_initial_accumulator_value(random.Pick({0.0, 0.5}));
+  group.set_amsgrad(random.Chance(0.3));
+  group.set_centered(random.Chance(0.3));
+  return group;
+}
+
+pb::Declaration DrawDeclaration(bool crowded, Random& random) {
+  pb::Declaration model;
+  for (uint64_t i = random.Between(1, 2); i > 0; --i) *model.add_groups() = DrawOptimizer(random);
+  for (uint64_t i = random.Between(1, 5); i > 0; --i) {
+    pb::TensorInfo& tensor = *model.add_tensors();
+    tensor.set_name("t" + std::to_string(i));
+    tensor.set_group(random.Between(0, model.groups_size() - 1));
+    if (random.Chance(0.9)) tensor.add_shape(random.Between(1, 37));
+    if (random.Chance(0.6)) tensor.add_shape(random.Between(1, crowded ? 150 : 400));
+  }
+  model.set_clip_grad_norm(random.Pick({0.0, 0.0, 0.5, 30.0}));
+  model.set_clip_grad_value(random.Pick({0.0, 0.0, 0.2}));
+  model.set_batch_size(crowded ? 2 * kCrowd : random.Between(8, 20));
+  model.set_data_size(random.Between(1, 5 * model.batch_size()));
+  model.set_drop_last(model.data_size() >= model.batch_size() && random.Chance(0.2));
+  model.set_shuffle(random.Chance(0.7));
+  model.set_steps(random.Between(1, crowded ? 8 : 24));
+  return model;
+}
+
+// The trip count is fixed and nothing overlaps, so that this is vectorized.
+void Combine(float scale, const float* __restrict weights, const float* __restrict noise,
+             float* __restrict out) {
+  for (uint64_t i = 0; i < kStretchFloats; ++i) out[i] = scale * weights[i] - noise[i];
+}
+
+void Fill(Range part, uint64_t begin, float value, float* stretch) {
+  part = part.Intersect({begin, begin + kStretchFloats});
+  if (!part.empty()) std::fill_n(stretch + (part.begin - begin), part.size(), value);
+}
+
+void FillGaps(const Layout& layout, uint64_t begin, float value, float* stretch) {
+  uint64_t end = 0;
+  for (const Range tensor : layout.tensors()) {
+    Fill({std::exchange(end, tensor.end), tensor.begin}, begin, value, stretch);
+  }
+  Fill({end, layout.floats()}, begin, value, stretch);
+}
+
+}  // namespace
+
+uint64_t Hash(std::span<const std::byte> bytes, uint64_t seed) {
+  return Scramble(XXH3_64bits(bytes.data(), bytes.size()) + seed);
+}
+
+Job::Job(uint64_t seed) : Job(seed % kCrowdedEvery == 0, Random(Draw(seed, kJobStream))) {}
+
+Job::Job(bool crowded, Random random)
+    : crowded_(crowded),
+      declaration_(DrawDeclaration(crowded, random)),
+      layout_(declaration_),
+      noise_(2 * kStretchFloats),
+      compute_(random.Lapse(1ms, 300ms)),
+      scheduled_(random.Chance(0.5)),
+      weighs_tokens_(random.Chance(0.5)),
+      absence_(random.Pick({0.0, 0.2, 0.5})),
+      weightlessness_(random.Pick({0.0, 0.0, 0.3})),
+      overflow_(random.Pick({0.0, 0.0, crowded ? 0.001 : 0.05})) {
+  for (float& value : noise_) value = UnitFloat(random.Bits()) - 0.5F;
+  if (random.Chance(0.02)) doomed_step_ = Step{random.Between(1, steps())};
+
+  file_.mutable_metadata()->set_name("simulated");
+  pb::JobSpec& spec = *file_.mutable_spec();
+  spec.set_seed(random.Between(0, 1 << 30));
+  spec.set_micro_batches(crowded ? random.Pick({8, 100, kCrowd}) : random.Between(1, 8));
+  spec.mutable_workers()->add_command("train");
+  // Whether a job gives up is not in question here: faults must not be able to use this up.
+  spec.set_backoff_limit(1000);
+  spec.set_step_timeout_seconds(random.Pick({4, 20}));
+  Rearrange(spec, random);
+}
+
+void Job::Rearrange(pb::JobSpec& spec, Random& random) const {
+  spec.mutable_parameter_servers()->set_replicas(random.Between(1, 5));
+  spec.mutable_workers()->set_replicas(crowded_ ? kCrowd : random.Between(1, 8));
+  spec.mutable_workers()->set_trainers(crowded_ ? 1 : random.Pick({1, 1, 2, 3}));
+  spec.set_transport(
+      random.Pick({pb::TRANSPORT_AUTO, pb::TRANSPORT_AUTO, pb::TRANSPORT_TCP, pb::TRANSPORT_GRPC}));
+  pb::CheckpointPolicy& policy = *spec.mutable_checkpoint();
+  policy.Clear();
+  if (random.Chance(0.7)) policy.set_every_steps(random.Between(1, 8));
+  if (random.Chance(0.3)) policy.set_every_seconds(ToSeconds(random.Lapse(50ms, 5s)));
+  policy.set_keep(random.Between(1, 3));
+}
+
+void Job::Initialize(const pb::Task& task, uint64_t begin, float* weights) const {
+  std::copy_n(&noise_[Draw(task.seed(), begin) % kStretchFloats], kStretchFloats, weights);
+  FillGaps(layout_, begin, 0, weights);
+}
+
+void Job::Differentiate(const pb::Task& task, uint64_t begin, const float* weights,
+                        float* gradient) const {
+  const std::span samples(task.samples().data(), task.samples().size());
+  const uint64_t key = Draw(Hash(std::as_bytes(samples), task.seed()), begin);
+  Combine(1 + UnitFloat(key), weights, &noise_[key % kStretchFloats], gradient);
+
+  FillGaps(layout_, begin, kNan, gradient);
+  const std::vector<Range>& tensors = layout_.tensors();
+  for (uint32_t i = 0; i < tensors.size(); ++i) {
+    if (WeightOf(task) == 0 || IsAbsent(task, i)) Fill(tensors[i], begin, kNan, gradient);
+  }
+  if (Random random(Draw(task.seed(), kOverflowStream)); random.Chance(overflow_)) {
+    const Range tensor = random.Pick(tensors);
+    const uint64_t at = random.Between(tensor.begin, tensor.end - 1);
+    Fill({at, at + 1}, begin, std::numeric_limits<float>::infinity(), gradient);
+  }
+}
+
+uint64_t Job::Digest(uint64_t begin, const float* weights) {
+  return Hash(std::as_bytes(std::span(weights, kStretchFloats)), begin);
+}
+
+pb::Outcome Job::OutcomeOf(const pb::Task& task, uint64_t digest) const {
+  pb::Outcome outcome;
+  (*outcome.mutable_logged())["loss"] = LossOf(digest);
+  if (task.kind() != pb::Task::KIND_COMPUTE) return outcome;
+  outcome.set_weight(WeightOf(task));
+  for (uint32_t i = 0; i < layout_.tensors().size(); ++i) {
+    if (IsAbsent(task, i)) outcome.add_absent(i);
+  }
+  if (scheduled_) *outcome.mutable_groups() = declaration_.groups();
+  for (pb::Hyperparameters& group : *outcome.mutable_groups()) {
+    group.set_lr(group.lr() / static_cast<double>(task.step()));
+  }
+  return outcome;
+}
+
+double Job::WeightOf(const pb::Task& task) const {
+  Random random(Draw(task.seed(), kWeightStream));
+  if (random.Chance(weightlessness_)) return 0;
+  return weighs_tokens_ ? static_cast<double>(random.Between(1, 1000)) : task.samples_size();
+}
+
+// Some tensors are unused by one micro-batch, and some by a whole step.
+bool Job::IsAbsent(const pb::Task& task, uint32_t tensor) const {
+  return UnitFloat(Draw(task.seed(), kAbsenceStream, tensor)) < absence_ ||
+         UnitFloat(Draw(file_.spec().seed(), kAbsenceStream, task.step(), tensor)) < absence_ / 2;
+}
+
+}  // namespace paceline::sim

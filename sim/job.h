@@ -1,0 +1,72 @@
+// The job of one run: its spec, its model, and what its trainers compute.
+//
+// The model is nonsense, but every bit of a gradient depends on the weights, the samples and the
+// seed, and whatever a shard must not read is NaN.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "core/model/layout.h"
+#include "proto/protocol.pb.h"
+#include "sim/random.h"
+
+namespace paceline::sim {
+
+// Trainers work on half a block at a time.
+inline constexpr uint64_t kStretchFloats = kBlockFloats / 2;
+inline constexpr const char* kRaised = "the user's code raised";
+
+uint64_t Hash(std::span<const std::byte> bytes, uint64_t seed = 0);
+
+class Job {
+ public:
+  explicit Job(uint64_t seed);
+
+  // Draws anew all that may change when a job is resumed.
+  void Rearrange(pb::JobSpec& spec, Random& random) const;
+
+  // Each works on the stretch that starts at float `begin`. The digests of all stretches add up to
+  // the digest of the weights.
+  void Initialize(const pb::Task& task, uint64_t begin, float* weights) const;
+  void Differentiate(const pb::Task& task, uint64_t begin, const float* weights,
+                     float* gradient) const;
+  static uint64_t Digest(uint64_t begin, const float* weights);
+
+  // The loss that it logs stands for the digest of the weights that were read.
+  [[nodiscard]] pb::Outcome OutcomeOf(const pb::Task& task, uint64_t digest) const;
+  static double LossOf(uint64_t digest) { return static_cast<double>(digest >> 32); }
+
+  [[nodiscard]] const pb::TrainingJob& file() const { return file_; }
+  [[nodiscard]] const pb::Declaration& declaration() const { return declaration_; }
+  [[nodiscard]] const Layout& layout() const { return layout_; }
+  [[nodiscard]] Step steps() const { return Step{declaration_.steps()}; }
+  // How long a micro-batch takes at most, on a trainer that is well.
+  [[nodiscard]] Duration compute() const { return compute_; }
+  // The step, if any, whose first micro-batch always raises.
+  [[nodiscard]] std::optional<Step> doomed_step() const { return doomed_step_; }
+
+ private:
+  Job(bool crowded, Random random);
+
+  [[nodiscard]] double WeightOf(const pb::Task& task) const;
+  [[nodiscard]] bool IsAbsent(const pb::Task& task, uint32_t tensor) const;
+
+  bool crowded_;
+  pb::Declaration declaration_;
+  Layout layout_;
+  pb::TrainingJob file_;
+  std::vector<float> noise_;
+  Duration compute_;
+  bool scheduled_;
+  bool weighs_tokens_;
+  double absence_;
+  double weightlessness_;
+  double overflow_;
+  std::optional<Step> doomed_step_;
+};
+
+}  // namespace paceline::sim

@@ -1,0 +1,103 @@
+// A simulated operating system process: runs one Node, and is its Environment.
+//
+// Events wait in a mailbox while it is frozen, and reach the node in runs of any length. It may die
+// at any moment, even inside a call to its node, which from then on affects nothing.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "core/node/membership.h"
+#include "core/node/node.h"
+#include "sim/world.h"
+
+namespace paceline::sim {
+
+class Network;
+
+// A process's end of a link.
+class Port {
+ public:
+  virtual ~Port() = default;
+
+  virtual void Send(const pb::Message& message, Slice payload) = 0;
+  // The owner is done with it. What was sent still arrives.
+  virtual void Close() = 0;
+  // The owner has died. What was sent may be lost, and the other end learns within `notice`.
+  virtual void Abort(Duration notice) = 0;
+};
+
+// Whether it came from Allocate() with Sharing::kShared.
+bool IsShared(const Slice& slice);
+
+class Process final : public Environment {
+ public:
+  // Is called as an event of its own. There is no status if the process was killed.
+  using ExitHandler = std::function<void(Process&, std::optional<ExitStatus>)>;
+
+  Process(World& world, Network& network, Identity identity, uint32_t host, ExitHandler on_exit);
+  ~Process() override;
+
+  void Run(std::unique_ptr<Node> node);
+  // Runs `event` as soon as the process gets to it, and Advance() some time after.
+  void Post(std::function<void()> event);
+  // For events: hands a whole message to the node.
+  void Deliver(LinkId link, const pb::Message& message, Slice payload);
+
+  LinkId Attach(Port& port);
+  void Detach(LinkId link) { ports_.erase(link); }
+
+  void Kill(Duration notice = 1ms);
+  void Terminate();
+  void FreezeUntil(Time time);
+
+  [[nodiscard]] bool alive() const { return alive_; }
+  [[nodiscard]] const Identity& identity() const { return identity_; }
+  [[nodiscard]] pb::Role role() const { return identity_.role; }
+  [[nodiscard]] uint32_t host() const { return host_; }
+  // Such as "ps-1/7f3a": the end tells it from its replacement.
+  [[nodiscard]] const std::string& name() const { return name_; }
+  // Needs alive().
+  Node& node() { return *node_; }
+
+  [[nodiscard]] Time Now() const override { return world_.now(); }
+  [[nodiscard]] double UnixSeconds() const override;
+  LinkId Connect(const pb::Endpoints& peer, pb::Transport transport) override;
+  void Send(LinkId link, const pb::Message& message, Slice payload) override;
+  void Close(LinkId link) override;
+  Slice Allocate(size_t bytes, Sharing sharing) override;
+  void Log(Severity severity, std::string_view text) override;
+  void Exit(ExitStatus status) override;
+
+ private:
+  void Wake();
+  void Work();
+  void SetAlarm();
+  void Die(std::optional<ExitStatus> status);
+  void Trace(std::string_view verb, LinkId link, const pb::Message& message, const Slice& payload);
+
+  World& world_;
+  Network& network_;
+  Identity identity_;
+  uint32_t host_;
+  std::string name_;
+  ExitHandler on_exit_;
+
+  bool alive_ = true;
+  std::map<LinkId, Port*> ports_;
+  uint64_t links_ = 0;
+  std::deque<std::function<void()>> mailbox_;
+  bool waking_ = false;
+  Time frozen_until_{};
+  Time due_ = kNever;    // When the node wants to advance.
+  Time alarm_ = kNever;  // When that is next looked at.
+  uint32_t spins_ = 0;
+  std::optional<Time> terminated_;
+  std::unique_ptr<Node> node_;
+};
+
+}  // namespace paceline::sim

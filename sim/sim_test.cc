@@ -1,0 +1,38 @@
+#include <gtest/gtest.h>
+
+#include <future>
+#include <string>
+#include <vector>
+
+#include "sim/simulation.h"
+
+namespace paceline::sim {
+namespace {
+
+std::vector<std::string> TraceOf(uint64_t seed) {
+  std::vector<std::string> lines;
+  Simulate(seed, [&](std::string_view line) { lines.emplace_back(line); });
+  return lines;
+}
+
+TEST(SimulationTest, ASeedReplaysExactlyOnAnyThread) {
+  for (uint64_t seed = 1; seed <= 3; ++seed) {
+    auto elsewhere = std::async(std::launch::async, TraceOf, seed);
+    const std::vector<std::string> here = TraceOf(seed);
+    EXPECT_GT(here.size(), 100);
+    EXPECT_TRUE(here == elsewhere.get()) << "seed " << seed;
+  }
+}
+
+TEST(SimulationTest, TracingDoesNotChangeARun) {
+  for (uint64_t seed = 4; seed <= 8; ++seed) {
+    EXPECT_TRUE(Simulate(seed) == Simulate(seed, [](std::string_view) {})) << "seed " << seed;
+  }
+}
+
+TEST(SimulationTest, AnotherSeedIsAnotherRun) {
+  EXPECT_NE(Simulate(1).fingerprint, Simulate(2).fingerprint);
+}
+
+}  // namespace
+}  // namespace paceline::sim

@@ -1,0 +1,62 @@
+#include "sim/simulation.h"
+
+#include <utility>
+
+#include "proto/status.pb.h"
+#include "sim/cluster.h"
+#include "sim/disk_checker.h"
+#include "sim/nemesis.h"
+#include "sim/step_checker.h"
+
+namespace paceline::sim {
+namespace {
+
+// Time for every timeout and backoff to run out, and for one slow trainer to do the whole job.
+Time Deadline(const Job& job) {
+  const int64_t micro_batches = job.steps() * job.file().spec().micro_batches();
+  return Nemesis::Calm() + 120s + 10 * micro_batches * job.compute();
+}
+
+std::string Awaited(const Cluster& cluster) {
+  pb::Status status;
+  if (Process* coordinator = cluster.coordinator()) coordinator->node().Describe(status);
+  return fmt::format("{} at step {}, awaiting: {}", status.state(), status.step(),
+                     status.waiting());
+}
+
+}  // namespace
+
+Report Simulate(uint64_t seed, Tracer tracer) {
+  const Job job(seed);
+  const Reference reference(job);
+  World world(Scramble(~seed), std::move(tracer));
+  if (world.tracing()) {
+    world.Trace("the job: {}", job.file().spec().ShortDebugString());
+    world.Trace("its model: {}", job.declaration().ShortDebugString());
+  }
+  Network network(world, kMaxHosts);
+  Disk disk(world);
+  Trainers trainers(world, job, reference);
+  Cluster cluster(world, job, network, disk, trainers);
+  const bool undisturbed = world.random().Chance(0.03);
+  StepChecker step_checker(world, job, reference, undisturbed);
+  DiskChecker disk_checker(world, job, reference, disk);
+  // Last, so that the checkers have seen a message before it is used as a cue.
+  std::optional<Nemesis> nemesis;
+  if (!undisturbed) nemesis.emplace(world, job, cluster, network, disk, trainers);
+
+  const Time deadline = Deadline(job);
+  while (!world.failed() && !cluster.outcome()) {
+    if (world.now() > deadline || !world.RunNextEvent()) {
+      world.Fail("the job hangs long after the last fault: {}", Awaited(cluster));
+    }
+    disk_checker.CheckFiles();
+  }
+  if (cluster.outcome()) disk_checker.CheckEnd(*cluster.outcome());
+  if (cluster.outcome() == kExitSucceeded && !trainers.chief_finished()) {
+    world.Fail("the job succeeded, but no chief trainer has exited with 0");
+  }
+  return world.report();
+}
+
+}  // namespace paceline::sim

@@ -1,0 +1,169 @@
+#include "sim/step_checker.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "proto/status.pb.h"
+
+namespace paceline::sim {
+namespace {
+
+// Enough for a few heartbeats to go missing, and for the news to be delayed.
+constexpr Duration kLongestUnexplainedStall = 10s;
+// Far more than a step's messages take, and less than any timer.
+constexpr Duration kStepOverhead = 100ms;
+
+}  // namespace
+
+StepChecker::StepChecker(World& world, const Job& job, const Reference& reference, bool undisturbed)
+    : world_(world), job_(job), reference_(reference), undisturbed_(undisturbed) {
+  world_.Observe(*this);
+}
+
+void StepChecker::OnSend(Process& from, const pb::Message& message, const Slice& payload) {
+  if (message.generation() > generation_) {
+    if (from.role() != pb::ROLE_COORDINATOR) world_.Fail("{} made up a generation", from.name());
+    if (generation_ > 0) world_.Count("rollbacks");
+    generation_ = message.generation();
+    instances_.clear();
+    shards_.clear();
+    last_progress_ = world_.now();
+    longest_step_ = {};
+  }
+  if (message.generation() < generation_) return;
+  if (message.plan().has_origin()) OnPlan(message.plan());
+  for (const pb::StepRecord& record : message.records().records()) CheckRecord(record);
+
+  const Shard* shard = ShardOf(from);
+  if (shard == nullptr || !message.has_weights()) return;
+  const uint64_t step = message.weights().step();
+  CheckApplied(from, step);
+  if (step > job_.steps() ||
+      !reference_.at(step).arrays[0].Matches(shard->range, payload.bytes())) {
+    world_.Fail("{} serves weights for step {} that differ from the plain loop's", from.name(),
+                step);
+  }
+}
+
+// The first whole copy of a micro-batch is the one that counts.
+void StepChecker::OnReceive(Process& at, const pb::Message& message, const Slice& payload) {
+  Shard* shard = ShardOf(at);
+  if (shard == nullptr || !message.has_push()) return;
+  if (message.generation() != generation_) return world_.Count("pushes from old generations");
+  const pb::Push& push = message.push();
+  const uint32_t micro_batch = push.contribution().micro_batch();
+  if (push.step() != shard->step + 1 || !shard->arrived[push.step()].insert(micro_batch).second) {
+    return world_.Count("stale or repeated pushes");
+  }
+  if (push.outcome().logged().at("loss") != Job::LossOf(reference_.at(shard->step).digest)) {
+    world_.Fail("micro-batch {} of step {} counts at {}, but was computed at other weights",
+                micro_batch, push.step(), at.name());
+  }
+  if (!reference_.at(push.step())
+           .gradients.at(micro_batch)
+           .Matches(shard->range, payload.bytes())) {
+    world_.Fail("micro-batch {} of step {} counts at {}, but its gradient is wrong or torn",
+                micro_batch, push.step(), at.name());
+  }
+}
+
+void StepChecker::OnAdvanced(Process& process) {
+  if (process.role() == pb::ROLE_COORDINATOR) return CheckStall(process);
+  const uint32_t index = process.identity().index;
+  if (index >= instances_.size() || instances_[index] != process.identity().instance) return;
+  pb::Status status;
+  process.node().Describe(status);
+  if (status.generation() != generation_ || !status.ready()) return;
+
+  Shard& shard = shards_[index];
+  shard.server = &process;
+  if (status.step() == shard.step) return;
+  if (status.step() != shard.step + 1) {
+    world_.Fail("{} went from step {} to step {} by itself", process.name(), shard.step,
+                status.step());
+  }
+  CheckApplied(process, status.step());
+  shard.step = status.step();
+  if (index == 0) CheckPace();
+}
+
+void StepChecker::OnPlan(const pb::Plan& plan) {
+  std::vector<uint64_t> instances;
+  for (const pb::Plan::Server& server : plan.servers()) instances.push_back(server.instance());
+  if (!shards_.empty()) {
+    if (instances == instances_ && plan.origin().step() == origin_) return;
+    return world_.Fail("generation {} was started twice", generation_);
+  }
+  instances_ = std::move(instances);
+  origin_ = plan.origin().step();
+  for (const Range range : job_.layout().Shards(instances_.size())) {
+    shards_.push_back({.range = range, .step = origin_});
+  }
+}
+
+void StepChecker::CheckRecord(const pb::StepRecord& record) {
+  if (record.step() > job_.steps()) return world_.Fail("step {} is past the end", record.step());
+  const Reference::StepResult& truth = reference_.at(record.step());
+  bool whole = std::cmp_equal(record.contributions_size(), truth.gradients.size());
+  for (int i = 0; i < record.contributions_size(); ++i) {
+    const pb::Contribution& contribution = record.contributions(i);
+    whole = whole && std::cmp_equal(contribution.micro_batch(), i) &&
+            contribution.weights_step() + 1 == record.step();
+  }
+  if (!whole) {
+    world_.Fail("the record of step {} does not have each micro-batch once, at the step's weights",
+                record.step());
+  }
+  const bool same_norm = std::isfinite(truth.norm)
+                             ? std::abs(record.grad_norm() - truth.norm) <= 1e-12 * truth.norm
+                             : !std::isfinite(record.grad_norm());
+  if (record.samples() != truth.samples || record.skipped() != truth.skipped || !same_norm) {
+    world_.Fail("the record of step {} differs from the plain loop's", record.step());
+  }
+  if (record.skipped()) world_.Count("skipped steps");
+}
+
+void StepChecker::CheckApplied(const Process& server, uint64_t step) {
+  if (step == origin_ || step > job_.steps()) return;
+  for (size_t i = 0; i < shards_.size(); ++i) {
+    const size_t held = shards_[i].arrived[step].size();
+    if (const size_t all = reference_.at(step).gradients.size(); held < all) {
+      world_.Fail("{} applied step {} when ps-{} had {} of its {} micro-batches", server.name(),
+                  step, i, held, all);
+    }
+  }
+}
+
+void StepChecker::CheckPace() {
+  const Duration took = world_.now() - std::exchange(last_progress_, world_.now());
+  longest_step_ = std::max(longest_step_, took);
+  const Duration alone = job_.file().spec().micro_batches() * (job_.compute() + 1ms);
+  if (undisturbed_ && shards_[0].step > 1 && took > alone + kStepOverhead) {
+    world_.Fail("step {} took {:.3f} s with nothing wrong", shards_[0].step, ToSeconds(took));
+  }
+}
+
+void StepChecker::CheckStall(Process& coordinator) {
+  const Time now = world_.now();
+  if (now < last_look_ + 500ms) return;
+  // A coordinator that was frozen or has just started needs time to find out.
+  const bool was_away = now > std::exchange(last_look_, now) + 1s;
+  pb::Status status;
+  coordinator.node().Describe(status);
+  if (was_away || !status.waiting().empty()) last_explained_ = now;
+
+  // What counts as a stall grows with how long steps have taken.
+  const bool stepping = !shards_.empty() && shards_[0].step < job_.steps();
+  const Duration stall = now - std::max(last_progress_, last_explained_);
+  if (stall > kLongestUnexplainedStall + (stepping ? 3 * longest_step_ : Duration())) {
+    world_.Fail("the job has stalled for {:.1f} s, and its status does not say why",
+                ToSeconds(stall));
+  }
+}
+
+StepChecker::Shard* StepChecker::ShardOf(const Process& process) {
+  const uint32_t index = process.identity().index;
+  return index < shards_.size() && shards_[index].server == &process ? &shards_[index] : nullptr;
+}
+
+}  // namespace paceline::sim
