@@ -1,1 +1,9 @@
+# libpaceline is loaded into users' processes, so it links nothing but the C++ library. The program
+# has the same code built in, which keeps it a single file.
+paceline_library(trainer SOURCES channel.cc paceline.cc wire.cc)
+set_target_properties(paceline_trainer PROPERTIES CXX_VISIBILITY_PRESET hidden)
+
+add_library(libpaceline SHARED $<TARGET_OBJECTS:paceline_trainer>)
+set_target_properties(libpaceline PROPERTIES OUTPUT_NAME paceline LINKER_LANGUAGE CXX)
+
 add_subdirectory(builtin)

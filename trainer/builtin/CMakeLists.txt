@@ -4,12 +4,9 @@ pkg_check_modules(openblas REQUIRED openblas)
 paceline_library(builtin
   SOURCES blas.cc dataset.cc idx.cc mlp.cc optimizer.cc synthetic.cc trainer.cc
   PUBLIC absl::status absl::statusor paceline_proto
-  PRIVATE fmt::fmt ZLIB::ZLIB ${CMAKE_DL_LIBS})
+  PRIVATE paceline_trainer fmt::fmt ZLIB::ZLIB ${CMAKE_DL_LIBS})
 target_include_directories(paceline_builtin SYSTEM PRIVATE ${openblas_INCLUDE_DIRS})
 # GCC's -O2 alone leaves every loop of unknown length scalar. Vectorizing reorders no sum.
 target_compile_options(paceline_builtin PRIVATE -ftree-vectorize)
-if(TARGET paceline_trainer)
-  target_link_libraries(paceline_builtin PRIVATE paceline_trainer)
-endif()
 
 paceline_test(builtin SOURCES data_test.cc models_test.cc LINK paceline_builtin ZLIB::ZLIB)

@@ -1,0 +1,105 @@
+#include "cli/checkpoints.h"
+
+#include <fmt/chrono.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <ranges>
+
+#include "core/model/layout.h"
+#include "core/spec/json.h"
+#include "core/status_macros.h"
+#include "core/storage/job_directory.h"
+#include "io/posix/disk.h"
+#include "proto/status.pb.h"
+
+namespace paceline {
+namespace {
+
+// Their paths, by step.
+absl::StatusOr<std::map<uint64_t, std::string>> FindCheckpoints(Disk& disk,
+                                                                const std::string& path) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, disk.List(path));
+  if (std::ranges::count(names, "manifest") > 0) {
+    const absl::StatusOr<pb::Manifest> manifest = Checkpoint::ReadManifest(disk, path);
+    return std::map<uint64_t, std::string>{{manifest.ok() ? manifest->step() : 0, path}};
+  }
+  const CheckpointStore store(
+      disk, std::ranges::count(names, "checkpoints") > 0 ? CheckpointsPath(path) : path);
+  ASSIGN_OR_RETURN(const std::vector<Step> steps, store.Steps());
+  if (steps.empty()) {
+    return absl::NotFoundError(path + " has no checkpoints: name a job's --out directory");
+  }
+  std::map<uint64_t, std::string> paths;
+  for (const Step step : steps) paths[step] = store.PathOf(step);
+  return paths;
+}
+
+void PrintTable(const pb::Inspection& inspection) {
+  constexpr std::string_view kRow = "{:>10}  {:<19}  {:>10}  {}\n";
+  fmt::print(kRow, "STEP", "WRITTEN (UTC)", "MB", "STATE");
+  for (const pb::Inspection::Checkpoint& entry : inspection.checkpoints()) {
+    if (!entry.whole()) {
+      fmt::print(kRow, entry.step(), "", "", entry.problem());
+      continue;
+    }
+    fmt::print(kRow, entry.step(),
+               fmt::format("{:%F %T}", fmt::gmtime(static_cast<time_t>(entry.time()))),
+               fmt::format("{:.1f}", static_cast<double>(entry.bytes()) / 1e6), "whole");
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<ExitStatus> Inspect(const std::string& path, bool json) {
+  Disk disk;
+  ASSIGN_OR_RETURN(const auto paths, FindCheckpoints(disk, path));
+  pb::Inspection inspection;
+  ExitStatus status = kExitSucceeded;
+  for (const auto& [step, where] : paths) {
+    const absl::StatusOr<Checkpoint> checkpoint = Checkpoint::Open(disk, where);
+    if (!checkpoint.ok() && !disk.List(where).ok()) continue;  // A running job has just pruned it.
+    pb::Inspection::Checkpoint& entry = *inspection.add_checkpoints();
+    entry.set_step(step);
+    entry.set_path(where);
+    entry.set_whole(checkpoint.ok());
+    if (checkpoint.ok()) {
+      const pb::Manifest& manifest = checkpoint->manifest();
+      entry.set_time(manifest.time());
+      entry.set_bytes(Layout(manifest.declaration()).bytes() * manifest.arrays());
+    } else {
+      entry.set_problem(std::string(checkpoint.status().message()));
+      status = kExitFailed;
+    }
+  }
+  if (json) {
+    fmt::print("{}\n", ToJson(inspection, 2));
+  } else {
+    PrintTable(inspection);
+  }
+  return status;
+}
+
+absl::StatusOr<ExitStatus> Export(const std::string& path, std::optional<uint64_t> step,
+                                  const std::string& output) {
+  Disk disk;
+  ASSIGN_OR_RETURN(auto paths, FindCheckpoints(disk, path));
+  if (step && !paths.contains(*step)) {
+    return absl::NotFoundError(fmt::format("{} has no checkpoint of step {}, only of {}", path,
+                                           *step, fmt::join(std::views::keys(paths), ", ")));
+  }
+  auto chosen = step ? paths.find(*step) : std::prev(paths.end());
+  absl::StatusOr<Checkpoint> checkpoint = Checkpoint::Open(disk, chosen->second);
+  while (absl::IsDataLoss(checkpoint.status()) && !step && chosen != paths.begin()) {
+    fmt::print(stderr, "warning: {}\n", std::string(checkpoint.status().message()));
+    checkpoint = Checkpoint::Open(disk, (--chosen)->second);
+  }
+  RETURN_IF_ERROR(checkpoint.status());
+  ASSIGN_OR_RETURN(const std::string digest, WriteSafetensors(checkpoint->weights(), disk, output));
+  fmt::print(stderr, "Wrote the weights of step {} to {}\n", chosen->first, output);
+  fmt::print("{}\n", digest);
+  return kExitSucceeded;
+}
+
+}  // namespace paceline

@@ -1,0 +1,122 @@
+#include "cli/control.h"
+
+#include <fmt/core.h>
+#include <google/protobuf/struct.pb.h>
+#include <google/protobuf/util/json_util.h>
+#include <grpcpp/channel.h>
+#include <grpcpp/client_context.h>
+
+#include <thread>
+#include <utility>
+
+#include "cli/launcher/fleet.h"
+#include "core/spec/json.h"
+#include "core/status_macros.h"
+#include "io/posix/disk.h"
+#include "io/rpc/rpc.h"
+#include "proto/services.grpc.pb.h"
+
+namespace paceline {
+namespace {
+
+using google::protobuf::Empty;
+
+constexpr auto kCallTimeout = std::chrono::seconds(10);
+constexpr auto kPollInterval = std::chrono::milliseconds(50);
+constexpr size_t kMaxProcessesBytes = 64 << 20;
+
+absl::StatusOr<std::string> FindCoordinator(const std::string& directory) {
+  ASSIGN_OR_RETURN(const std::string text, ReadInput(ProcessesPath(directory), kMaxProcessesBytes));
+  google::protobuf::ListValue processes;
+  if (google::protobuf::util::JsonStringToMessage(text, &processes).ok()) {
+    for (google::protobuf::Value& process : *processes.mutable_values()) {
+      auto& fields = *process.mutable_struct_value()->mutable_fields();
+      if (fields["role"].string_value() == "coordinator") return fields["grpc"].string_value();
+    }
+  }
+  return absl::NotFoundError(fmt::format(
+      "no job is running in {}. `paceline inspect` lists what one has left", directory));
+}
+
+class Client {
+ public:
+  static absl::StatusOr<Client> Open(JobAddress job) {
+    if (!job.directory.empty()) {
+      ASSIGN_OR_RETURN(job.coordinator, FindCoordinator(job.directory));
+      job.token_file = SecretPath(job.directory);
+    } else if (job.coordinator.empty()) {
+      return absl::InvalidArgumentError("name the job's directory, or give --coordinator");
+    }
+    RETURN_IF_ERROR(Address::Parse(job.coordinator).status());
+    ASSIGN_OR_RETURN(Token token, Token::Load(job.token_file));
+    ASSIGN_OR_RETURN(const Tls tls, Tls::Load({.authority = job.tls_authority_file}));
+    return Client(job.coordinator, std::move(token), tls);
+  }
+
+  template <typename Stub, typename Request, typename Reply>
+  absl::StatusOr<Reply> Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
+                                                          Reply*),
+                             const Request& request = {}) const {
+    grpc::ClientContext context;
+    context.AddMetadata("authorization", token_.Header());
+    context.set_deadline(std::chrono::system_clock::now() + kCallTimeout);
+    Reply reply;
+    const grpc::Status status = (Stub(channel_).*method)(&context, request, &reply);
+    if (status.ok()) return reply;
+    return absl::Status(static_cast<absl::StatusCode>(status.error_code()),
+                        fmt::format("the coordinator at {}: {}", address_, status.error_message()));
+  }
+
+ private:
+  Client(const std::string& address, Token token, const Tls& tls)
+      : address_(address), token_(std::move(token)), channel_(OpenChannel(address, tls)) {}
+
+  std::string address_;
+  Token token_;
+  std::shared_ptr<grpc::ChannelInterface> channel_;
+};
+
+}  // namespace
+
+absl::StatusOr<ExitStatus> PrintStatus(const JobAddress& job) {
+  ASSIGN_OR_RETURN(const Client client, Client::Open(job));
+  ASSIGN_OR_RETURN(const pb::Status status, client.Call(&pb::Process::Stub::GetStatus));
+  fmt::print("{}\n", ToJson(status, 2));
+  return kExitSucceeded;
+}
+
+absl::StatusOr<ExitStatus> TakeCheckpoint(const JobAddress& job) {
+  ASSIGN_OR_RETURN(const Client client, Client::Open(job));
+  ASSIGN_OR_RETURN(const pb::CheckpointReply wanted, client.Call(&pb::Job::Stub::Checkpoint));
+  for (std::string said;; std::this_thread::sleep_for(kPollInterval)) {
+    ASSIGN_OR_RETURN(const pb::Status status, client.Call(&pb::Process::Stub::GetStatus));
+    if (status.has_checkpoint_step() && status.checkpoint_step() >= wanted.step()) {
+      fmt::print("The checkpoint of step {} is durable.\n", status.checkpoint_step());
+      return kExitSucceeded;
+    }
+    const std::string& why =
+        status.warnings().empty() ? status.waiting() : *status.warnings().rbegin();
+    if (std::exchange(said, why) != why && !why.empty()) fmt::print(stderr, "waiting: {}\n", why);
+    if (status.step() < wanted.step() && status.state() == "Recovering") {
+      return absl::AbortedError("the job went back to an earlier checkpoint first: ask again");
+    }
+  }
+}
+
+absl::StatusOr<ExitStatus> StopJob(const JobAddress& job) {
+  ASSIGN_OR_RETURN(const Client client, Client::Open(job));
+  RETURN_IF_ERROR(client.Call(&pb::Job::Stub::Stop).status());
+  fmt::print("The job is taking a checkpoint, and will then stop.\n");
+  return kExitSucceeded;
+}
+
+absl::StatusOr<ExitStatus> ScaleJob(const JobAddress& job, uint32_t workers) {
+  ASSIGN_OR_RETURN(const Client client, Client::Open(job));
+  pb::ScaleRequest request;
+  request.set_workers(workers);
+  RETURN_IF_ERROR(client.Call(&pb::Job::Stub::Scale, request).status());
+  fmt::print("Asked for {} workers.\n", workers);
+  return kExitSucceeded;
+}
+
+}  // namespace paceline

@@ -1,0 +1,67 @@
+#include "cli/job_file.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "absl/strings/ascii.h"
+#include "core/spec/job_spec.h"
+#include "core/spec/json.h"
+#include "core/spec/limits.h"
+#include "core/status_macros.h"
+#include "io/posix/disk.h"
+
+namespace paceline {
+namespace {
+
+constexpr size_t kMaxDerivedName = 40;
+
+// "python scripts/Train_CNN.py --fast" is named "train-cnn".
+std::string NameFor(const std::vector<std::string>& command) {
+  const auto script =
+      std::ranges::find_if(command, [](auto& word) { return word.ends_with(".py"); });
+  const std::string stem =
+      std::filesystem::path(script == command.end() ? command[0] : *script).stem();
+  std::string name;
+  for (const char c : stem.substr(0, kMaxDerivedName)) {
+    name += absl::ascii_isalnum(c) ? absl::ascii_tolower(c) : '-';
+  }
+  name.erase(name.find_last_not_of('-') + 1);
+  return !name.empty() && absl::ascii_isalpha(name[0]) ? name : "job";
+}
+
+std::string EmptyJob(const std::string& name) {
+  pb::TrainingJob job;
+  job.set_api_version("paceline.dev/v1alpha1");
+  job.set_kind("TrainingJob");
+  job.mutable_metadata()->set_name(name);
+  return ToJson(job);
+}
+
+}  // namespace
+
+absl::StatusOr<pb::TrainingJob> LoadJob(const JobFlags& flags) {
+  std::vector<Override> overrides;
+  for (const std::string& text : flags.overrides) {
+    ASSIGN_OR_RETURN(overrides.emplace_back(), ParseOverride(text));
+  }
+  if (flags.workers) overrides.push_back({"spec.workers.replicas", *flags.workers});
+  if (flags.servers) overrides.push_back({"spec.parameterServers.replicas", *flags.servers});
+  if (!flags.command.empty()) {
+    pb::Workers workers;
+    workers.mutable_command()->Assign(flags.command.begin(), flags.command.end());
+    const auto* field = pb::Workers::descriptor()->FindFieldByName("command");
+    overrides.push_back({"spec.workers.command", FieldToJson(workers, *field)});
+  }
+
+  if (!flags.file.empty()) {
+    ASSIGN_OR_RETURN(const std::string text,
+                     ReadInput(flags.file == "-" ? "/dev/stdin" : flags.file, kMaxSpecBytes));
+    return ReadJob(text, flags.file, overrides);
+  }
+  if (flags.command.empty()) {
+    return absl::InvalidArgumentError("give a job file with -f, or a trainer's command after --");
+  }
+  return ReadJob(EmptyJob(NameFor(flags.command)), "the command line", overrides);
+}
+
+}  // namespace paceline

@@ -1,0 +1,65 @@
+// The set of processes of a local job, and the files that say how to reach them.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "cli/launcher/supervised.h"
+#include "core/node/restart_budget.h"
+#include "proto/job.pb.h"
+
+namespace paceline {
+
+inline std::string SecretPath(const std::string& out) { return out + "/secret"; }
+inline std::string ProcessesPath(const std::string& out) { return out + "/processes.json"; }
+
+class Fleet {
+ public:
+  using Place = std::pair<pb::Role, uint32_t>;
+  struct Member {
+    Member(EventLoop& loop, std::vector<std::string> command, std::string log_path)
+        : process(loop, std::move(command), std::move(log_path)) {}
+
+    Supervised process;
+    RestartBudget budget;
+  };
+
+  // Writes the secret and the spec for the processes to read, and plans their first start.
+  static absl::StatusOr<std::unique_ptr<Fleet>> Create(EventLoop& loop, const pb::TrainingJob& job,
+                                                       const std::string& out);
+  Fleet(const Fleet&) = delete;
+  Fleet& operator=(const Fleet&) = delete;
+  // Kills them all.
+  ~Fleet();
+
+  // Plans the start of missing workers, and asks surplus ones to leave.
+  void SetWorkers(uint32_t count);
+  [[nodiscard]] uint32_t workers() const { return workers_; }
+  [[nodiscard]] bool IsSurplus(Place place) const;
+
+  // Rewrites processes.json if it is out of date.
+  void Publish();
+
+  std::map<Place, Member>& members() { return members_; }
+  Supervised& coordinator() { return members_.begin()->second.process; }
+
+ private:
+  Fleet(EventLoop& loop, std::string out) : loop_(loop), out_(std::move(out)) {}
+
+  void Add(Place place, std::vector<std::string> flags);
+  void AddMember(Place place, std::vector<std::string> flags = {});
+
+  EventLoop& loop_;
+  std::string out_;
+  std::string executable_ = OwnExecutable();
+  // The coordinator's, held so that it comes back at the same address.
+  Fd grpc_port_;
+  Fd http_port_;
+  uint32_t workers_ = 0;
+  std::map<Place, Member> members_;
+  std::string published_;
+};
+
+}  // namespace paceline

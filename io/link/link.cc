@@ -1,0 +1,74 @@
+#include "io/link/link.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace paceline {
+
+std::span<const std::byte> Link::Frame::rest_of_head() const {
+  return std::as_bytes(std::span(head)).subspan(std::min(sent, head.size()));
+}
+
+Slice Link::Frame::rest_of_payload() const {
+  if (shared) return {};
+  const size_t done = sent - std::min(sent, head.size());
+  return payload.Sub(done, payload.size() - done);
+}
+
+Link::Link(Owner& owner, LinkId id, Medium medium) : owner_(owner), id_(id), medium_(medium) {}
+
+void Link::Send(const pb::Message& message, Slice payload) {
+  if (closed_) return;
+  const bool shared =
+      medium_ == Medium::kSharedMemory && !payload.empty() && payload.buffer()->fd() >= 0;
+  const FrameHeader header{.message_bytes = static_cast<uint32_t>(message.ByteSizeLong()),
+                           .payload_bytes = payload.size(),
+                           .shared_offset = shared ? payload.offset() : kInlinePayload};
+  std::string head(reinterpret_cast<const char*>(&header), sizeof header);
+  message.AppendToString(&head);
+  owner_.traffic(medium_).sent += head.size() + payload.size();
+  queue_.push_back({std::move(head), std::move(payload), shared});
+  if (queue_.size() == 1) Flush();
+}
+
+void Link::Close() {
+  if (std::exchange(closed_, true)) return;
+  reader_.Stop();
+  queue_.clear();
+  Disconnect();
+}
+
+void Link::OnSent(size_t bytes) {
+  while (bytes > 0) {
+    Frame& frame = queue_.front();
+    const size_t rest = frame.head.size() + (frame.shared ? 0 : frame.payload.size()) - frame.sent;
+    if (bytes < rest) {
+      frame.sent += bytes;
+      return;
+    }
+    bytes -= rest;
+    queue_.pop_front();
+  }
+}
+
+void Link::Check(const absl::Status& status) {
+  if (status.ok() || closed_) return;
+  Close();
+  owner_.OnBroken(id_, status);
+}
+
+Slice Link::Place(const pb::Message& message, size_t bytes) {
+  return owner_.Place(id_, message, bytes);
+}
+
+absl::StatusOr<Slice> Link::TakeSharedMemory() {
+  return absl::InvalidArgumentError("a frame names shared memory that did not come with it");
+}
+
+absl::Status Link::OnFrame(const pb::Message& message, Slice payload) {
+  owner_.traffic(medium_).received += sizeof(FrameHeader) + message.ByteSizeLong() + payload.size();
+  owner_.OnMessage(id_, message, std::move(payload));
+  return absl::OkStatus();
+}
+
+}  // namespace paceline

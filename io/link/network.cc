@@ -1,0 +1,188 @@
+#include "io/link/network.h"
+
+#include <fmt/core.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <utility>
+
+#include "core/status_macros.h"
+#include "io/link/socket_link.h"
+#include "io/log.h"
+
+namespace paceline {
+namespace {
+
+constexpr Duration kTimeToShowToken = std::chrono::seconds(5);
+constexpr FrameReader::Limits kStrangerLimits{.message_bytes = 1024, .payload_bytes = 0};
+constexpr size_t kMaxStrangers = 4096;
+constexpr Duration kAcceptPause = std::chrono::milliseconds(100);
+
+}  // namespace
+
+Network::Network(EventLoop& loop, Token token) : loop_(loop), token_(std::move(token)) {}
+
+absl::StatusOr<uint16_t> Network::ServeGrpc(Rpc::Options options) {
+  options.on_link = [this](const Rpc::LinkMaker& make) { Add(make); };
+  ASSIGN_OR_RETURN(rpc_, Rpc::Start(loop_, token_, std::move(options)));
+  return rpc_->port();
+}
+
+absl::StatusOr<uint16_t> Network::ListenTcp(const Address& address) {
+  ASSIGN_OR_RETURN(Fd socket, paceline::ListenTcp(address));
+  const uint16_t port = PortOf(socket);
+  Listen(std::move(socket), Medium::kTcp);
+  return port;
+}
+
+absl::Status Network::ListenLocal(const std::string& name) {
+  ASSIGN_OR_RETURN(Fd socket, paceline::ListenLocal(name));
+  Listen(std::move(socket), Medium::kSharedMemory);
+  return absl::OkStatus();
+}
+
+LinkId Network::Connect(const pb::Endpoints& peer, pb::Transport transport) {
+  if (transport == pb::TRANSPORT_GRPC) {
+    const LinkId link = Add(rpc_->Dial(peer.grpc()));
+    dialled_[link] = peer.grpc();
+    return link;
+  }
+  if (transport == pb::TRANSPORT_AUTO && !peer.local().empty()) {
+    if (absl::StatusOr<Fd> socket = ConnectLocal(peer.local()); socket.ok()) {
+      return Greet(*std::move(socket), Medium::kSharedMemory);
+    }
+  }
+  const absl::StatusOr<Address> address = Address::Parse(peer.tcp());
+  absl::StatusOr<Fd> socket = address.ok() ? ConnectTcp(*address) : address.status();
+  dialled_[LinkId{last_link_ + 1}] = peer.tcp();
+  if (socket.ok()) return Greet(*std::move(socket), Medium::kTcp);
+  const LinkId link{++last_link_};
+  OnBroken(link, socket.status());
+  return link;
+}
+
+void Network::Send(LinkId link, const pb::Message& message, Slice payload) {
+  if (const auto found = links_.find(link); found != links_.end()) {
+    found->second->Send(message, std::move(payload));
+  }
+}
+
+void Network::Close(LinkId link) {
+  std::erase(broken_, link);
+  strangers_.erase(link);
+  dialled_.erase(link);
+  if (auto entry = links_.extract(link)) {
+    closed_.emplace_back(std::move(entry.mapped()))->Close();
+  }
+}
+
+LinkId Network::Adopt(Fd socket) { return AddSocket(std::move(socket), Medium::kSharedMemory); }
+
+void Network::Drain(LinkId link) {
+  if (const auto found = links_.find(link); found != links_.end()) found->second->Drain();
+}
+
+Time Network::Tidy() {
+  const Time now = EventLoop::Now();
+  // The oldest is the first, because links are numbered as they come.
+  while (!strangers_.empty() &&
+         (strangers_.begin()->second <= now || strangers_.size() > kMaxStrangers)) {
+    Close(strangers_.begin()->first);
+  }
+  while (!broken_.empty()) {
+    const LinkId link = broken_.front();
+    broken_.pop_front();
+    if (node_ != nullptr) node_->OnClosed(link);
+  }
+  closed_.clear();
+  if (accept_again_ <= now) {
+    accept_again_ = kNever;
+    for (Listener& listener : listeners_) {
+      if (listener.watch) listener.watch->SetEvents(EPOLLIN);
+    }
+  }
+  return std::min(accept_again_, strangers_.empty() ? kNever : strangers_.begin()->second);
+}
+
+bool Network::flushed() const {
+  return std::ranges::all_of(links_, [](const auto& entry) { return entry.second->flushed(); });
+}
+
+Slice Network::Place(LinkId link, const pb::Message& message, size_t bytes) {
+  return node_ != nullptr ? node_->Place(link, message, bytes) : Slice();
+}
+
+void Network::OnMessage(LinkId link, const pb::Message& message, Slice payload) {
+  if (strangers_.contains(link)) {
+    if (!token_.Matches(message.token())) {
+      return OnBroken(link, absl::InvalidArgumentError("its token is not this job's"));
+    }
+    strangers_.erase(link);
+    return links_.at(link)->set_limits({});
+  }
+  if (dialled_.erase(link) > 0) last_complaint_.clear();
+  if (node_ != nullptr) node_->OnMessage(link, message, std::move(payload));
+}
+
+void Network::OnBroken(LinkId link, const absl::Status& why) {
+  const std::string reason(why.message());
+  if (const auto address = dialled_.find(link); address != dialled_.end()) {
+    Complain(fmt::format("cannot reach {}: {}", address->second, reason));
+  } else if (absl::IsInvalidArgument(why)) {
+    Complain("closed a connection: " + reason);
+  }
+  const bool known = !strangers_.contains(link);
+  Close(link);
+  if (known) broken_.push_back(link);
+}
+
+LinkId Network::Add(const Rpc::LinkMaker& make) {
+  const LinkId link{++last_link_};
+  links_[link] = make(*this, link);
+  return link;
+}
+
+LinkId Network::AddSocket(Fd socket, Medium medium) {
+  return Add([&](Link::Owner& owner, LinkId link) {
+    return std::make_unique<SocketLink>(owner, link, medium, loop_, std::move(socket));
+  });
+}
+
+LinkId Network::Greet(Fd socket, Medium medium) {
+  const LinkId link = AddSocket(std::move(socket), medium);
+  pb::Message greeting;
+  greeting.set_token(token_.text());
+  Send(link, greeting, {});
+  return link;
+}
+
+void Network::Listen(Fd socket, Medium medium) {
+  Listener& listener = listeners_.emplace_back();
+  listener.socket = std::move(socket);
+  listener.watch.emplace(loop_, listener.socket.get(),
+                         [this, &listener, medium](uint32_t) { Accept(listener, medium); });
+}
+
+void Network::Accept(Listener& listener, Medium medium) {
+  Fd socket(accept4(listener.socket.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+  if (!socket.valid()) {
+    if (errno == EAGAIN || errno == ECONNABORTED || !listener.watch) return;
+    // Out of descriptors, most likely. The connection stays ready, so trying on would spin.
+    listener.watch->SetEvents(0);
+    accept_again_ = EventLoop::Now() + kAcceptPause;
+    return;
+  }
+  if (medium == Medium::kTcp) TuneTcp(socket);
+  const LinkId link = AddSocket(std::move(socket), medium);
+  links_.at(link)->set_limits(kStrangerLimits);
+  strangers_[link] = EventLoop::Now() + kTimeToShowToken;
+}
+
+// A peer that is away is dialled several times a second, for the same news.
+void Network::Complain(const std::string& text) {
+  if (std::exchange(last_complaint_, text) != text) LogWarning(text);
+}
+
+}  // namespace paceline

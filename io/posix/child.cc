@@ -1,0 +1,157 @@
+#include "io/posix/child.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <cstring>
+#include <filesystem>
+#include <string_view>
+#include <utility>
+
+#include "core/utf8.h"
+#include "io/posix/error.h"
+
+namespace paceline {
+namespace {
+
+constexpr off_t kLastOutputBytes = 4096;
+
+struct Pipe {
+  Pipe() {
+    std::array<int, 2> ends{};
+    OrThrow(pipe2(ends.data(), O_CLOEXEC), "pipe2");
+    read = Fd(ends[0]);
+    write = Fd(ends[1]);
+  }
+  Fd read;
+  Fd write;
+};
+
+std::vector<std::string> EnvironmentFor(const Child::Options& options) {
+  std::vector<std::string> entries;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    if (!options.environment.contains(std::string(text.substr(0, text.find('='))))) {
+      entries.emplace_back(text);
+    }
+  }
+  for (const auto& [name, value] : options.environment) {
+    if (value) entries.push_back(name + "=" + *value);
+  }
+  return entries;
+}
+
+std::vector<char*> Pointers(std::vector<std::string>& strings) {
+  std::vector<char*> pointers(strings.size() + 1);
+  std::ranges::transform(strings, pointers.begin(), [](std::string& text) { return text.data(); });
+  return pointers;
+}
+
+// Runs between fork and exec, where other threads' locks may be held: system calls only.
+void PrepareChild(int lifeline, int log, int inherit) {
+  setpgid(0, 0);
+  fcntl(lifeline, F_SETOWN, -getpid());
+  fcntl(lifeline, F_SETSIG, SIGKILL);
+  fcntl(lifeline, F_SETFL, O_ASYNC);
+  fcntl(lifeline, F_SETFD, 0);
+  if (inherit >= 0) fcntl(inherit, F_SETFD, 0);
+  dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+  if (log >= 0) {
+    dup2(log, STDOUT_FILENO);
+    dup2(log, STDERR_FILENO);
+  }
+  signal(SIGPIPE, SIG_DFL);
+  sigset_t none;
+  sigemptyset(&none);
+  pthread_sigmask(SIG_SETMASK, &none, nullptr);
+}
+
+Child::Exit ExitOf(int wait_status) {
+  if (WIFEXITED(wait_status)) {
+    return {WEXITSTATUS(wait_status),
+            fmt::format("exited with status {}", WEXITSTATUS(wait_status))};
+  }
+  const int signal = WTERMSIG(wait_status);
+  const char* name = sigabbrev_np(signal);
+  return {-signal,
+          fmt::format("was killed by SIG{}", name != nullptr ? name : std::to_string(signal))};
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Child>> Child::Start(EventLoop& loop, const Options& options,
+                                                    std::function<void(const Exit&)> on_exit) {
+  std::vector<std::string> command = options.command;
+  std::vector<std::string> environment = EnvironmentFor(options);
+  const std::vector<char*> argv = Pointers(command);
+  const std::vector<char*> envp = Pointers(environment);
+  Fd log(open(options.log_path.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+  const off_t log_start = lseek(log.get(), 0, SEEK_END);
+  Pipe lifeline;
+  Pipe exec_error;
+
+  const pid_t pid = fork();
+  if (pid < 0) return SystemError("run", command[0]);
+  if (pid == 0) {
+    PrepareChild(lifeline.read.get(), log.get(), options.inherit);
+    execvpe(argv[0], argv.data(), envp.data());
+    const int error = errno;
+    _exit(write(exec_error.write.get(), &error, sizeof error) < 0 ? 126 : 127);
+  }
+
+  std::unique_ptr<Child> child(new Child());
+  child->pid_ = pid;
+  child->lifeline_ = std::move(lifeline.write);
+  child->log_ = std::move(log);
+  child->log_start_ = log_start;
+  exec_error.write = Fd();
+  if (int error = 0; read(exec_error.read.get(), &error, sizeof error) > 0) {
+    return SystemError("run", command[0], error);
+  }
+  child->pidfd_ = Fd(static_cast<int>(syscall(SYS_pidfd_open, pid, 0)));
+  if (!child->pidfd_.valid()) return SystemError("watch", command[0]);
+  child->watch_.emplace(loop, child->pidfd_.get(),
+                        [self = child.get(), on_exit = std::move(on_exit)](uint32_t) {
+                          self->watch_.reset();
+                          Exit exit = ExitOf(self->Reap());
+                          exit.last_output = self->LastOutput();
+                          on_exit(exit);
+                        });
+  return child;
+}
+
+Child::~Child() {
+  if (!reaped_) Reap();
+}
+
+void Child::Signal(int signal) const {
+  if (!reaped_) kill(pid_, signal);
+}
+
+int Child::Reap() {
+  // Until the wait, the pid cannot have become another process's.
+  kill(-pid_, SIGKILL);
+  kill(pid_, SIGKILL);
+  int status = 0;
+  waitpid(pid_, &status, 0);
+  reaped_ = true;
+  return status;
+}
+
+std::string Child::LastOutput() const {
+  const off_t from = std::max(log_start_, lseek(log_.get(), 0, SEEK_END) - kLastOutputBytes);
+  std::string text(kLastOutputBytes, '\0');
+  text.resize(std::max<ssize_t>(pread(log_.get(), text.data(), text.size(), from), 0));
+  text.erase(text.find_last_not_of('\n') + 1);
+  if (from > log_start_) text.erase(0, text.find('\n') + 1);
+  return ValidUtf8(text);
+}
+
+std::string OwnExecutable() { return std::filesystem::read_symlink("/proc/self/exe"); }
+
+}  // namespace paceline

@@ -1,0 +1,73 @@
+// A child process that cannot outlive its parent, nor be outlived by its own children.
+//
+// It leads a process group, and holds the reading end of a pipe that is set up to send that group
+// SIGKILL when the writing end closes. The kernel closes that end however the parent dies.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "io/posix/event_loop.h"
+#include "io/posix/fd.h"
+
+namespace paceline {
+
+class Child {
+ public:
+  struct Options {
+    std::vector<std::string> command;
+    // Changes to this process's environment. No value removes the variable.
+    std::map<std::string, std::optional<std::string>> environment;
+    // Its output is appended here, if that can be done, and otherwise goes where ours does.
+    std::string log_path;
+    // Stays open in the child, under the same number.
+    int inherit = -1;
+  };
+  struct Exit {
+    int status = 0;   // Negative if a signal ended it.
+    std::string how;  // "exited with status 1", "was killed by SIGKILL"
+    std::string last_output;
+
+    [[nodiscard]] std::string Describe() const {
+      return last_output.empty() ? how : how + ". Its last output:\n" + last_output;
+    }
+  };
+
+  // `on_exit` is called once, on the loop, and may destroy the child.
+  static absl::StatusOr<std::unique_ptr<Child>> Start(EventLoop& loop, const Options& options,
+                                                      std::function<void(const Exit&)> on_exit);
+  Child(const Child&) = delete;
+  Child& operator=(const Child&) = delete;
+  // Kills it and waits for that.
+  ~Child();
+
+  void Signal(int signal) const;
+  [[nodiscard]] pid_t pid() const { return pid_; }
+
+ private:
+  Child() = default;
+  // Ends what is left of the group and returns the leader's wait status.
+  int Reap();
+  [[nodiscard]] std::string LastOutput() const;
+
+  pid_t pid_ = 0;
+  bool reaped_ = false;
+  Fd lifeline_;
+  Fd log_;
+  off_t log_start_ = 0;
+  Fd pidfd_;
+  std::optional<Watch> watch_;
+};
+
+// The path of this program.
+std::string OwnExecutable();
+
+}  // namespace paceline

@@ -1,0 +1,42 @@
+// Opening sockets. All are non-blocking and close on exec.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "io/posix/fd.h"
+
+namespace paceline {
+
+struct Address {
+  std::string host;
+  uint16_t port = 0;
+
+  // "host:port", or "[::1]:port".
+  static absl::StatusOr<Address> Parse(std::string_view text);
+  [[nodiscard]] std::string ToString() const;
+};
+
+absl::StatusOr<Fd> ListenTcp(const Address& address);
+// Holds a free port without listening on it, for others to bind with SO_REUSEPORT. So a process
+// can die and come back at its address without anybody taking the port in between.
+absl::StatusOr<Fd> ReservePort(const std::string& host);
+uint16_t PortOf(const Fd& socket);
+
+// Returns while the connection is still being made.
+absl::StatusOr<Fd> ConnectTcp(const Address& address);
+// Sends small messages at once, and gives up within seconds on a host that has gone.
+void TuneTcp(const Fd& socket);
+
+// Abstract Unix sockets, which reach exactly the processes of one network namespace.
+absl::StatusOr<Fd> ListenLocal(std::string_view name);
+// Fails if the listener is another user's, since anybody can take a name that has come free.
+absl::StatusOr<Fd> ConnectLocal(std::string_view name);
+
+// Of `type`, such as SOCK_STREAM. The second end, which is for a child, blocks.
+std::pair<Fd, Fd> SocketPair(int type);
+
+}  // namespace paceline

@@ -1,0 +1,85 @@
+// The real world for a node: one event loop, the network, tensor memory, and the servers that
+// every role has. Make it before any thread starts. Only Post() is for other threads.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/node/membership.h"
+#include "core/node/node.h"
+#include "io/http/server.h"
+#include "io/link/network.h"
+#include "services/host/status_board.h"
+#include "services/options.h"
+
+namespace paceline {
+
+class Host final : public Environment {
+ public:
+  // What a role serves beyond the usual.
+  struct Extras {
+    std::vector<HttpServer::Route> routes;
+    std::shared_ptr<grpc::Service> service;
+  };
+
+  static absl::StatusOr<std::unique_ptr<Host>> Create(pb::Role role, uint32_t index,
+                                                      const HostOptions& options);
+
+  absl::Status Listen(Extras extras = {});
+  // Drives the node until it exits.
+  ExitStatus Run(Node& node);
+
+  void Post(std::function<void()> work) { mailbox_.Post(std::move(work)); }
+  // Tells the supervisor which trainers are alive.
+  void SetTrainers(std::vector<pb::Pulse::Trainer> trainers);
+
+  [[nodiscard]] const Identity& identity() const { return identity_; }
+  [[nodiscard]] const Token& token() const { return token_; }
+  [[nodiscard]] bool encrypted() const { return tls_.enabled(); }
+  EventLoop& loop() { return loop_; }
+  Network& network() { return network_; }
+
+  [[nodiscard]] Time Now() const override { return EventLoop::Now(); }
+  [[nodiscard]] double UnixSeconds() const override;
+  LinkId Connect(const pb::Endpoints& peer, pb::Transport transport) override;
+  void Send(LinkId link, const pb::Message& message, Slice payload) override;
+  void Close(LinkId link) override { network_.Close(link); }
+  Slice Allocate(size_t bytes, Sharing sharing) override;
+  void Log(Severity severity, std::string_view text) override;
+  void Exit(ExitStatus status) override { exit_ = status; }
+
+ private:
+  Host(pb::Role role, uint32_t index, HostOptions options, Token token, Tls tls);
+
+  [[nodiscard]] std::string Advertised(uint16_t port) const;
+  // Returns when to call again.
+  Time MaybePostStatus(const Node& node);
+
+  HostOptions options_;
+  Identity identity_;
+  Token token_;
+  Tls tls_;
+
+  EventLoop loop_;
+  TerminationSignals signals_;
+  Mailbox mailbox_;
+  bool terminating_ = false;
+  std::optional<ExitStatus> exit_;
+
+  StatusBoard board_;
+  std::vector<pb::Pulse::Trainer> trainers_;
+  bool urgent_ = true;
+  Time next_post_{};
+
+  std::vector<std::shared_ptr<grpc::Service>> services_;
+  Network network_;
+  std::unique_ptr<HttpServer> http_;
+};
+
+// Checks the form of a --coordinator flag.
+absl::StatusOr<pb::Endpoints> CoordinatorEndpoints(const std::string& address);
+
+}  // namespace paceline

@@ -1,0 +1,38 @@
+// The trainer's end of the link to its worker: frames over a blocking Unix socket.
+// Failures are exceptions, which the C functions turn into return values.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "io/posix/fd.h"
+
+namespace paceline::trainer {
+
+// Names the descriptor of that socket.
+inline constexpr const char* kSocketVariable = "PACELINE_WORKER_FD";
+
+struct Frame {
+  std::string message;
+  // The payload, if any: always in shared memory.
+  Fd memory;
+  uint64_t offset = 0;
+  uint64_t bytes = 0;
+};
+
+class Channel {
+ public:
+  // Takes over the socket that the worker left open.
+  Channel();
+
+  void Send(std::string_view message);
+  Frame Receive();
+
+ private:
+  void ReceiveExactly(void* into, size_t size, Fd& descriptor);
+
+  Fd socket_;
+};
+
+}  // namespace paceline::trainer

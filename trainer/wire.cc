@@ -1,0 +1,144 @@
+#include "trainer/wire.h"
+
+#include <protozero/pbf_reader.hpp>
+#include <protozero/pbf_writer.hpp>
+#include <span>
+#include <stdexcept>
+
+#include "core/utf8.h"
+
+namespace paceline::trainer {
+namespace {
+
+using Reader = protozero::pbf_reader;
+using Writer = protozero::pbf_writer;
+
+// The fields of pb::Message. Within each body, fields are numbered from 1 in the order used here.
+enum Body : uint8_t {
+  kWelcome = 40,
+  kDeclaration,
+  kPlacement,
+  kMapping,
+  kTask,
+  kOutcome,
+  kError,
+};
+
+void Read(Reader& in, uint64_t& value) { value = in.get_uint64(); }
+void Read(Reader& in, uint32_t& value) { value = in.get_uint32(); }
+void Read(Reader& in, bool& value) { value = in.get_bool(); }
+void Read(Reader& in, std::string& value) { value = in.get_string(); }
+void Read(Reader& in, std::vector<uint64_t>& values) {
+  for (const uint64_t value : in.get_packed_uint64()) values.push_back(value);
+}
+
+template <typename Message, typename... Fields>
+Message ReadMessage(Reader in, Fields Message::*... fields) {
+  Message message;
+  while (in.next()) {
+    uint32_t number = 0;
+    const bool known = ((++number == in.tag() && (Read(in, message.*fields), true)) || ...);
+    if (!known) in.skip();
+  }
+  return message;
+}
+
+std::string Name(const char* text) {
+  if (text == nullptr || !IsUtf8(text)) {
+    throw std::invalid_argument("a name must be UTF-8 text");
+  }
+  return text;
+}
+
+void WriteGroups(Writer& out, uint32_t field, std::span<const paceline_optimizer> groups) {
+  for (const paceline_optimizer& g : groups) {
+    Writer group(out, field);
+    uint32_t number = 0;
+    group.add_uint32(++number, g.algorithm);
+    for (const double value : {g.lr, g.weight_decay, g.momentum, g.dampening, g.beta1, g.beta2,
+                               g.eps, g.alpha, g.lr_decay, g.initial_accumulator_value}) {
+      group.add_double(++number, value);
+    }
+    for (const uint8_t flag : {g.nesterov, g.amsgrad, g.centered, g.maximize}) {
+      group.add_bool(++number, flag != 0);
+    }
+  }
+}
+
+template <typename Write>
+std::string Encode(Body body, Write write) {
+  std::string text;
+  Writer message(text);
+  {
+    Writer out(message, body);
+    write(out);
+  }
+  return text;
+}
+
+}  // namespace
+
+std::variant<Welcome, Placement, Mapping, Task> Decode(std::string_view message) {
+  for (Reader in(message.data(), message.size()); in.next(); in.skip()) {
+    switch (in.tag()) {
+      case kWelcome:
+        return ReadMessage(in.get_message(), &Welcome::seed, &Welcome::trainer, &Welcome::threads,
+                           &Welcome::spec);
+      case kPlacement:
+        return ReadMessage(in.get_message(), &Placement::offsets, &Placement::floats);
+      case kMapping:
+        return ReadMessage(in.get_message(), &Mapping::offset);
+      case kTask:
+        return ReadMessage(in.get_message(), &Task::kind, &Task::step, &Task::micro_batch,
+                           &Task::seed, &Task::samples, &Task::chief);
+      default:
+        break;
+    }
+  }
+  throw std::runtime_error("the worker sent a message that this libpaceline does not know");
+}
+
+std::string EncodeDeclaration(const paceline_declaration& declaration) {
+  return Encode(kDeclaration, [&](Writer& out) {
+    for (const paceline_tensor& t : std::span(declaration.tensors, declaration.tensor_count)) {
+      const std::string name = Name(t.name);
+      Writer tensor(out, 1);
+      tensor.add_string(1, name);
+      tensor.add_packed_uint64(2, t.shape, t.shape + t.rank);
+      tensor.add_uint32(3, t.group);
+    }
+    WriteGroups(out, 2, {declaration.groups, declaration.group_count});
+    out.add_double(3, declaration.clip_grad_norm);
+    out.add_double(4, declaration.clip_grad_value);
+    out.add_uint64(5, declaration.data_size);
+    out.add_uint64(6, declaration.batch_size);
+    out.add_uint64(7, declaration.steps);
+    out.add_bool(8, declaration.shuffle != 0);
+    out.add_bool(9, declaration.drop_last != 0);
+  });
+}
+
+std::string EncodeOutcome(const paceline_outcome* outcome, uint32_t tensors, uint32_t groups,
+                          const Logged& logged) {
+  const paceline_outcome given = outcome != nullptr ? *outcome : paceline_outcome{};
+  return Encode(kOutcome, [&](Writer& out) {
+    out.add_double(1, given.weight);
+    for (uint32_t i = 0; given.absent != nullptr && i < tensors; ++i) {
+      if (given.absent[i] != 0) out.add_uint32(2, i);
+    }
+    if (given.groups != nullptr) WriteGroups(out, 3, {given.groups, groups});
+    for (const auto& [name, value] : logged) {
+      Writer entry(out, 4);
+      entry.add_string(1, ValidUtf8(name));
+      entry.add_double(2, value);
+    }
+  });
+}
+
+std::string EncodeError(std::string_view text) {
+  std::string message;
+  Writer(message).add_string(kError, ValidUtf8(text));
+  return message;
+}
+
+}  // namespace paceline::trainer

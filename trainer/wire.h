@@ -1,0 +1,52 @@
+// The trainer's messages of proto/protocol.proto, written and read without the protobuf library,
+// which must not be loaded into a user's process beside their own copy.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "trainer/paceline.h"
+
+namespace paceline::trainer {
+
+struct Welcome {
+  uint64_t seed = 0;
+  uint32_t trainer = 0;
+  uint32_t threads = 0;
+  std::string spec;
+};
+
+struct Placement {
+  std::vector<uint64_t> offsets;
+  uint64_t floats = 0;
+};
+
+struct Mapping {
+  uint64_t offset = 0;
+};
+
+struct Task {
+  uint32_t kind = 0;
+  uint64_t step = 0;
+  uint32_t micro_batch = 0;
+  uint64_t seed = 0;
+  std::vector<uint64_t> samples;
+  bool chief = false;
+};
+
+using Logged = std::map<std::string, double>;
+
+// Throws if it is anything else.
+std::variant<Welcome, Placement, Mapping, Task> Decode(std::string_view message);
+
+std::string EncodeDeclaration(const paceline_declaration& declaration);
+// `outcome` may be null.
+std::string EncodeOutcome(const paceline_outcome* outcome, uint32_t tensors, uint32_t groups,
+                          const Logged& logged);
+std::string EncodeError(std::string_view text);
+
+}  // namespace paceline::trainer
