@@ -71,11 +71,11 @@ def measure(job: Job, duration: float, kill_every: float) -> dict[str, float | N
     first = job.first_step(lambda _: True)
     end = first.time + duration
     recoveries = []
-    due = first.time + kill_every
+    due = first.time + kill_every / 2  # So that n periods hold n kills.
     while max(due, time.monotonic()) < end:
         job.run_until(due)
         recoveries.append(job.kill_worker())
-        due = first.time + (len(recoveries) + 1) * kill_every
+        due = first.time + (len(recoveries) + 0.5) * kill_every
     job.run_until(end)
     reached = max(step.number for step in job.steps() if step.time <= end)
     return {

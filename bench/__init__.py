@@ -1,0 +1,1 @@
+"""Paceline's figures, beside its peers' and its targets. Run as `python -m bench`."""

@@ -1,0 +1,49 @@
+"""Measures Paceline beside its peers, in one run, and prints each figure with its target."""
+
+import argparse
+import sys
+from collections.abc import Callable, Iterator
+
+from bench import dense, report, servers, workers
+from bench.measure import COMPUTE_MS, QUICK, Effort
+
+PARTS: dict[str, Callable[[Effort], Iterator[report.Figure]]] = {
+    "dense": dense.measure,
+    "death": workers.death,
+    "kills": workers.kills,
+    "slow": workers.slow,
+    "frozen": workers.frozen,
+    "checkpoint": servers.checkpoint,
+    "recovery": servers.recovery,
+}
+
+NOTES = f"""\
+Figures are medians, with the least and the greatest round in brackets. Times come from the ledger.
+Compute is a timed wait, not arithmetic: none in the dense step, {workers.SHORT_COMPUTE_MS} ms \
+where stated, and otherwise {COMPUTE_MS} ms.
+After a worker's death, survivors compute its micro-batch again, and the delay includes that.
+The limits on a death's delay and a frozen worker's stall apply to the worst round."""
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; default: all")
+    parser.add_argument("--quick", action="store_true", help="only to see that the parts work")
+    options = parser.parse_args()
+    if unknown := [part for part in options.parts if part not in PARTS]:
+        parser.error(f"no part is called {unknown[0]}; choose from {', '.join(PARTS)}")
+
+    hardware = report.hardware()
+    figures: list[report.Figure] = []
+    try:
+        for part in options.parts or PARTS:
+            print(f"Measuring {part}", file=sys.stderr)
+            figures += PARTS[part](QUICK if options.quick else Effort())
+    finally:  # A part that fails does not take the others' figures with it.
+        print(hardware, report.table(figures), NOTES, sep="\n\n")
+    if options.quick:
+        print("With --quick, these figures are too short to quote.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Tests of the program in $PACELINE_BIN, with real processes, sockets and signals."""

@@ -1,0 +1,1 @@
+"""Starts, watches and disturbs jobs, for the end-to-end tests and the benchmarks."""
