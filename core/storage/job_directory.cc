@@ -129,6 +129,8 @@ absl::Status JobDirectory::CheckOwner(const pb::Manifest& manifest, Step step) c
 
 absl::Status JobDirectory::Claim() {
   RETURN_IF_ERROR(files_->MakeDirectory(CheckpointsPath(root_)));
+  // The last coordinator may have died between naming a checkpoint and syncing the name.
+  RETURN_IF_ERROR(files_->SyncDirectory(CheckpointsPath(root_)));
   RETURN_IF_ERROR(files_->Remove(ResultPath(root_)));
   ASSIGN_OR_RETURN(auto file, files_->Open(root_ + kLedger, FileSystem::Mode::kAppend));
   auto ledger = std::make_unique<Ledger>(std::move(file));
@@ -152,6 +154,8 @@ absl::Status JobDirectory::Save(const pb::JobState& state) {
 }
 
 absl::StatusOr<Checkpoint> JobDirectory::RollBack() {
+  // A commit that failed at its very end has left a name that may not last.
+  RETURN_IF_ERROR(files_->SyncDirectory(CheckpointsPath(root_)));
   ASSIGN_OR_RETURN(const std::vector<Step> steps, checkpoints_.Steps());
   std::vector<std::string> damage;
   for (const Step step : steps) {
