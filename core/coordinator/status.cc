@@ -46,7 +46,8 @@ std::string Coordinator::State() const {
 }
 
 std::string Coordinator::Awaited() const {
-  if (!state_chore_.trouble().empty() && !Intact()) return "the disk: " + state_chore_.trouble();
+  const bool needs_state = !directory_.claimed() || !Intact();
+  if (needs_state && !state_chore_.trouble().empty()) return "the disk: " + state_chore_.trouble();
   const bool needs_checkpoint =
       directory_.newest() == nullptr || progress_.step() == plan_.declaration().steps();
   if (needs_checkpoint && !checkpoint_chore_.trouble().empty()) {
