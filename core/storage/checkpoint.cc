@@ -130,13 +130,17 @@ absl::Status CheckpointStore::SetAside(Step step) const {
 
 absl::Status CheckpointStore::Prune(size_t keep) const {
   ASSIGN_OR_RETURN(const std::vector<Step> steps, Steps());
-  // By way of another name, so that a crash leaves no half of a checkpoint.
+  for (size_t i = keep; i < steps.size(); ++i) RETURN_IF_ERROR(Discard(steps[i]));
+  return absl::OkStatus();
+}
+
+// By way of another name, so that a crash leaves no half of a checkpoint.
+absl::Status CheckpointStore::Discard(Step step) const {
   const std::string trash = directory_ + "/trash";
-  for (size_t i = keep; i < steps.size(); ++i) {
-    RETURN_IF_ERROR(files_->Remove(trash));
-    RETURN_IF_ERROR(files_->Rename(PathOf(steps[i]), trash));
-    RETURN_IF_ERROR(files_->SyncDirectory(directory_));
-  }
+  RETURN_IF_ERROR(files_->Remove(trash));
+  const absl::Status moved = files_->Rename(PathOf(step), trash);
+  if (!moved.ok()) return absl::IsNotFound(moved) ? absl::OkStatus() : moved;
+  RETURN_IF_ERROR(files_->SyncDirectory(directory_));
   return files_->Remove(trash);
 }
 
@@ -168,9 +172,9 @@ absl::Status CheckpointWriter::Commit(pb::Manifest manifest) {
   RETURN_IF_ERROR(data_->Sync());
   RETURN_IF_ERROR(ReplaceFile(files, path_ + kManifest, Seal(kCheckpointFormat, manifest)));
   // An earlier try may have got as far as the name.
-  const std::string path = store_.PathOf(Step{manifest.step()});
-  RETURN_IF_ERROR(files.Remove(path));
-  RETURN_IF_ERROR(files.Rename(path_, path));
+  const Step step{manifest.step()};
+  RETURN_IF_ERROR(store_.Discard(step));
+  RETURN_IF_ERROR(files.Rename(path_, store_.PathOf(step)));
   return files.SyncDirectory(store_.directory_);
 }
 

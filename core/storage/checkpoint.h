@@ -59,6 +59,9 @@ class CheckpointStore {
  private:
   friend class CheckpointWriter;
 
+  // Succeeds if there is no such checkpoint.
+  [[nodiscard]] absl::Status Discard(Step step) const;
+
   FileSystem* files_;
   std::string directory_;
 };
