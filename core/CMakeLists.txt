@@ -15,3 +15,7 @@ paceline_library(core
   PRIVATE nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::xxhash)
 
 paceline_library(memory_files SOURCES testing/memory_file_system.cc PUBLIC paceline_core)
+
+paceline_test(core
+  SOURCES model/model_test.cc server/dispatcher_test.cc server/shard_test.cc storage/storage_test.cc
+  LINK paceline_core paceline_memory_files)

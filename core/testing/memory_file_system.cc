@@ -110,7 +110,7 @@ class MemoryFileSystem::OpenFile final : public File {
     if (offset > size() || out.size() > size() - offset) {
       return absl::DataLossError(path_ + " ends too soon");
     }
-    std::ranges::copy(AsBytes(*inode_->bytes).subspan(offset, out.size()), out.begin());
+    inode_->bytes->copy(reinterpret_cast<char*>(out.data()), out.size(), offset);
     return absl::OkStatus();
   }
 
