@@ -105,9 +105,11 @@ absl::Status JobDirectory::Adopt(const pb::TrainingJob& job, uint64_t fresh_id) 
 void JobDirectory::FindSuccess() {
   const absl::StatusOr<std::string> text = ReadFile(*files_, ResultPath(root_), kMaxResultBytes);
   pb::Result result;
+  // The last coordinator may have died before it had synced the result's name.
   if (newest_ && text.ok() && google::protobuf::util::JsonStringToMessage(*text, &result).ok() &&
       result.state() == "Succeeded" &&
-      files_->Open(ModelPath(root_), FileSystem::Mode::kRead).ok()) {
+      files_->Open(ModelPath(root_), FileSystem::Mode::kRead).ok() &&
+      files_->SyncDirectory(root_).ok()) {
     success_ = std::move(result);
   }
 }
