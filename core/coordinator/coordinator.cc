@@ -348,7 +348,7 @@ absl::Status Coordinator::MaybeFinish() {
 
 void Coordinator::MaybeLeave() {
   if (leave_by_ == kNever) return;
-  const bool may_come = Intact() && checkpoint_chore_.trouble().empty() && env_.Now() < leave_by_;
+  const bool may_come = Intact() && CheckpointTrouble().empty() && env_.Now() < leave_by_;
   if (checkpoint_step() < wanted_step_ && may_come) return;
   if (stop_everyone_) {
     End("Stopped", kExitInterrupted, "the job was stopped on request");
@@ -429,6 +429,11 @@ bool Coordinator::Intact() const {
 bool Coordinator::Trained() const {
   const pb::Manifest* newest = directory_.newest();
   return newest != nullptr && newest->step() == newest->declaration().steps();
+}
+
+// A checkpoint commits after its ledger lines, so trouble with those holds it up too.
+const std::string& Coordinator::CheckpointTrouble() const {
+  return ledger_chore_.trouble().empty() ? checkpoint_chore_.trouble() : ledger_chore_.trouble();
 }
 
 Step Coordinator::checkpoint_step() const {

@@ -72,6 +72,8 @@ class Coordinator final : public Node {
   [[nodiscard]] bool HoldsItsShard(const Member& server) const;
   [[nodiscard]] bool Intact() const;
   [[nodiscard]] bool Trained() const;
+  // What the disk has against a checkpoint, or empty.
+  [[nodiscard]] const std::string& CheckpointTrouble() const;
   [[nodiscard]] Step checkpoint_step() const;
   [[nodiscard]] Fence fence() const;
   // Each call makes a new plan, which every member is then sent.

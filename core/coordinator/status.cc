@@ -50,9 +50,7 @@ std::string Coordinator::Awaited() const {
   if (needs_state && !state_chore_.trouble().empty()) return "the disk: " + state_chore_.trouble();
   const bool needs_checkpoint =
       directory_.newest() == nullptr || progress_.step() == plan_.declaration().steps();
-  if (needs_checkpoint && !checkpoint_chore_.trouble().empty()) {
-    return "the disk: " + checkpoint_chore_.trouble();
-  }
+  if (needs_checkpoint && !CheckpointTrouble().empty()) return "the disk: " + CheckpointTrouble();
   if (directory_.newest() == nullptr) {
     if (members_.ConnectedWorkers() == 0) return "no worker has joined";
     return "a trainer has yet to declare the model and make the initial weights";
@@ -76,6 +74,7 @@ std::string Coordinator::Awaited() const {
                ? "no worker is free to run the chief trainer"
                : fmt::format("the chief trainer, on {}, has yet to exit", chief->Name());
   }
+  if (needs_checkpoint) return "the servers have yet to send the last checkpoint";
   const std::string& lead = members_.Server(0)->report.waiting();
   const Member* silent =
       members_.FindWorker([&](const Member& worker) { return members_.IsSilent(worker); });
