@@ -21,6 +21,11 @@ std::span<const Nemesis::Fault> Nemesis::Faults() {
       {"kills", [](Nemesis&, Process& victim) { return victim.Kill(), true; }},
       {"SIGTERMs", [](Nemesis&, Process& victim) { return victim.Terminate(), true; }},
       {"freezes", [](Nemesis& n, Process& victim) { return victim.FreezeUntil(n.Until()), true; }},
+      {"workers frozen for good",
+       [](Nemesis&, Process& victim) {
+         if (victim.role() != pb::ROLE_WORKER || victim.identity().index == 0) return false;
+         return victim.FreezeUntil(kNever), true;
+       }},
       {"frozen processes replaced",
        [](Nemesis& n, Process& victim) {
          if (victim.role() == pb::ROLE_COORDINATOR) return false;
