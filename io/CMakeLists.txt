@@ -8,3 +8,5 @@ paceline_library(io
     log.cc token.cc
   PUBLIC paceline_core paceline_http
   PRIVATE paceline_rpc ${GRPC_REFLECTION} absl::synchronization OpenSSL::Crypto spdlog::spdlog)
+
+paceline_test(io SOURCES link/network_test.cc posix/posix_test.cc LINK paceline_io)

@@ -6,4 +6,6 @@ set_target_properties(paceline_trainer PROPERTIES CXX_VISIBILITY_PRESET hidden)
 add_library(libpaceline SHARED $<TARGET_OBJECTS:paceline_trainer>)
 set_target_properties(libpaceline PROPERTIES OUTPUT_NAME paceline LINKER_LANGUAGE CXX)
 
+paceline_test(trainer SOURCES wire_test.cc LINK paceline_trainer paceline_proto)
+
 add_subdirectory(builtin)

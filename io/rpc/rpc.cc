@@ -5,6 +5,7 @@
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/health_check_service_interface.h>
+#include <malloc.h>
 
 #include <array>
 #include <mutex>
@@ -40,6 +41,9 @@ void InitializeGrpc() {
   std::call_once(once, [] {
     // Debian's Abseil would otherwise walk the stack at every lock.
     absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+    // gRPC receives into malloc's memory, which glibc would hand back to the kernel at every step.
+    mallopt(M_MMAP_THRESHOLD, 8 << 20);
+    mallopt(M_TRIM_THRESHOLD, 48 << 20);
     // Never undone, since shutting down with the last channel blocks, and races with exit().
     grpc_init();
     grpc::EnableDefaultHealthCheckService(true);
@@ -47,7 +51,7 @@ void InitializeGrpc() {
   });
 }
 
-class ClientStream final : public Stream {
+class ClientStream final : public GrpcStream {
  public:
   ClientStream(const std::string& address, const Tls& tls, const Token& token,
                grpc::CompletionQueue& queue)
@@ -75,7 +79,7 @@ class ClientStream final : public Stream {
   grpc::Status status_;
 };
 
-class ServerStream final : public Stream {
+class ServerStream final : public GrpcStream {
  public:
   void Start(Completion done) override { call.SendInitialMetadata(Tag(std::move(done))); }
   void Read(void* tag) override { call.Read(&incoming, tag); }
@@ -89,7 +93,7 @@ class ServerStream final : public Stream {
   grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer> call{&context};
 };
 
-Rpc::LinkMaker MakerFor(std::shared_ptr<Stream> stream) {
+Rpc::LinkMaker MakerFor(std::shared_ptr<GrpcStream> stream) {
   return [stream = std::move(stream)](Link::Owner& owner, LinkId id) {
     return std::make_unique<StreamLink>(owner, id, stream);
   };
@@ -102,9 +106,9 @@ std::shared_ptr<grpc::ServerCredentials> ServerCredentials(const Tls& tls) {
   return grpc::SslServerCredentials(options);
 }
 
-class Server final : public Rpc {
+class RpcServer final : public Rpc {
  public:
-  Server(EventLoop& loop, Token token, Options options)
+  RpcServer(EventLoop& loop, Token token, Options options)
       : token_(std::move(token)), options_(std::move(options)), mailbox_(loop) {
     grpc::ServerBuilder builder;
     for (const auto& [name, value] : kTuning) builder.AddChannelArgument(name, value);
@@ -119,7 +123,7 @@ class Server final : public Rpc {
     if (server_) Accept();
   }
 
-  ~Server() override {
+  ~RpcServer() override {
     if (server_) server_->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
     queue_->Shutdown();
     poller_.join();
@@ -173,7 +177,7 @@ absl::StatusOr<std::unique_ptr<Rpc>> Rpc::Start(EventLoop& loop, Token token, Op
       fmt::format("cannot serve gRPC on {}: the port is taken, the address is not this host's{}",
                   options.address.ToString(),
                   options.tls.enabled() ? ", or the key does not fit the certificate" : "");
-  auto server = std::make_unique<Server>(loop, std::move(token), std::move(options));
+  auto server = std::make_unique<RpcServer>(loop, std::move(token), std::move(options));
   if (server->port() == 0) return absl::UnavailableError(failure);
   return server;
 }

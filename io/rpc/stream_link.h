@@ -25,9 +25,9 @@ inline void* Tag(Completion completion) { return new Completion(std::move(comple
 class StreamLink;
 
 // One side of a call. Operations in flight keep it alive after its link has gone.
-class Stream : public std::enable_shared_from_this<Stream> {
+class GrpcStream : public std::enable_shared_from_this<GrpcStream> {
  public:
-  virtual ~Stream() = default;
+  virtual ~GrpcStream() = default;
 
   virtual void Start(Completion done) = 0;
   virtual void Read(void* tag) = 0;
@@ -42,7 +42,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
 
 class StreamLink final : public Link {
  public:
-  StreamLink(Owner& owner, LinkId id, std::shared_ptr<Stream> stream)
+  StreamLink(Owner& owner, LinkId id, std::shared_ptr<GrpcStream> stream)
       : Link(owner, id, Medium::kGrpc), stream_(std::move(stream)) {
     stream_->link = this;
     // If the call did not start, the read fails too and finds the reason.
@@ -133,7 +133,7 @@ class StreamLink final : public Link {
     return {bytes.data(), static_cast<size_t>(end - bytes.data())};
   }
 
-  std::shared_ptr<Stream> stream_;
+  std::shared_ptr<GrpcStream> stream_;
   bool writing_ = true;  // A stream takes one write at a time, and none before it has started.
 };
 

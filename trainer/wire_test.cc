@@ -1,0 +1,83 @@
+// libpaceline's own encoding, against the protobuf library's.
+#include "trainer/wire.h"
+
+#include <gmock/gmock.h>
+#include <google/protobuf/text_format.h>
+#include <gtest/gtest.h>
+
+#include <array>
+#include <stdexcept>
+
+#include "proto/protocol.pb.h"
+
+namespace paceline::trainer {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::FieldsAre;
+
+constexpr paceline_optimizer kGroup = {PACELINE_RMSPROP, 1, 0, 1, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10};
+constexpr const char* kGroupText = R"(groups {
+  algorithm: ALGORITHM_RMSPROP nesterov: true centered: true lr: 1 weight_decay: 2 momentum: 3
+  dampening: 4 beta1: 5 beta2: 6 eps: 7 alpha: 8 lr_decay: 9 initial_accumulator_value: 10 })";
+
+pb::Message FromText(const std::string& text) {
+  pb::Message message;
+  EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(text, &message));
+  return message;
+}
+
+void ExpectSays(const std::string& bytes, const std::string& text) {
+  pb::Message message;
+  ASSERT_TRUE(message.ParseFromString(bytes));
+  EXPECT_EQ(message.DebugString(), FromText(text).DebugString());
+}
+
+template <typename Body>
+Body Heard(const std::string& text) {
+  return std::get<Body>(Decode(FromText(text).SerializeAsString()));
+}
+
+TEST(WireTest, EncodesADeclaration) {
+  constexpr std::array<uint64_t, 2> kShape = {uint64_t{1} << 33, 3};
+  const std::array<paceline_tensor, 2> tensors = {
+      {{"w", kShape.data(), 2, 1}, {"s", nullptr, 0, 0}}};
+  ExpectSays(EncodeDeclaration({tensors.data(), &kGroup, 2, 1, 0.5, 0.25, 100, 10, 7, 0, 1}),
+             std::string(R"(declaration {
+               tensors { name: "w" shape: [8589934592, 3] group: 1 } tensors { name: "s" }
+               clip_grad_norm: 0.5 clip_grad_value: 0.25 data_size: 100 batch_size: 10 steps: 7
+               drop_last: true )") +
+                 kGroupText + "}");
+}
+
+TEST(WireTest, RefusesANameThatIsNotText) {
+  const paceline_tensor tensor{"\xff"};
+  EXPECT_THROW(EncodeDeclaration({.tensors = &tensor, .tensor_count = 1}), std::invalid_argument);
+}
+
+TEST(WireTest, EncodesOutcomes) {
+  constexpr std::array<uint8_t, 3> kAbsent = {1, 0, 1};
+  const paceline_outcome outcome{64, kAbsent.data(), &kGroup};
+  ExpectSays(
+      EncodeOutcome(&outcome, 3, 1, {{"loss", 0.5}}),
+      std::string(R"(outcome { weight: 64 absent: [0, 2] logged { key: "loss" value: 0.5 })") +
+          kGroupText + "}");
+  ExpectSays(EncodeOutcome(nullptr, 3, 1, {}), "outcome {}");
+}
+
+TEST(WireTest, AnyBytesMakeAnError) { ExpectSays(EncodeError("a\xff"), "error: 'a\uFFFD'"); }
+
+TEST(WireTest, DecodesWhatAWorkerSends) {
+  EXPECT_THAT(Heard<Welcome>("job: 9 welcome { seed: 5 trainer: 3 threads: 2 spec: '{}' }"),
+              FieldsAre(5, 3, 2, "{}"));
+  EXPECT_THAT(Heard<Placement>("placement { offsets: [0, 16] floats: 4096 }"),
+              FieldsAre(ElementsAre(0, 16), 4096));
+  EXPECT_THAT(Heard<Mapping>("mapping {}"), FieldsAre(0));
+  EXPECT_THAT(Heard<Task>("task { kind: KIND_FINISH step: 8 weights_step: 7 micro_batch: 2 seed: 6 "
+                          "samples: [4, 1] chief: true }"),
+              FieldsAre(PACELINE_FINISH, 8, 2, 6, ElementsAre(4, 1), true));
+  EXPECT_THROW(Heard<Task>("pull {}"), std::runtime_error);
+}
+
+}  // namespace
+}  // namespace paceline::trainer
