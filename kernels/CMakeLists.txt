@@ -4,3 +4,5 @@ paceline_library(kernels SOURCES mean.cc optimizer.cc PRIVATE hwy::hwy)
 target_compile_definitions(paceline_kernels PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4)")
 
 paceline_test(kernels SOURCES kernels_test.cc LINK paceline_kernels hwy::hwy)
+# Highway includes a kernel's file once for each instruction set.
+set_target_properties(paceline_kernels PROPERTIES UNITY_BUILD OFF)

@@ -23,3 +23,5 @@ target_compile_options(paceline_proto PRIVATE -w)
 generate(stubs services grpc.pb --grpc_out=${generated} --plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN})
 paceline_library(rpc SOURCES ${stubs} PUBLIC paceline_proto PkgConfig::grpc)
 target_compile_options(paceline_rpc PRIVATE -w)
+# Generated files reuse their private names.
+set_target_properties(paceline_proto PROPERTIES UNITY_BUILD OFF)
