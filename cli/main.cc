@@ -53,7 +53,7 @@ class CommandLine {
     const Outcome outcome = action_();
     if (outcome.ok()) return *outcome;
     fmt::print(stderr, "{}\n", std::string(outcome.status().message()));
-    return kExitBadInput;
+    return absl::IsDataLoss(outcome.status()) ? kExitFailed : kExitBadInput;
   }
 
  private:

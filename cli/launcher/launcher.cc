@@ -138,12 +138,12 @@ class Launcher {
   }
 
   void AwaitMembers() {
-    const auto is_exiting = [](const auto& entry) {
+    const auto is_exiting = [&](const auto& entry) {
       const Supervised& process = entry.second.process;
+      // Once the coordinator has gone, only trainers are worth waiting for.
       return entry.first.first != pb::ROLE_COORDINATOR && process.running() &&
              process.silent_seconds() < kSilentSeconds &&
-             // One that the coordinator never saw will not be dismissed.
-             !process.pulse().status().waiting().starts_with("the coordinator at");
+             (fleet_->coordinator().running() || !process.pulse().trainers().empty());
     };
     const Time deadline = EventLoop::Now() + kTimeToExit;
     while (std::ranges::any_of(fleet_->members(), is_exiting) && interrupts_ == 0 &&

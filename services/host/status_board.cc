@@ -18,11 +18,13 @@ StatusBoard::StatusBoard(Fd supervisor) : supervisor_(std::move(supervisor)) {
 void StatusBoard::Post(pb::Pulse pulse, bool urgent) {
   const std::scoped_lock lock(mutex_);
   pulse_ = std::move(pulse);
+  posted_.notify_all();
   if (urgent && supervisor_.valid()) SendLocked(/*only_news=*/true);
 }
 
 pb::Status StatusBoard::status() const {
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
+  posted_.wait_for(lock, kHeartbeat, [&] { return pulse_.has_status(); });
   return pulse_.status();
 }
 

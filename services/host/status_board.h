@@ -19,6 +19,7 @@ class StatusBoard {
 
   // If `urgent` and news, the supervisor has it on return.
   void Post(pb::Pulse pulse, bool urgent);
+  // The servers listen a moment before there is anything to say, so this waits for the first post.
   [[nodiscard]] pb::Status status() const;
 
  private:
@@ -27,6 +28,7 @@ class StatusBoard {
 
   Fd supervisor_;
   mutable std::mutex mutex_;
+  mutable std::condition_variable posted_;
   pb::Pulse pulse_;   // Guarded by mutex_.
   std::string sent_;  // Guarded by mutex_.
   std::jthread heart_;
