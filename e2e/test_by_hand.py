@@ -104,7 +104,7 @@ def test_a_second_coordinator_cannot_take_a_frozen_ones_directory(digest, by_han
 
 
 def test_a_role_with_another_token_never_joins(digest, by_hand, tmp_path):
-    job = by_hand(jobs.synthetic())
+    job = by_hand(jobs.synthetic(compute_ms=1))
     (tmp_path / "other-token").write_text("another job's token")
     for name in ("coordinator-0", "ps-0", "ps-1"):
         job.start(name)

@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import json
+import time
 
 import numpy as np
 import pytest
@@ -57,8 +58,9 @@ def test_inspect_lists_them_oldest_first(interrupted):
     for entry in listed:
         assert entry["whole"]
         assert entry["path"] == str(interrupted.checkpoint(entry["step"]))
-        assert entry["bytes"] >= 3 * jobs.MODEL_BYTES
-        assert entry["time"] >= interrupted.ledger()[entry["step"] - 1]["time"]
+        assert entry["bytes"] == (3 if entry["step"] else 1) * jobs.MODEL_BYTES
+        commits = [line["time"] for line in interrupted.ledger()[: entry["step"]]]
+        assert max(commits, default=0) < entry["time"] < time.time()
         assert str(entry["step"]) in table.split()
 
 

@@ -151,7 +151,7 @@ def replaced(run, old):
 
 @pytest.mark.parametrize(("number", "status"), [(SIGKILL, -SIGKILL), (SIGTERM, INTERRUPTED)])
 def test_a_lone_survivor_computes_every_micro_batch(digest, by_hand, number, status):
-    job = by_hand(jobs.synthetic(workers=3))
+    job = by_hand(jobs.synthetic(workers=3, compute_ms=3))
     job.start_all()
     job.wait_for_trainers([0, 1, 2])
     for victim in ("worker-0", "worker-2"):

@@ -18,7 +18,7 @@ NAMES = ["coordinator-0", "ps-0", "ps-1", "worker-0", "worker-1"]
     [("worker-0", "auto"), ("ps-0", "auto"), ("ps-1", "grpc"), ("coordinator-0", "auto")],
 )
 def test_a_partition_that_heals_changes_nothing(undisturbed, by_hand, victim, transport):
-    spec = jobs.synthetic(transport=transport, compute_ms=8)
+    spec = jobs.synthetic(transport=transport)
     digest = undisturbed(spec)
     with contextlib.closing(Network(NAMES)) as network, network.inside("hub"):
         job = by_hand(spec, hosts=network.hosts)

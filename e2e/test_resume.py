@@ -72,11 +72,11 @@ def test_it_resumes_after_everything_died_in_mid_checkpoint(launch, undisturbed)
 
 def test_a_schedule_and_the_sample_order_go_on_where_they_were(launch, undisturbed, images):
     optimizer = {"adamw": {}, "schedule": {"warmupSteps": 10, "cosine": {}}}
-    spec = jobs.mlp(images, epochs=400, optimizer=optimizer, checkpoint={"everySteps": 7})
+    spec = jobs.mlp(images, epochs=250, optimizer=optimizer, checkpoint={"everySteps": 7})
     run = launch(spec)
     run.wait_for(lambda: any(run.out.checkpoints()), "a checkpoint")
     run.kill_everything()
-    assert run.out.checkpoints()[-1] < 1600
+    assert run.out.checkpoints()[-1] < 1000
 
     assert launch(spec, "--workers", 1, "--ps", 1).finish() == undisturbed(spec)
 

@@ -10,7 +10,7 @@ STEPS = 150
 ENDLESS = 10**6
 
 # Six blocks, so that each of five servers has one, in tensors that straddle them.
-SHAPES = [(100, 70), (33,), (9001,), (5, 5, 5), (64, 64)]
+SHAPES = [(100, 70), (33,), (13001,), (5, 5, 5), (64, 64)]
 MODEL_BYTES = 6 * 4096 * 4
 
 
