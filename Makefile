@@ -57,7 +57,7 @@ fuzz: ## Fuzz each parser for FUZZ_SECONDS (30)
 	@for fuzzer in build/fuzz/bin/fuzz_*; do \
 	  corpus=build/fuzz/corpus/$${fuzzer##*/}; mkdir -p "$$corpus"; echo "== $$fuzzer"; \
 	  "$$fuzzer" -max_total_time=$(FUZZ_SECONDS) -timeout=10 -verbosity=0 -print_final_stats=1 \
-	    -artifact_prefix="$$corpus-" "$$corpus" || exit; \
+	    -artifact_prefix="$$corpus-" "$$corpus" "fuzz/seeds/$${fuzzer##*_}" || exit; \
 	done
 
 clean: ## Remove everything that was built

@@ -1,0 +1,15 @@
+# One libFuzzer program for each parser. `make fuzz` runs them, starting from seeds/<name>.
+add_custom_target(fuzzers)
+function(fuzzer name)
+  add_executable(fuzz_${name} ${name}.cc)
+  target_link_libraries(fuzz_${name} PRIVATE ${ARGN})
+  target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  add_dependencies(fuzzers fuzz_${name})
+endfunction()
+
+fuzzer(frames paceline_io)
+fuzzer(idx paceline_builtin)
+fuzzer(job paceline_core)
+fuzzer(ledger paceline_memory_files)
+fuzzer(manifest paceline_memory_files PkgConfig::xxhash)
+fuzzer(safetensors paceline_memory_files)
