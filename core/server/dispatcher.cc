@@ -111,8 +111,8 @@ void Dispatcher::DealBackups(Trainers idle, Time now) {
   std::vector<Trainer*> working;
   std::vector<Trainer*> spare;
   for (Trainer* trainer : idle) (trainer->queue.empty() ? spare : working).push_back(trainer);
-  std::ranges::stable_sort(working, std::greater(), [&](const Trainer* trainer) {
-    return PaceOf(*trainer) * trainer->left;
+  std::ranges::sort(working, {}, [&](const Trainer* trainer) {
+    return std::pair(-PaceOf(*trainer) * trainer->left, trainer->id);
   });
   for (size_t i = 0; i < std::min(spare.size(), working.size()); ++i) {
     Give(*spare[i], working[i]->queue.back(), now);

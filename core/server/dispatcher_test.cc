@@ -55,7 +55,7 @@ class Crew {
       trainer.assignment = number;
       trainer.queue.clear();
       for (const uint32_t micro_batch : micro_batches) {
-        if (trainer.begun.count({step_, micro_batch}) == 0) trainer.queue.push_back(micro_batch);
+        if (!trainer.begun.contains({step_, micro_batch})) trainer.queue.push_back(micro_batch);
       }
       StartNext(id.index);
     }
@@ -72,7 +72,7 @@ class Crew {
       now_ = next;
       for (auto& [index, trainer] : trainers_) {
         if (trainer.done_at != now_) continue;
-        const auto [step, micro_batch] = *trainer.begun.rbegin();
+        const uint64_t step = trainer.begun.rbegin()->first;
         if (step == step_ && missing_.erase(trainer.current) > 0) {
           dispatcher_.OnArrived(MicroBatch{trainer.current});
         }
