@@ -116,15 +116,13 @@ void Coordinator::OnReport(const Member& member) {
     if (member.generation != fence().generation) return;
     wanted_step_ = std::max(wanted_step_, Step{report.durable().wanted_step()});
   } else if (!report.refusal().empty()) {
-    // One unfit worker must not end a job that others can do.
+    // An unfit worker must not end a job that others can do, or have begun.
     const auto may_fit = [](const Member& other) { return other.report.refusal().empty(); };
-    if (!had_ready_worker_ && members_.FindWorker(may_fit) == nullptr) {
+    if (directory_.newest() == nullptr && members_.FindWorker(may_fit) == nullptr) {
       return End("Failed", kExitBadInput, report.refusal());
     }
     last_refusal_ = report.refusal();
     return members_.Dismiss(member.link, kExitBadInput, report.refusal());
-  } else if (report.ready() && directory_.newest() != nullptr) {
-    had_ready_worker_ = true;
   }
   if (!report.failure().empty()) End("Failed", kExitFailed, report.failure());
 }
@@ -216,7 +214,6 @@ absl::Status Coordinator::MakeFirstCheckpoint() {
     RETURN_IF_ERROR(Collect(std::move(manifest), {worker->link}));
   }
   if (directory_.newest() != nullptr) {
-    had_ready_worker_ = true;
     Amend().clear_initializer();
     *plan_.mutable_declaration() = directory_.newest()->declaration();
   }

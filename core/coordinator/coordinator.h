@@ -100,7 +100,6 @@ class Coordinator final : public Node {
   Chore state_chore_;
   Time next_ledger_sync_{};
 
-  bool had_ready_worker_ = false;
   std::string last_refusal_;
   std::optional<uint32_t> wanted_workers_;
   Time leave_by_ = kNever;
