@@ -21,7 +21,7 @@ def take_checkpoint(run: Run) -> None:
 
 
 def checkpoint(effort: Effort) -> Iterator[Figure]:
-    delays, usual_steps, durations = [], [], []
+    delays, longest, usual_steps, durations = [], [], [], []
     with steady(dense.workload(compute_ms=COMPUTE_MS)) as run:
         for _ in range(2 * effort.rounds - 1):
             usual = statistics.mean(gaps_ms(next_commits(run, CALM_SECONDS)))
@@ -30,17 +30,22 @@ def checkpoint(effort: Effort) -> Iterator[Figure]:
             end = time.time()
             gaps = gaps_ms(commits(run, begin, end + AFTERMATH_SECONDS))
             delays.append(sum(gaps) - usual * len(gaps))
+            longest.append(max(gaps) - usual)
             usual_steps.append(usual)
             durations.append(end - begin)
 
-    share = statistics.median(delays) / statistics.median(usual_steps)
-    yield Figure(
-        "Total delay to dense steps from one checkpoint",
-        spread(delays, "ms"),
-        f"usual step: {spread(usual_steps, 'ms')}",
-        f"{share:.2f} steps",
-        Target("under 1 step", share < 1),
-    )
+    for name, milliseconds in (
+        ("Longest delay to a dense step from one checkpoint", longest),
+        ("Total delay to dense steps from one checkpoint", delays),
+    ):
+        share = statistics.median(milliseconds) / statistics.median(usual_steps)
+        yield Figure(
+            name,
+            spread(milliseconds, "ms"),
+            f"usual step: {spread(usual_steps, 'ms')}",
+            f"{share:.2f} steps",
+            Target("under 1 step", share < 1),
+        )
     yield Figure("From asking for that checkpoint until it is on disk", spread(durations, "s"))
 
 

@@ -3,6 +3,4 @@ add_executable(paceline
   launcher/console.cc launcher/fleet.cc launcher/launcher.cc launcher/supervised.cc)
 target_link_libraries(paceline PRIVATE paceline_builtin paceline_rpc paceline_services CLI11::CLI11)
 add_dependencies(paceline libpaceline)
-# Parsing flags needs no speed, and optimizing the parser takes the compiler half a minute.
-set_source_files_properties(main.cc PROPERTIES
-  COMPILE_DEFINITIONS PACELINE_VERSION="${PROJECT_VERSION}" COMPILE_OPTIONS -O0)
+set_source_files_properties(main.cc PROPERTIES COMPILE_DEFINITIONS PACELINE_VERSION="${PROJECT_VERSION}")

@@ -7,7 +7,7 @@ paceline_library(core
     model/declaration.cc model/layout.cc model/sample_order.cc
     node/buffer.cc node/dialer.cc node/download.cc node/membership.cc
     server/backlog.cc server/dispatcher.cc server/lead.cc server/server.cc server/shard.cc
-    server/shard_service.cc
+    server/shard_service.cc server/snapshotter.cc
     storage/checkpoint.cc storage/file_system.cc storage/import.cc storage/job_directory.cc
     storage/ledger.cc storage/safetensors.cc storage/sealed.cc
     worker/shard_client.cc worker/trainer.cc worker/worker.cc

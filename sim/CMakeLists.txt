@@ -5,8 +5,6 @@ paceline_library(sim
 
 add_executable(paceline-sim main.cc)
 target_link_libraries(paceline-sim PRIVATE paceline_sim CLI11::CLI11 fmt::fmt Threads::Threads)
-# It only reads the flags, and optimizing CLI11 takes longer than a thousand seeds.
-target_compile_options(paceline-sim PRIVATE -O0)
 
 paceline_test(sim SOURCES sim_test.cc LINK paceline_sim)
 if(BUILD_TESTING)

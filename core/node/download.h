@@ -12,7 +12,8 @@
 
 namespace paceline {
 
-inline constexpr uint64_t kChunkFloats = 1 << 18;
+// Small, so that little work is under way when a server needs the processor for a step.
+inline constexpr uint64_t kChunkFloats = 1 << 16;
 
 inline Range RangeOf(const pb::Extent& extent) { return {extent.begin(), extent.end()}; }
 

@@ -13,26 +13,22 @@ namespace paceline {
 namespace {
 
 constexpr size_t kMaxAttempts = 3;
-constexpr double kDefaultCheckpointSeconds = 300;
 constexpr Duration kShortestStall = std::chrono::seconds(2);
 // As in torch.nn.utils.clip_grad_norm_.
 constexpr double kClipEpsilon = 1e-6;
 
 }  // namespace
 
-Lead::Lead(Environment& env, Fence fence, const pb::Plan& plan, const Shard& shard)
+Lead::Lead(Environment& env, Fence fence, const pb::Plan& plan, const Shard& shard,
+           const Snapshotter& snapshotter)
     : env_(env),
       fence_(fence),
       shard_(shard),
+      snapshotter_(snapshotter),
       order_(plan.declaration(), plan.spec()),
       last_step_(Step{plan.declaration().steps()}),
       clip_grad_norm_(plan.declaration().clip_grad_norm()),
-      policy_(plan.spec().checkpoint()),
-      last_snapshot_(env.Now()),
       shards_(plan.servers_size()) {
-  if (!policy_.has_every_steps() && !policy_.has_every_seconds()) {
-    policy_.set_every_seconds(kDefaultCheckpointSeconds);
-  }
   verdict_.set_step(shard.step());
   verdict_.set_snapshot_step(shard.step());
   OpenNextStep();
@@ -98,7 +94,7 @@ Time Lead::Advance(const pb::Durable& durable) {
   backlog_.DropThrough(Step{durable.ledger_step()});
   const bool commit = AllReady() && !backlog_.full();
   if (commit) Commit();
-  MaybeOrderSnapshot(durable, commit);
+  if (snapshotter_.IsDue(Step{verdict_.step()}, commit, durable)) OrderSnapshot();
   InformFollowers();
   if (failure_.empty()) Deal();
   const Time now = env_.Now();
@@ -152,18 +148,8 @@ void Lead::Commit() {
   OpenNextStep();
 }
 
-// Steps never wait for a checkpoint. While one is being written, a periodic one that falls due is
-// left out, and one that was asked for is put off.
-void Lead::MaybeOrderSnapshot(const pb::Durable& durable, bool just_committed) {
-  const uint64_t step = verdict_.step();
-  const uint64_t last = verdict_.snapshot_step();
-  if (last == step || durable.checkpoint_step() < last) return;
-  const bool due = (policy_.has_every_steps() && step % policy_.every_steps() == 0) ||
-                   (policy_.has_every_seconds() &&
-                    env_.Now() - last_snapshot_ >= FromSeconds(policy_.every_seconds()));
-  if (!(due && just_committed) && step != last_step_ && durable.wanted_step() <= last) return;
-  verdict_.set_snapshot_step(step);
-  last_snapshot_ = env_.Now();
+void Lead::OrderSnapshot() {
+  verdict_.set_snapshot_step(verdict_.step());
   for (Follower& shard : shards_) shard.informed = false;
 }
 

@@ -15,13 +15,15 @@
 #include "core/server/backlog.h"
 #include "core/server/dispatcher.h"
 #include "core/server/shard.h"
+#include "core/server/snapshotter.h"
 
 namespace paceline {
 
 class Lead {
  public:
-  // `shard` is the server's own, which is shard 0.
-  Lead(Environment& env, Fence fence, const pb::Plan& plan, const Shard& shard);
+  // `shard` and `snapshotter` are the server's own, of shard 0.
+  Lead(Environment& env, Fence fence, const pb::Plan& plan, const Shard& shard,
+       const Snapshotter& snapshotter);
 
   void OnRoster(LinkId link, const pb::Roster& roster);
   void OnMishap(const pb::Mishap& mishap);
@@ -55,7 +57,7 @@ class Lead {
   void OpenNextStep();
   [[nodiscard]] bool AllReady() const;
   void Commit();
-  void MaybeOrderSnapshot(const pb::Durable& durable, bool just_committed);
+  void OrderSnapshot();
   void InformFollowers();
   void Deal();
   [[nodiscard]] Step open_step() const { return Step{verdict_.step() + 1}; }
@@ -64,13 +66,12 @@ class Lead {
   Environment& env_;
   Fence fence_;
   const Shard& shard_;
+  const Snapshotter& snapshotter_;
   SampleOrder order_;
   Step last_step_;
   double clip_grad_norm_;
-  pb::CheckpointPolicy policy_;
 
   pb::Verdict verdict_;
-  Time last_snapshot_;
   Backlog backlog_;
   std::string failure_;
   std::vector<Follower> shards_;

@@ -14,9 +14,10 @@ ShardService::ShardService(Environment& env, Fence fence, const pb::Plan& plan, 
       index_(index),
       coordinator_(coordinator),
       shard_(env, plan, index),
+      snapshotter_(env, plan, shard_),
       origin_arrays_(std::min<size_t>(plan.origin_arrays(), shard_.arrays().size())) {
   durable_.set_checkpoint_step(shard_.step());
-  if (index == 0) lead_.emplace(env, fence, plan, shard_);
+  if (index == 0) lead_.emplace(env, fence, plan, shard_, snapshotter_);
   StartLoading();
 }
 
@@ -70,22 +71,8 @@ Time ShardService::Advance(const pb::Plan& plan) {
   if (loading_) Load();
   if (loading_) return kNever;
 
-  Time next = kNever;
-  if (lead_) {
-    AnnounceHolding(/*from_scratch=*/false);
-    next = lead_->Advance(durable_);
-    Obey(lead_->verdict());
-    return std::min(next, lead_->backlog().Flush(coordinator_, fence_, env_.Now()));
-  }
-  if (!to_lead_ && plan.open()) {
-    to_lead_.emplace(env_, plan.servers(0).endpoints(), plan.spec().transport());
-  }
-  Obey(verdict_);
-  if (to_lead_) {
-    AnnounceHolding(to_lead_->MaybeDial());
-    next = to_lead_->next_dial();
-  }
-  return next;
+  const Time next = lead_ ? RunAsLead(*lead_) : RunAsFollower(plan);
+  return snapshotter_.Prepare(durable_) ? env_.Now() : next;
 }
 
 Step ShardService::RequestCheckpoint() {
@@ -97,7 +84,7 @@ void ShardService::Describe(pb::Report& report) const {
   report.set_ready(!loading_);
   report.set_failure(lead_ && failure_.empty() ? lead_->failure() : failure_);
   if (lead_ && !loading_) report.set_waiting(lead_->Awaited());
-  if (snapshot_) *report.mutable_snapshot() = snapshot_->description;
+  if (const pb::Snapshot* held = snapshotter_.held()) *report.mutable_snapshot() = *held;
   *report.mutable_durable() = durable_;
 }
 
@@ -116,22 +103,18 @@ void ShardService::OnPush(LinkId link, const pb::Push& push, Slice gradient) {
 }
 
 void ShardService::OnFetch(const pb::Extent& extent) {
-  const Range range = shard_.range();
-  if (!snapshot_ || snapshot_->description.step() != extent.step() ||
-      extent.array() >= snapshot_->arrays.size() || !range.Contains(RangeOf(extent))) {
-    return;
-  }
+  Slice data = snapshotter_.Find(extent);
+  if (data.empty()) return;
   pb::Message message = fence_.Stamp();
   *message.mutable_chunk() = extent;
-  coordinator_.Send(message, snapshot_->arrays[extent.array()].Floats(
-                                 {extent.begin() - range.begin, extent.end() - range.begin}));
+  coordinator_.Send(message, std::move(data));
 }
 
 void ShardService::OnDurable(const pb::Durable& durable) {
   durable_.set_ledger_step(std::max(durable_.ledger_step(), durable.ledger_step()));
   durable_.set_checkpoint_step(std::max(durable_.checkpoint_step(), durable.checkpoint_step()));
   durable_.set_wanted_step(std::max(durable_.wanted_step(), durable.wanted_step()));
-  if (snapshot_ && snapshot_->description.step() <= checkpoint_step()) snapshot_.reset();
+  snapshotter_.Release(checkpoint_step());
 }
 
 void ShardService::StartLoading() {
@@ -159,6 +142,23 @@ void ShardService::Load() {
   }
 }
 
+Time ShardService::RunAsLead(Lead& lead) {
+  AnnounceHolding(/*from_scratch=*/false);
+  const Time next = lead.Advance(durable_);
+  Obey(lead.verdict());
+  return std::min(next, lead.backlog().Flush(coordinator_, fence_, env_.Now()));
+}
+
+Time ShardService::RunAsFollower(const pb::Plan& plan) {
+  if (!to_lead_ && plan.open()) {
+    to_lead_.emplace(env_, plan.servers(0).endpoints(), plan.spec().transport());
+  }
+  Obey(verdict_);
+  if (!to_lead_) return kNever;
+  AnnounceHolding(to_lead_->MaybeDial());
+  return to_lead_->next_dial();
+}
+
 void ShardService::AnnounceHolding(bool from_scratch) {
   if (from_scratch) {
     unannounced_ = shard_.Held();
@@ -181,28 +181,13 @@ void ShardService::AnnounceHolding(bool from_scratch) {
 void ShardService::Obey(const pb::Verdict& verdict) {
   if (verdict.step() == Next(step()) && ready_) {
     // This verdict may have overtaken the one that first ordered the snapshot.
-    MaybeSnapshot(Step{verdict.snapshot_step()});
+    snapshotter_.MaybeTake(Step{verdict.snapshot_step()});
     shard_.Apply(verdict);
     ready_.reset();
   }
   // The weights go out first, so that the copy is made while the trainers compute.
   ServeWeights();
-  MaybeSnapshot(Step{verdict.snapshot_step()});
-}
-
-void ShardService::MaybeSnapshot(Step step) {
-  if (step != shard_.step() || step <= checkpoint_step() ||
-      (snapshot_ && snapshot_->description.step() == step)) {
-    return;
-  }
-  Snapshot& snapshot = snapshot_.emplace();
-  snapshot.description.set_step(step);
-  snapshot.description.mutable_updates()->Assign(shard_.updates().begin(), shard_.updates().end());
-  for (const Slice& array : shard_.arrays()) {
-    const Slice& copy =
-        snapshot.arrays.emplace_back(env_.Allocate(array.size(), Sharing::kPrivate));
-    std::ranges::copy(array.bytes(), copy.bytes().begin());
-  }
+  snapshotter_.MaybeTake(Step{verdict.snapshot_step()});
 }
 
 void ShardService::ServeWeights() {

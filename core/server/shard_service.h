@@ -12,6 +12,7 @@
 #include "core/node/node.h"
 #include "core/server/lead.h"
 #include "core/server/shard.h"
+#include "core/server/snapshotter.h"
 
 namespace paceline {
 
@@ -45,19 +46,16 @@ class ShardService {
     std::optional<Step> wants;
     std::optional<Step> has;
   };
-  struct Snapshot {
-    pb::Snapshot description;
-    std::vector<Slice> arrays;
-  };
 
   void OnPush(LinkId link, const pb::Push& push, Slice gradient);
   void OnFetch(const pb::Extent& extent);
   void OnDurable(const pb::Durable& durable);
   void StartLoading();
   void Load();
+  Time RunAsLead(Lead& lead);
+  Time RunAsFollower(const pb::Plan& plan);
   void AnnounceHolding(bool from_scratch);
   void Obey(const pb::Verdict& verdict);
-  void MaybeSnapshot(Step step);
   void ServeWeights();
 
   Environment& env_;
@@ -65,6 +63,7 @@ class ShardService {
   uint32_t index_;
   Dialer& coordinator_;
   Shard shard_;
+  Snapshotter snapshotter_;
   uint32_t origin_arrays_;
   std::optional<Download> loading_;
 
@@ -76,7 +75,6 @@ class ShardService {
   std::optional<pb::Ready> ready_;
 
   std::map<LinkId, Peer> peers_;
-  std::optional<Snapshot> snapshot_;
   pb::Durable durable_;
   std::string failure_;
 };

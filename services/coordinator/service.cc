@@ -1,9 +1,11 @@
 #include "services/coordinator/service.h"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <optional>
 #include <thread>
+#include <tuple>
 #include <utility>
 
 #include "core/coordinator/coordinator.h"
@@ -14,6 +16,8 @@
 
 namespace paceline {
 namespace {
+
+constexpr int kNiceness = 10;
 
 // The lock fences the directory: an old coordinator that could still write to it still has it. One
 // that has just been killed gets a moment to let go.
@@ -32,6 +36,8 @@ absl::StatusOr<Fd> LockDirectory(const std::string& out) {
 
 absl::StatusOr<ExitStatus> RunCoordinator(const HostOptions& options, const pb::TrainingJob& job,
                                           const std::string& out) {
+  // No step waits for the coordinator, so on a shared host its checkpoints should give way.
+  std::ignore = nice(kNiceness);
   Disk disk;
   Fd lock;
   ASSIGN_OR_RETURN(const auto host, Host::Create(pb::ROLE_COORDINATOR, 0, options));
