@@ -12,9 +12,8 @@ namespace {
 
 std::optional<Number> ParseInteger(bool negative, std::string_view digits, int base) {
   int64_t magnitude = 0;
-  const char* const end = digits.data() + digits.size();
-  const auto [stop, error] = std::from_chars(digits.data(), end, magnitude, base);
-  if (error != std::errc() || stop != end || digits.starts_with('-')) return std::nullopt;
+  const auto [stop, error] = std::from_chars(digits.begin(), digits.end(), magnitude, base);
+  if (error != std::errc() || stop != digits.end() || digits.starts_with('-')) return std::nullopt;
   const auto value = static_cast<double>(magnitude);
   return negative ? Number{-value, -magnitude} : Number{value, magnitude};
 }
