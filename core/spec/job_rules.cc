@@ -93,6 +93,15 @@ void CheckOptimizer(const pb::OptimizerSpec& optimizer, Problems& problems) {
   }
 }
 
+void CheckStorage(Problems& problems) {
+  if (!problems.IsGiven("spec.storage.claimName")) return;
+  for (const char* path : {"spec.storage.size", "spec.storage.storageClassName"}) {
+    if (problems.IsGiven(path)) {
+      problems.Add(path, "cannot be given with claimName, whose claim is already made");
+    }
+  }
+}
+
 }  // namespace
 
 void CheckJobRules(const pb::JobSpec& spec, Problems& problems) {
@@ -103,6 +112,7 @@ void CheckJobRules(const pb::JobSpec& spec, Problems& problems) {
     CheckBuiltInModel(spec, problems);
   }
   CheckOptimizer(spec.optimizer(), problems);
+  CheckStorage(problems);
 }
 
 }  // namespace paceline::spec

@@ -91,6 +91,13 @@ bool IsDnsLabel(absl::string_view text) {
          });
 }
 
+bool IsByteCount(std::string_view text) {
+  if (text.ends_with('i')) text.remove_suffix(1);
+  return text.size() >= 2 && text.front() != '0' &&
+         text.find_first_not_of("0123456789") == text.size() - 1 &&
+         text.find_first_of("MGT") != std::string_view::npos;
+}
+
 absl::Status CheckFormat(const std::string& text, pb::FieldRule::Format format) {
   switch (format) {
     case pb::FieldRule::FORMAT_ANY:
@@ -108,6 +115,9 @@ absl::Status CheckFormat(const std::string& text, pb::FieldRule::Format format) 
         return MustBe("lower-case letters, digits, and inner hyphens and dots", Quote(text));
       }
       break;
+    case pb::FieldRule::FORMAT_BYTES:
+      if (IsByteCount(text)) break;
+      return MustBe("a whole number with M, G, T, Mi, Gi or Ti, such as 20Gi", Quote(text));
   }
   return absl::OkStatus();
 }
