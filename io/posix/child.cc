@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
+#include <cstdio>
 #include <cstring>
 #include <filesystem>
 #include <string_view>
@@ -20,6 +21,7 @@ namespace paceline {
 namespace {
 
 constexpr off_t kLastOutputBytes = 4096;
+constexpr size_t kPipeBytes = 64 << 10;
 
 struct Pipe {
   Pipe() {
@@ -61,10 +63,8 @@ void PrepareChild(int lifeline, int log, int inherit) {
   fcntl(lifeline, F_SETFD, 0);
   if (inherit >= 0) fcntl(inherit, F_SETFD, 0);
   dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
-  if (log >= 0) {
-    dup2(log, STDOUT_FILENO);
-    dup2(log, STDERR_FILENO);
-  }
+  dup2(log, STDOUT_FILENO);
+  dup2(log, STDERR_FILENO);
   signal(SIGPIPE, SIG_DFL);
   sigset_t none;
   sigemptyset(&none);
@@ -92,13 +92,14 @@ absl::StatusOr<std::unique_ptr<Child>> Child::Start(EventLoop& loop, const Optio
   const std::vector<char*> envp = Pointers(environment);
   Fd log(open(options.log_path.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
   const off_t log_start = lseek(log.get(), 0, SEEK_END);
+  Pipe output;
   Pipe lifeline;
   Pipe exec_error;
 
   const pid_t pid = fork();
   if (pid < 0) return SystemError("run", command[0]);
   if (pid == 0) {
-    PrepareChild(lifeline.read.get(), log.get(), options.inherit);
+    PrepareChild(lifeline.read.get(), (log.valid() ? log : output.write).get(), options.inherit);
     execvpe(argv[0], argv.data(), envp.data());
     const int error = errno;
     _exit(write(exec_error.write.get(), &error, sizeof error) < 0 ? 126 : 127);
@@ -107,8 +108,15 @@ absl::StatusOr<std::unique_ptr<Child>> Child::Start(EventLoop& loop, const Optio
   std::unique_ptr<Child> child(new Child());
   child->pid_ = pid;
   child->lifeline_ = std::move(lifeline.write);
-  child->log_ = std::move(log);
-  child->log_start_ = log_start;
+  if (log.valid()) {
+    child->log_ = std::move(log);
+    child->log_start_ = log_start;
+  } else {
+    child->log_ = std::move(output.read);
+    fcntl(child->log_.get(), F_SETFL, O_NONBLOCK);
+    child->relay_.emplace(loop, child->log_.get(),
+                          [self = child.get()](uint32_t) { self->Relay(); });
+  }
   exec_error.write = Fd();
   if (int error = 0; read(exec_error.read.get(), &error, sizeof error) > 0) {
     return SystemError("run", command[0], error);
@@ -143,12 +151,28 @@ int Child::Reap() {
   return status;
 }
 
-std::string Child::LastOutput() const {
-  const off_t from = std::max(log_start_, lseek(log_.get(), 0, SEEK_END) - kLastOutputBytes);
-  std::string text(kLastOutputBytes, '\0');
-  text.resize(std::max<ssize_t>(pread(log_.get(), text.data(), text.size(), from), 0));
+void Child::Relay() {
+  std::string text(kPipeBytes, '\0');
+  const ssize_t count = read(log_.get(), text.data(), text.size());
+  if (count == 0) relay_.reset();
+  if (count <= 0) return;
+  text.resize(count);
+  std::fwrite(text.data(), 1, text.size(), stderr);
+  relayed_ += text;
+  relayed_.erase(0, std::max<off_t>(std::ssize(relayed_) - kLastOutputBytes, 0));
+}
+
+std::string Child::LastOutput() {
+  if (relay_) Relay();
+  std::string text = relayed_;
+  if (const off_t end = lseek(log_.get(), 0, SEEK_END); end > log_start_) {
+    text.resize(std::min(end - log_start_, kLastOutputBytes));
+    const off_t from = end - std::ssize(text);
+    text.resize(std::max<ssize_t>(pread(log_.get(), text.data(), text.size(), from), 0));
+  }
+  const bool cut = std::ssize(text) == kLastOutputBytes;
   text.erase(text.find_last_not_of('\n') + 1);
-  if (from > log_start_) text.erase(0, text.find('\n') + 1);
+  if (cut) text.erase(0, text.find('\n') + 1);
   return ValidUtf8(text);
 }
 

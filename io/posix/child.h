@@ -26,7 +26,7 @@ class Child {
     std::vector<std::string> command;
     // Changes to this process's environment. No value removes the variable.
     std::map<std::string, std::optional<std::string>> environment;
-    // Its output is appended here, if that can be done, and otherwise goes where ours does.
+    // Its output is appended here, if that can be done, and otherwise passed to our standard error.
     std::string log_path;
     // Stays open in the child, under the same number.
     int inherit = -1;
@@ -56,13 +56,17 @@ class Child {
   Child() = default;
   // Ends what is left of the group and returns the leader's wait status.
   int Reap();
-  [[nodiscard]] std::string LastOutput() const;
+  // Passes on what is in the pipe.
+  void Relay();
+  [[nodiscard]] std::string LastOutput();
 
   pid_t pid_ = 0;
   bool reaped_ = false;
   Fd lifeline_;
-  Fd log_;
+  Fd log_;  // The file, or else the pipe.
   off_t log_start_ = 0;
+  std::optional<Watch> relay_;
+  std::string relayed_;  // Its end.
   Fd pidfd_;
   std::optional<Watch> watch_;
 };

@@ -60,6 +60,15 @@ TEST(ChildTest, ReportsHowItEndedWithThisRunsOutput) {
   EXPECT_EQ(RunToEnd({.command = {"sh", "-c", "kill -KILL $$"}}).how, "was killed by SIGKILL");
 }
 
+TEST(ChildTest, WithoutALogItsOutputIsPassedOnAndItsEndIsKept) {
+  testing::internal::CaptureStderr();
+  const Child::Exit exit = RunToEnd({.command = {"seq", "100000"}});
+  const std::string passed = testing::internal::GetCapturedStderr();
+  EXPECT_EQ(std::ranges::count(passed, '\n'), 100000);
+  EXPECT_THAT(exit.last_output, testing::StartsWith("99319\n"));
+  EXPECT_THAT(exit.last_output, testing::EndsWith("\n100000"));
+}
+
 TEST(ChildTest, AMissingProgramIsAnError) {
   EventLoop loop;
   const auto child =
