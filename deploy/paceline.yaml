@@ -1,0 +1,1898 @@
+# Generated from helm/paceline by `make generate`. Do not edit.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: paceline
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: trainingjobs.paceline.dev
+spec:
+  group: paceline.dev
+  scope: Namespaced
+  names:
+    kind: TrainingJob
+    listKind: TrainingJobList
+    plural: trainingjobs
+    singular: trainingjob
+    shortNames:
+    - tj
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+      scale:
+        specReplicasPath: .spec.workers.replicas
+        statusReplicasPath: .status.workers
+        labelSelectorPath: .status.selector
+    additionalPrinterColumns:
+    - name: State
+      type: string
+      jsonPath: .status.state
+      priority: 0
+    - name: Step
+      type: integer
+      jsonPath: .status.step
+      priority: 0
+    - name: Workers
+      type: integer
+      jsonPath: .status.workers
+      priority: 0
+    - name: Restarts
+      type: integer
+      jsonPath: .status.restarts
+      priority: 0
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+      priority: 0
+    - name: Loss
+      type: number
+      jsonPath: .status.loss
+      priority: 1
+    - name: Message
+      type: string
+      jsonPath: .status.message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        description: One training run, from its initial weights to its final model.
+        type: object
+        required:
+        - spec
+        properties:
+          apiVersion:
+            description: The version of this schema.
+            type: string
+          kind:
+            description: The type of the resource.
+            type: string
+          metadata:
+            type: object
+            properties:
+              name:
+                description: Names the output directory, and on Kubernetes the job's objects,
+                  whose suffixes need room.
+                type: string
+                minLength: 1
+                maxLength: 48
+                pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+          spec:
+            description: What to train, and on which processes.
+            type: object
+            properties:
+              seed:
+                description: Decides the initial weights, the order of the samples and every
+                  other random number.
+                type: integer
+                format: int64
+                minimum: 0
+                default: 0
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: seed cannot be changed once the job is created; delete the job and
+                    create it again
+                  reason: FieldValueForbidden
+              epochs:
+                description: The job's length in passes over the data. Give this or `steps`.
+                type: integer
+                format: int64
+                minimum: 1
+                maximum: 1000000
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: epochs cannot be changed once the job is created; delete the job
+                    and create it again
+                  reason: FieldValueForbidden
+              steps:
+                description: The job's length in steps. Give this or `epochs`.
+                type: integer
+                format: int64
+                minimum: 1
+                maximum: 1000000000000
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: steps cannot be changed once the job is created; delete the job and
+                    create it again
+                  reason: FieldValueForbidden
+              batchSize:
+                description: The samples of a whole step, over all workers.
+                type: integer
+                format: int32
+                minimum: 1
+                maximum: 1048576
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: batchSize cannot be changed once the job is created; delete the job
+                    and create it again
+                  reason: FieldValueForbidden
+              microBatches:
+                description: 'The pieces that a step''s batch is cut into, for the job''s life.
+                  Left out: one for each trainer of the job''s first spec, but at most `batchSize`.'
+                type: integer
+                format: int32
+                minimum: 1
+                maximum: 4096
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: microBatches cannot be changed once the job is created; delete the
+                    job and create it again
+                  reason: FieldValueForbidden
+              mode:
+                description: 'How the trainers'' work is combined.
+
+                  - `sync`: One update a step, from the mean gradient of all its micro-batches.
+
+                  - `async`: Servers apply each trainer''s push as it comes.
+
+                  - `easgd`: Elastic averaging: trainers step their own weights, which are tied
+                  to a centre.
+
+                  - `diloco`: Rounds of local steps, each followed by one outer step on the
+                  mean change.
+
+
+                  This version takes only sync.'
+                type: string
+                enum:
+                - sync
+                - async
+                - easgd
+                - diloco
+                default: sync
+                x-kubernetes-validations:
+                - rule: self == "sync"
+                  message: is not available in this version; use sync
+                - rule: self == oldSelf
+                  message: mode cannot be changed once the job is created; delete the job and
+                    create it again
+                  reason: FieldValueForbidden
+              strategy:
+                description: 'Where a sync job''s parameters live.
+
+                  - `auto`: Decided when the job first starts, and recorded.
+
+                  - `ps`: All parameters on servers.
+
+                  - `allreduce`: All parameters on workers.
+
+                  - `hybrid`: Dense parameters on workers, embeddings on servers.
+
+
+                  This version takes only ps or auto.'
+                type: string
+                enum:
+                - auto
+                - ps
+                - allreduce
+                - hybrid
+                default: auto
+                x-kubernetes-validations:
+                - rule: self == "ps" || self == "auto"
+                  message: is not available in this version; use ps or auto
+                - rule: self == oldSelf
+                  message: strategy cannot be changed once the job is created; delete the job
+                    and create it again
+                  reason: FieldValueForbidden
+              transport:
+                description: 'How tensors travel between processes.
+
+                  - `auto`: Shared memory within a host, framed TCP between hosts.
+
+                  - `tcp`: Framed TCP everywhere.
+
+                  - `grpc`: gRPC streams, for TLS and service meshes.'
+                type: string
+                enum:
+                - auto
+                - tcp
+                - grpc
+                default: auto
+              workers:
+                description: The processes that compute gradients.
+                type: object
+                properties:
+                  replicas:
+                    description: How many workers there are.
+                    type: integer
+                    format: int32
+                    minimum: 1
+                    maximum: 4096
+                    default: 2
+                  trainers:
+                    description: The trainers of each worker.
+                    type: integer
+                    format: int32
+                    minimum: 1
+                    maximum: 64
+                    default: 1
+                  threads:
+                    description: The threads of each trainer. Their number can change how a
+                      gradient is rounded.
+                    type: integer
+                    format: int32
+                    minimum: 1
+                    maximum: 1024
+                    default: 1
+                    x-kubernetes-validations:
+                    - rule: self == oldSelf
+                      message: threads cannot be changed once the job is created; delete the
+                        job and create it again
+                      reason: FieldValueForbidden
+                  command:
+                    description: A program of your own to run as the trainer, and its arguments.
+                      It brings the model, the data, the optimizer, the batch size and the job's
+                      length.
+                    type: array
+                    maxItems: 4096
+                    items:
+                      type: string
+                      pattern: ^[^\x00]*$
+                    x-kubernetes-validations:
+                    - rule: size(self) == 0 || self[0] != ""
+                      message: must start with a program's name
+                    - rule: self == oldSelf
+                      message: command cannot be changed once the job is created; delete the
+                        job and create it again
+                      reason: FieldValueForbidden
+                  template:
+                    description: On Kubernetes, the workers' pod template.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                default: {}
+                x-kubernetes-validations:
+                - rule: has(self.command) == has(oldSelf.command)
+                  message: command cannot be added or removed once the job is created; delete
+                    the job and create it again
+                  fieldPath: .command
+                  reason: FieldValueForbidden
+              parameterServers:
+                description: 'The processes that hold the weights. Left out: one, if the mode
+                  or strategy needs any.'
+                type: object
+                properties:
+                  replicas:
+                    description: How many servers share the weights.
+                    type: integer
+                    format: int32
+                    minimum: 1
+                    maximum: 256
+                    default: 1
+                  template:
+                    description: On Kubernetes, the servers' pod template.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+              model:
+                description: A built-in model, unless `workers.command` is given. Give exactly
+                  one of mlp and synthetic.
+                type: object
+                properties:
+                  mlp:
+                    description: A classifier of linear layers with ReLU between them.
+                    type: object
+                    properties:
+                      hidden:
+                        description: 'The widths of the hidden layers. Left out: a linear model.'
+                        type: array
+                        maxItems: 1024
+                        items:
+                          type: integer
+                          format: int32
+                          minimum: 1
+                          maximum: 1048576
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: hidden cannot be changed once the job is created; delete
+                            the job and create it again
+                          reason: FieldValueForbidden
+                    x-kubernetes-validations:
+                    - rule: has(self.hidden) == has(oldSelf.hidden)
+                      message: hidden cannot be added or removed once the job is created; delete
+                        the job and create it again
+                      fieldPath: .hidden
+                      reason: FieldValueForbidden
+                  synthetic:
+                    description: Tensors of given shapes with made-up gradients, for benchmarks.
+                    type: object
+                    required:
+                    - tensors
+                    properties:
+                      tensors:
+                        description: The model's parameters.
+                        type: array
+                        minItems: 1
+                        maxItems: 65536
+                        items:
+                          type: object
+                          properties:
+                            shape:
+                              description: 'The size of each dimension. Left out: a scalar.'
+                              type: array
+                              maxItems: 16
+                              items:
+                                type: integer
+                                format: int64
+                                minimum: 1
+                                maximum: 274877906944
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: tensors cannot be changed once the job is created; delete
+                            the job and create it again
+                          reason: FieldValueForbidden
+                      gradient:
+                        description: 'How gradients are made up.
+
+                          - `quadratic`: The weights minus a target drawn for (seed, step, micro-batch):
+                          a stale weight shows.
+
+                          - `fixed`: Drawn once for (seed, micro-batch) and left in place: a
+                          step costs the trainer nothing.'
+                        type: string
+                        enum:
+                        - quadratic
+                        - fixed
+                        default: quadratic
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: gradient cannot be changed once the job is created; delete
+                            the job and create it again
+                          reason: FieldValueForbidden
+                      computeMilliseconds:
+                        description: A timed wait that stands in for the computation of one
+                          micro-batch.
+                        type: number
+                        format: double
+                        minimum: 0
+                        maximum: 3600000
+                        default: 0.0
+                      slowTrainers:
+                        description: Trainers, by job-wide index, that wait `slowdown` times
+                          as long.
+                        type: array
+                        maxItems: 4096
+                        items:
+                          type: integer
+                          format: int32
+                          minimum: 0
+                          maximum: 2147483647
+                      slowdown:
+                        description: How many times as long the slow trainers wait.
+                        type: number
+                        format: double
+                        minimum: 1
+                        maximum: 1000000
+                        default: 10.0
+                x-kubernetes-validations:
+                - rule: '(has(self.mlp) ? 1 : 0) + (has(self.synthetic) ? 1 : 0) == 1'
+                  message: needs exactly one of mlp and synthetic; Kubernetes ignores a field
+                    with no value, so write {} for all defaults
+                - rule: has(self.mlp) == has(oldSelf.mlp)
+                  message: mlp cannot be added or removed once the job is created; delete the
+                    job and create it again
+                  fieldPath: .mlp
+                  reason: FieldValueForbidden
+                - rule: has(self.synthetic) == has(oldSelf.synthetic)
+                  message: synthetic cannot be added or removed once the job is created; delete
+                    the job and create it again
+                  fieldPath: .synthetic
+                  reason: FieldValueForbidden
+              data:
+                description: The samples of a built-in model. Give idx.
+                type: object
+                properties:
+                  idx:
+                    description: Images and labels in MNIST's file format.
+                    type: object
+                    required:
+                    - directory
+                    properties:
+                      directory:
+                        description: Holds the training and test files under MNIST's names,
+                          gzipped or not.
+                        type: string
+                        minLength: 1
+                        maxLength: 4095
+                        pattern: ^[^\x00]*$
+                        x-kubernetes-validations:
+                        - rule: size(bytes(self)) <= 4095
+                          message: must be at most 4095 bytes long
+                        - rule: self == oldSelf
+                          message: directory cannot be changed once the job is created; delete
+                            the job and create it again
+                          reason: FieldValueForbidden
+                x-kubernetes-validations:
+                - rule: '(has(self.idx) ? 1 : 0) == 1'
+                  message: needs idx; Kubernetes ignores a field with no value, so write {}
+                    for all defaults
+                - rule: has(self.idx) == has(oldSelf.idx)
+                  message: idx cannot be added or removed once the job is created; delete the
+                    job and create it again
+                  fieldPath: .idx
+                  reason: FieldValueForbidden
+              optimizer:
+                description: The optimizer of a built-in model. The algorithms have the formulas
+                  and defaults of their namesakes in torch.optim. Give exactly one of sgd, adam,
+                  adamw, adagrad and rmsprop.
+                type: object
+                properties:
+                  sgd:
+                    description: Stochastic gradient descent.
+                    type: object
+                    properties:
+                      lr:
+                        description: The learning rate.
+                        type: number
+                        format: double
+                        minimum: 0
+                        default: 0.001
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: lr cannot be changed once the job is created; delete the
+                            job and create it again
+                          reason: FieldValueForbidden
+                      momentum:
+                        description: The share of the last update's direction that is kept.
+                        type: number
+                        format: double
+                        minimum: 0
+                        default: 0.0
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: momentum cannot be changed once the job is created; delete
+                            the job and create it again
+                          reason: FieldValueForbidden
+                      dampening:
+                        description: The share of a new gradient that is kept out of the momentum.
+                        type: number
+                        format: double
+                        minimum: 0
+                        maximum: 1
+                        default: 0.0
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: dampening cannot be changed once the job is created; delete
+                            the job and create it again
+                          reason: FieldValueForbidden
+                      weightDecay:
+                        description: The L2 penalty.
+                        type: number
+                        format: double
+                        minimum: 0
+                        default: 0.0
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: weightDecay cannot be changed once the job is created; delete
+                            the job and create it again
+                          reason: FieldValueForbidden
+                      nesterov:
+                        description: Uses Nesterov's momentum, which needs `momentum` and no
+                          `dampening`.
+                        type: boolean
+                        default: false
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: nesterov cannot be changed once the job is created; delete
+                            the job and create it again
+                          reason: FieldValueForbidden
+                    x-kubernetes-validations:
+                    - rule: '!self.nesterov || self.momentum > 0.0'
+                      message: needs a momentum above 0
+                      fieldPath: .nesterov
+                    - rule: '!self.nesterov || self.dampening == 0.0'
+                      message: must be 0 with nesterov
+                      fieldPath: .dampening
+                  adam:
+                    description: Adam, with weight decay added to the gradient.
+                    type: object
+                    properties:
+                      lr:
+                        description: The learning rate.
+                        type: number
+                        format: double
+                        minimum: 0
+                        default: 0.001
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: lr cannot be changed once the job is created; delete the
+                            job and create it again
+                          reason: FieldValueForbidden
+                      beta1:
+                        description: The decay of the gradient's running mean.
+                        type: number
+                        format: double
+                        minimum: 0
+                        maximum: 1
+                        exclusiveMaximum: true
+                        default: 0.9
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: beta1 cannot be changed once the job is created; delete the
+                            job and create it again
+                          reason: FieldValueForbidden
+                      beta2:
+                        description: The decay of the squared gradient's running mean.
+                        type: number
+                        format: double
+                        minimum: 0
+                        maximum: 1
+                        exclusiveMaximum: true
+                        default: 0.999
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: beta2 cannot be changed once the job is created; delete the
+                            job and create it again
+                          reason: FieldValueForbidden
+                      eps:
+                        description: Added to the denominator.
+                        type: number
+                        format: double
+                        minimum: 0
+                        default: 1.0e-08
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: eps cannot be changed once the job is created; delete the
+                            job and create it again
+                          reason: FieldValueForbidden
+                      weightDecay:
+                        description: The L2 penalty.
+                        type: number
+                        format: double
+                        minimum: 0
+                        default: 0.0
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: weightDecay cannot be changed once the job is created; delete
+                            the job and create it again
+                          reason: FieldValueForbidden
+                      amsgrad:
+                        description: Divides by the largest second moment so far.
+                        type: boolean
+                        default: false
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: amsgrad cannot be changed once the job is created; delete
+                            the job and create it again
+                          reason: FieldValueForbidden
+                  adamw:
+                    description: Adam, with weight decay applied to the weights.
+                    type: object
+                    properties:
+                      lr:
+                        description: The learning rate.
+                        type: number
+                        format: double
+                        minimum: 0
+                        default: 0.001
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: lr cannot be changed once the job is created; delete the
+                            job and create it again
+                          reason: FieldValueForbidden
+                      beta1:
+                        description: The decay of the gradient's running mean.
+                        type: number
+                        format: double
+                        minimum: 0
+                        maximum: 1
+                        exclusiveMaximum: true
+                        default: 0.9
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: beta1 cannot be changed once the job is created; delete the
+                            job and create it again
+                          reason: FieldValueForbidden
+                      beta2:
+                        description: The decay of the squared gradient's running mean.
+                        type: number
+                        format: double
+                        minimum: 0
+                        maximum: 1
+                        exclusiveMaximum: true
+                        default: 0.999
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: beta2 cannot be changed once the job is created; delete the
+                            job and create it again
+                          reason: FieldValueForbidden
+                      eps:
+                        description: Added to the denominator.
+                        type: number
+                        format: double
+                        minimum: 0
+                        default: 1.0e-08
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: eps cannot be changed once the job is created; delete the
+                            job and create it again
+                          reason: FieldValueForbidden
+                      weightDecay:
+                        description: Each step multiplies the weights by 1 - lr * weightDecay.
+                        type: number
+                        format: double
+                        minimum: 0
+                        default: 0.01
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: weightDecay cannot be changed once the job is created; delete
+                            the job and create it again
+                          reason: FieldValueForbidden
+                      amsgrad:
+                        description: Divides by the largest second moment so far.
+                        type: boolean
+                        default: false
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: amsgrad cannot be changed once the job is created; delete
+                            the job and create it again
+                          reason: FieldValueForbidden
+                  adagrad:
+                    description: Adagrad.
+                    type: object
+                    properties:
+                      lr:
+                        description: The learning rate.
+                        type: number
+                        format: double
+                        minimum: 0
+                        default: 0.01
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: lr cannot be changed once the job is created; delete the
+                            job and create it again
+                          reason: FieldValueForbidden
+                      lrDecay:
+                        description: Update n divides the rate by 1 + (n - 1) * lrDecay.
+                        type: number
+                        format: double
+                        minimum: 0
+                        default: 0.0
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: lrDecay cannot be changed once the job is created; delete
+                            the job and create it again
+                          reason: FieldValueForbidden
+                      weightDecay:
+                        description: The L2 penalty.
+                        type: number
+                        format: double
+                        minimum: 0
+                        default: 0.0
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: weightDecay cannot be changed once the job is created; delete
+                            the job and create it again
+                          reason: FieldValueForbidden
+                      initialAccumulatorValue:
+                        description: What the sum of squared gradients starts from.
+                        type: number
+                        format: double
+                        minimum: 0
+                        default: 0.0
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: initialAccumulatorValue cannot be changed once the job is
+                            created; delete the job and create it again
+                          reason: FieldValueForbidden
+                      eps:
+                        description: Added to the denominator.
+                        type: number
+                        format: double
+                        minimum: 0
+                        default: 1.0e-10
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: eps cannot be changed once the job is created; delete the
+                            job and create it again
+                          reason: FieldValueForbidden
+                  rmsprop:
+                    description: RMSprop.
+                    type: object
+                    properties:
+                      lr:
+                        description: The learning rate.
+                        type: number
+                        format: double
+                        minimum: 0
+                        default: 0.01
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: lr cannot be changed once the job is created; delete the
+                            job and create it again
+                          reason: FieldValueForbidden
+                      alpha:
+                        description: The decay of the squared gradient's running mean.
+                        type: number
+                        format: double
+                        minimum: 0
+                        maximum: 1
+                        default: 0.99
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: alpha cannot be changed once the job is created; delete the
+                            job and create it again
+                          reason: FieldValueForbidden
+                      eps:
+                        description: Added to the denominator.
+                        type: number
+                        format: double
+                        minimum: 0
+                        default: 1.0e-08
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: eps cannot be changed once the job is created; delete the
+                            job and create it again
+                          reason: FieldValueForbidden
+                      weightDecay:
+                        description: The L2 penalty.
+                        type: number
+                        format: double
+                        minimum: 0
+                        default: 0.0
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: weightDecay cannot be changed once the job is created; delete
+                            the job and create it again
+                          reason: FieldValueForbidden
+                      momentum:
+                        description: The share of the last update's direction that is kept.
+                        type: number
+                        format: double
+                        minimum: 0
+                        default: 0.0
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: momentum cannot be changed once the job is created; delete
+                            the job and create it again
+                          reason: FieldValueForbidden
+                      centered:
+                        description: Divides by the gradient's standard deviation in place of
+                          its root mean square.
+                        type: boolean
+                        default: false
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: centered cannot be changed once the job is created; delete
+                            the job and create it again
+                          reason: FieldValueForbidden
+                  clipGradNorm:
+                    description: 'Scales a step''s whole gradient down to this Euclidean norm.
+                      Left out: no scaling.'
+                    type: number
+                    format: double
+                    minimum: 0
+                    exclusiveMinimum: true
+                    x-kubernetes-validations:
+                    - rule: self == oldSelf
+                      message: clipGradNorm cannot be changed once the job is created; delete
+                        the job and create it again
+                      reason: FieldValueForbidden
+                  clipGradValue:
+                    description: 'Limits the magnitude of each element of a step''s gradient.
+                      Left out: no limit.'
+                    type: number
+                    format: double
+                    minimum: 0
+                    exclusiveMinimum: true
+                    x-kubernetes-validations:
+                    - rule: self == oldSelf
+                      message: clipGradValue cannot be changed once the job is created; delete
+                        the job and create it again
+                      reason: FieldValueForbidden
+                  schedule:
+                    description: 'How the learning rate changes from step to step. Left out:
+                      it is constant. The rate rises linearly to its full value at step `warmupSteps`;
+                      the decay counts from there. Give at most one of step and cosine.'
+                    type: object
+                    properties:
+                      warmupSteps:
+                        description: The step at which the rate reaches its full value.
+                        type: integer
+                        format: int64
+                        minimum: 0
+                        maximum: 1000000000000
+                        default: 0
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: warmupSteps cannot be changed once the job is created; delete
+                            the job and create it again
+                          reason: FieldValueForbidden
+                      step:
+                        description: Lowers the rate by a factor at fixed intervals.
+                        type: object
+                        required:
+                        - everySteps
+                        properties:
+                          everySteps:
+                            description: The steps between two decays.
+                            type: integer
+                            format: int64
+                            minimum: 1
+                            maximum: 1000000000000
+                            x-kubernetes-validations:
+                            - rule: self == oldSelf
+                              message: everySteps cannot be changed once the job is created;
+                                delete the job and create it again
+                              reason: FieldValueForbidden
+                          gamma:
+                            description: What each decay multiplies the rate by.
+                            type: number
+                            format: double
+                            minimum: 0
+                            exclusiveMinimum: true
+                            maximum: 1
+                            default: 0.1
+                            x-kubernetes-validations:
+                            - rule: self == oldSelf
+                              message: gamma cannot be changed once the job is created; delete
+                                the job and create it again
+                              reason: FieldValueForbidden
+                      cosine:
+                        description: Lowers the rate along half a cosine, over the rest of the
+                          job.
+                        type: object
+                        properties:
+                          minLr:
+                            description: The rate that the curve ends at.
+                            type: number
+                            format: double
+                            minimum: 0
+                            default: 0.0
+                            x-kubernetes-validations:
+                            - rule: self == oldSelf
+                              message: minLr cannot be changed once the job is created; delete
+                                the job and create it again
+                              reason: FieldValueForbidden
+                    x-kubernetes-validations:
+                    - rule: '(has(self.step) ? 1 : 0) + (has(self.cosine) ? 1 : 0) <= 1'
+                      message: takes at most one of step and cosine
+                    - rule: has(self.step) == has(oldSelf.step)
+                      message: step cannot be added or removed once the job is created; delete
+                        the job and create it again
+                      fieldPath: .step
+                      reason: FieldValueForbidden
+                    - rule: has(self.cosine) == has(oldSelf.cosine)
+                      message: cosine cannot be added or removed once the job is created; delete
+                        the job and create it again
+                      fieldPath: .cosine
+                      reason: FieldValueForbidden
+                  lrScaling:
+                    description: 'How the learning rate follows the batch size.
+
+                      - `none`: The rate is used as given.
+
+                      - `sqrt`: The rate is multiplied by the square root of batchSize / baseBatchSize.
+
+                      - `linear`: The rate is multiplied by batchSize / baseBatchSize.'
+                    type: string
+                    enum:
+                    - none
+                    - sqrt
+                    - linear
+                    default: none
+                    x-kubernetes-validations:
+                    - rule: self == oldSelf
+                      message: lrScaling cannot be changed once the job is created; delete the
+                        job and create it again
+                      reason: FieldValueForbidden
+                  baseBatchSize:
+                    description: The batch size that `lr` was tuned for, which `lrScaling` needs.
+                    type: integer
+                    format: int32
+                    minimum: 1
+                    maximum: 1048576
+                    x-kubernetes-validations:
+                    - rule: self == oldSelf
+                      message: baseBatchSize cannot be changed once the job is created; delete
+                        the job and create it again
+                      reason: FieldValueForbidden
+                x-kubernetes-validations:
+                - rule: '(has(self.sgd) ? 1 : 0) + (has(self.adam) ? 1 : 0) + (has(self.adamw)
+                    ? 1 : 0) + (has(self.adagrad) ? 1 : 0) + (has(self.rmsprop) ? 1 : 0) ==
+                    1'
+                  message: needs exactly one of sgd, adam, adamw, adagrad and rmsprop; Kubernetes
+                    ignores a field with no value, so write {} for all defaults
+                - rule: self.lrScaling == "none" || has(self.baseBatchSize)
+                  message: needs baseBatchSize, the batch size that lr was tuned for
+                  fieldPath: .lrScaling
+                - rule: has(self.sgd) == has(oldSelf.sgd)
+                  message: sgd cannot be added or removed once the job is created; delete the
+                    job and create it again
+                  fieldPath: .sgd
+                  reason: FieldValueForbidden
+                - rule: has(self.adam) == has(oldSelf.adam)
+                  message: adam cannot be added or removed once the job is created; delete the
+                    job and create it again
+                  fieldPath: .adam
+                  reason: FieldValueForbidden
+                - rule: has(self.adamw) == has(oldSelf.adamw)
+                  message: adamw cannot be added or removed once the job is created; delete
+                    the job and create it again
+                  fieldPath: .adamw
+                  reason: FieldValueForbidden
+                - rule: has(self.adagrad) == has(oldSelf.adagrad)
+                  message: adagrad cannot be added or removed once the job is created; delete
+                    the job and create it again
+                  fieldPath: .adagrad
+                  reason: FieldValueForbidden
+                - rule: has(self.rmsprop) == has(oldSelf.rmsprop)
+                  message: rmsprop cannot be added or removed once the job is created; delete
+                    the job and create it again
+                  fieldPath: .rmsprop
+                  reason: FieldValueForbidden
+                - rule: has(self.clipGradNorm) == has(oldSelf.clipGradNorm)
+                  message: clipGradNorm cannot be added or removed once the job is created;
+                    delete the job and create it again
+                  fieldPath: .clipGradNorm
+                  reason: FieldValueForbidden
+                - rule: has(self.clipGradValue) == has(oldSelf.clipGradValue)
+                  message: clipGradValue cannot be added or removed once the job is created;
+                    delete the job and create it again
+                  fieldPath: .clipGradValue
+                  reason: FieldValueForbidden
+                - rule: has(self.schedule) == has(oldSelf.schedule)
+                  message: schedule cannot be added or removed once the job is created; delete
+                    the job and create it again
+                  fieldPath: .schedule
+                  reason: FieldValueForbidden
+                - rule: has(self.baseBatchSize) == has(oldSelf.baseBatchSize)
+                  message: baseBatchSize cannot be added or removed once the job is created;
+                    delete the job and create it again
+                  fieldPath: .baseBatchSize
+                  reason: FieldValueForbidden
+              checkpoint:
+                description: When checkpoints are taken, and how many are kept. With neither
+                  interval, a checkpoint is taken every 300 seconds.
+                type: object
+                properties:
+                  everySteps:
+                    description: The steps between two checkpoints.
+                    type: integer
+                    format: int64
+                    minimum: 1
+                    maximum: 1000000000000
+                  everySeconds:
+                    description: The time between two checkpoints.
+                    type: number
+                    format: double
+                    minimum: 0
+                    exclusiveMinimum: true
+                    maximum: 10000000
+                  keep:
+                    description: How many of the newest checkpoints are kept.
+                    type: integer
+                    format: int32
+                    minimum: 1
+                    maximum: 1000000
+                    default: 3
+              initFrom:
+                description: The path of a model or checkpoint whose weights a new job starts
+                  from.
+                type: string
+                minLength: 1
+                maxLength: 4095
+                pattern: ^[^\x00]*$
+                x-kubernetes-validations:
+                - rule: size(bytes(self)) <= 4095
+                  message: must be at most 4095 bytes long
+                - rule: self == oldSelf
+                  message: initFrom cannot be changed once the job is created; delete the job
+                    and create it again
+                  reason: FieldValueForbidden
+              backoffLimit:
+                description: The restarts without progress after which the job fails.
+                type: integer
+                format: int32
+                minimum: 0
+                maximum: 1000000
+                default: 6
+              stepTimeoutSeconds:
+                description: A trainer that holds one micro-batch for longer is restarted.
+                type: number
+                format: double
+                minimum: 0
+                exclusiveMinimum: true
+                maximum: 10000000
+                default: 1800.0
+              storage:
+                description: On Kubernetes, the volume for the job's files. Without `claimName`,
+                  the operator makes a claim, which is deleted with the job.
+                type: object
+                properties:
+                  claimName:
+                    description: A PersistentVolumeClaim of your own in the job's namespace,
+                      which outlives the job.
+                    type: string
+                    minLength: 1
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    x-kubernetes-validations:
+                    - rule: self == oldSelf
+                      message: claimName cannot be changed once the job is created; delete the
+                        job and create it again
+                      reason: FieldValueForbidden
+                  size:
+                    description: 'The size of the claim that the operator makes, such as 20Gi.
+                      Left out: the operator''s default.'
+                    type: string
+                    minLength: 1
+                    maxLength: 16
+                    pattern: ^[1-9][0-9]*[MGT]i?$
+                    x-kubernetes-validations:
+                    - rule: self == oldSelf
+                      message: size cannot be changed once the job is created; delete the job
+                        and create it again
+                      reason: FieldValueForbidden
+                  storageClassName:
+                    description: 'The class of the claim that the operator makes. Left out:
+                      the operator''s or cluster''s default.'
+                    type: string
+                    minLength: 1
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    x-kubernetes-validations:
+                    - rule: self == oldSelf
+                      message: storageClassName cannot be changed once the job is created; delete
+                        the job and create it again
+                      reason: FieldValueForbidden
+                x-kubernetes-validations:
+                - rule: '!(has(self.size) && has(self.claimName))'
+                  message: cannot be given with claimName, whose claim is already made
+                  fieldPath: .size
+                  reason: FieldValueForbidden
+                - rule: '!(has(self.storageClassName) && has(self.claimName))'
+                  message: cannot be given with claimName, whose claim is already made
+                  fieldPath: .storageClassName
+                  reason: FieldValueForbidden
+                - rule: has(self.claimName) == has(oldSelf.claimName)
+                  message: claimName cannot be added or removed once the job is created; delete
+                    the job and create it again
+                  fieldPath: .claimName
+                  reason: FieldValueForbidden
+                - rule: has(self.size) == has(oldSelf.size)
+                  message: size cannot be added or removed once the job is created; delete the
+                    job and create it again
+                  fieldPath: .size
+                  reason: FieldValueForbidden
+                - rule: has(self.storageClassName) == has(oldSelf.storageClassName)
+                  message: storageClassName cannot be added or removed once the job is created;
+                    delete the job and create it again
+                  fieldPath: .storageClassName
+                  reason: FieldValueForbidden
+              suspend:
+                description: On Kubernetes, takes a checkpoint and frees the job's pods.
+                type: boolean
+                default: false
+              async:
+                description: 'Settings of `mode: async`. Not available in this version.'
+                type: object
+                properties:
+                  push:
+                    description: 'What a trainer sends.
+
+                      - `gradient`: A gradient, for the servers'' optimizer.
+
+                      - `delta`: The change that the trainer''s own optimizer made to its weights.'
+                    type: string
+                    enum:
+                    - gradient
+                    - delta
+                    default: gradient
+                    x-kubernetes-validations:
+                    - rule: self == oldSelf
+                      message: push cannot be changed once the job is created; delete the job
+                        and create it again
+                      reason: FieldValueForbidden
+                  maxStaleness:
+                    description: A push whose weights are older by more steps is computed again.
+                    type: integer
+                    format: int64
+                    minimum: 0
+                    maximum: 1000000000000
+                    default: 64
+                    x-kubernetes-validations:
+                    - rule: self == oldSelf
+                      message: maxStaleness cannot be changed once the job is created; delete
+                        the job and create it again
+                      reason: FieldValueForbidden
+              easgd:
+                description: 'Settings of `mode: easgd`. Not available in this version.'
+                type: object
+                properties:
+                  period:
+                    description: A trainer's local steps between two exchanges with the centre.
+                    type: integer
+                    format: int64
+                    minimum: 1
+                    maximum: 1000000000000
+                    default: 10
+                    x-kubernetes-validations:
+                    - rule: self == oldSelf
+                      message: period cannot be changed once the job is created; delete the
+                        job and create it again
+                      reason: FieldValueForbidden
+                  movingRate:
+                    description: 'The share of their difference by which a trainer and the centre
+                      move towards each other. Left out: 0.9 / (period * trainers).'
+                    type: number
+                    format: double
+                    minimum: 0
+                    exclusiveMinimum: true
+                    maximum: 1
+                    x-kubernetes-validations:
+                    - rule: self == oldSelf
+                      message: movingRate cannot be changed once the job is created; delete
+                        the job and create it again
+                      reason: FieldValueForbidden
+                  rho:
+                    description: Adds rho * (weights - centre) to each local gradient.
+                    type: number
+                    format: double
+                    minimum: 0
+                    default: 0.0
+                    x-kubernetes-validations:
+                    - rule: self == oldSelf
+                      message: rho cannot be changed once the job is created; delete the job
+                        and create it again
+                      reason: FieldValueForbidden
+                x-kubernetes-validations:
+                - rule: has(self.movingRate) == has(oldSelf.movingRate)
+                  message: movingRate cannot be added or removed once the job is created; delete
+                    the job and create it again
+                  fieldPath: .movingRate
+                  reason: FieldValueForbidden
+              diloco:
+                description: 'Settings of `mode: diloco`. Not available in this version.'
+                type: object
+                properties:
+                  period:
+                    description: The local steps of a round.
+                    type: integer
+                    format: int64
+                    minimum: 1
+                    maximum: 1000000000000
+                    default: 50
+                    x-kubernetes-validations:
+                    - rule: self == oldSelf
+                      message: period cannot be changed once the job is created; delete the
+                        job and create it again
+                      reason: FieldValueForbidden
+                  outerLr:
+                    description: The learning rate of the outer step.
+                    type: number
+                    format: double
+                    minimum: 0
+                    exclusiveMinimum: true
+                    default: 0.7
+                    x-kubernetes-validations:
+                    - rule: self == oldSelf
+                      message: outerLr cannot be changed once the job is created; delete the
+                        job and create it again
+                      reason: FieldValueForbidden
+                  outerMomentum:
+                    description: The Nesterov momentum of the outer step.
+                    type: number
+                    format: double
+                    minimum: 0
+                    maximum: 1
+                    exclusiveMaximum: true
+                    default: 0.9
+                    x-kubernetes-validations:
+                    - rule: self == oldSelf
+                      message: outerMomentum cannot be changed once the job is created; delete
+                        the job and create it again
+                      reason: FieldValueForbidden
+              profile:
+                description: The steps to record traces of. Not available in this version.
+                type: object
+                properties:
+                  steps:
+                    description: Single steps.
+                    type: array
+                    maxItems: 4096
+                    items:
+                      type: integer
+                      format: int64
+                      minimum: 1
+                      maximum: 1000000000000
+                  range:
+                    description: Consecutive steps.
+                    type: object
+                    required:
+                    - from
+                    - to
+                    properties:
+                      from:
+                        description: The first step.
+                        type: integer
+                        format: int64
+                        minimum: 1
+                        maximum: 1000000000000
+                      to:
+                        description: The last step.
+                        type: integer
+                        format: int64
+                        minimum: 1
+                        maximum: 1000000000000
+              coordinator:
+                description: The process that keeps the job's plan and files.
+                type: object
+                properties:
+                  template:
+                    description: On Kubernetes, the coordinator's pod template.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+              activeDeadlineSeconds:
+                description: On Kubernetes, the job fails this long after it was started or
+                  last resumed.
+                type: integer
+                format: int64
+                minimum: 1
+                maximum: 1000000000
+              ttlSecondsAfterFinished:
+                description: On Kubernetes, the job is deleted this long after it has succeeded
+                  or failed.
+                type: integer
+                format: int64
+                minimum: 0
+                maximum: 1000000000
+              cleanPodPolicy:
+                description: 'On Kubernetes, which pods are deleted when the job ends.
+
+                  - `running`: Pods that have ended stay, with their logs. Any that still runs
+                  is deleted.
+
+                  - `all`: Every pod is deleted.'
+                type: string
+                enum:
+                - running
+                - all
+                default: running
+            x-kubernetes-validations:
+            - rule: '!(has(self.model) && has(self.workers.command) && size(self.workers.command)
+                > 0)'
+              message: cannot be given with workers.command, whose program decides it
+              fieldPath: .model
+              reason: FieldValueForbidden
+            - rule: '!(has(self.data) && has(self.workers.command) && size(self.workers.command)
+                > 0)'
+              message: cannot be given with workers.command, whose program decides it
+              fieldPath: .data
+              reason: FieldValueForbidden
+            - rule: '!(has(self.optimizer) && has(self.workers.command) && size(self.workers.command)
+                > 0)'
+              message: cannot be given with workers.command, whose program decides it
+              fieldPath: .optimizer
+              reason: FieldValueForbidden
+            - rule: '!(has(self.batchSize) && has(self.workers.command) && size(self.workers.command)
+                > 0)'
+              message: cannot be given with workers.command, whose program decides it
+              fieldPath: .batchSize
+              reason: FieldValueForbidden
+            - rule: '!(has(self.epochs) && has(self.workers.command) && size(self.workers.command)
+                > 0)'
+              message: cannot be given with workers.command, whose program decides it
+              fieldPath: .epochs
+              reason: FieldValueForbidden
+            - rule: '!(has(self.steps) && has(self.workers.command) && size(self.workers.command)
+                > 0)'
+              message: cannot be given with workers.command, whose program decides it
+              fieldPath: .steps
+              reason: FieldValueForbidden
+            - rule: has(self.model) || !(!(has(self.workers.command) && size(self.workers.command)
+                > 0))
+              message: is required without workers.command
+              fieldPath: .model
+              reason: FieldValueRequired
+            - rule: has(self.optimizer) || !(!(has(self.workers.command) && size(self.workers.command)
+                > 0))
+              message: is required without workers.command
+              fieldPath: .optimizer
+              reason: FieldValueRequired
+            - rule: has(self.batchSize) || !(!(has(self.workers.command) && size(self.workers.command)
+                > 0))
+              message: is required without workers.command
+              fieldPath: .batchSize
+              reason: FieldValueRequired
+            - rule: has(self.steps) || !(!(has(self.workers.command) && size(self.workers.command)
+                > 0) && !has(self.epochs))
+              message: a job needs epochs or steps
+              fieldPath: .steps
+              reason: FieldValueRequired
+            - rule: '!(has(self.steps) && has(self.epochs))'
+              message: cannot be given with epochs; choose one
+              fieldPath: .steps
+              reason: FieldValueForbidden
+            - rule: '!(has(self.epochs) && has(self.model) && has(self.model.synthetic))'
+              message: a synthetic model has no data to pass over; use steps
+              fieldPath: .epochs
+              reason: FieldValueForbidden
+            - rule: has(self.data) || !(!(has(self.workers.command) && size(self.workers.command)
+                > 0) && has(self.model) && has(self.model.mlp))
+              message: is required by model.mlp
+              fieldPath: .data
+              reason: FieldValueRequired
+            - rule: '!(has(self.data) && has(self.model) && has(self.model.synthetic))'
+              message: a synthetic model takes no data
+              fieldPath: .data
+              reason: FieldValueForbidden
+            - rule: '!(has(self.microBatches) && has(self.batchSize) && self.microBatches >
+                self.batchSize)'
+              message: must be at most batchSize
+              fieldPath: .microBatches
+              reason: FieldValueForbidden
+            - rule: '!has(self.async)'
+              message: is not available in this version, whose only mode is sync; remove it
+              fieldPath: .async
+              reason: FieldValueForbidden
+            - rule: '!has(self.easgd)'
+              message: is not available in this version, whose only mode is sync; remove it
+              fieldPath: .easgd
+              reason: FieldValueForbidden
+            - rule: '!has(self.diloco)'
+              message: is not available in this version, whose only mode is sync; remove it
+              fieldPath: .diloco
+              reason: FieldValueForbidden
+            - rule: '!has(self.profile)'
+              message: is not available in this version; steps.jsonl has the time of each step
+              fieldPath: .profile
+              reason: FieldValueForbidden
+            - rule: has(self.epochs) == has(oldSelf.epochs)
+              message: epochs cannot be added or removed once the job is created; delete the
+                job and create it again
+              fieldPath: .epochs
+              reason: FieldValueForbidden
+            - rule: has(self.steps) == has(oldSelf.steps)
+              message: steps cannot be added or removed once the job is created; delete the
+                job and create it again
+              fieldPath: .steps
+              reason: FieldValueForbidden
+            - rule: has(self.batchSize) == has(oldSelf.batchSize)
+              message: batchSize cannot be added or removed once the job is created; delete
+                the job and create it again
+              fieldPath: .batchSize
+              reason: FieldValueForbidden
+            - rule: has(self.microBatches) == has(oldSelf.microBatches)
+              message: microBatches cannot be added or removed once the job is created; delete
+                the job and create it again
+              fieldPath: .microBatches
+              reason: FieldValueForbidden
+            - rule: has(self.model) == has(oldSelf.model)
+              message: model cannot be added or removed once the job is created; delete the
+                job and create it again
+              fieldPath: .model
+              reason: FieldValueForbidden
+            - rule: has(self.data) == has(oldSelf.data)
+              message: data cannot be added or removed once the job is created; delete the job
+                and create it again
+              fieldPath: .data
+              reason: FieldValueForbidden
+            - rule: has(self.optimizer) == has(oldSelf.optimizer)
+              message: optimizer cannot be added or removed once the job is created; delete
+                the job and create it again
+              fieldPath: .optimizer
+              reason: FieldValueForbidden
+            - rule: has(self.initFrom) == has(oldSelf.initFrom)
+              message: initFrom cannot be added or removed once the job is created; delete the
+                job and create it again
+              fieldPath: .initFrom
+              reason: FieldValueForbidden
+            - rule: has(self.storage) == has(oldSelf.storage)
+              message: storage cannot be added or removed once the job is created; delete the
+                job and create it again
+              fieldPath: .storage
+              reason: FieldValueForbidden
+            - rule: has(self.async) == has(oldSelf.async)
+              message: async cannot be added or removed once the job is created; delete the
+                job and create it again
+              fieldPath: .async
+              reason: FieldValueForbidden
+            - rule: has(self.easgd) == has(oldSelf.easgd)
+              message: easgd cannot be added or removed once the job is created; delete the
+                job and create it again
+              fieldPath: .easgd
+              reason: FieldValueForbidden
+            - rule: has(self.diloco) == has(oldSelf.diloco)
+              message: diloco cannot be added or removed once the job is created; delete the
+                job and create it again
+              fieldPath: .diloco
+              reason: FieldValueForbidden
+          status:
+            description: What the job is doing, as the operator last saw it.
+            type: object
+            properties:
+              state:
+                description: Starting, Running, Restarting, Suspending, Suspended, Succeeded
+                  or Failed.
+                type: string
+              message:
+                description: What the job waits for, what troubles it, or why it failed.
+                type: string
+              step:
+                description: The last committed step, at most 5 seconds old while the coordinator
+                  is up.
+                type: integer
+                format: int64
+              steps:
+                description: The steps of the whole job.
+                type: integer
+                format: int64
+              loss:
+                description: The loss of the last step.
+                type: number
+                format: double
+              checkpointStep:
+                description: The step of the newest checkpoint.
+                type: integer
+                format: int64
+              furthestStep:
+                description: The highest step so far. It is ahead of `step` while steps are
+                  replayed.
+                type: integer
+                format: int64
+              weightsDigest:
+                description: The SHA-256 of the final model.safetensors, in hexadecimal.
+                type: string
+              metrics:
+                description: The final results, such as testAccuracy.
+                type: object
+                additionalProperties:
+                  type: number
+                  format: double
+              workers:
+                description: The workers whose pods are running.
+                type: integer
+                format: int32
+              selector:
+                description: The label selector of the workers' pods.
+                type: string
+              restarts:
+                description: The pods that failed and were replaced. Evicted and deleted pods
+                  do not count.
+                type: integer
+                format: int32
+              failures:
+                description: The processes that have failed lately.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    process:
+                      description: Whose pods have failed, such as ps-0.
+                      type: string
+                    podUid:
+                      description: The last of those pods.
+                      type: string
+                    time:
+                      description: When the operator learned of that.
+                      type: string
+                    step:
+                      description: The furthest step that the job had reached by then.
+                      type: integer
+                      format: int64
+                    withoutProgress:
+                      description: The failures at that step, which count towards `backoffLimit`.
+                      type: integer
+                      format: int32
+                    inARow:
+                      description: The failures in quick succession, each of which doubles the
+                        wait for a replacement.
+                      type: integer
+                      format: int32
+              image:
+                description: The image of pods whose template names none. Once training begins
+                  it never changes, so that upgrading the operator leaves the job alone.
+                type: string
+              claimName:
+                description: The claim that holds the job's files, in a directory named after
+                  the job.
+                type: string
+              startTime:
+                description: When the job was started or last resumed.
+                type: string
+              completionTime:
+                description: When the job succeeded or failed.
+                type: string
+              updateTime:
+                description: When this status was written.
+                type: string
+              observedGeneration:
+                description: The generation of the spec that this status answers.
+                type: integer
+                format: int64
+              conditions:
+                description: The same state, in the form that `kubectl wait` reads.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      description: Running, Restarting, Suspended, Succeeded or Failed.
+                      type: string
+                      default: ''
+                    status:
+                      description: True or False.
+                      type: string
+                    reason:
+                      description: The cause, as one word for programs.
+                      type: string
+                    message:
+                      description: The cause, for people.
+                      type: string
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      type: string
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - type
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: paceline:paceline:paceline:edit
+  labels:
+    app.kubernetes.io/name: paceline
+    app.kubernetes.io/component: operator
+    rbac.authorization.k8s.io/aggregate-to-edit: 'true'
+    rbac.authorization.k8s.io/aggregate-to-admin: 'true'
+rules:
+- apiGroups:
+  - paceline.dev
+  resources:
+  - trainingjobs
+  verbs:
+  - create
+  - update
+  - patch
+  - delete
+  - deletecollection
+- apiGroups:
+  - paceline.dev
+  resources:
+  - trainingjobs/scale
+  verbs:
+  - update
+  - patch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: paceline:paceline:paceline:operator
+  labels:
+    app.kubernetes.io/name: paceline
+    app.kubernetes.io/component: operator
+rules:
+- apiGroups:
+  - paceline.dev
+  resources:
+  - trainingjobs
+  verbs:
+  - list
+  - watch
+  - delete
+- apiGroups:
+  - paceline.dev
+  resources:
+  - trainingjobs/status
+  - trainingjobs/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - ''
+  resources:
+  - pods
+  verbs:
+  - list
+  - watch
+  - create
+  - delete
+  - patch
+- apiGroups:
+  - ''
+  resources:
+  - services
+  verbs:
+  - list
+  - watch
+  - create
+- apiGroups:
+  - ''
+  resources:
+  - secrets
+  - persistentvolumeclaims
+  - events
+  verbs:
+  - create
+- apiGroups:
+  - paceline.dev
+  resources:
+  - trainingjobs
+  verbs:
+  - get
+  - create
+  - patch
+- apiGroups:
+  - ''
+  resources:
+  - pods/log
+  verbs:
+  - get
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: paceline:paceline:paceline:reviews
+  labels:
+    app.kubernetes.io/name: paceline
+    app.kubernetes.io/component: operator
+rules:
+- apiGroups:
+  - authentication.k8s.io
+  resources:
+  - tokenreviews
+  verbs:
+  - create
+- apiGroups:
+  - authorization.k8s.io
+  resources:
+  - subjectaccessreviews
+  verbs:
+  - create
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: paceline:paceline:paceline:view
+  labels:
+    app.kubernetes.io/name: paceline
+    app.kubernetes.io/component: operator
+    rbac.authorization.k8s.io/aggregate-to-view: 'true'
+    rbac.authorization.k8s.io/aggregate-to-edit: 'true'
+    rbac.authorization.k8s.io/aggregate-to-admin: 'true'
+rules:
+- apiGroups:
+  - paceline.dev
+  resources:
+  - trainingjobs
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - paceline.dev
+  resources:
+  - trainingjobs/scale
+  verbs:
+  - get
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: paceline:paceline:paceline:operator
+  labels:
+    app.kubernetes.io/name: paceline
+    app.kubernetes.io/component: operator
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: paceline:paceline:paceline:operator
+subjects:
+- kind: ServiceAccount
+  name: paceline-operator
+  namespace: paceline
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: paceline:paceline:paceline:reviews
+  labels:
+    app.kubernetes.io/name: paceline
+    app.kubernetes.io/component: operator
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: paceline:paceline:paceline:reviews
+subjects:
+- kind: ServiceAccount
+  name: paceline-operator
+  namespace: paceline
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: paceline-operator
+  namespace: paceline
+  labels:
+    app.kubernetes.io/name: paceline
+    app.kubernetes.io/component: operator
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: paceline
+      app.kubernetes.io/component: operator
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: paceline-operator-lease
+  namespace: paceline
+  labels:
+    app.kubernetes.io/name: paceline
+    app.kubernetes.io/component: operator
+rules:
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  resourceNames:
+  - paceline-operator
+  verbs:
+  - get
+  - update
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - create
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: paceline-operator-lease
+  namespace: paceline
+  labels:
+    app.kubernetes.io/name: paceline
+    app.kubernetes.io/component: operator
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: paceline-operator-lease
+subjects:
+- kind: ServiceAccount
+  name: paceline-operator
+  namespace: paceline
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: paceline-api
+  namespace: paceline
+  labels:
+    app.kubernetes.io/name: paceline
+    app.kubernetes.io/component: operator
+spec:
+  type: ClusterIP
+  selector:
+    app.kubernetes.io/name: paceline
+    app.kubernetes.io/component: operator
+  ports:
+  - name: api
+    port: 8080
+    targetPort: api
+    appProtocol: http
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: paceline-operator
+  namespace: paceline
+  labels:
+    app.kubernetes.io/name: paceline
+    app.kubernetes.io/component: operator
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: paceline-operator
+  namespace: paceline
+  labels:
+    app.kubernetes.io/name: paceline
+    app.kubernetes.io/component: operator
+spec:
+  replicas: 2
+  strategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxUnavailable: 0
+      maxSurge: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: paceline
+      app.kubernetes.io/component: operator
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: paceline
+        app.kubernetes.io/component: operator
+    spec:
+      serviceAccountName: paceline-operator
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+      - name: operator
+        image: paceline:dev
+        imagePullPolicy: IfNotPresent
+        args:
+        - operator
+        - --image=paceline:dev
+        - --image-pull-policy=IfNotPresent
+        - --lease-namespace=paceline
+        - --lease-name=paceline-operator
+        - --storage-size=10Gi
+        - --host=0.0.0.0
+        - --http-port=8081
+        - --api-port=8080
+        ports:
+        - name: metrics
+          containerPort: 8081
+        - name: api
+          containerPort: 8080
+        readinessProbe:
+          httpGet:
+            path: /readyz
+            port: metrics
+          periodSeconds: 2
+          timeoutSeconds: 5
+        livenessProbe:
+          httpGet:
+            path: /healthz
+            port: metrics
+          timeoutSeconds: 5
+          failureThreshold: 6
+        lifecycle:
+          preStop:
+            sleep:
+              seconds: 5
+        terminationMessagePolicy: FallbackToLogsOnError
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities:
+            drop:
+            - ALL
+        resources:
+          limits:
+            memory: 512Mi
+          requests:
+            cpu: 50m
+            memory: 64Mi
+      topologySpreadConstraints:
+      - topologyKey: kubernetes.io/hostname
+        maxSkew: 1
+        whenUnsatisfiable: ScheduleAnyway
+        matchLabelKeys:
+        - pod-template-hash
+        labelSelector:
+          matchLabels:
+            app.kubernetes.io/name: paceline
+            app.kubernetes.io/component: operator

@@ -1,0 +1,5 @@
+"""Makes the files that follow from others: the CRD, the OpenAPI document and deploy/."""
+
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]

@@ -1,0 +1,88 @@
+"""The rules of core/spec/job_rules.cc and available.cc, for the API server.
+
+e2e/cluster/test_schema.py keeps the two in agreement. The limit on a model's parameters is left to
+the operator: CEL has no way to multiply a list.
+"""
+
+from scripts.generate.cel import FORBIDDEN, REQUIRED, require
+from scripts.generate.schema import at
+from scripts.generate.text import Json
+
+_OWN_PROGRAM = "has(self.workers.command) && size(self.workers.command) > 0"
+_MLP = "has(self.model) && has(self.model.mlp)"
+_SYNTHETIC = "has(self.model) && has(self.model.synthetic)"
+
+
+def add(spec: Json) -> None:
+    _check_own_program(spec)
+    _check_built_in_model(spec)
+    _check_optimizer(at(spec, "optimizer"))
+    _check_storage(at(spec, "storage"))
+    _check_available(spec)
+
+
+def _need(schema: Json, field: str, when: str, message: str) -> None:
+    require(schema, f"has(self.{field}) || !({when})", message, field=field, reason=REQUIRED)
+
+
+def _forbid(schema: Json, field: str, when: str, message: str) -> None:
+    require(schema, f"!(has(self.{field}) && {when})", message, field=field, reason=FORBIDDEN)
+
+
+def _check_own_program(spec: Json) -> None:
+    command = at(spec, "workers.command")
+    require(command, 'size(self) == 0 || self[0] != ""', "must start with a program's name")
+    message = "cannot be given with workers.command, whose program decides it"
+    for field in ("model", "data", "optimizer", "batchSize", "epochs", "steps"):
+        _forbid(spec, field, _OWN_PROGRAM, message)
+
+
+def _check_built_in_model(spec: Json) -> None:
+    built_in = f"!({_OWN_PROGRAM})"
+    for field in ("model", "optimizer", "batchSize"):
+        _need(spec, field, built_in, "is required without workers.command")
+    _need(spec, "steps", f"{built_in} && !has(self.epochs)", "a job needs epochs or steps")
+    _forbid(spec, "steps", "has(self.epochs)", "cannot be given with epochs; choose one")
+    _forbid(spec, "epochs", _SYNTHETIC, "a synthetic model has no data to pass over; use steps")
+    _need(spec, "data", f"{built_in} && {_MLP}", "is required by model.mlp")
+    _forbid(spec, "data", _SYNTHETIC, "a synthetic model takes no data")
+    too_many = "has(self.batchSize) && self.microBatches > self.batchSize"
+    _forbid(spec, "microBatches", too_many, "must be at most batchSize")
+
+
+def _check_optimizer(optimizer: Json) -> None:
+    sgd = at(optimizer, "sgd")
+    for rule, field, message in [
+        ("self.momentum > 0.0", "nesterov", "needs a momentum above 0"),
+        ("self.dampening == 0.0", "dampening", "must be 0 with nesterov"),
+    ]:
+        require(sgd, f"!self.nesterov || {rule}", message, field=field)
+    require(
+        optimizer,
+        'self.lrScaling == "none" || has(self.baseBatchSize)',
+        "needs baseBatchSize, the batch size that lr was tuned for",
+        field="lrScaling",
+    )
+
+
+def _check_storage(storage: Json) -> None:
+    message = "cannot be given with claimName, whose claim is already made"
+    for field in ("size", "storageClassName"):
+        _forbid(storage, field, "has(self.claimName)", message)
+
+
+def _check_available(spec: Json) -> None:
+    for field, words in [("mode", ["sync"]), ("strategy", ["ps", "auto"])]:
+        available = " or ".join(words)
+        message = f"is not available in this version; use {available}"
+        require(at(spec, field), " || ".join(f'self == "{word}"' for word in words), message)
+        at(spec, field)["description"] += f"\n\nThis version takes only {available}."
+    only_sync = "is not available in this version, whose only mode is sync; remove it"
+    for field, message in [
+        ("async", only_sync),
+        ("easgd", only_sync),
+        ("diloco", only_sync),
+        ("profile", "is not available in this version; steps.jsonl has the time of each step"),
+    ]:
+        require(spec, f"!has(self.{field})", message, field=field, reason=FORBIDDEN)
+        at(spec, field)["description"] += " Not available in this version."
