@@ -1,0 +1,111 @@
+"""The CRD and the OpenAPI document, as they are committed."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+import yaml
+from openapi_schema_validator import OAS30Validator
+from openapi_spec_validator import validate
+
+from e2e.harness.program import ROOT
+
+CRD = yaml.safe_load((ROOT / "helm/paceline/crds/trainingjobs.yaml").read_text())
+SCHEMA = CRD["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+API = json.loads((ROOT / "operator/api/openapi.json").read_text())
+EXAMPLE = yaml.safe_load((ROOT / "examples/fashion-mnist.yaml").read_text())
+
+
+def fields(schema, path=""):
+    for name, field in schema.get("items", schema).get("properties", {}).items():
+        yield path + name, field
+        yield from fields(field, f"{path}{name}.")
+
+
+def generate(root, *arguments):
+    command = [sys.executable, "-m", "scripts.generate", *arguments]
+    return subprocess.run(command, cwd=root, capture_output=True, text=True, check=False)
+
+
+def matches(name, document):
+    schema = {"$ref": f"#/components/schemas/{name}", "components": API["components"]}
+    return OAS30Validator(schema).is_valid(document)
+
+
+def test_the_generated_files_are_current():
+    done = generate(ROOT, "--check")
+    assert done.returncode == 0, done.stderr
+
+
+def test_an_edited_proto_is_noticed_until_the_files_are_made_again(tmp_path):
+    for name in ("proto", "scripts", "helm", "deploy", "examples", "operator/api"):
+        shutil.copytree(ROOT / name, tmp_path / name)
+    proto = tmp_path / "proto/job.proto"
+    proto.write_text(proto.read_text().replace("How many workers there are.", "As `batch_size`."))
+
+    done = generate(tmp_path, "--check")
+    assert done.returncode == 1
+    assert "trainingjobs.yaml is out of date" in done.stderr
+    assert generate(tmp_path).returncode == 0
+    assert "As `batchSize`." in (tmp_path / "operator/api/openapi.json").read_text()
+
+
+def test_every_field_of_the_crd_has_a_description():
+    # Kubernetes refuses a CRD that describes `metadata` itself.
+    assert [path for path, f in fields(SCHEMA) if not f.get("description")] == ["metadata"]
+
+
+def test_descriptions_spell_fields_as_job_files_do():
+    texts = [field.get("description", "") for _, field in fields(SCHEMA)]
+    assert [text for text in texts if re.search(r"[a-z]_[a-z]", text)] == []
+
+
+def test_descriptions_explain_every_choice():
+    enums = [field for _, field in fields(SCHEMA) if "enum" in field]
+    assert enums
+    for field in enums:
+        for word in field["enum"]:
+            assert re.search(rf"`{word}`: \w", field["description"])
+
+
+def test_nothing_in_the_status_is_required():
+    assert '"required"' not in json.dumps(SCHEMA["properties"]["status"])
+
+
+def test_the_openapi_document_is_valid():
+    validate(API)
+
+
+def test_the_api_and_the_crd_have_the_same_fields():
+    for name, part in [("JobSpec", "spec"), ("JobStatus", "status")]:
+        documented = dict(fields(API["components"]["schemas"][name]))
+        assert documented.keys() == dict(fields(SCHEMA["properties"][part])).keys()
+
+
+def test_the_api_takes_the_example_and_answers_with_more():
+    stored = EXAMPLE | {"metadata": {"name": "a", "uid": "b"}, "status": {"step": 3}}
+    assert matches("NewJob", EXAMPLE)
+    assert matches("Job", stored)
+    assert not matches("NewJob", stored)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"batch_size": 1},
+        {"batchSize": 0},
+        {"optimizer": {}},
+        {"optimizer": {"adam": {}, "sgd": {}}},
+        {"optimizer": {"adam": {}, "schedule": {"cosine": {}, "step": {"everySteps": 1}}}},
+    ],
+    ids=str,
+)
+def test_the_api_schema_refuses(change):
+    assert not matches("NewJob", EXAMPLE | {"spec": EXAMPLE["spec"] | change})
+
+
+def test_the_job_in_deploy_is_the_example():
+    assert yaml.safe_load((ROOT / "deploy/trainingjob.yaml").read_text()) == EXAMPLE
