@@ -101,9 +101,10 @@ def _spec(message: Message, spec: Json) -> Json:
 
 def _check_oneof(oneof: Oneof, parent: Json) -> None:
     given = " + ".join(f"(has(self.{name}) ? 1 : 0)" for name in oneof.members)
+    # A job file may choose with a bare `adam:`, which kubectl drops before any rule sees it.
+    hint = "Kubernetes ignores a field with no value, so write {} for all defaults"
+    parent["description"] += f" {hint}."
     if oneof.required:
-        # A job file may choose with a bare `adam:`, which Kubernetes drops.
-        hint = "Kubernetes ignores a field with no value, so write {} for all defaults"
         require(parent, f"{given} == 1", f"needs {schema.choices(oneof)}; {hint}")
     else:
         require(parent, f"{given} <= 1", f"takes {schema.choices(oneof)}")

@@ -282,7 +282,8 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
               model:
                 description: A built-in model, unless `workers.command` is given. Give exactly
-                  one of mlp and synthetic.
+                  one of mlp and synthetic. Kubernetes ignores a field with no value, so write
+                  {} for all defaults.
                 type: object
                 properties:
                   mlp:
@@ -395,7 +396,8 @@ spec:
                   fieldPath: .synthetic
                   reason: FieldValueForbidden
               data:
-                description: The samples of a built-in model. Give idx.
+                description: The samples of a built-in model. Give idx. Kubernetes ignores a
+                  field with no value, so write {} for all defaults.
                 type: object
                 properties:
                   idx:
@@ -430,7 +432,8 @@ spec:
               optimizer:
                 description: The optimizer of a built-in model. The algorithms have the formulas
                   and defaults of their namesakes in torch.optim. Give exactly one of sgd, adam,
-                  adamw, adagrad and rmsprop.
+                  adamw, adagrad and rmsprop. Kubernetes ignores a field with no value, so write
+                  {} for all defaults.
                 type: object
                 properties:
                   sgd:
@@ -799,7 +802,8 @@ spec:
                   schedule:
                     description: 'How the learning rate changes from step to step. Left out:
                       it is constant. The rate rises linearly to its full value at step `warmupSteps`;
-                      the decay counts from there. Give at most one of step and cosine.'
+                      the decay counts from there. Give at most one of step and cosine. Kubernetes
+                      ignores a field with no value, so write {} for all defaults.'
                     type: object
                     properties:
                       warmupSteps:

@@ -1,0 +1,355 @@
+"""What the API server makes of the CRD and the chart, with no help from the operator."""
+
+import copy
+import json
+
+import pytest
+import yaml
+
+from e2e.harness.program import BAD_INPUT, ROOT, SUCCEEDED, paceline
+
+CHART = ROOT / "helm/paceline"
+DRY_RUN = "?dryRun=All&fieldValidation=Strict"
+MERGE_PATCH = "application/merge-patch+json"
+
+MLP = {
+    "epochs": 1,
+    "batchSize": 8,
+    "model": {"mlp": {"hidden": [4]}},
+    "data": {"idx": {"directory": "/data"}},
+    "optimizer": {"sgd": {}},
+}
+SYNTHETIC = {
+    "steps": 1,
+    "batchSize": 8,
+    "model": {"synthetic": {"tensors": [{"shape": [4]}]}},
+    "optimizer": {"adam": {}},
+}
+PROGRAM = {"workers": {"command": ["./train", ""]}}
+TEMPLATE = {"spec": {"containers": [{"name": "main", "resources": {"limits": {"cpu": 1}}}]}}
+
+
+def edited(spec, changes):
+    """A copy of `spec` with a value at each dotted path. None removes the field."""
+    spec = copy.deepcopy(spec)
+    for path, value in changes.items():
+        *parents, name = path.split(".")
+        parent = spec
+        for key in parents:
+            parent = parent.setdefault(key, {})
+        if value is None:
+            del parent[name]
+        else:
+            parent[name] = value
+    return spec
+
+
+def job(spec, name="job"):
+    head = {"apiVersion": "paceline.dev/v1alpha1", "kind": "TrainingJob"}
+    return head | {"metadata": {"name": name}, "spec": spec}
+
+
+def label(value):
+    bases = {id(MLP): "mlp", id(SYNTHETIC): "synthetic", id(PROGRAM): "program"}
+    return bases.get(id(value)) or ascii(value)[:70]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _crd(cluster):
+    cluster.kubectl("apply", "--server-side", "--force-conflicts", "-f", str(CHART / "crds"))
+    cluster.kubectl("wait", "--for=condition=Established", "crd/trainingjobs.paceline.dev")
+
+
+@pytest.fixture
+def jobs(namespace):
+    return f"/apis/paceline.dev/v1alpha1/namespaces/{namespace}/trainingjobs"
+
+
+@pytest.fixture
+def judge(cluster, tmp_path):
+    """Checks that the server and `paceline validate` both accept a job, or both blame a field."""
+    # A dry run stores nothing, so these many cases need no namespace of their own.
+    path = f"/apis/paceline.dev/v1alpha1/namespaces/default/trainingjobs{DRY_RUN}"
+
+    def judge(document, blamed=None):
+        answer = cluster.api("POST", path, document)
+        assert answer.status in ((400, 422) if blamed else (201,)), answer.text
+        (tmp_path / "job.json").write_text(json.dumps(document))
+        status = BAD_INPUT if blamed else SUCCEEDED
+        local = paceline("validate", "-f", tmp_path / "job.json", status=status)
+        if blamed:
+            assert blamed in answer.json()["message"]
+            assert blamed in local.stderr
+
+    return judge
+
+
+@pytest.fixture
+def create(cluster, jobs):
+    """Creates a job that an operator would give no pods."""
+
+    def create(spec, name="job"):
+        answer = cluster.api("POST", jobs, job(spec | {"suspend": True}, name))
+        assert answer.status == 201, answer.text
+        return answer.json()
+
+    return create
+
+
+@pytest.fixture
+def edit(cluster, jobs, create):
+    """The server's answer to replacing a job's spec, as `kubectl replace` would."""
+
+    def edit(spec, changes):
+        create(spec)
+        new = edited(spec | {"suspend": True}, changes)
+        patch = [{"op": "replace", "path": "/spec", "value": new}]
+        content_type = "application/json-patch+json"
+        return cluster.api("PATCH", f"{jobs}/job{DRY_RUN}", patch, content_type=content_type)
+
+    return edit
+
+
+@pytest.mark.parametrize(
+    ("base", "changes"),
+    [
+        (MLP, {}),
+        (SYNTHETIC, {}),
+        (PROGRAM, {}),
+        (MLP, {"seed": 2**63 - 1}),
+        (MLP, {"epochs": None, "steps": 10**12}),
+        (MLP, {"microBatches": 8}),
+        (MLP, {"model.mlp": {}}),
+        (MLP, {"workers.command": []}),
+        (MLP, {"mode": "sync", "strategy": "ps", "transport": "grpc"}),
+        (MLP, {"optimizer.sgd": {"nesterov": True, "momentum": 1}}),
+        (MLP, {"optimizer.lrScaling": "sqrt", "optimizer.baseBatchSize": 4}),
+        (MLP, {"optimizer.schedule": {"warmupSteps": 3, "cosine": {}}}),
+        (MLP, {"optimizer.schedule": {}}),
+        (MLP, {"optimizer": {"rmsprop": {"alpha": 1}}}),
+        (MLP, {"initFrom": "x" * 4095}),
+        (MLP, {"stepTimeoutSeconds": 0.5, "backoffLimit": 0}),
+        (MLP, {"workers.template": TEMPLATE, "parameterServers.template": TEMPLATE}),
+        (MLP, {"coordinator.template": TEMPLATE}),
+        (MLP, {"storage.claimName": "runs.of-mine"}),
+        (MLP, {"storage": {"size": "20Gi", "storageClassName": "fast"}}),
+        (MLP, {"activeDeadlineSeconds": 1, "ttlSecondsAfterFinished": 0, "cleanPodPolicy": "all"}),
+        (SYNTHETIC, {"model.synthetic.tensors": [{}] * 65536}),
+        (PROGRAM, {"microBatches": 4096, "workers.replicas": 4096}),
+    ],
+    ids=label,
+)
+def test_the_server_and_the_program_both_accept(judge, base, changes):
+    judge(job(edited(base, changes)))
+
+
+# The last of the changes is to the field that must be blamed.
+@pytest.mark.parametrize(
+    ("base", "changes"),
+    [
+        (MLP, {"batch_size": 8}),
+        (MLP, {"optimizer.sgd.rate": 1}),
+        (MLP, {"seed": -1}),
+        (MLP, {"seed": 2**63}),
+        (MLP, {"batchSize": 0}),
+        (MLP, {"batchSize": "8"}),
+        (MLP, {"batchSize": 1.5}),
+        (MLP, {"batchSize": 1048577}),
+        (MLP, {"transport": "TCP"}),
+        (MLP, {"suspend": "true"}),
+        (MLP, {"workers.replicas": 0}),
+        (MLP, {"workers.template": []}),
+        (MLP, {"parameterServers.replicas": 257}),
+        (MLP, {"stepTimeoutSeconds": 0}),
+        (MLP, {"ttlSecondsAfterFinished": -1}),
+        (MLP, {"cleanPodPolicy": "none"}),
+        (MLP, {"initFrom": ""}),
+        (MLP, {"initFrom": "a\0b"}),
+        (MLP, {"initFrom": "x" * 4096}),
+        (MLP, {"initFrom": "é" * 2048}),
+        (MLP, {"model.mlp.hidden": [4, 0]}),
+        (MLP, {"model.mlp.hidden": [1] * 1025}),
+        (MLP, {"data.idx.directory": None}),
+        (MLP, {"model": {}}),
+        (MLP, {"data": {}}),
+        (MLP, {"optimizer": {}}),
+        (MLP, {"optimizer": {"sgd": {}, "adam": {}}}),
+        (MLP, {"optimizer.schedule": {"step": {"everySteps": 1}, "cosine": {}}}),
+        (MLP, {"model": None}),
+        (MLP, {"data": None}),
+        (MLP, {"optimizer": None}),
+        (MLP, {"batchSize": None}),
+        (MLP, {"steps": 1}),
+        (MLP, {"microBatches": 9}),
+        (MLP, {"optimizer.sgd.nesterov": True}),
+        (MLP, {"optimizer.sgd": {"nesterov": True, "momentum": 1}, "optimizer.sgd.dampening": 1}),
+        (MLP, {"optimizer.lrScaling": "linear"}),
+        (MLP, {"storage.claimName": "Runs"}),
+        (MLP, {"storage.claimName": "a..b"}),
+        (MLP, {"storage.size": "20GB"}),
+        (MLP, {"storage.size": "0Gi"}),
+        (MLP, {"storage.claimName": "runs", "storage.size": "1Gi"}),
+        (MLP, {"storage.claimName": "runs", "storage.storageClassName": "fast"}),
+        *[(MLP, {"mode": mode}) for mode in ("async", "easgd", "diloco")],
+        *[(MLP, {"strategy": strategy}) for strategy in ("allreduce", "hybrid")],
+        *[(MLP, {block: {}}) for block in ("async", "easgd", "diloco", "profile")],
+        (SYNTHETIC, {"optimizer.adam.beta1": 1}),
+        (SYNTHETIC, {"model.synthetic.tensors": []}),
+        (SYNTHETIC, {"model.synthetic.slowTrainers": [2**31]}),
+        (SYNTHETIC, {"steps": None, "epochs": 1}),
+        (SYNTHETIC, {"data": MLP["data"]}),
+        (PROGRAM, {"workers.command": ["", "x"]}),
+        *[(PROGRAM, {field: value}) for field, value in (MLP | {"steps": 1}).items()],
+    ],
+    ids=label,
+)
+def test_the_server_and_the_program_both_blame_the_field(judge, base, changes):
+    judge(job(edited(base, changes)), blamed=f"spec.{list(changes)[-1]}")
+
+
+def test_a_job_needs_a_spec_and_a_length(judge):
+    judge(edited(job(MLP), {"spec": None}), blamed="spec")
+    judge(job(edited(MLP, {"epochs": None})), blamed="needs epochs or steps")
+
+
+def test_the_example_is_accepted(judge):
+    judge(yaml.safe_load((ROOT / "deploy/trainingjob.yaml").read_text()))
+
+
+@pytest.mark.parametrize("name", ["a", "a-1", "x" * 48])
+def test_a_name_that_leaves_room_for_suffixes_is_accepted(judge, name):
+    judge(job(MLP, name))
+
+
+@pytest.mark.parametrize("name", ["x" * 49, "1st", "a.b", "Job", "a-"])
+def test_any_other_name_is_refused(judge, name):
+    judge(job(MLP, name), blamed="metadata.name")
+
+
+@pytest.mark.parametrize(
+    ("spec", "path", "value"),
+    [
+        (MLP, "seed", 1),
+        (MLP | {"seed": 1}, "seed", None),
+        (MLP, "epochs", 2),
+        (MLP, "batchSize", 9),
+        (MLP, "microBatches", 2),
+        (MLP | {"microBatches": 2}, "microBatches", None),
+        (MLP, "strategy", "ps"),
+        (MLP, "initFrom", "/model"),
+        (MLP, "workers.threads", 2),
+        (MLP, "model.mlp.hidden", [4, 4]),
+        (MLP, "model.mlp.hidden", None),
+        (MLP, "data.idx.directory", "/other"),
+        (MLP, "optimizer.sgd.lr", 0.5),
+        (MLP, "optimizer", {"adam": {}}),
+        (MLP, "optimizer.schedule", {"cosine": {}}),
+        (MLP, "storage", {"claimName": "runs"}),
+        (MLP | {"storage": {"size": "1Gi"}}, "storage", None),
+        (MLP | {"storage": {"size": "1Gi"}}, "storage.size", "2Gi"),
+        (SYNTHETIC, "model.synthetic.tensors", [{"shape": [5]}]),
+        (SYNTHETIC, "model.synthetic.gradient", "fixed"),
+        (PROGRAM, "workers.command", ["./other"]),
+    ],
+    ids=label,
+)
+def test_what_makes_the_job_cannot_be_edited(edit, spec, path, value):
+    answer = edit(spec, {path: value})
+    assert answer.status == 422, answer.text
+    assert f"spec.{path}" in answer.json()["message"]
+    assert "once the job is created" in answer.json()["message"]
+
+
+MAY_CHANGE = {
+    "transport": "tcp",
+    "workers": {"replicas": 5, "trainers": 2, "template": TEMPLATE},
+    "parameterServers": {"replicas": 3, "template": TEMPLATE},
+    "coordinator": {"template": TEMPLATE},
+    "checkpoint": {"everySteps": 5, "keep": 1},
+    "backoffLimit": 1,
+    "stepTimeoutSeconds": 5,
+    "activeDeadlineSeconds": 1000,
+    "ttlSecondsAfterFinished": 1000,
+    "cleanPodPolicy": "all",
+    "model.synthetic.computeMilliseconds": 1,
+    "model.synthetic.slowTrainers": [0],
+    "model.synthetic.slowdown": 2,
+}
+
+
+@pytest.mark.parametrize(
+    ("spec", "changes"),
+    [
+        (SYNTHETIC, MAY_CHANGE | {"suspend": False}),
+        (edited(SYNTHETIC, MAY_CHANGE), dict.fromkeys(MAY_CHANGE)),
+        (MLP, {"seed": 0, "workers.threads": 1, "optimizer.sgd": {"lr": 1e-3, "momentum": 0.0}}),
+        (edited(SYNTHETIC, {"model.synthetic.tensors": [{}] * 65536}), {"workers.replicas": 3}),
+    ],
+    ids=["added", "removed", "defaults written out", "the largest model"],
+)
+def test_the_rest_can_be_edited(edit, spec, changes):
+    answer = edit(spec, changes)
+    assert answer.status == 200, answer.text
+
+
+def test_a_template_is_kept_whole(create):
+    stored = create(edited(MLP, {"workers.template": TEMPLATE}))
+    assert stored["spec"]["workers"]["template"] == TEMPLATE
+
+
+def test_kubectl_scales_a_job_that_never_mentioned_workers(cluster, namespace, jobs, create):
+    create(MLP)
+    assert cluster.get(f"{jobs}/job/scale")["spec"] == {"replicas": 2}
+    cluster.kubectl("scale", "-n", namespace, "tj/job", "--replicas=4")
+    refused = cluster.kubectl("scale", "-n", namespace, "tj/job", "--replicas=0", check=False)
+    assert "spec.workers.replicas" in refused.stderr
+    assert cluster.get(f"{jobs}/job")["spec"]["workers"]["replicas"] == 4
+
+
+def test_a_user_cannot_submit_a_status(cluster, jobs):
+    answer = cluster.api("POST", jobs + DRY_RUN, job(MLP) | {"status": {"state": "Succeeded"}})
+    assert answer.status == 201, answer.text
+    assert "status" not in answer.json()
+
+
+def test_kubectl_get_shows_the_status(cluster, namespace, jobs, create):
+    create(MLP)
+    # An operator leaves a job that has ended as it is.
+    status = {"state": "Failed", "step": 70, "workers": 0, "restarts": 3, "loss": 0.25}
+    status |= {"message": "why", "conditions": [{"type": "Failed", "status": "True"}]}
+    answer = cluster.api(
+        "PATCH", f"{jobs}/job/status", {"status": status}, content_type=MERGE_PATCH
+    )
+    assert answer.status == 200, answer.text
+
+    def table(*flags):
+        lines = cluster.kubectl("get", "tj", "-n", namespace, *flags).stdout.splitlines()
+        row = dict(zip(*map(str.split, lines), strict=True))
+        assert row.pop("AGE")
+        return row
+
+    narrow = {"NAME": "job", "STATE": "Failed", "STEP": "70", "WORKERS": "0", "RESTARTS": "3"}
+    assert table() == narrow
+    assert table("-o", "wide") == narrow | {"LOSS": "0.25", "MESSAGE": "why"}
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [[], ["namespaced=true", "api.tls.secretName=tls", "networkPolicy.enabled=true"]],
+    ids=["defaults", "options"],
+)
+def test_the_chart_is_valid_and_its_pods_are_restricted(cluster, namespace, settings):
+    flags = [f"--set={setting}" for setting in settings]
+    text = cluster.helm("template", "release", str(CHART), "-n", namespace, *flags).stdout
+    cluster.kubectl("create", "--dry-run=server", "--warnings-as-errors", "-f", "-", input=text)
+
+    (deployment,) = [o for o in yaml.safe_load_all(text) if o and o["kind"] == "Deployment"]
+    spec = deployment["spec"]["template"]["spec"]
+    cluster.kubectl("create", "serviceaccount", "-n", namespace, spec["serviceAccountName"])
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "operator"}, "spec": spec}
+    pods = f"/api/v1/namespaces/{namespace}/pods{DRY_RUN}"
+    answer = cluster.api("POST", pods, pod)
+    assert answer.status == 201, answer.text
+    # The namespace does enforce the level.
+    assert spec["containers"][0].pop("securityContext")["readOnlyRootFilesystem"]
+    assert "restricted" in cluster.api("POST", pods, pod).json()["message"]
