@@ -3,13 +3,20 @@
 FUZZ_SECONDS ?= 30
 
 .DEFAULT_GOAL := build
-.PHONY: build demo test test-asan test-tsan lint format bench soak fuzz clean help
+.PHONY: build demo image generate test test-asan test-tsan lint format bench soak fuzz clean help
 # Targets share build directories, and Ninja already uses every core.
 .NOTPARALLEL:
 
 # $(call compile,<preset>,<CMake target or output file>)
 compile = cmake --preset $(1) --log-level=WARNING >/dev/null && cmake --build --preset $(1) --target $(2)
 pytest = PACELINE_BIN="$(CURDIR)/build/bin/paceline" scripts/python -m pytest e2e
+
+# Only a program built on the image's own system can go into it. Elsewhere the image compiles one.
+on_debian_12 := $(shell grep -sx VERSION_CODENAME=bookworm /etc/os-release)
+image = scripts/image $(if $(on_debian_12),,--from-source)
+image_if_possible = $(image) || { \
+  echo "******** NO IMAGE: whatever runs in a container will be SKIPPED ********" >&2; \
+  [ "$$CI" != true ]; }
 
 build: ## Build the optimized program, build/bin/paceline
 	@scripts/install-packages build
@@ -18,10 +25,17 @@ build: ## Build the optimized program, build/bin/paceline
 demo: build ## Train Fashion-MNIST on local processes
 	build/bin/paceline run -f examples/fashion-mnist.yaml
 
-test: ## Run the unit and end-to-end tests
+image: $(if $(on_debian_12),build) ## Build the image paceline:dev, as build/paceline-image.tar
+	@$(image)
+
+generate: ## Write the generated files again from their sources
+	scripts/python -m scripts.generate
+
+test: ## Run the unit, end-to-end and cluster tests
 	@scripts/install-packages build test
 	@$(call compile,release,all)
 	ctest --preset release --parallel $$(nproc)
+	@$(image_if_possible)
 	$(pytest)
 	@scripts/require-pytorch
 
@@ -32,7 +46,7 @@ test-asan test-tsan: test-%:
 	@$(call compile,$*,all)
 	scripts/sanitized ctest --preset $* --parallel $$(nproc)
 	PACELINE_BIN="$(CURDIR)/build/$*/bin/paceline" \
-	  scripts/sanitized --report-aborts scripts/python -m pytest e2e -m sanitize
+	  scripts/sanitized --report-aborts scripts/python -m pytest e2e --ignore e2e/cluster -m sanitize
 
 lint: ## Check the format, lint and types of all code
 	@scripts/lint
@@ -42,6 +56,7 @@ format: ## Format all C++ and Python
 
 bench: build ## Run the benchmarks beside their peers
 	@scripts/install-packages test
+	@$(image_if_possible)
 	scripts/python -m bench
 
 soak: ## Run the long simulations, the mutants and the long end-to-end tests

@@ -1,0 +1,74 @@
+import contextlib
+import os
+from collections import Counter
+from collections.abc import Generator, Iterator
+
+import pytest
+
+from e2e.cluster.backend import NOT_TESTED
+from e2e.cluster.harness import Cluster, UnavailableError
+from e2e.cluster.namespace import describe, fresh_namespace
+
+_FAILED = pytest.StashKey[bool]()
+
+
+@contextlib.contextmanager
+def _required_in_ci() -> Iterator[None]:
+    try:
+        yield
+    except UnavailableError as error:
+        if os.environ.get("CI") == "true":
+            pytest.fail(str(error), pytrace=False)
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def cluster() -> Iterator[Cluster]:
+    """A real API server with its controllers. Pods may never run: see `containers`."""
+    with contextlib.ExitStack() as stack:
+        with _required_in_ci():
+            started = stack.enter_context(Cluster.start())
+        yield started
+
+
+@pytest.fixture(scope="session")
+def containers(cluster: Cluster) -> Cluster:
+    """The cluster, able to run pods from `cluster.image`."""
+    with _required_in_ci():
+        cluster.load_image()
+    return cluster
+
+
+@pytest.fixture(autouse=True)
+def _same_kernels_as_pods(monkeypatch: pytest.MonkeyPatch) -> None:
+    """Pods do not inherit the host's choice of BLAS kernels, which changes a model's bits."""
+    monkeypatch.delenv("OPENBLAS_CORETYPE", raising=False)
+
+
+@pytest.fixture
+def namespace(cluster: Cluster, request: pytest.FixtureRequest) -> Iterator[str]:
+    """A fresh `restricted` namespace, whose contents are printed if the test fails."""
+    with fresh_namespace(cluster) as name:
+        yield name
+        if request.node.stash.get(_FAILED, False):
+            print(describe(cluster, name))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item,
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if report.failed:
+        item.stash[_FAILED] = True
+    return report
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    reasons = (report.longrepr[2] for report in terminalreporter.stats.get("skipped", []))
+    ours = Counter(reason[reason.index(NOT_TESTED) :] for reason in reasons if NOT_TESTED in reason)
+    if ours:
+        terminalreporter.write_sep("*", "SKIPPED", red=True, bold=True)
+        for reason, count in ours.items():
+            terminalreporter.write_line(f"{reason} (tests: {count})", red=True, bold=True)
+        terminalreporter.write_sep("*", red=True, bold=True)
