@@ -14,6 +14,7 @@ inline constexpr const char* kTokenVariable = "PACELINE_TOKEN";
 
 class Token {
  public:
+  explicit Token(std::string text) : text_(std::move(text)) {}
   static Token Generate();
   // From the file, or from the environment if `path` is empty.
   static absl::StatusOr<Token> Load(const std::string& path);
@@ -27,8 +28,6 @@ class Token {
   [[nodiscard]] std::string Header() const { return "Bearer " + text_; }
 
  private:
-  explicit Token(std::string text) : text_(std::move(text)) {}
-
   std::string text_;
 };
 

@@ -90,6 +90,11 @@ std::string JoinSurrogateEscapes(std::string_view json) {
   return out;
 }
 
+bool IsDnsLabel(std::string_view text) {
+  return !text.empty() && text.front() != '-' && text.back() != '-' &&
+         text.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") == std::string_view::npos;
+}
+
 std::string Excerpt(std::string_view text) {
   constexpr size_t kMaxBytes = 100;
   std::string out;

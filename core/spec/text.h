@@ -17,6 +17,9 @@ absl::StatusOr<std::string> DecodeText(std::string_view bytes);
 // Rewrites JSON's escapes of a surrogate pair as the character that they stand for.
 std::string JoinSurrogateEscapes(std::string_view json);
 
+// Lower-case letters, digits and inner hyphens, of any length.
+bool IsDnsLabel(std::string_view text);
+
 // `text` cut to a readable length, with what would be invisible or invalid written as escapes.
 std::string Excerpt(std::string_view text);
 // The same between double quotes.

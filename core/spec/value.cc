@@ -84,13 +84,6 @@ absl::StatusOr<int> ToEnum(const Node& node, const google::protobuf::EnumDescrip
   return Expected(ListChoices(words), node);
 }
 
-bool IsDnsLabel(absl::string_view text) {
-  return !text.empty() && text.front() != '-' && text.back() != '-' &&
-         std::ranges::all_of(text, [](char c) {
-           return absl::ascii_islower(c) || absl::ascii_isdigit(c) || c == '-';
-         });
-}
-
 bool IsByteCount(std::string_view text) {
   if (text.ends_with('i')) text.remove_suffix(1);
   return text.size() >= 2 && text.front() != '0' &&
@@ -111,7 +104,7 @@ absl::Status CheckFormat(const std::string& text, pb::FieldRule::Format format) 
       return MustBe("lower-case letters, digits and inner hyphens", Quote(text));
     case pb::FieldRule::FORMAT_DNS1123_SUBDOMAIN:
       for (const absl::string_view label : absl::StrSplit(text, '.')) {
-        if (IsDnsLabel(label)) continue;
+        if (IsDnsLabel({label.data(), label.size()})) continue;
         return MustBe("lower-case letters, digits, and inner hyphens and dots", Quote(text));
       }
       break;

@@ -1,11 +1,20 @@
 paceline_library(http
-  SOURCES json_error.cc listen.cc server.cc
+  SOURCES json_error.cc listen.cc server.cc stream.cc url.cc
   PUBLIC absl::status absl::statusor
-  PRIVATE Boost::headers fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
+  PRIVATE absl::strings Boost::headers fmt::fmt nlohmann_json::nlohmann_json OpenSSL::SSL
+          Threads::Threads)
 # Asio 1.74's coroutine and calendar headers are unused here, and newer compilers reject them.
 # Its fences add nothing on one thread, and the thread sanitizer warns of each.
 target_compile_definitions(paceline_http PRIVATE
   BOOST_ASIO_DISABLE_BOOST_DATE_TIME BOOST_ASIO_DISABLE_CO_AWAIT BOOST_ASIO_DISABLE_FENCED_BLOCK
   BOOST_ASIO_NO_DEPRECATED BOOST_BEAST_USE_STD_STRING_VIEW)
 
-paceline_test(http SOURCES server_test.cc LINK paceline_http)
+paceline_library(http_client
+  SOURCES client.cc
+  PUBLIC absl::status absl::statusor
+  PRIVATE absl::strings Boost::headers cpprestsdk::cpprest fmt::fmt OpenSSL::SSL)
+# The second keeps cpprestsdk from defining a macro called U.
+target_compile_definitions(paceline_http_client PRIVATE
+  BOOST_ASIO_DISABLE_CO_AWAIT _TURN_OFF_PLATFORM_STRING)
+
+paceline_test(http SOURCES client_test.cc server_test.cc LINK paceline_http paceline_http_client)

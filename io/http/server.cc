@@ -21,8 +21,11 @@
 #include <thread>
 #include <utility>
 
+#include "absl/strings/str_split.h"
 #include "core/status_macros.h"
 #include "io/http/listen.h"
+#include "io/http/stream.h"
+#include "io/http/url.h"
 
 namespace paceline {
 namespace {
@@ -33,15 +36,31 @@ using boost::system::error_code;
 using Clock = std::chrono::steady_clock;
 using Tcp = asio::ip::tcp;
 
-// Naming the executor spares Asio's type-erased one, which is slow to compile.
-using Executor = asio::io_context::executor_type;
+using Executor = HttpStream::executor_type;
 using Acceptor = asio::basic_socket_acceptor<Tcp, Executor>;
-using Socket = asio::basic_stream_socket<Tcp, Executor>;
+using Socket = HttpStream::Socket;
 using Timer = asio::basic_waitable_timer<Clock, asio::wait_traits<Clock>, Executor>;
 
 constexpr size_t kLargestHeaderLimit = 63 << 10;  // Beast throws on a field of 64 KiB.
 constexpr auto kAcceptRetryDelay = std::chrono::milliseconds(50);
 constexpr auto kDrainTimeout = std::chrono::seconds(2);
+
+// What the pattern's stars stand for, if the path fits it.
+std::optional<std::vector<std::string>> Match(const std::string& pattern, const std::string& path) {
+  const std::vector<std::string> wanted = absl::StrSplit(pattern, '/');
+  const std::vector<std::string> given = absl::StrSplit(path, '/');
+  if (given.size() != wanted.size()) return std::nullopt;
+  std::vector<std::string> wildcards;
+  for (size_t i = 0; i < given.size(); ++i) {
+    const std::optional<std::string> segment = PercentDecode(given[i]);
+    if (wanted[i] == "*" && segment) {
+      wildcards.push_back(*segment);
+    } else if (wanted[i] != given[i]) {
+      return std::nullopt;
+    }
+  }
+  return wildcards;
+}
 
 // Carries work from any thread to the server's, and drops it once the server is gone.
 class Mailbox {
@@ -77,10 +96,10 @@ struct Site {
 // deadline.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(Site& site, Socket socket)
+  Connection(Site& site, std::unique_ptr<HttpStream> stream)
       : site_(site),
-        socket_(std::move(socket)),
-        deadline_(socket_.get_executor()),
+        stream_(std::move(stream)),
+        deadline_(stream_->get_executor()),
         buffer_(site.options.max_header_bytes) {}
 
   void Open() {
@@ -91,7 +110,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void Close() {
     if (std::exchange(phase_, Phase::kClosed) == Phase::kClosed) return;
     error_code ignored;
-    socket_.close(ignored);
+    stream_->socket().close(ignored);
     deadline_.cancel();
     site_.connections.erase(place_);
   }
@@ -135,7 +154,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     parser_.emplace();
     parser_->header_limit(site_.options.max_header_bytes);
     parser_->body_limit(site_.options.max_body_bytes);
-    http::async_read_header(socket_, buffer_, *parser_, Then(&Connection::OnHeader));
+    http::async_read_header(*stream_, buffer_, *parser_, Then(&Connection::OnHeader));
   }
 
   void OnHeader(size_t bytes) {
@@ -150,29 +169,32 @@ class Connection : public std::enable_shared_from_this<Connection> {
       return ReadBody(0);
     }
     response_ = {http::status::continue_, header.version()};
-    http::async_write(socket_, response_, Then(&Connection::ReadBody));
+    http::async_write(*stream_, response_, Then(&Connection::ReadBody));
   }
 
   void ReadBody(size_t /*bytes*/) {
-    http::async_read(socket_, buffer_, *parser_, Then(&Connection::Dispatch));
+    http::async_read(*stream_, buffer_, *parser_, Then(&Connection::Dispatch));
   }
 
   void Dispatch(size_t /*bytes*/) {
     auto& message = parser_->get();
     const std::string_view target = message.target();
     const size_t mark = target.find('?');
-    const HttpRequest request{
+    HttpRequest request{
         .method = std::string(message.method_string()),
         .path = std::string(target.substr(0, mark)),
         .query = std::string(mark == std::string_view::npos ? "" : target.substr(mark + 1)),
         .authorization = std::string(message[http::field::authorization]),
         .content_type = std::string(message[http::field::content_type]),
+        .accept = std::string(message[http::field::accept]),
         .body = std::move(message.body())};
     keep_alive_ = message.keep_alive();
 
     std::string allowed;
     for (const HttpServer::Route& route : site_.routes) {
-      if (route.path != request.path) continue;
+      auto wildcards = Match(route.path, request.path);
+      if (!wildcards) continue;
+      request.wildcards = *std::move(wildcards);
       const bool get = route.method == "GET";
       if (route.method == request.method || (get && request.method == "HEAD")) {
         return Handle(route.handler, request);
@@ -231,14 +253,14 @@ class Connection : public std::enable_shared_from_this<Connection> {
       response_.content_length(response.body.size());
       if (request.method() != http::verb::head) response_.body() = std::move(response.body);
     }
-    http::async_write(socket_, response_, Then(&Connection::OnWritten));
+    http::async_write(*stream_, response_, Then(&Connection::OnWritten));
   }
 
   void OnWritten(size_t /*bytes*/) {
     std::string().swap(response_.body());  // An idle connection holds no large buffer.
     if (keep_alive_) return ReadHeader();
     error_code ignored;
-    socket_.shutdown(Socket::shutdown_send, ignored);
+    stream_->socket().shutdown(Socket::shutdown_send, ignored);
     Enter(Phase::kDraining, kDrainTimeout);
     buffer_.clear();
     Drain(0);
@@ -246,12 +268,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   // Closing with unread input resets the connection, and the client may lose the response.
   void Drain(size_t /*bytes*/) {
-    socket_.async_read_some(buffer_.prepare(buffer_.max_size()), Then(&Connection::Drain));
+    stream_->socket().async_read_some(buffer_.prepare(buffer_.max_size()),
+                                      Then(&Connection::Drain));
   }
 
   Site& site_;
   std::list<std::shared_ptr<Connection>>::iterator place_;
-  Socket socket_;
+  std::unique_ptr<HttpStream> stream_;
   Timer deadline_;
   Phase phase_ = Phase::kReading;
   boost::beast::flat_buffer buffer_;  // Its limit also bounds chunk extensions and trailers.
@@ -275,6 +298,8 @@ class HttpServer::Impl {
   }
 
   absl::Status Start() {
+    ASSIGN_OR_RETURN(make_stream_,
+                     HttpStream::MakerFor(site_.options.certificate_file, site_.options.key_file));
     ASSIGN_OR_RETURN(const HttpListener listener, ListenForHttp(site_.options));
     protocol_ = listener.ipv6 ? Tcp::v6() : Tcp::v4();
     port_ = listener.port;
@@ -325,7 +350,7 @@ class HttpServer::Impl {
     if (site_.connections.size() >= site_.options.max_connections && !CloseLongestIdle()) {
       site_.connections.front()->Close();
     }
-    std::make_shared<Connection>(site_, std::move(socket))->Open();
+    std::make_shared<Connection>(site_, make_stream_(std::move(socket)))->Open();
   }
 
   bool CloseLongestIdle() {
@@ -337,6 +362,7 @@ class HttpServer::Impl {
 
   asio::io_context context_{1};
   Site site_;
+  HttpStream::Maker make_stream_;
   Acceptor acceptor_{context_.get_executor()};
   Timer retry_{context_.get_executor()};
   Tcp protocol_ = Tcp::v4();

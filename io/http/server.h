@@ -24,7 +24,9 @@ struct HttpRequest {
   std::string query;
   std::string authorization;
   std::string content_type;
+  std::string accept;
   std::string body;
+  std::vector<std::string> wildcards;  // The decoded segments that the route's stars stood for.
 };
 
 struct HttpResponse {
@@ -32,6 +34,13 @@ struct HttpResponse {
   std::string content_type = "application/json";
   std::string body;
 };
+
+inline constexpr const char* kTextContentType = "text/plain; charset=utf-8";
+inline constexpr const char* kMetricsContentType = "text/plain; version=0.0.4; charset=utf-8";
+
+inline HttpResponse TextLine(int status, const std::string& line) {
+  return {status, kTextContentType, line + "\n"};
+}
 
 // A response with the body {"error": message}. Bytes that are not UTF-8 become U+FFFD.
 HttpResponse JsonError(int status, std::string_view message);
@@ -45,7 +54,7 @@ class HttpServer {
   // Called on the server's thread, so it must not block. The request is valid until it returns.
   using Handler = std::function<void(const HttpRequest&, Respond)>;
 
-  // Matches exactly. A GET route also answers HEAD.
+  // Matches exactly, but a segment `*` matches any one segment. A GET route also answers HEAD.
   struct Route {
     std::string method;
     std::string path;
@@ -56,6 +65,9 @@ class HttpServer {
     std::string host = "127.0.0.1";  // An IPv4 or IPv6 address, or a name.
     uint16_t port = 0;               // 0 for any free one.
     bool reuse_port = false;         // SO_REUSEPORT, to bind a port that a launcher holds for us.
+    // PEM, for TLS. They are read again when they change.
+    std::string certificate_file;
+    std::string key_file;
 
     size_t max_header_bytes = 16 << 10;  // Beyond it, 431. At most 63 KiB.
     size_t max_body_bytes = 1 << 20;     // Beyond it, 413.

@@ -85,6 +85,12 @@ std::string Address::ToString() const {
                                              : fmt::format("[{}]:{}", host, port);
 }
 
+std::string Hostname() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
 absl::StatusOr<Fd> ListenTcp(const Address& address) {
   ASSIGN_OR_RETURN(Fd socket, Bind(address, SO_REUSEADDR));
   if (listen(socket.get(), SOMAXCONN) < 0) return SystemError("listen on", address.ToString());

@@ -20,6 +20,8 @@ struct Address {
   [[nodiscard]] std::string ToString() const;
 };
 
+std::string Hostname();
+
 absl::StatusOr<Fd> ListenTcp(const Address& address);
 // Holds a free port without listening on it, for others to bind with SO_REUSEPORT. So a process
 // can die and come back at its address without anybody taking the port in between.

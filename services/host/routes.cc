@@ -58,23 +58,21 @@ std::string Metrics(const pb::Status& status, Network& network) {
   return prometheus::TextSerializer().Serialize(families);
 }
 
-HttpResponse Text(int status, const std::string& line) {
-  return {status, "text/plain; charset=utf-8", line + "\n"};
-}
-
 }  // namespace
 
 std::vector<HttpServer::Route> ProcessRoutes(const StatusBoard& board, Network& network,
                                              const Token& token) {
   return {
-      {"GET", "/healthz", [](const HttpRequest&, const Respond& reply) { reply(Text(200, "ok")); }},
+      {"GET", "/healthz",
+       [](const HttpRequest&, const Respond& reply) { reply(TextLine(200, "ok")); }},
       {"GET", "/readyz",
        [&board](const HttpRequest&, const Respond& reply) {
-         reply(board.status().ready() ? Text(200, "ok") : Text(503, "not ready: see /v1/status"));
+         reply(board.status().ready() ? TextLine(200, "ok")
+                                      : TextLine(503, "not ready: see /v1/status"));
        }},
       {"GET", "/metrics",
        [&board, &network](const HttpRequest&, const Respond& reply) {
-         reply({200, "text/plain; version=0.0.4; charset=utf-8", Metrics(board.status(), network)});
+         reply({200, kMetricsContentType, Metrics(board.status(), network)});
        }},
       {"GET", "/v1/status",
        WithToken(token,
