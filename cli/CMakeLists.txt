@@ -1,6 +1,7 @@
 add_executable(paceline
-  checkpoints.cc control.cc job_file.cc main.cc
+  checkpoints.cc cluster.cc control.cc job_file.cc main.cc
   launcher/console.cc launcher/fleet.cc launcher/launcher.cc launcher/supervised.cc)
-target_link_libraries(paceline PRIVATE paceline_builtin paceline_rpc paceline_services CLI11::CLI11)
+target_link_libraries(paceline
+  PRIVATE paceline_builtin paceline_operator paceline_rpc paceline_services CLI11::CLI11)
 add_dependencies(paceline libpaceline)
 set_source_files_properties(main.cc PROPERTIES COMPILE_DEFINITIONS PACELINE_VERSION="${PROJECT_VERSION}")

@@ -4,15 +4,19 @@
 #include <CLI/CLI.hpp>
 #include <csignal>
 #include <cstdlib>
+#include <filesystem>
 #include <functional>
 #include <span>
 #include <string>
 
 #include "cli/checkpoints.h"
+#include "cli/cluster.h"
 #include "cli/control.h"
 #include "cli/job_file.h"
+#include "cli/launcher/fleet.h"
 #include "cli/launcher/launcher.h"
 #include "core/status_macros.h"
+#include "operator/service.h"
 #include "services/coordinator/service.h"
 #include "services/ps/service.h"
 #include "services/worker/service.h"
@@ -25,6 +29,7 @@ using Outcome = absl::StatusOr<ExitStatus>;
 
 constexpr const char* kJobs = "Jobs";
 constexpr const char* kRunningJobs = "A running job";
+constexpr const char* kCluster = "On Kubernetes";
 constexpr const char* kRoles = "Roles, to start by hand on several hosts";
 constexpr const char* kHidden = "";
 
@@ -37,6 +42,8 @@ class CommandLine {
     AddJobCommands();
     AddCheckpointCommands();
     AddControlCommands();
+    AddClusterCommands();
+    AddOperator();
     AddRoles();
   }
 
@@ -96,26 +103,95 @@ class CommandLine {
   }
 
   void AddControlCommands() {
-    AddAddressFlags(
-        Add(kRunningJobs, "status", "Print its status", [this] { return PrintStatus(address_); }));
+    AddEitherAddress(Add(kRunningJobs, "status", "Print its status", [this] {
+      return IsOnCluster() ? PrintJobStatus(ClusterOfJob(), address_.directory)
+                           : PrintStatus(address_);
+    }));
     AddAddressFlags(Add(kRunningJobs, "checkpoint", "Take a checkpoint now",
                         [this] { return TakeCheckpoint(address_); }));
     AddAddressFlags(Add(kRunningJobs, "stop", "Take a checkpoint and stop",
                         [this] { return StopJob(address_); }));
-    CLI::App& scale = Add(kRunningJobs, "scale", "Change the number of workers",
-                          [this] { return ScaleJob(address_, workers_); });
-    AddAddressFlags(scale);
+    CLI::App& scale = Add(kRunningJobs, "scale", "Change the number of workers", [this] {
+      return IsOnCluster() ? SetWorkers(ClusterOfJob(), address_.directory, workers_)
+                           : ScaleJob(address_, workers_);
+    });
+    AddEitherAddress(scale);
     scale.add_option("--workers", workers_, "How many there should be")->required();
+  }
+
+  void AddClusterCommands() {
+    CLI::App& submit = Add(kCluster, "submit", "Submit a job", [this]() -> Outcome {
+      ASSIGN_OR_RETURN(const pb::TrainingJob job, LoadJob(job_));
+      return SubmitJob(cluster_, job, wait_);
+    });
+    AddJobFlags(submit);
+    AddClusterFlags(submit);
+    submit.add_flag("--wait", wait_, "Follow the job, and exit as it does");
+
+    CLI::App& list = Add(kCluster, "list", "List jobs",
+                         [this] { return ListJobs(cluster_, all_namespaces_, json_); });
+    AddClusterFlags(list);
+    list.add_flag("-A,--all-namespaces", all_namespaces_, "In every namespace");
+    list.add_flag("--json", json_, "Print JSON");
+
+    const auto on_job = [&](const char* name, const char* about, auto action) -> CLI::App& {
+      CLI::App& command = Add(kCluster, name, about, action);
+      command.add_option("NAME", name_, "The job")->required();
+      AddClusterFlags(command);
+      return command;
+    };
+    CLI::App& logs = on_job("logs", "Print the log of one of a job's processes",
+                            [this] { return PrintLogs(cluster_, name_, logs_); });
+    logs.add_option("--role", logs_.role, "coordinator, ps or worker [coordinator]");
+    logs.add_option("--index", logs_.index, "Which of that role [0]");
+    logs.add_option("--tail", logs_.lines, "How many of the last lines [1000]");
+    on_job("suspend", "Take a checkpoint and free a job's pods",
+           [this] { return SetSuspended(cluster_, name_, true); });
+    on_job("resume", "Go on with a suspended job",
+           [this] { return SetSuspended(cluster_, name_, false); });
+    on_job("delete", "Delete a job, and its claim unless that is your own",
+           [this] { return DeleteJob(cluster_, name_); });
+  }
+
+  void AddOperator() {
+    CLI::App& command = Add(kCluster, "operator", "Run a cluster's jobs; the Helm chart starts it",
+                            [this] { return kube::RunOperator(operator_); });
+    kube::Defaults& defaults = operator_.defaults;
+    command.add_option("--image", defaults.image, "For pods whose template names none")->required();
+    command.add_option("--image-pull-policy", defaults.image_pull_policy, "For that image")
+        ->check(CLI::IsMember({"Always", "IfNotPresent", "Never"}));
+    command.add_option("--image-pull-secret", defaults.image_pull_secrets, "For jobs' pods");
+    command.add_option("--storage-size", defaults.storage_size,
+                       "Of the claims that it makes [10Gi]");
+    command.add_option("--storage-class", defaults.storage_class,
+                       "Of those claims [the cluster's]");
+    command.add_option("--kubeconfig", operator_.kubeconfig, "[$KUBECONFIG, or the pod's account]");
+    command.add_option("--namespace", operator_.ns, "Run only this namespace's jobs [all]");
+    command.add_option("--lease-name", operator_.lease_name, "For leader election [paceline]");
+    command.add_option("--lease-namespace", operator_.lease_ns, "[its own]");
+    command.add_option("--host", operator_.host, "The address to listen on [127.0.0.1]");
+    command.add_option("--http-port", operator_.http_port, "For probes and metrics [any]");
+    command.add_option("--api-port", operator_.api_port, "For the REST job API [none]");
+    CLI::Option* certificate = command.add_option("--tls-cert", operator_.tls_certificate_file,
+                                                  "The job API's certificate, for TLS");
+    certificate->needs(
+        command.add_option("--tls-key", operator_.tls_key_file, "That certificate's key")
+            ->needs(certificate));
   }
 
   void AddRoles() {
     CLI::App& coordinator =
         Add(kRoles, "coordinator", "Keep a job's plan and files", [this]() -> Outcome {
           ASSIGN_OR_RETURN(const pb::TrainingJob job, LoadJob(job_));
-          return RunCoordinator(member_, job, out_);
+          return RunCoordinator(member_, coordinator_, job);
         });
     AddJobFlags(coordinator);
-    coordinator.add_option("--out", out_, "The job's directory")->type_name("DIR")->required();
+    coordinator.add_option("--out", coordinator_.out, "The job's directory")
+        ->type_name("DIR")
+        ->required();
+    coordinator.add_option("--lock-wait", coordinator_.lock_wait_seconds)->group(kHidden);
+    coordinator.add_option("--exit-report", coordinator_.exit_report_file)->group(kHidden);
+    coordinator.add_option("--status-token", member_.status_token)->group(kHidden);
     AddHostFlags(coordinator);
 
     CLI::App& server =
@@ -153,6 +229,44 @@ class CommandLine {
     AddTokenFlag(command, address_.token_file);
     command.add_option("--tls-ca", address_.tls_authority_file, "The authority to trust, for TLS")
         ->type_name("FILE");
+  }
+
+  void AddServerFlags(CLI::App& command) {
+    command.add_option("--server", cluster_.server, "The job API")
+        ->type_name("URL")
+        ->envname(kServerVariable);
+    command.add_option("-n,--namespace", cluster_.ns, "[default]");
+  }
+
+  void AddClusterFlags(CLI::App& command) {
+    AddServerFlags(command);
+    command
+        .add_option("--token-file", cluster_.token_file,
+                    fmt::format("Holds a Kubernetes token [${}]", kApiTokenVariable))
+        ->type_name("FILE");
+    command
+        .add_option("--tls-ca", cluster_.tls_authority_file,
+                    "The authority to trust [the system's]")
+        ->type_name("FILE");
+  }
+
+  void AddEitherAddress(CLI::App& command) {
+    AddAddressFlags(command);
+    AddServerFlags(command);
+    command.footer(
+        fmt::format("With --server, give a job's name for DIR, and a Kubernetes token [${}].",
+                    kApiTokenVariable));
+  }
+
+  // So that having the variable set does not take the local commands away.
+  [[nodiscard]] bool IsOnCluster() const {
+    std::error_code ignored;
+    return !cluster_.server.empty() && address_.coordinator.empty() &&
+           !std::filesystem::exists(ProcessesPath(address_.directory), ignored);
+  }
+
+  [[nodiscard]] ClusterAddress ClusterOfJob() const {
+    return {cluster_.server, cluster_.ns, address_.token_file, address_.tls_authority_file};
   }
 
   void AddMemberFlags(CLI::App& command) {
@@ -194,12 +308,19 @@ class CommandLine {
 
   JobFlags job_;
   JobAddress address_;
+  ClusterAddress cluster_;
   MemberOptions member_;
+  CoordinatorOptions coordinator_;
+  kube::OperatorOptions operator_;
+  LogQuery logs_;
+  std::string name_;
   std::string path_;
   std::string out_;
   std::optional<uint64_t> step_;
   uint32_t workers_ = 0;
   bool json_ = false;
+  bool wait_ = false;
+  bool all_namespaces_ = false;
 };
 
 }  // namespace

@@ -45,4 +45,13 @@ inline std::string ValidUtf8(std::string_view text) {
   return valid;
 }
 
+// At most about `bytes` of a message: its start, which says what failed, and its end, which in a
+// log or a traceback says why.
+inline std::string Abridge(std::string_view text, size_t bytes) {
+  if (text.size() <= bytes) return ValidUtf8(text);
+  const size_t head = bytes / 4;
+  return ValidUtf8(text.substr(0, head)) + " [...] " +
+         ValidUtf8(text.substr(text.size() - (bytes - head)));
+}
+
 }  // namespace paceline

@@ -20,6 +20,16 @@ struct HostOptions {
   // From `paceline run`: a socket for pb::Pulse messages, and that it holds the ports for us.
   int pulse_fd = -1;
   bool reuse_ports = false;
+  // From the operator: a second token, good only for reading the status over gRPC.
+  std::string status_token;
+};
+
+struct CoordinatorOptions {
+  std::string out;
+  // For another coordinator to let go of `out`. One that has just been killed needs a moment.
+  double lock_wait_seconds = 3;
+  // From the operator: a file for the last status, which the kubelet keeps after the exit.
+  std::string exit_report_file;
 };
 
 struct MemberOptions : HostOptions {

@@ -4,7 +4,7 @@ info:
   title: Paceline job API
   description: >-
     Submits and manages TrainingJobs. A caller presents a Kubernetes token, and may do only what its
-    own RBAC allows. Bodies are JSON or YAML, of at most 1 MiB. Answers are JSON, or YAML with
+    own RBAC allows. Bodies are JSON or YAML, of at most 256 KiB. Answers are JSON, or YAML with
     `Accept: application/yaml`.
 security:
   - kubernetesToken: []
@@ -211,7 +211,7 @@ components:
       description: The name is taken, or the job was changed at the same time.
       content: *error-content
     TooLarge:
-      description: The body is over 1 MiB.
+      description: The body is over 256 KiB.
       content: *error-content
     Unavailable:
       description: The request cannot be served now. Try again later.

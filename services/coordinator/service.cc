@@ -3,13 +3,16 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <fstream>
 #include <optional>
 #include <thread>
 #include <tuple>
 #include <utility>
 
 #include "core/coordinator/coordinator.h"
+#include "core/spec/json.h"
 #include "core/status_macros.h"
+#include "core/utf8.h"
 #include "io/posix/disk.h"
 #include "services/coordinator/api.h"
 #include "services/host/host.h"
@@ -18,11 +21,11 @@ namespace paceline {
 namespace {
 
 constexpr int kNiceness = 10;
+constexpr size_t kExitReportBytes = 2048;  // A pod has 12 KiB, shared out among its containers.
 
-// The lock fences the directory: an old coordinator that could still write to it still has it. One
-// that has just been killed gets a moment to let go.
-absl::StatusOr<Fd> LockDirectory(const std::string& out) {
-  const Time deadline = EventLoop::Now() + std::chrono::seconds(3);
+// The lock fences the directory: an old coordinator that could still write to it still has it.
+absl::StatusOr<Fd> LockDirectory(const std::string& out, Duration patience) {
+  const Time deadline = EventLoop::Now() + patience;
   do {
     absl::StatusOr<Fd> lock = LockFile(out + "/.coordinator.lock");
     if (!absl::IsAlreadyExists(lock.status())) return lock;
@@ -32,20 +35,40 @@ absl::StatusOr<Fd> LockDirectory(const std::string& out) {
       fmt::format("another coordinator is using {}: end it, or use another directory", out));
 }
 
+// The last status, cut to what Kubernetes keeps of a container's last words.
+std::string ExitReport(const Coordinator& coordinator) {
+  pb::Status status;
+  coordinator.Describe(status);
+  status.clear_warnings();
+  status.clear_waiting();
+  const std::string message = status.message();
+  size_t bytes = kExitReportBytes;
+  while (ToJson(status).size() > kExitReportBytes) {
+    if (status.metrics().empty()) {
+      status.set_message(Abridge(message, bytes = bytes * 7 / 8));
+    } else {
+      status.mutable_metrics()->erase(status.mutable_metrics()->begin());
+    }
+  }
+  return ToJson(status);
+}
+
 }  // namespace
 
-absl::StatusOr<ExitStatus> RunCoordinator(const HostOptions& options, const pb::TrainingJob& job,
-                                          const std::string& out) {
+absl::StatusOr<ExitStatus> RunCoordinator(const HostOptions& host_options,
+                                          const CoordinatorOptions& options,
+                                          const pb::TrainingJob& job) {
+  const std::string& out = options.out;
   // No step waits for the coordinator, so on a shared host its checkpoints should give way.
   std::ignore = nice(kNiceness);
   Disk disk;
   Fd lock;
-  ASSIGN_OR_RETURN(const auto host, Host::Create(pb::ROLE_COORDINATOR, 0, options));
+  ASSIGN_OR_RETURN(const auto host, Host::Create(pb::ROLE_COORDINATOR, 0, host_options));
   if (host->encrypted() && job.spec().transport() != pb::TRANSPORT_GRPC) {
     return absl::InvalidArgumentError("only gRPC is encrypted: TLS needs `transport: grpc`");
   }
   RETURN_IF_ERROR(disk.MakeDirectory(out));
-  ASSIGN_OR_RETURN(lock, LockDirectory(out));
+  ASSIGN_OR_RETURN(lock, LockDirectory(out, FromSeconds(options.lock_wait_seconds)));
   ASSIGN_OR_RETURN(JobDirectory directory, JobDirectory::Open(disk, out, job, RandomId()));
 
   Coordinator coordinator(*host, std::move(directory));
@@ -53,7 +76,11 @@ absl::StatusOr<ExitStatus> RunCoordinator(const HostOptions& options, const pb::
     host.Post([&coordinator, work = std::move(work)] { work(coordinator); });
   };
   RETURN_IF_ERROR(host->Listen(CoordinatorApi(on_coordinator, host->token())));
-  return host->Run(coordinator);
+  const ExitStatus exit = host->Run(coordinator);
+  if (!options.exit_report_file.empty()) {
+    std::ofstream(options.exit_report_file) << ExitReport(coordinator);
+  }
+  return exit;
 }
 
 }  // namespace paceline

@@ -1,8 +1,6 @@
 // `paceline coordinator`
 #pragma once
 
-#include <string>
-
 #include "absl/status/statusor.h"
 #include "core/types.h"
 #include "proto/job.pb.h"
@@ -10,8 +8,9 @@
 
 namespace paceline {
 
-// Starts or resumes `job` in the directory `out`. An error means that it could not start.
-absl::StatusOr<ExitStatus> RunCoordinator(const HostOptions& options, const pb::TrainingJob& job,
-                                          const std::string& out);
+// Starts or resumes `job`. An error means that it could not start.
+absl::StatusOr<ExitStatus> RunCoordinator(const HostOptions& host_options,
+                                          const CoordinatorOptions& options,
+                                          const pb::TrainingJob& job);
 
 }  // namespace paceline

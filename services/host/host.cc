@@ -2,10 +2,8 @@
 
 #include <fmt/core.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 #include "core/status_macros.h"
@@ -27,12 +25,6 @@ void RaiseDescriptorLimit() {
   getrlimit(RLIMIT_NOFILE, &limit);
   limit.rlim_cur = limit.rlim_max;
   setrlimit(RLIMIT_NOFILE, &limit);
-}
-
-std::string Hostname() {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
 }
 
 }  // namespace
@@ -59,7 +51,9 @@ Host::Host(pb::Role role, uint32_t index, HostOptions options, Token token, Tls 
 
 absl::Status Host::Listen(Extras extras) {
   pb::Endpoints& endpoints = identity_.endpoints;
-  services_.push_back(ProcessService(board_, token_));
+  std::vector<Token> readers = {token_};
+  if (!options_.status_token.empty()) readers.emplace_back(options_.status_token);
+  services_.push_back(ProcessService(board_, std::move(readers)));
   if (extras.service) services_.push_back(std::move(extras.service));
   Rpc::Options rpc{{options_.host, options_.grpc_port}, options_.reuse_ports, tls_};
   for (const auto& service : services_) rpc.services.push_back(service.get());

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include "io/token.h"
 #include "services/host/status_board.h"
@@ -12,6 +13,7 @@ class Service;
 
 namespace paceline {
 
-std::shared_ptr<grpc::Service> ProcessService(const StatusBoard& board, const Token& token);
+// Any of the tokens will do.
+std::shared_ptr<grpc::Service> ProcessService(const StatusBoard& board, std::vector<Token> tokens);
 
 }  // namespace paceline

@@ -1,0 +1,354 @@
+#include "operator/reconcile/blueprint.h"
+
+#include <fmt/core.h>
+#include <xxhash.h>
+
+#include <regex>
+#include <utility>
+
+#include "core/node/membership.h"
+#include "core/spec/job_spec.h"
+#include "core/spec/json.h"
+#include "core/status_macros.h"
+#include "io/token.h"
+#include "operator/kube/resources.h"
+
+namespace paceline::kube {
+namespace {
+
+constexpr const char* kMainContainer = "paceline";
+constexpr const char* kJobFileAnnotation = "paceline.dev/job-file";
+constexpr const char* kStoragePath = "/var/lib/paceline";
+constexpr const char* kJobFilePath = "/etc/paceline";
+constexpr int kUser = 65532;
+// An old coordinator, cut off or forced out, may hold the directory for a while.
+constexpr int kLockWaitSeconds = 300;
+
+std::string Hash(const std::string& text) {
+  return fmt::format("{:016x}", XXH64(text.data(), text.size(), 0));
+}
+
+// The API server writes defaults out, and each release may bring more of them.
+void DropDefaults(google::protobuf::Message& message) {
+  const google::protobuf::Reflection& reflection = *message.GetReflection();
+  std::vector<const google::protobuf::FieldDescriptor*> fields;
+  reflection.ListFields(message, &fields);
+  const auto& blank = *reflection.GetMessageFactory()->GetPrototype(message.GetDescriptor());
+  for (const auto* field : fields) {
+    if (field->is_repeated()) continue;
+    if (field->message_type() != nullptr) DropDefaults(*reflection.MutableMessage(&message, field));
+    if (FieldToJson(message, *field) == FieldToJson(blank, *field)) {
+      reflection.ClearField(&message, field);
+    }
+  }
+}
+
+// What is left for the processes, when the operator has had its part.
+pb::TrainingJob WithoutOperatorFields(pb::TrainingJob job) {
+  pb::JobSpec& spec = *job.mutable_spec();
+  spec.clear_storage();
+  spec.clear_suspend();
+  spec.clear_active_deadline_seconds();
+  spec.clear_ttl_seconds_after_finished();
+  spec.clear_clean_pod_policy();
+  return job;
+}
+
+// A template that a person wrote may hold anything. This checks the parts that get added to.
+absl::Status CheckShape(const Json& pod, const std::string& path) {
+  const auto expect = [&](const Json& parent, const char* key, Json::value_t type) {
+    const Json& value = At(parent, key);
+    if (value.is_null() || value.type() == type) return absl::OkStatus();
+    return absl::InvalidArgumentError(fmt::format(
+        "{}: {} must be a {}", path, key, type == Json::value_t::array ? "list" : "mapping"));
+  };
+  constexpr auto kList = Json::value_t::array;
+  constexpr auto kMapping = Json::value_t::object;
+  for (const auto& [key, value] : pod.items()) {
+    if (key == "metadata" || key == "spec") continue;
+    return absl::InvalidArgumentError(
+        fmt::format("{}: a pod template has metadata and spec, not {}", path, Dump(key)));
+  }
+  absl::Status status = expect(pod, "metadata", kMapping);
+  status.Update(expect(At(pod, "metadata"), "labels", kMapping));
+  status.Update(expect(At(pod, "metadata"), "annotations", kMapping));
+  status.Update(expect(At(pod, "metadata"), "finalizers", kList));
+  status.Update(expect(pod, "spec", kMapping));
+  status.Update(expect(At(pod, "spec"), "securityContext", kMapping));
+  for (const char* key : {"containers", "volumes", "imagePullSecrets"}) {
+    status.Update(expect(At(pod, "spec"), key, kList));
+  }
+  for (const Json& container : At(pod, "spec", "containers")) {
+    if (!container.is_object())
+      status.Update(absl::InvalidArgumentError(path + ": a container must be a mapping"));
+    status.Update(expect(container, "securityContext", kMapping));
+    for (const char* key : {"env", "ports", "volumeMounts"})
+      status.Update(expect(container, key, kList));
+  }
+  return status;
+}
+
+bool HasOwnCommand(const Json& container) {
+  return container.contains("command") || container.contains("args");
+}
+
+// The one called "paceline"; or else the first, unless it plainly runs something else.
+size_t FindOrAddMain(Json& containers) {
+  for (size_t i = 0; i < containers.size(); ++i) {
+    if (TextAt(containers[i], "name") == kMainContainer) return i;
+  }
+  if (containers.empty() || HasOwnCommand(containers[0])) {
+    containers.push_back({{"name", kMainContainer}});
+    return containers.size() - 1;
+  }
+  containers[0].emplace("name", kMainContainer);
+  return 0;
+}
+
+// What the `restricted` level of Pod Security asks for, wherever the template has no opinion.
+void Restrict(const Json& pod_security, Json& security) {
+  const auto given = [&](const char* key) -> const Json& {
+    return At(security.contains(key) ? security : pod_security, key);
+  };
+  const auto suggest = [&](const char* key, Json value) {
+    if (given(key).is_null()) security[key] = std::move(value);
+  };
+  suggest("seccompProfile", {{"type", "RuntimeDefault"}});
+  suggest("runAsUser", kUser);
+  if (given("runAsUser") == 0 || given("privileged") == true) return;
+  suggest("runAsNonRoot", true);
+  suggest("allowPrivilegeEscalation", false);
+  suggest("capabilities", {{"drop", {"ALL"}}});
+}
+
+Json Probe(const char* path, int period_seconds, int failures) {
+  return {{"httpGet", {{"path", path}, {"port", kHttpPort}}},
+          {"periodSeconds", period_seconds},
+          {"timeoutSeconds", 5},
+          {"failureThreshold", failures}};
+}
+
+Json FieldOfPod(const std::string& path) { return {{"fieldPath", path}}; }
+
+}  // namespace
+
+absl::StatusOr<Blueprint> Blueprint::Draw(const Job& job, Defaults defaults) {
+  if (job.spec.size() > kMaxJobBytes) {
+    return absl::InvalidArgumentError(
+        fmt::format("on Kubernetes, a spec may have at most {} bytes", kMaxJobBytes));
+  }
+  Blueprint blueprint;
+  blueprint.key_ = job.key;
+  blueprint.uid_ = job.uid;
+  blueprint.object_name_ = job.key.name + "-" + Hash(job.uid).substr(0, 6);
+  blueprint.defaults_ = std::move(defaults);
+  if (job.status.has_image()) blueprint.defaults_.image = job.status.image();
+
+  const Json file = {{"apiVersion", kJobs.api_version},
+                     {"kind", kJobs.kind},
+                     {"metadata", {{"name", job.key.name}}},
+                     {"spec", ParseJson(job.spec)}};
+  absl::StatusOr<pb::TrainingJob> read = ReadJob(Dump(file), "");
+  if (!read.ok()) {
+    // The lines of a text that the user never saw would help nobody.
+    const std::regex place("^:1: ", std::regex::multiline);
+    return absl::InvalidArgumentError(
+        std::regex_replace(std::string(read.status().message()), place, ""));
+  }
+  RETURN_IF_ERROR(blueprint.AddRole(pb::ROLE_COORDINATOR, "coordinator", file["spec"]));
+  RETURN_IF_ERROR(blueprint.AddRole(pb::ROLE_PS, "parameterServers", file["spec"]));
+  RETURN_IF_ERROR(blueprint.AddRole(pb::ROLE_WORKER, "workers", file["spec"]));
+
+  pb::JobSpec& spec = *read->mutable_spec();
+  spec.clear_coordinator();
+  spec.mutable_workers()->clear_template_();
+  if (spec.has_parameter_servers()) spec.mutable_parameter_servers()->clear_template_();
+  blueprint.spec_ = spec;
+  pb::TrainingJob for_processes = WithoutOperatorFields(*std::move(read));
+  blueprint.job_file_ = ToJson(for_processes);
+  for_processes.mutable_spec()->mutable_workers()->clear_replicas();
+  DropDefaults(for_processes);
+  blueprint.spec_hash_ = Hash(ToJson(for_processes));
+  return blueprint;
+}
+
+absl::Status Blueprint::AddRole(pb::Role role, const char* field, const Json& spec) {
+  const std::string path = fmt::format("spec.{}.template", field);
+  Json pod = At(spec, field, "template");
+  RETURN_IF_ERROR(CheckShape(pod, path));
+  const std::string written = Dump(pod);
+  const size_t main = FindOrAddMain(pod["spec"]["containers"]);
+  Json& container = pod["spec"]["containers"][main];
+  if (HasOwnCommand(container)) {
+    return absl::InvalidArgumentError(fmt::format(
+        "{}: the container {} runs Paceline, and takes no command or args; use workers.command",
+        path, kMainContainer));
+  }
+  if (container.emplace("image", defaults_.image).second && !defaults_.image_pull_policy.empty()) {
+    container.emplace("imagePullPolicy", defaults_.image_pull_policy);
+  }
+  std::string hash = Hash(written + Dump(container["image"]));
+  roles_[role] = {std::move(pod), main, std::move(hash)};
+  return absl::OkStatus();
+}
+
+uint32_t Blueprint::Replicas(pb::Role role) const {
+  if (role == pb::ROLE_COORDINATOR) return 1;
+  return role == pb::ROLE_PS ? spec_.parameter_servers().replicas() : spec_.workers().replicas();
+}
+
+std::string Blueprint::ClaimName() const {
+  return spec_.storage().has_claim_name() ? spec_.storage().claim_name() : object_name_;
+}
+
+std::string Blueprint::WorkerSelector() const {
+  return fmt::format("{}={},{}={}", kJobLabel, key_.name, kRoleLabel, RoleName(pb::ROLE_WORKER));
+}
+
+std::string Blueprint::PodName(Place place, const std::string& predecessors) const {
+  return fmt::format("{}-{}-{:.5}", key_.name, place.Name(), Hash(uid_ + predecessors));
+}
+
+Json Blueprint::MakePod(Place place, const std::string& name) const {
+  const Role& role = roles_.at(place.role);
+  Json pod = role.pod_template;
+  Json& spec = pod["spec"];
+  Json& main = spec["containers"][role.main];
+
+  Json ours = Metadata(name);
+  ours["labels"][kRoleLabel] = RoleName(place.role);
+  ours["labels"][kIndexLabel] = std::to_string(place.index);
+  ours["annotations"] = {{kMainContainerAnnotation, main["name"]},
+                         {kSpecHashAnnotation, spec_hash_},
+                         {kTemplateHashAnnotation, role.hash}};
+  pod["metadata"].merge_patch(ours);
+
+  spec["restartPolicy"] = "Never";  // The operator restarts, and counts.
+  spec["hostname"] = place.Name();
+  spec["subdomain"] = object_name_;
+  spec.emplace("enableServiceLinks", false);
+  if (!spec.contains("serviceAccountName")) spec.emplace("automountServiceAccountToken", false);
+  if (At(spec, "hostNetwork") == true) spec.emplace("dnsPolicy", "ClusterFirstWithHostNet");
+  for (const std::string& secret : defaults_.image_pull_secrets) {
+    if (Find(At(spec, "imagePullSecrets"), "name", secret).is_null()) {
+      spec["imagePullSecrets"].push_back({{"name", secret}});
+    }
+  }
+  CompleteMain(place, At(spec, "securityContext"), main);
+  if (place.role == pb::ROLE_COORDINATOR) {
+    pod["metadata"]["finalizers"].push_back(kOutcomeFinalizer);
+    MountFiles(pod, main);
+  }
+  return pod;
+}
+
+Json Blueprint::MakeService() const {
+  const auto port = [](const char* name, int number) {
+    return Json{{"name", name}, {"port", number}};
+  };
+  return {{"metadata", Metadata(object_name_)},
+          {"spec",
+           {{"clusterIP", "None"},
+            {"publishNotReadyAddresses", true},
+            {"selector", Labels()},
+            {"ports", {port("grpc", kGrpcPort), port("http", kHttpPort)}}}}};
+}
+
+Json Blueprint::MakeSecret(const std::string& token) const {
+  return {{"metadata", Metadata(object_name_)},
+          {"immutable", true},
+          {"stringData", {{"token", token}}}};
+}
+
+Json Blueprint::MakeClaim() const {
+  const pb::StorageSpec& storage = spec_.storage();
+  const std::string& size = storage.has_size() ? storage.size() : defaults_.storage_size;
+  const std::string& kind =
+      storage.has_storage_class_name() ? storage.storage_class_name() : defaults_.storage_class;
+  Json spec = {{"accessModes", {"ReadWriteOnce"}},
+               {"resources", {{"requests", {{"storage", size}}}}}};
+  if (!kind.empty()) spec["storageClassName"] = kind;
+  return {{"metadata", Metadata(object_name_)}, {"spec", spec}};
+}
+
+Json Blueprint::Labels() const { return {{kJobLabel, key_.name}, {kUidLabel, uid_}}; }
+
+Json Blueprint::Metadata(const std::string& name) const {
+  const Json owner = {{"apiVersion", kJobs.api_version},
+                      {"kind", kJobs.kind},
+                      {"name", key_.name},
+                      {"uid", uid_},
+                      {"controller", true},
+                      {"blockOwnerDeletion", true}};
+  return {{"name", name},
+          {"namespace", key_.ns},
+          {"labels", Labels()},
+          {"ownerReferences", Json::array({owner})}};
+}
+
+// Of the user's text, only the job's name is here, and that is a DNS label.
+Json Blueprint::Arguments(Place place) const {
+  Json arguments = {RoleName(place.role), "--host=0.0.0.0", "--advertise=$(PACELINE_POD_IP)",
+                    fmt::format("--grpc-port={}", kGrpcPort),
+                    fmt::format("--http-port={}", kHttpPort)};
+  if (place.role == pb::ROLE_COORDINATOR) {
+    arguments.push_back(fmt::format("--file={}/job.json", kJobFilePath));
+    arguments.push_back(fmt::format("--out={}/{}", kStoragePath, key_.name));
+    arguments.push_back(fmt::format("--lock-wait={}", kLockWaitSeconds));
+    arguments.push_back("--exit-report=/dev/termination-log");
+    // Whoever can read the job's uid can read its status, so the operator needs no Secret.
+    arguments.push_back("--status-token=" + uid_);
+    return arguments;
+  }
+  arguments.push_back(fmt::format("--index={}", place.index));
+  arguments.push_back(
+      fmt::format("--coordinator={}.{}:{}", Place().Name(), object_name_, kGrpcPort));
+  if (place.role == pb::ROLE_PS) arguments.push_back(fmt::format("--tcp-port={}", kTensorPort));
+  return arguments;
+}
+
+void Blueprint::CompleteMain(Place place, const Json& pod_security, Json& container) const {
+  container["command"] = {"paceline"};
+  container["args"] = Arguments(place);
+  container["terminationMessagePath"] = "/dev/termination-log";
+  container["terminationMessagePolicy"] = "FallbackToLogsOnError";
+  container["env"].push_back(
+      {{"name", kTokenVariable},
+       {"valueFrom", {{"secretKeyRef", {{"name", object_name_}, {"key", "token"}}}}}});
+  container["env"].push_back(
+      {{"name", "PACELINE_POD_IP"}, {"valueFrom", {{"fieldRef", FieldOfPod("status.podIP")}}}});
+
+  const auto listen = [&](const char* name, int port) {
+    container["ports"].push_back({{"name", name}, {"containerPort", port}});
+  };
+  listen("paceline-grpc", kGrpcPort);
+  listen("paceline-http", kHttpPort);
+  if (place.role == pb::ROLE_PS) listen("paceline-tcp", kTensorPort);
+
+  Json liveness = Probe("/healthz", 5, 3);
+  liveness["terminationGracePeriodSeconds"] = 1;  // A frozen process makes no use of more.
+  container.emplace("livenessProbe", liveness);
+  container.emplace("startupProbe", Probe("/healthz", 1, 2 * kLockWaitSeconds));
+  container.emplace("readinessProbe", Probe("/readyz", 5, 1));
+  Restrict(pod_security, container["securityContext"]);
+}
+
+void Blueprint::MountFiles(Json& pod, Json& container) const {
+  Json& spec = pod["spec"];
+  const auto mount = [&](const char* name, const char* path, const char* kind, const Json& source) {
+    spec["volumes"].push_back({{"name", name}, {kind, source}});
+    container["volumeMounts"].push_back({{"name", name}, {"mountPath", path}});
+  };
+  mount("paceline-storage", kStoragePath, "persistentVolumeClaim", {{"claimName", ClaimName()}});
+  spec["securityContext"].emplace("fsGroup", kUser);
+  spec["securityContext"].emplace("fsGroupChangePolicy", "OnRootMismatch");
+
+  // In an argument or a variable, Kubernetes would expand any $(NAME) in the user's text.
+  pod["metadata"]["annotations"][kJobFileAnnotation] = job_file_;
+  const Json item = {
+      {"path", "job.json"},
+      {"fieldRef", FieldOfPod(fmt::format("metadata.annotations['{}']", kJobFileAnnotation))}};
+  mount("paceline-job", kJobFilePath, "downwardAPI", {{"items", Json::array({item})}});
+}
+
+}  // namespace paceline::kube

@@ -1,0 +1,95 @@
+#include "operator/reconcile/blueprint.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+namespace paceline::kube {
+namespace {
+
+absl::StatusOr<Blueprint> DrawWith(const char* worker_template) {
+  const Json workers = {{"command", {"train", "$(PACELINE_TOKEN)"}},
+                        {"template", *ParseYaml(worker_template, "test")}};
+  return Blueprint::Draw({.key = {"ns", "job"}, .uid = "u", .spec = Dump({{"workers", workers}})},
+                         {.image = "ours"});
+}
+
+Json WorkerFrom(const char* worker_template) {
+  return DrawWith(worker_template)->MakePod({pb::ROLE_WORKER, 1}, "pod");
+}
+
+TEST(BlueprintTest, KeepsAllOfATemplate) {
+  const char* text = R"(
+      metadata: {labels: {team: a}, annotations: {note: b}}
+      spec:
+        tolerations: [{key: gpu}]
+        volumes: [{name: data, emptyDir: {}}]
+        containers:
+        - name: mine
+          image: theirs
+          env: [{name: A, value: "1"}]
+          resources: {limits: {nvidia.com/gpu: 1}}
+          livenessProbe: {exec: {command: [check]}}
+        - {name: sidecar, image: proxy})";
+  const Json pod = WorkerFrom(text);
+  for (const Json& change : Json::diff(*ParseYaml(text, "test"), pod)) {
+    EXPECT_EQ(change["op"], "add") << change;
+  }
+  EXPECT_EQ(pod["spec"]["containers"][0]["args"][0], "worker");
+  EXPECT_EQ(pod["spec"]["containers"][1].size(), 2);
+  EXPECT_EQ(pod["spec"]["volumes"].size(), 1);
+}
+
+TEST(BlueprintTest, FindsTheMainContainerOrAddsIt) {
+  for (const char* text : {"spec: {containers: [{name: a, image: x}, {name: paceline}]}",
+                           "spec: {containers: [{name: a, image: x, command: [tail]}]}"}) {
+    const Json main = WorkerFrom(text)["spec"]["containers"][1];
+    EXPECT_EQ(main["name"], "paceline");
+    EXPECT_EQ(main["image"], "ours");
+    EXPECT_EQ(main["command"][0], "paceline");
+  }
+}
+
+TEST(BlueprintTest, ATemplateCannotChangeWhoseAPodIs) {
+  const Pod pod = Pod::Decode(WorkerFrom(R"(metadata:
+      {namespace: other, ownerReferences: [], labels: {paceline.dev/job: x, paceline.dev/role: ps}})"));
+  EXPECT_EQ(pod.key, (JobKey{"ns", "job"}));
+  EXPECT_EQ(pod.job_uid, "u");
+  EXPECT_EQ(pod.place.Name(), "worker-1");
+}
+
+TEST(BlueprintTest, DoesNotContradictATemplateThatAsksForRoot) {
+  const Json security = WorkerFrom(
+      "spec: {securityContext: {runAsUser: 0}}")["spec"]["containers"][0]["securityContext"];
+  EXPECT_FALSE(security.contains("runAsUser"));
+  EXPECT_FALSE(security.contains("runAsNonRoot"));
+}
+
+TEST(BlueprintTest, KeepsTheUsersTextFromWhereKubernetesExpandsIt) {
+  const Json pod = DrawWith("{}")->MakePod({}, "pod");
+  EXPECT_THAT(Dump(pod["metadata"]), testing::HasSubstr("$(PACELINE_TOKEN)"));
+  EXPECT_THAT(Dump(pod["spec"]), testing::Not(testing::HasSubstr("$(PACELINE_TOKEN)")));
+}
+
+TEST(BlueprintTest, NamesWhatIsWrongWithATemplate) {
+  for (const auto& [text, problem] : std::map<const char*, const char*>{
+           {"containers: []", "has metadata and spec, not \"containers\""},
+           {"spec: 1", "spec must be a mapping"},
+           {"spec: {containers: {name: a}}", "containers must be a list"},
+           {"spec: {containers: [a]}", "a container must be a mapping"},
+           {"spec: {containers: [{env: {A: b}}]}", "env must be a list"},
+           {"spec: {containers: [{name: paceline, args: [a]}]}", "use workers.command"}}) {
+    EXPECT_THAT(
+        DrawWith(text).status().ToString(),
+        testing::AllOf(testing::HasSubstr("spec.workers.template: "), testing::HasSubstr(problem)));
+  }
+}
+
+TEST(BlueprintTest, ListsASpecsProblemsWithoutLineNumbers) {
+  const auto blueprint = Blueprint::Draw({.key = {"ns", "job"}, .spec = R"({"steps": 1})"}, {});
+  EXPECT_THAT(
+      std::string(blueprint.status().message()),
+      testing::StartsWith("spec.model: is required without workers.command\nspec.optimizer: "));
+}
+
+}  // namespace
+}  // namespace paceline::kube
