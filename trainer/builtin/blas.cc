@@ -12,14 +12,15 @@ namespace {
 constexpr char kLibrary[] = "libopenblas.so.0";
 
 // OpenBLAS picks kernels by processor model, and takes its slowest for any model newer than itself.
-// Picking by instruction set also gives different models the same bits.
+// Picking by instruction set also gives different models the same bits, whatever the environment
+// asks for: a pod does not inherit a laptop's.
 void ChooseKernels() {
   const char* kernels = "Prescott";
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) kernels = "Haswell";
   if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw")) {
     kernels = "SkylakeX";
   }
-  setenv("OPENBLAS_CORETYPE", kernels, /*replace=*/0);
+  setenv("OPENBLAS_CORETYPE", kernels, /*replace=*/1);
 }
 
 }  // namespace
