@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Callable, Iterator
 
-from bench import dense, report, servers, workers
+from bench import dense, kubernetes, report, servers, workers
 from bench.measure import COMPUTE_MS, QUICK, Effort
 
 PARTS: dict[str, Callable[[Effort], Iterator[report.Figure]]] = {
@@ -15,6 +15,8 @@ PARTS: dict[str, Callable[[Effort], Iterator[report.Figure]]] = {
     "frozen": workers.frozen,
     "checkpoint": servers.checkpoint,
     "recovery": servers.recovery,
+    "pods": kubernetes.pods,
+    "fleet": kubernetes.fleet,
 }
 
 NOTES = f"""\

@@ -6,13 +6,10 @@ import subprocess
 
 import pytest
 
+from e2e.harness.manual import blocks
 from e2e.harness.program import PROGRAM, ROOT, paceline
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
 @pytest.fixture
@@ -27,7 +24,7 @@ def shell(tmp_path):
 
 
 def test_the_quick_start_gives_the_same_model_twice(shell, tmp_path):
-    (block,) = blocks(ROOT / "README.md", "sh")
+    block, _on_kubernetes = blocks(ROOT / "README.md", "sh")
     shell(block)
     digests = {
         json.loads(p.read_text())["weightsDigest"] for p in tmp_path.glob("runs/*/result.json")

@@ -50,8 +50,9 @@ class Endpoint:
         *,
         token: str | None = None,
         content_type: str = "application/json",
+        accept: str = "*/*",
     ) -> Response:
-        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        headers = {"Accept": accept} | ({"Authorization": f"Bearer {token}"} if token else {})
         if body is not None:
             headers["Content-Type"] = content_type
         if isinstance(body, dict | list):

@@ -1,13 +1,16 @@
 import contextlib
+import functools
 import os
 from collections import Counter
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 
 import pytest
 
 from e2e.cluster.backend import NOT_TESTED
 from e2e.cluster.harness import Cluster, UnavailableError
 from e2e.cluster.namespace import describe, fresh_namespace
+from e2e.cluster.operator import Operator, from_chart, on_host
+from e2e.cluster.training_job import TrainingJob
 
 _FAILED = pytest.StashKey[bool]()
 
@@ -39,10 +42,18 @@ def containers(cluster: Cluster) -> Cluster:
     return cluster
 
 
-@pytest.fixture(autouse=True)
-def _same_kernels_as_pods(monkeypatch: pytest.MonkeyPatch) -> None:
-    """Pods do not inherit the host's choice of BLAS kernels, which changes a model's bits."""
-    monkeypatch.delenv("OPENBLAS_CORETYPE", raising=False)
+@pytest.fixture(scope="module")
+def operator(cluster: Cluster, request: pytest.FixtureRequest) -> Iterator[Operator]:
+    """From the chart or, where no containers run, as a process of the host."""
+    if cluster.runs_containers:
+        request.getfixturevalue("containers")
+    with from_chart(cluster) if cluster.runs_containers else on_host(cluster) as running:
+        yield running
+
+
+@pytest.fixture
+def submit(cluster: Cluster, operator: Operator, namespace: str) -> Callable[..., TrainingJob]:
+    return functools.partial(TrainingJob.create, cluster, namespace)
 
 
 @pytest.fixture

@@ -42,11 +42,13 @@ class Pass {
     const bool over = status_.has_completion_time();
     status_.set_workers(over ? 0 : CountRunning(pb::ROLE_WORKER));
     over ? CleanUp() : blueprint().spec().suspend() ? Suspend() : Run();
-    MaybeWriteStatus();
+    bool last_chance = false;  // To record what a coordinator's pod says.
     for (const auto& pod : pods_) {
-      // Whatever an exit means for the job is urgent, and so in the status by now.
-      if (pod->held && (over || !MayStillRun(*pod))) Add(Kind::kReleasePod, *pod);
+      if (!pod->held || (!over && MayStillRun(*pod))) continue;
+      Add(Kind::kReleasePod, *pod);
+      last_chance = true;
     }
+    MaybeWriteStatus(last_chance || IsUrgent(job_.status, status_));
     return std::move(decision_);
   }
 
@@ -216,10 +218,10 @@ class Pass {
     }
   }
 
-  void MaybeWriteStatus() {
+  void MaybeWriteStatus(bool urgent) {
     if (ToJson(status_) == ToJson(job_.status)) return;
     const absl::Time last = ParseTime(status_.update_time()).value_or(absl::InfinitePast());
-    if (!IsUrgent(job_.status, status_) && last <= now_ && !HasCome(last + kWriteInterval)) return;
+    if (!urgent && last <= now_ && !HasCome(last + kWriteInterval)) return;
     status_.set_update_time(Timestamp(now_, 3));
     decision_.status = status_;
     decision_.events = std::move(events_);

@@ -319,6 +319,18 @@ TEST_F(ReconcilerTest, ASuccessIsSeenInAPodThatIsBeingCollected) {
   EXPECT_EQ(Status("state"), "Succeeded");
 }
 
+TEST_F(ReconcilerTest, ALeavingCoordinatorsLastCheckpointIsRecordedBeforeItsPodGoes) {
+  RunUntilTraining();
+  spec()["suspend"] = true;
+  Pass();
+  hearing_ = {};
+  for (auto& [name, pod] : pods_) {
+    if (Pod::Decode(pod).held) Terminate(pod, 130, R"({"state": "Stopping", "checkpointStep": 4})");
+  }
+  EXPECT_THAT(Pass(), Contains("release coordinator-0"));
+  EXPECT_EQ(job_["status"]["checkpointStep"], 4);
+}
+
 TEST_F(ReconcilerTest, AnExitWithoutAReportIsNoSuccess) {
   RunUntilTraining();
   Exit("coordinator-0", 0);

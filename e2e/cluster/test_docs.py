@@ -1,0 +1,55 @@
+"""The manual's commands, as they are printed, on a cluster that starts empty."""
+
+import hashlib
+import json
+import subprocess
+
+import pytest
+
+from e2e.cluster.training_job import TrainingJob
+from e2e.harness.manual import blocks
+from e2e.harness.program import PROGRAM, ROOT, paceline
+
+
+@pytest.fixture
+def shell(containers, tmp_path):
+    if not containers.is_ours:
+        pytest.skip("these commands would use the cluster's own default namespace")
+    (tmp_path / "build").mkdir()
+    (tmp_path / "build/bin").symlink_to(PROGRAM.parent)
+    for name in ("deploy", "examples", "helm"):
+        (tmp_path / name).symlink_to(ROOT / name)
+
+    def shell(block):
+        command = containers.command("bash", "-ec", block)
+        return subprocess.run(
+            command, cwd=tmp_path, check=True, stdout=subprocess.PIPE, text=True
+        ).stdout
+
+    yield shell
+    shell(
+        "kubectl delete trainingjobs --all --cascade=foreground; helm uninstall paceline -n paceline"
+    )
+    shell("kubectl delete pods --all --now -n paceline")
+
+
+@pytest.mark.timeout(600)
+def test_kubectl_and_rest_each_give_the_local_runs_model(shell, cluster, tmp_path):
+    _locally, quick_start = blocks(ROOT / "README.md", "sh")
+    (fetch,) = blocks(ROOT / "docs/kubernetes.md", "sh")
+    (submission,) = blocks(ROOT / "docs/rest.md", "sh")
+    paceline("run", "-f", ROOT / "examples/fashion-mnist.yaml", "--out", tmp_path / "local")
+    result = json.loads((tmp_path / "local/result.json").read_text())
+    job = TrainingJob(cluster, "default", "fashion-mnist")
+
+    assert shell(quick_start).endswith(result["weightsDigest"])
+    assert job.status()["metrics"] == result["metrics"]
+    shell(fetch)
+    model = (tmp_path / "model.safetensors").read_bytes()
+    assert hashlib.sha256(model).hexdigest() == result["weightsDigest"]
+
+    job.kubectl("delete", "trainingjob", job.name)
+    assert shell(submission).splitlines()[-1].split()[:2] == ["default", job.name]
+    assert job.wait_for_state("Succeeded")["weightsDigest"] == result["weightsDigest"]
+    job.kubectl("delete", "trainingjob", job.name)
+    job.wait_until_gone()
