@@ -64,8 +64,10 @@ class Gradients {
   // Builds the tree from the leaves up, halving every number at each level.
   float ReferenceMean(size_t i) const {
     std::vector<std::pair<uint32_t, float>> level;
-    for (const Term& term : terms_)
+    level.reserve(terms_.size());
+    for (const Term& term : terms_) {
       level.emplace_back(term.micro_batch, term.weight * term.gradient[i]);
+    }
     while (level.size() > 1) {
       size_t parents = 0;
       for (auto [number, value] : level) {

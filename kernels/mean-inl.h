@@ -37,8 +37,8 @@ inline constexpr size_t kTile = 1024;
 HWY_INLINE void PrefetchAhead(const float* position) {
   constexpr uintptr_t kDistanceBytes = 1024;
   // As an integer, because the address may lie past the array: usually in the caller's next block.
-  __builtin_prefetch(
-      reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(position) + kDistanceBytes));
+  const uintptr_t ahead = reinterpret_cast<uintptr_t>(position) + kDistanceBytes;
+  __builtin_prefetch(reinterpret_cast<void*>(ahead));  // NOLINT(performance-no-int-to-ptr)
 }
 
 // Of two or more terms, how many are left of their tree's root. The root parts them at the highest

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
 #include <utility>
 
@@ -28,7 +29,7 @@ size_t Columns() {
 }
 
 std::string FormatSeconds(double seconds) {
-  const auto whole = static_cast<uint64_t>(std::min(seconds, 1e9) + 0.5);
+  const int64_t whole = std::llround(std::min(seconds, 1e9));
   if (whole < 60) return fmt::format("{}s", whole);
   if (whole < 3600) return fmt::format("{}m{:02}s", whole / 60, whole % 60);
   return fmt::format("{}h{:02}m", whole / 3600, whole / 60 % 60);
