@@ -18,3 +18,8 @@ target_compile_definitions(paceline_http_client PRIVATE
   BOOST_ASIO_DISABLE_CO_AWAIT _TURN_OFF_PLATFORM_STRING)
 
 paceline_test(http SOURCES client_test.cc server_test.cc LINK paceline_http paceline_http_client)
+# The vptr check opens a pipe, and so calls every object invalid in the test that has no descriptors.
+if(PACELINE_SANITIZE MATCHES undefined AND BUILD_TESTING)
+  target_compile_options(paceline_http PRIVATE -fno-sanitize=vptr)
+  target_compile_options(http_test PRIVATE -fno-sanitize=vptr)
+endif()
