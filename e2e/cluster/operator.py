@@ -72,6 +72,12 @@ class HostOperator(Operator):
         )
 
 
+def install_crd(cluster: Cluster) -> None:
+    """In Helm's name, or else a later `helm install` would conflict with it."""
+    cluster.kubectl("apply", "--server-side", "--field-manager=helm", "-f", CHART / "crds")
+    cluster.kubectl("wait", "--for=condition=Established", "crd/trainingjobs.paceline.dev")
+
+
 def image_values(cluster: Cluster) -> list[str]:
     repository, _, tag = cluster.image.rpartition(":")
     return [f"--set=image.repository={repository}", f"--set-string=image.tag={tag}"]
@@ -114,8 +120,7 @@ def from_chart(cluster: Cluster, *options: str) -> Iterator[Operator]:
 
 @contextlib.contextmanager
 def on_host(cluster: Cluster, *flags: str, lease_namespace: str = "") -> Iterator[HostOperator]:
-    cluster.kubectl("apply", "--server-side", "--force-conflicts", "-f", CHART / "crds")
-    cluster.kubectl("wait", "--for=condition=Established", "crd/trainingjobs.paceline.dev")
+    install_crd(cluster)
     with contextlib.ExitStack() as stack:
         namespace = lease_namespace or stack.enter_context(fresh_namespace(cluster))
         output = stack.enter_context(tempfile.NamedTemporaryFile())

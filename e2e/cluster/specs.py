@@ -11,8 +11,9 @@ def short(**spec: object) -> Json:
 
 
 def slow(workers: int = 1, servers: int = 1, **spec: object) -> Json:
-    """Lasts ten minutes or more, unless its `model` is edited to `HURRY`."""
-    return jobs.synthetic(workers=workers, servers=servers, compute_ms=200) | {"steps": 3000} | spec
+    """Lasts five minutes or more, unless its `model` is edited to `HURRY`."""
+    length = {"steps": 3000, "checkpoint": {"everySteps": 5}}
+    return jobs.synthetic(workers=workers, servers=servers, compute_ms=100) | length | spec
 
 
 HURRY = {"synthetic": {"computeMilliseconds": 0}}

@@ -1,5 +1,6 @@
 """The operator as a process: its credentials, its lease, its watches and its TLS."""
 
+import functools
 import os
 import signal
 import ssl
@@ -30,9 +31,12 @@ def make_certificate(folder):
 
 
 def test_one_replica_leads_and_a_frozen_leader_stands_down(cluster, namespace):
-    with on_host(cluster, lease_namespace=namespace) as first:
+    replica = functools.partial(
+        on_host, cluster, f"--namespace={namespace}", lease_namespace=namespace
+    )
+    with replica() as first:
         wait_for(lambda: first.metric("leader"), "the first to lead")
-        with on_host(cluster, lease_namespace=namespace) as second:
+        with replica() as second:
             job = TrainingJob.create(cluster, namespace, PAUSED)
             job.wait_for_state("Suspended")
             assert second.metric("kubernetes_requests_total", client="reconcile") == 0

@@ -6,11 +6,11 @@ import json
 import pytest
 import yaml
 
+from e2e.cluster.operator import CHART, install_crd
+from e2e.cluster.training_job import MERGE_PATCH
 from e2e.harness.program import BAD_INPUT, ROOT, SUCCEEDED, paceline
 
-CHART = ROOT / "helm/paceline"
 DRY_RUN = "?dryRun=All&fieldValidation=Strict"
-MERGE_PATCH = "application/merge-patch+json"
 
 MLP = {
     "epochs": 1,
@@ -56,8 +56,7 @@ def label(value):
 
 @pytest.fixture(scope="module", autouse=True)
 def _crd(cluster):
-    cluster.kubectl("apply", "--server-side", "--force-conflicts", "-f", str(CHART / "crds"))
-    cluster.kubectl("wait", "--for=condition=Established", "crd/trainingjobs.paceline.dev")
+    install_crd(cluster)
 
 
 @pytest.fixture

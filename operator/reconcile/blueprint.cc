@@ -20,6 +20,7 @@ constexpr const char* kMainContainer = "paceline";
 constexpr const char* kJobFileAnnotation = "paceline.dev/job-file";
 constexpr const char* kStoragePath = "/var/lib/paceline";
 constexpr const char* kJobFilePath = "/etc/paceline";
+constexpr const char* kKeepEndOfLog = "FallbackToLogsOnError";
 constexpr int kUser = 65532;
 // An old coordinator, cut off or forced out, may hold the directory for a while.
 constexpr int kLockWaitSeconds = 300;
@@ -75,15 +76,19 @@ absl::Status CheckShape(const Json& pod, const std::string& path) {
   status.Update(expect(At(pod, "metadata"), "finalizers", kList));
   status.Update(expect(pod, "spec", kMapping));
   status.Update(expect(At(pod, "spec"), "securityContext", kMapping));
-  for (const char* key : {"containers", "volumes", "imagePullSecrets"}) {
+  for (const char* key : {"containers", "initContainers", "volumes", "imagePullSecrets"}) {
     status.Update(expect(At(pod, "spec"), key, kList));
   }
-  for (const Json& container : At(pod, "spec", "containers")) {
-    if (!container.is_object())
-      status.Update(absl::InvalidArgumentError(path + ": a container must be a mapping"));
-    status.Update(expect(container, "securityContext", kMapping));
-    for (const char* key : {"env", "ports", "volumeMounts"})
-      status.Update(expect(container, key, kList));
+  for (const char* list : {"containers", "initContainers"}) {
+    for (const Json& container : At(pod, "spec", list)) {
+      if (!container.is_object()) {
+        status.Update(absl::InvalidArgumentError(path + ": a container must be a mapping"));
+      }
+      status.Update(expect(container, "securityContext", kMapping));
+      for (const char* key : {"env", "ports", "volumeMounts"}) {
+        status.Update(expect(container, key, kList));
+      }
+    }
   }
   return status;
 }
@@ -234,6 +239,9 @@ Json Blueprint::MakePod(Place place, const std::string& name) const {
       spec["imagePullSecrets"].push_back({{"name", secret}});
     }
   }
+  for (size_t i = 0; i < At(spec, "initContainers").size(); ++i) {
+    spec["initContainers"][i].emplace("terminationMessagePolicy", kKeepEndOfLog);
+  }
   CompleteMain(place, At(spec, "securityContext"), main);
   if (place.role == pb::ROLE_COORDINATOR) {
     pod["metadata"]["finalizers"].push_back(kOutcomeFinalizer);
@@ -311,7 +319,7 @@ void Blueprint::CompleteMain(Place place, const Json& pod_security, Json& contai
   container["command"] = {"paceline"};
   container["args"] = Arguments(place);
   container["terminationMessagePath"] = "/dev/termination-log";
-  container["terminationMessagePolicy"] = "FallbackToLogsOnError";
+  container["terminationMessagePolicy"] = kKeepEndOfLog;
   container["env"].push_back(
       {{"name", kTokenVariable},
        {"valueFrom", {{"secretKeyRef", {{"name", object_name_}, {"key", "token"}}}}}});
