@@ -1,6 +1,7 @@
 """A running operator: installed from the chart, or started on the host."""
 
 import contextlib
+import errno
 import re
 import tempfile
 from collections.abc import Callable, Iterator
@@ -98,6 +99,16 @@ def wait_until_no_job_needs_it(cluster: Cluster) -> None:
     wait_for(lambda: not held(), "the tests' jobs to be deleted", interval=0.2)
 
 
+def is_routed(api: Endpoint) -> bool:
+    """Until kube-proxy has heard of a new Service, its address leads nowhere."""
+    try:
+        return api.request("GET", "/openapi.json").status == 200
+    except OSError as error:
+        if error.errno != errno.EHOSTUNREACH:
+            raise
+        return False
+
+
 @contextlib.contextmanager
 def from_chart(cluster: Cluster, *options: str) -> Iterator[Operator]:
     with fresh_namespace(cluster) as namespace:
@@ -108,7 +119,7 @@ def from_chart(cluster: Cluster, *options: str) -> Iterator[Operator]:
             operator = Operator(cluster, namespace, (service["spec"]["clusterIP"], 8080))
             wait_for(operator.leader, "a leader")
             if cluster.is_ours:
-                wait_for(lambda: operator.api.request("GET", "/openapi.json"), "its Service")
+                wait_for(lambda: is_routed(operator.api), "its Service")
             yield operator
             wait_until_no_job_needs_it(cluster)
         finally:
