@@ -41,13 +41,14 @@ class Pass {
     }
     const bool over = status_.has_completion_time();
     status_.set_workers(over ? 0 : CountRunning(pb::ROLE_WORKER));
-    over ? CleanUp() : blueprint().spec().suspend() ? Suspend() : Run();
-    bool last_chance = false;  // To record what a coordinator's pod says.
-    for (const auto& pod : pods_) {
-      if (!pod->held || (!over && MayStillRun(*pod))) continue;
-      Add(Kind::kReleasePod, *pod);
-      last_chance = true;
+    if (over) {
+      CleanUp();
+    } else if (blueprint().spec().suspend()) {
+      Suspend();
+    } else {
+      Run();
     }
+    const bool last_chance = ReleaseCoordinators(over);  // To record what their pods say.
     MaybeWriteStatus(last_chance || IsUrgent(job_.status, status_));
     return std::move(decision_);
   }
@@ -61,38 +62,55 @@ class Pass {
       return Ending{
           .cause = {"InvalidSpec", std::string(situation_.blueprint->status().message())}};
     }
-    const pb::JobSpec& spec = blueprint().spec();
     status_.set_selector(blueprint().WorkerSelector());
     status_.set_claim_name(blueprint().ClaimName());
+    // So that kubectl shows a zero, and not a blank.
     status_.set_step(status_.step());
     status_.set_restarts(status_.restarts());
 
-    std::optional<Ending> ending;
-    for (const auto& pod : pods_) {
-      if (!ending && pod->exit && pod->place == Place()) ending = RecordReport(*pod, status_);
-    }
-    if (const auto& heard = situation_.coordinator.status; heard && !ending) {
-      RecordProgress(*heard, status_);
-    }
+    std::optional<Ending> ending = ObserveCoordinator();
     if (status_.has_steps()) status_.set_image(blueprint().image());
-    for (const auto& pod : pods_) {
-      if (ending || !pod->exit || pod->gone_by || IsDismissed(*pod)) continue;
-      ending = RecordFailure(*pod, spec.backoff_limit(), now_, status_, events_);
-    }
+    if (!ending) ending = ObserveFailures();
     ForgetOldFailures(pods_, now_, status_);
-    if (ending || spec.suspend()) return ending;
+    if (ending || blueprint().spec().suspend()) return ending;
 
     if (!status_.has_start_time()) status_.set_start_time(Timestamp(now_, 3));
-    if (spec.has_active_deadline_seconds() &&
-        HasCome(ParseTime(status_.start_time()).value_or(now_) +
-                absl::Seconds(spec.active_deadline_seconds()))) {
-      return Ending{
-          .cause = {"DeadlineExceeded", fmt::format("the job was active for longer than {} seconds",
-                                                    spec.active_deadline_seconds())}};
+    ending = ObserveDeadline();
+    return ending ? ending : ObserveRefusals();
+  }
+
+  std::optional<Ending> ObserveCoordinator() {
+    for (const auto& pod : pods_) {
+      if (!pod->exit || pod->place != Place()) continue;
+      if (auto ending = RecordReport(*pod, status_)) return ending;
     }
+    if (const auto& heard = situation_.coordinator.status) RecordProgress(*heard, status_);
+    return std::nullopt;
+  }
+
+  std::optional<Ending> ObserveFailures() {
+    const int32_t limit = blueprint().spec().backoff_limit();
+    for (const auto& pod : pods_) {
+      if (!pod->exit || pod->gone_by || IsDismissed(*pod)) continue;
+      if (auto ending = RecordFailure(*pod, limit, now_, status_, events_)) return ending;
+    }
+    return std::nullopt;
+  }
+
+  std::optional<Ending> ObserveDeadline() {
+    if (!blueprint().spec().has_active_deadline_seconds()) return std::nullopt;
+    const int64_t seconds = blueprint().spec().active_deadline_seconds();
+    const absl::Time start = ParseTime(status_.start_time()).value_or(now_);
+    if (!HasCome(start + absl::Seconds(seconds))) return std::nullopt;
+    return Ending{.cause = {"DeadlineExceeded",
+                            fmt::format("the job was active for longer than {} seconds", seconds)}};
+  }
+
+  [[nodiscard]] std::optional<Ending> ObserveRefusals() const {
     // A job that has trained is worth more than a bad edit, which can be taken back.
+    if (status_.has_steps()) return std::nullopt;
     for (const auto& [role, refusal] : situation_.refusals) {
-      if (status_.has_steps() || !absl::IsInvalidArgument(refusal.status)) continue;
+      if (!absl::IsInvalidArgument(refusal.status)) continue;
       return Ending{.cause = {"InvalidSpec", std::string(refusal.status.message())}};
     }
     return std::nullopt;
@@ -123,41 +141,53 @@ class Pass {
 
   // Sees to it that one pod, of the present template, runs in the place.
   void Staff(Place place, const Pods& pods) {
-    const std::string name = place.Name();
     bool filled = false;
     bool vacant = true;
     std::string predecessors;
     for (const auto& pod : pods) {
       predecessors += pod->uid;
-      const bool current = !pod->gone_by && pod->spec_hash == blueprint().spec_hash() &&
-                           pod->template_hash == blueprint().TemplateHash(place.role);
-      if (current && !pod->exit && !std::exchange(filled, true)) {
-        if (pod->trouble) {
-          Report({pod->trouble->reason, fmt::format("{} cannot start: {}: {}", name,
-                                                    pod->trouble->reason, pod->trouble->message)});
-        } else if (!pod->running) {
-          Report({kWaiting, name + " is starting"});
-        }
-      } else if (current && pod->exit && IsDismissed(*pod)) {
+      if (!filled && !pod->exit && IsCurrent(*pod)) {
+        filled = true;
+        DescribeStart(*pod);
+      } else if (!Retire(*pod)) {
         vacant = false;
-        dismissed_ = true;
-      } else if (current && pod->exit && !HasCome(ReplacementTime(*pod, status_).value_or(now_))) {
-        vacant = false;
-        Report({"BackOff", DescribeExit(*pod)});
-      } else {
-        Delete(*pod);
-        // A server or a coordinator that is leaving takes a checkpoint first. Nobody needs a
-        // worker.
-        if (place.role == pb::ROLE_WORKER || !MayStillRun(*pod)) continue;
-        vacant = false;
-        Report({kWaiting, name + " is leaving"});
       }
     }
     if (filled || !vacant) return;
-    if (!situation_.refusals.contains(place.role)) Report({kWaiting, name + " is starting"});
+    if (!situation_.refusals.contains(place.role))
+      Report({kWaiting, place.Name() + " is starting"});
     if (MayCreate(place.role) && (situation_.set_up || MayCreate(pb::ROLE_COORDINATOR))) {
       decision_.actions.push_back(
           {Kind::kCreatePod, place, blueprint().PodName(place, predecessors)});
+    }
+  }
+
+  // Deletes a pod that does not fill its place, when that is due. True if a successor may start.
+  bool Retire(const Pod& pod) {
+    if (pod.exit && IsCurrent(pod)) {
+      if (IsDismissed(pod)) {
+        dismissed_ = true;
+        return false;
+      }
+      if (!HasCome(ReplacementTime(pod, status_).value_or(now_))) {
+        Report({"BackOff", DescribeExit(pod)});
+        return false;
+      }
+    }
+    Delete(pod);
+    // A server or a coordinator that is leaving takes a checkpoint first. Nobody needs a worker.
+    if (pod.place.role == pb::ROLE_WORKER || !MayStillRun(pod)) return true;
+    Report({kWaiting, pod.place.Name() + " is leaving"});
+    return false;
+  }
+
+  void DescribeStart(const Pod& pod) {
+    const std::string name = pod.place.Name();
+    if (const std::optional<Trouble>& trouble = pod.trouble) {
+      Report({trouble->reason,
+              fmt::format("{} cannot start: {}: {}", name, trouble->reason, trouble->message)});
+    } else if (!pod.running) {
+      Report({kWaiting, name + " is starting"});
     }
   }
 
@@ -169,7 +199,11 @@ class Pass {
       if (!heard->waiting().empty()) Report({kWaiting, heard->waiting()});
     }
     std::ranges::stable_partition(troubles_, [](const Trouble& t) { return t.reason != kWaiting; });
+    SetState(StateOfRun(), troubles_, now_, status_, events_);
+  }
 
+  [[nodiscard]] const char* StateOfRun() const {
+    const std::optional<pb::Status>& heard = situation_.coordinator.status;
     // An operator that has just started has yet to hear, and believes the last one.
     const bool was_running = status_.state() == kRunning;
     const bool training = heard ? heard->state() != "Starting" && heard->state() != "Recovering"
@@ -177,13 +211,11 @@ class Pass {
     const bool staffed =
         CountRunning(pb::ROLE_COORDINATOR) > 0 && status_.workers() > 0 &&
         std::cmp_greater_equal(CountRunning(pb::ROLE_PS), blueprint().Replicas(pb::ROLE_PS));
+    if ((training && staffed) || dismissed_) return kRunning;
     const bool again =
         was_running || status_.state() == kRestarting ||
         std::ranges::any_of(pods_, [](const auto& pod) { return pod->exit && !pod->gone_by; });
-    SetState((training && staffed) || dismissed_ ? kRunning
-             : again                             ? kRestarting
-                                                 : kStarting,
-             troubles_, now_, status_, events_);
+    return again ? kRestarting : kStarting;
   }
 
   void Suspend() {
@@ -218,6 +250,17 @@ class Pass {
     }
   }
 
+  // Lets go of those that have no more to say. True if there are any.
+  bool ReleaseCoordinators(bool over) {
+    bool any = false;
+    for (const auto& pod : pods_) {
+      if (!pod->held || (!over && MayStillRun(*pod))) continue;
+      Add(Kind::kReleasePod, *pod);
+      any = true;
+    }
+    return any;
+  }
+
   void MaybeWriteStatus(bool urgent) {
     if (ToJson(status_) == ToJson(job_.status)) return;
     const absl::Time last = ParseTime(status_.update_time()).value_or(absl::InfinitePast());
@@ -231,6 +274,11 @@ class Pass {
   bool HasCome(absl::Time time) {
     if (time > now_) decision_.wake_at = std::min(decision_.wake_at, time);
     return time <= now_;
+  }
+
+  [[nodiscard]] bool IsCurrent(const Pod& pod) const {
+    return !pod.gone_by && pod.spec_hash == blueprint().spec_hash() &&
+           pod.template_hash == blueprint().TemplateHash(pod.place.role);
   }
 
   // Past its grace period, it is dead or on a node that is. Should it wake, it is fenced.
