@@ -91,7 +91,8 @@ class Pass {
   std::optional<Ending> ObserveFailures() {
     const int32_t limit = blueprint().spec().backoff_limit();
     for (const auto& pod : pods_) {
-      if (!pod->exit || pod->gone_by || IsDismissed(*pod)) continue;
+      if (!pod->exit || pod->gone_by || IsDismissed(*pod) || HasFailureOnRecord(pod->place))
+        continue;
       if (auto ending = RecordFailure(*pod, limit, now_, status_, events_)) return ending;
     }
     return std::nullopt;
@@ -169,7 +170,7 @@ class Pass {
         dismissed_ = true;
         return false;
       }
-      if (!HasCome(ReplacementTime(pod, status_).value_or(now_))) {
+      if (!HasCome(ReplacementTime(pod, status_).value_or(absl::InfiniteFuture()))) {
         Report({"BackOff", DescribeExit(pod)});
         return false;
       }
@@ -287,6 +288,13 @@ class Pass {
   bool HasRunningCoordinator() {
     return std::ranges::any_of(pods_, [&](const auto& pod) {
       return pod->place == Place() && pod->running && MayStillRun(*pod);
+    });
+  }
+
+  // The status remembers one pod for each place, so the next must wait until that one is deleted.
+  [[nodiscard]] bool HasFailureOnRecord(Place place) const {
+    return std::ranges::any_of(pods_, [&](const auto& pod) {
+      return pod->place == place && !pod->gone_by && ReplacementTime(*pod, status_).has_value();
     });
   }
 

@@ -180,6 +180,20 @@ TEST_F(ReconcilerTest, ReplacesAFailedPodAloneAndCountsItOnce) {
   EXPECT_EQ(std::ranges::count(events_, "PodFailed"), 1);
 }
 
+TEST_F(ReconcilerTest, CountsEachFailureOnceThoughADeletionIsRefused) {
+  RunUntilTraining();
+  Json& first = Exit("worker-1", 137);
+  Pass();
+  Exit("worker-1", 137);
+  first["metadata"].erase("deletionTimestamp");
+  for (int i = 0; i < 3; ++i) Pass(/*act=*/false);
+  EXPECT_THAT(Pass(), ElementsAre("delete worker-1"));
+  Pass();
+  now_ = wake_at_;
+  EXPECT_THAT(Pass(), ElementsAre("delete worker-1", "create worker-1"));
+  EXPECT_EQ(restarts(), 2);
+}
+
 TEST_F(ReconcilerTest, FailuresWithoutProgressBackOffAndThenFailTheJob) {
   RunUntilTraining();
   Exit("ps-0", 1);
