@@ -82,7 +82,9 @@ std::optional<Trouble> TroubleOf(const Json& status) {
       const Json& waiting = At(container, "state", "waiting");
       const std::string reason = TextAt(waiting, "reason");
       if (reason.empty() || reason == "ContainerCreating" || reason == "PodInitializing") continue;
-      return Trouble{reason, TextAt(waiting, "message")};
+      // The kubelet goes back and forth between these two, which is no news.
+      return Trouble{reason == "ImagePullBackOff" ? "ErrImagePull" : reason,
+                     TextAt(waiting, "message")};
     }
   }
   return std::nullopt;

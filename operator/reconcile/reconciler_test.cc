@@ -68,6 +68,10 @@ class ReconcilerTest : public testing::Test {
     throw std::out_of_range("no pod for " + process);
   }
 
+  static void SetMain(Json& pod, const Json& state) {
+    pod["status"]["containerStatuses"] = Json::array({{{"name", "paceline"}, {"state", state}}});
+  }
+
   Json& Exit(const std::string& process, int status, const std::string& words = "") {
     Json& pod = PodOf(process);
     Terminate(pod, status, words);
@@ -113,10 +117,6 @@ class ReconcilerTest : public testing::Test {
   std::vector<std::string> events_;
 
  private:
-  static void SetMain(Json& pod, const Json& state) {
-    pod["status"]["containerStatuses"] = Json::array({{{"name", "paceline"}, {"state", state}}});
-  }
-
   std::string Apply(const Action& action, const absl::StatusOr<Blueprint>& blueprint) {
     switch (action.kind) {
       case Action::Kind::kSetUp:
@@ -359,6 +359,16 @@ TEST_F(ReconcilerTest, ARefusalIsShownAndTriedAgainInTime) {
   EXPECT_THAT(Status("message"), testing::StartsWith("exceeded quota"));
   now_ = wake_at_;
   EXPECT_THAT(Pass(), ElementsAre("create worker-0", "create worker-1"));
+}
+
+TEST_F(ReconcilerTest, AnImageThatKeepsFailingToPullIsOneEvent) {
+  Pass();
+  for (const char* reason : {"ErrImagePull", "ImagePullBackOff", "ErrImagePull"}) {
+    SetMain(PodOf("ps-0"), {{"waiting", {{"reason", reason}}}});
+    now_ += absl::Minutes(1);
+    Pass();
+  }
+  EXPECT_THAT(events_, ElementsAre("Starting", "ErrImagePull"));
 }
 
 TEST_F(ReconcilerTest, AnInvalidPodFailsOnlyAJobThatHasNotBegun) {
