@@ -5,11 +5,13 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <atomic>
 #include <deque>
 #include <thread>
 
 #include "io/http/server.h"
 #include "io/http/url.h"
+#include "operator/kube/election.h"
 #include "operator/kube/reflector.h"
 
 namespace paceline::kube {
@@ -112,6 +114,31 @@ TEST_F(ScriptedApiTest, ListsInPagesAndAgainOnlyWhenItsVersionHasExpired) {
   EXPECT_THAT(requests(), testing::ElementsAre("", "p/2+", "", "p/2+", "5", "9", "9", "", "20"));
   EXPECT_TRUE(reflector.AwaitWrite({{"metadata", {{"resourceVersion", "9"}}}}, {}, {}));
   EXPECT_FALSE(reflector.AwaitWrite({{"metadata", {{"resourceVersion", "100"}}}}, {}, {}));
+}
+
+TEST(ElectionTest, ALeadThatLapsesDuringASlowRenewalIsWonAnew) {
+  constexpr std::chrono::seconds kTerm(1);
+  std::stop_source stop;
+  std::atomic<int> reads = 0;
+  std::string lease = "{}";
+  const auto read = [&](const HttpRequest&, const HttpServer::Respond& respond) {
+    if (++reads == 2) {
+      std::this_thread::sleep_for(kTerm);
+      stop.request_stop();
+    }
+    respond(Ok(lease));
+  };
+  const auto write = [&](const HttpRequest& request, const HttpServer::Respond& respond) {
+    lease = request.body;
+    respond(Ok(lease));
+  };
+  const char* path = "/apis/coordination.k8s.io/v1/namespaces/ns/leases/lease";
+  const auto server = *HttpServer::Start({}, {{"GET", path, read}, {"PUT", path, write}});
+  const Credentials credentials{{fmt::format("http://127.0.0.1:{}", server->port())}};
+  Client client({.credentials = [&] { return credentials; }});
+  int elections = 0;
+  Election(client, {"ns", "lease", "me", kTerm}).Run(stop.get_token(), [&] { ++elections; });
+  EXPECT_EQ(elections, 2);
 }
 
 }  // namespace

@@ -14,13 +14,15 @@ void Election::Run(const std::stop_token& stop, const std::function<void()>& on_
   std::string complaint;
   bool led = false;
   do {
-    const bool unbroken = leading();
+    const Time led_until = lead_until_;
     const std::string problem(Campaign().message());
     if (std::exchange(complaint, problem) != problem && !problem.empty()) {
       LogWarning("cannot claim the lease: " + problem);
     }
-    if (leading() && !unbroken) on_elected();
-    if (std::exchange(led, leading()) != leading()) LogInfo(led ? "leading" : "no longer leading");
+    const bool leads = leading();
+    // Even if the lead lapsed only while it was being renewed, work was dropped meanwhile.
+    if (leads && led_until <= Now()) on_elected();
+    if (std::exchange(led, leads) != leads) LogInfo(leads ? "leading" : "no longer leading");
   } while (SleepUntil(Now() + (led ? term / 5 : term / 20), stop));
 }
 

@@ -25,7 +25,7 @@ class Election {
   // Give it a client of its own, whose calls no others delay or stop.
   Election(Client& client, Options options) : client_(client), options_(std::move(options)) {}
 
-  // Campaigns until stopped.
+  // Campaigns until stopped. Calls `on_elected` whenever leading() turns true.
   void Run(const std::stop_token& stop, const std::function<void()>& on_elected);
   // After Run(), and once the leader's work has ended: lets another take over at once.
   void Resign();
