@@ -26,6 +26,7 @@ class ScriptedApiTest : public testing::Test, public Reflector::Listener {
       auto query = *ParseQuery(request.query);
       const std::scoped_lock lock(mutex_);
       requests_.push_back(request.authorization + query["continue"] + query["resourceVersion"]);
+      limit_ = query["limit"].empty() ? limit_ : query["limit"];
       if (answers_.empty()) return static_cast<void>(stop_.request_stop());
       respond(answers_.front());
       answers_.pop_front();
@@ -47,6 +48,7 @@ class ScriptedApiTest : public testing::Test, public Reflector::Listener {
 
   std::string token_;
   std::string heard_;
+  std::string limit_;  // Of the last listing.
   std::stop_source stop_;
   Client client_{
       {.credentials =
@@ -114,6 +116,14 @@ TEST_F(ScriptedApiTest, ListsInPagesAndAgainOnlyWhenItsVersionHasExpired) {
   EXPECT_THAT(requests(), testing::ElementsAre("", "p/2+", "", "p/2+", "5", "9", "9", "", "20"));
   EXPECT_TRUE(reflector.AwaitWrite({{"metadata", {{"resourceVersion", "9"}}}}, {}, {}));
   EXPECT_FALSE(reflector.AwaitWrite({{"metadata", {{"resourceVersion", "100"}}}}, {}, {}));
+}
+
+TEST_F(ScriptedApiTest, AsksForSmallerPagesIfOneIsTooLarge) {
+  Script({Ok(std::string(HttpClient::Request().max_reply_bytes + 1, ' ')),
+          Ok(R"({"items": [{"name": "a"}], "metadata": {"resourceVersion": "5"}})")});
+  Reflector(client_, "/things", "", *this).Run(stop_.get_token());
+  EXPECT_THAT(requests(), testing::ElementsAre("", "", "5"));
+  EXPECT_EQ(limit_, "25");
 }
 
 TEST(ElectionTest, ALeadThatLapsesDuringASlowRenewalIsWonAnew) {

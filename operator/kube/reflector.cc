@@ -14,7 +14,6 @@
 namespace paceline::kube {
 namespace {
 
-constexpr int kPageSize = 100;
 constexpr Duration kShortestPause = std::chrono::milliseconds(100);
 constexpr Duration kLongestPause = std::chrono::seconds(2);
 // Watches are short, because one whose connection has silently died is noticed only at its end.
@@ -42,6 +41,8 @@ void Reflector::Run(const std::stop_token& stop) {
     const bool listing = version_.empty();
     const absl::Status status = listing ? List() : Watch();
     if (absl::IsFailedPrecondition(status)) version_.clear();
+    // Or a few dozen huge objects would keep all the others from being seen.
+    if (listing && absl::IsOutOfRange(status)) page_size_ = std::max(page_size_ / 4, 1);
     const bool went_well = listing ? status.ok() : Now() - began > kLongestPause;
     pause = went_well ? Duration() : std::clamp(2 * pause, kShortestPause, kLongestPause);
     const std::string problem(status.message());
@@ -67,7 +68,7 @@ absl::Status Reflector::List() {
   listener_.OnListBegin();
   for (std::string next;;) {
     ASSIGN_OR_RETURN(const Json page,
-                     client_.Get(fmt::format("{}{}&limit={}&continue={}", path_, query_, kPageSize,
+                     client_.Get(fmt::format("{}{}&limit={}&continue={}", path_, query_, page_size_,
                                              PercentEncode(next))));
     for (const Json& object : At(page, "items")) listener_.OnListed(object);
     next = TextAt(page, "metadata", "continue");

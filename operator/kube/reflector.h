@@ -48,6 +48,7 @@ class Reflector {
   std::string query_;
   Listener& listener_;
   std::string version_;  // To watch from. Empty if a listing is due.
+  int page_size_ = 100;
 
   mutable std::mutex mutex_;
   mutable std::condition_variable_any advanced_;
