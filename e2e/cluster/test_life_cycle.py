@@ -95,6 +95,13 @@ def test_no_pod_runs_after_any_ending_even_with_sidecars(submit, cluster, policy
         assert max(int(path.name.removeprefix("step-")) for path in saved.glob("step-*")) >= step
 
 
+@needs_containers
+def test_a_users_program_has_room_in_shared_memory(submit):
+    script = "head -c 80M /dev/zero >/dev/shm/batch && echo it fits; exit 3"
+    job = submit({"backoffLimit": 0, "workers": {"replicas": 1, "command": ["sh", "-c", script]}})
+    assert job.wait_for_state("Failed")["message"].endswith("it fits")
+
+
 def test_a_deadline_and_then_a_ttl_fire_with_nothing_else_happening(submit):
     job = submit(specs.unschedulable(activeDeadlineSeconds=3, ttlSecondsAfterFinished=3))
     status = job.wait_for_state("Failed")

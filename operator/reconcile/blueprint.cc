@@ -6,6 +6,7 @@
 #include <regex>
 #include <utility>
 
+#include "absl/strings/strip.h"
 #include "core/node/membership.h"
 #include "core/spec/job_spec.h"
 #include "core/spec/json.h"
@@ -20,6 +21,7 @@ constexpr const char* kMainContainer = "paceline";
 constexpr const char* kJobFileAnnotation = "paceline.dev/job-file";
 constexpr const char* kStoragePath = "/var/lib/paceline";
 constexpr const char* kJobFilePath = "/etc/paceline";
+constexpr const char* kSharedMemoryPath = "/dev/shm";
 constexpr const char* kKeepEndOfLog = "FallbackToLogsOnError";
 constexpr int kUser = 65532;
 // An old coordinator, cut off or forced out, may hold the directory for a while.
@@ -135,6 +137,21 @@ Json Probe(const char* path, int period_seconds, int failures) {
 
 Json FieldOfPod(const std::string& path) { return {{"fieldPath", path}}; }
 
+void Mount(const char* name, const char* path, Json volume, Json& spec, Json& container) {
+  volume["name"] = name;
+  spec["volumes"].push_back(std::move(volume));
+  container["volumeMounts"].push_back({{"name", name}, {"mountPath", path}});
+}
+
+// PyTorch's data loaders pass batches through it, and a container's own has only 64 MB.
+void MountSharedMemory(Json& spec, Json& container) {
+  if (At(spec, "hostIPC") == true) return;  // That brings the node's.
+  for (const Json& mount : At(container, "volumeMounts")) {
+    if (absl::StripSuffix(TextAt(mount, "mountPath"), "/") == kSharedMemoryPath) return;
+  }
+  Mount("paceline-shm", kSharedMemoryPath, {{"emptyDir", {{"medium", "Memory"}}}}, spec, container);
+}
+
 }  // namespace
 
 absl::StatusOr<Blueprint> Blueprint::Draw(const Job& job, Defaults defaults) {
@@ -246,6 +263,8 @@ Json Blueprint::MakePod(Place place, const std::string& name) const {
   if (place.role == pb::ROLE_COORDINATOR) {
     pod["metadata"]["finalizers"].push_back(kOutcomeFinalizer);
     MountFiles(pod, main);
+  } else if (place.role == pb::ROLE_WORKER && !spec_.workers().command().empty()) {
+    MountSharedMemory(spec, main);
   }
   return pod;
 }
@@ -343,11 +362,8 @@ void Blueprint::CompleteMain(Place place, const Json& pod_security, Json& contai
 
 void Blueprint::MountFiles(Json& pod, Json& container) const {
   Json& spec = pod["spec"];
-  const auto mount = [&](const char* name, const char* path, const char* kind, const Json& source) {
-    spec["volumes"].push_back({{"name", name}, {kind, source}});
-    container["volumeMounts"].push_back({{"name", name}, {"mountPath", path}});
-  };
-  mount("paceline-storage", kStoragePath, "persistentVolumeClaim", {{"claimName", ClaimName()}});
+  Mount("paceline-storage", kStoragePath, {{"persistentVolumeClaim", {{"claimName", ClaimName()}}}},
+        spec, container);
   spec["securityContext"].emplace("fsGroup", kUser);
   spec["securityContext"].emplace("fsGroupChangePolicy", "OnRootMismatch");
 
@@ -356,7 +372,8 @@ void Blueprint::MountFiles(Json& pod, Json& container) const {
   const Json item = {
       {"path", "job.json"},
       {"fieldRef", FieldOfPod(fmt::format("metadata.annotations['{}']", kJobFileAnnotation))}};
-  mount("paceline-job", kJobFilePath, "downwardAPI", {{"items", Json::array({item})}});
+  Mount("paceline-job", kJobFilePath, {{"downwardAPI", {{"items", Json::array({item})}}}}, spec,
+        container);
 }
 
 }  // namespace paceline::kube

@@ -36,7 +36,20 @@ TEST(BlueprintTest, KeepsAllOfATemplate) {
   }
   EXPECT_EQ(pod["spec"]["containers"][0]["args"][0], "worker");
   EXPECT_EQ(pod["spec"]["containers"][1].size(), 2);
-  EXPECT_EQ(pod["spec"]["volumes"].size(), 1);
+  EXPECT_EQ(Dump(pod).find("persistentVolumeClaim"), std::string::npos);
+}
+
+TEST(BlueprintTest, GivesAUsersProgramSharedMemoryUnlessItsTemplateDoes) {
+  const Json spec = WorkerFrom("{}")["spec"];
+  EXPECT_EQ(Dump(spec["volumes"]), R"([{"emptyDir":{"medium":"Memory"},"name":"paceline-shm"}])");
+  EXPECT_EQ(Dump(spec["containers"][0]["volumeMounts"]),
+            R"([{"mountPath":"/dev/shm","name":"paceline-shm"}])");
+  for (const Json& pod :
+       {WorkerFrom("spec: {containers: [{volumeMounts: [{name: a, mountPath: /dev/shm}]}]}"),
+        WorkerFrom("spec: {containers: [{volumeMounts: [{name: a, mountPath: /dev/shm/}]}]}"),
+        WorkerFrom("spec: {hostIPC: true}"), DrawWith("{}")->MakePod({pb::ROLE_PS, 0}, "pod")}) {
+    EXPECT_FALSE(pod["spec"].contains("volumes")) << pod;
+  }
 }
 
 TEST(BlueprintTest, FindsTheMainContainerOrAddsIt) {
