@@ -109,7 +109,8 @@ absl::StatusOr<ExitStatus> Follow(const ClusterAddress& cluster, const std::stri
   std::string said;
   for (int failures = 0;; std::this_thread::sleep_for(kFollowInterval)) {
     const absl::StatusOr<std::string> job = CallOnJob(cluster, "GET", name);
-    if (absl::IsUnavailable(job.status()) && ++failures < kMaxFailedPolls) continue;
+    const bool away = absl::IsUnavailable(job.status()) || absl::IsDeadlineExceeded(job.status());
+    if (away && ++failures < kMaxFailedPolls) continue;
     RETURN_IF_ERROR(job.status());
     failures = 0;
     const Json status = At(kube::ParseJson(*job), "status");
