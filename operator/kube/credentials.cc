@@ -106,6 +106,9 @@ absl::StatusOr<Credentials> FromKubeconfig(const std::vector<std::string>& paths
   }
   ASSIGN_OR_RETURN(const Section cluster,
                    FindSection(files, "cluster", TextAt(context.fields, "cluster")));
+  if (!TextAt(cluster.fields, "proxy-url").empty()) {
+    return cluster.Error("a cluster with `proxy-url` is not supported");
+  }
   credentials.server.url = TextAt(cluster.fields, "server");
   credentials.server.server_name = TextAt(cluster.fields, "tls-server-name");
   credentials.server.verify_server = At(cluster.fields, "insecure-skip-tls-verify") != true;

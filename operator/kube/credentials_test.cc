@@ -67,6 +67,11 @@ TEST_F(KubeconfigTest, NamesWhatItCannotUse) {
   EXPECT_THAT(problem(Write("a", "")), testing::HasSubstr("current-context is not set"));
   EXPECT_THAT(problem(Write("b", "current-context: x")),
               testing::HasSubstr("no context called \"x\""));
+  EXPECT_THAT(problem(Write("proxied", R"(
+current-context: a
+contexts: [{name: a, context: {cluster: b}}]
+clusters: [{name: b, cluster: {server: "https://b", proxy-url: "http://proxy"}}])")),
+              testing::HasSubstr("`proxy-url` is not supported"));
   EXPECT_THAT(problem(Write("c", "a: [")), testing::HasSubstr("/c:"));
 }
 
