@@ -2,10 +2,15 @@
 
 import hashlib
 import json
+import re
+import shutil
 import subprocess
 
 import pytest
+import yaml
 
+from e2e.cluster.harness import Cluster
+from e2e.cluster.operator import CHART
 from e2e.cluster.training_job import TrainingJob
 from e2e.harness.manual import blocks
 from e2e.harness.program import PROGRAM, ROOT, paceline
@@ -53,3 +58,28 @@ def test_kubectl_and_rest_each_give_the_local_runs_model(shell, cluster, tmp_pat
     assert job.wait_for_state("Succeeded")["weightsDigest"] == result["weightsDigest"]
     job.kubectl("delete", "trainingjob", job.name)
     job.wait_until_gone()
+
+
+def test_the_upgrade_command_replaces_an_older_crd(cluster, tmp_path):
+    if not cluster.is_ours:
+        pytest.skip("it would replace the cluster's own CRD")
+    (command,) = re.findall(r"`(kubectl apply .*/crds)`", (ROOT / "docs/kubernetes.md").read_text())
+    assert command in (CHART / "templates/NOTES.txt").read_text()
+    old_chart = shutil.copytree(CHART, tmp_path / "chart")
+    old_crd = old_chart / "crds/trainingjobs.yaml"
+    definition = yaml.safe_load(old_crd.read_text())
+    columns = definition["spec"]["versions"][0].pop("additionalPrinterColumns")
+    old_crd.write_text(yaml.dump(definition))
+    name = definition["metadata"]["name"]
+    path = f"/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{name}"
+
+    with Cluster.start(containers=False) as empty:
+        for install in (
+            lambda: empty.helm("install", "paceline", old_chart),
+            lambda: empty.kubectl("create", "--field-manager=helm", "-f", old_crd),  # Like Helm 3.
+        ):
+            install()
+            assert "additionalPrinterColumns" not in empty.get(path)["spec"]["versions"][0]
+            subprocess.run(empty.command(*command.split()), cwd=ROOT, check=True)
+            assert empty.get(path)["spec"]["versions"][0]["additionalPrinterColumns"] == columns
+            empty.kubectl("delete", "crd", name)
