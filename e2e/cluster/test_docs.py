@@ -32,9 +32,8 @@ def shell(containers, tmp_path):
         ).stdout
 
     yield shell
-    shell(
-        "kubectl delete trainingjobs --all --cascade=foreground; helm uninstall paceline -n paceline"
-    )
+    shell("kubectl delete trainingjobs --all --cascade=foreground")
+    shell("helm uninstall paceline -n paceline")
     shell("kubectl delete pods --all --now -n paceline")
 
 
@@ -81,5 +80,6 @@ def test_the_upgrade_command_replaces_an_older_crd(cluster, tmp_path):
             install()
             assert "additionalPrinterColumns" not in empty.get(path)["spec"]["versions"][0]
             subprocess.run(empty.command(*command.split()), cwd=ROOT, check=True)
-            assert empty.get(path)["spec"]["versions"][0]["additionalPrinterColumns"] == columns
+            upgraded = empty.get(path)["spec"]["versions"][0]["additionalPrinterColumns"]
+            assert [{"priority": 0} | column for column in upgraded] == columns  # It omits zeros.
             empty.kubectl("delete", "crd", name)
