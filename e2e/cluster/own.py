@@ -65,7 +65,8 @@ class OwnCluster:
         raise RuntimeError(f"the cluster did not start:\n{output}")
 
     def connect(self, host: str, port: int) -> socket.socket:
-        if self.container_obstacle:  # The address would be looked for on the host's network.
+        # Any address but that of a program we started would be looked for on the host's network.
+        if self.container_obstacle and host != "127.0.0.1":
             raise UnavailableError(self.container_obstacle)
         return self._connect(host, port)
 
