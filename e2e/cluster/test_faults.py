@@ -1,4 +1,4 @@
-"""Whatever happens to a job's pods, to the operator or to the API server, the weights are the same."""
+"""Whatever happens to a job's pods, the operator or the API server, the weights are the same."""
 
 import json
 

@@ -90,7 +90,7 @@ absl::StatusOr<Json> Delete(const JobCall& call) {
 absl::StatusOr<Json> Scale(const JobCall& call) {
   RETURN_IF_ERROR(call.caller.Require({"patch", call.ns, call.name, kJobs.plural, "scale"}));
   std::unique_lock turn = TurnToParse();
-  ASSIGN_OR_RETURN(const Json body, ParseYaml(call.body, "body"));
+  ASSIGN_OR_RETURN(Json body, ParseYaml(call.body, "body"));
   turn.unlock();
   const int64_t workers = IntegerAt(body, "workers").value_or(0);
   if (body.size() != 1 || workers < 1 || workers > kMaxWorkers) {

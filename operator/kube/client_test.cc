@@ -144,8 +144,8 @@ TEST(ElectionTest, ALeadThatLapsesDuringASlowRenewalIsWonAnew) {
   };
   const char* path = "/apis/coordination.k8s.io/v1/namespaces/ns/leases/lease";
   const auto server = *HttpServer::Start({}, {{"GET", path, read}, {"PUT", path, write}});
-  const Credentials credentials{{fmt::format("http://127.0.0.1:{}", server->port())}};
-  Client client({.credentials = [&] { return credentials; }});
+  const std::string url = fmt::format("http://127.0.0.1:{}", server->port());
+  Client client({.credentials = [&] { return Credentials{{url}}; }});
   int elections = 0;
   Election(client, {"ns", "lease", "me", kTerm}).Run(stop.get_token(), [&] { ++elections; });
   EXPECT_EQ(elections, 2);

@@ -199,7 +199,6 @@ class Pass {
       for (const std::string& warning : heard->warnings()) Report({"Warning", warning});
       if (!heard->waiting().empty()) Report({kWaiting, heard->waiting()});
     }
-    std::ranges::stable_partition(troubles_, [](const Trouble& t) { return t.reason != kWaiting; });
     SetState(StateOfRun(), troubles_, now_, status_, events_);
   }
 
@@ -319,7 +318,14 @@ class Pass {
     }));
   }
 
-  void Report(Trouble trouble) { troubles_.push_back(std::move(trouble)); }
+  // Mere waits come last.
+  void Report(Trouble trouble) {
+    const auto place = trouble.reason == kWaiting
+                           ? troubles_.end()
+                           : std::ranges::find(troubles_, kWaiting, &Trouble::reason);
+    troubles_.insert(place, std::move(trouble));
+  }
+
   void Add(Kind kind, const Pod& pod) {
     decision_.actions.push_back({kind, pod.place, pod.name, pod.uid});
   }
