@@ -7,7 +7,6 @@
 #include <map>
 #include <ranges>
 
-#include "core/model/layout.h"
 #include "core/spec/json.h"
 #include "core/status_macros.h"
 #include "core/storage/job_directory.h"
@@ -67,7 +66,7 @@ absl::StatusOr<ExitStatus> Inspect(const std::string& path, bool json) {
     if (checkpoint.ok()) {
       const pb::Manifest& manifest = checkpoint->manifest();
       entry.set_time(manifest.time());
-      entry.set_bytes(Layout(manifest.declaration()).bytes() * manifest.arrays());
+      entry.set_bytes(DataBytes(manifest));
     } else {
       entry.set_problem(std::string(checkpoint.status().message()));
       status = kExitFailed;

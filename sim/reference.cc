@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/model/agenda.h"
 #include "core/model/declaration.h"
-#include "core/model/sample_order.h"
 #include "kernels/optimizer.h"
 
 namespace paceline::sim {
@@ -12,7 +12,7 @@ namespace {
 
 constexpr size_t kBlockBytes = kBlockFloats * sizeof(float);
 
-pb::Task TaskOf(const SampleOrder& order, Step step, MicroBatch micro_batch) {
+pb::Task TaskOf(const Agenda& order, Step step, MicroBatch micro_batch) {
   pb::Task task;
   task.set_kind(pb::Task::KIND_COMPUTE);
   task.set_step(step);
@@ -45,7 +45,7 @@ Reference::Reference(const Job& job)
       gradients_(job.file().spec().micro_batches(), arrays_[0]),
       steps_(job.steps() + 1) {
   pb::Task task;
-  task.set_seed(SampleOrder(job.declaration(), job.file().spec()).Seed(Step{}, MicroBatch{}));
+  task.set_seed(Agenda(job.declaration(), job.file().spec()).Seed(Step{}, MicroBatch{}));
   for (uint64_t i = 0; i < job.layout().floats(); i += kStretchFloats) {
     job.Initialize(task, i, &arrays_[0][i]);
   }
@@ -60,7 +60,7 @@ Reference::Reference(const Job& job)
 void Reference::Train(Step step, StepResult& result) {
   const pb::Declaration& model = job_.declaration();
   const std::vector<Range>& tensors = job_.layout().tensors();
-  const SampleOrder order(model, job_.file().spec());
+  const Agenda order(model, job_.file().spec());
 
   std::vector<pb::Outcome> outcomes;
   double total_weight = 0;

@@ -13,8 +13,10 @@
 #include <system_error>
 #include <utility>
 
+#include "core/model/sample_order.h"
 #include "trainer/channel.h"
 #include "trainer/wire.h"
+#include "trainer/write_guard.h"
 
 namespace paceline::trainer {
 namespace {
@@ -56,7 +58,13 @@ class Session {
  public:
   Session()
       : welcome_(std::get<Welcome>(Decode(channel_.Receive().message))),
-        job_{welcome_.seed, welcome_.trainer, welcome_.threads, welcome_.spec.c_str()} {}
+        job_{welcome_.seed, welcome_.trainer, welcome_.threads, welcome_.spec.c_str(),
+             welcome_.micro_batches} {}
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  ~Session() {
+    if (catch_writes_) GuardAgainstWrites({});
+  }
 
   [[nodiscard]] const paceline_job& job() const { return job_; }
 
@@ -71,20 +79,36 @@ class Session {
     const size_t bytes = placement.floats * sizeof(float);
     weights_ = {Map(nullptr, bytes, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0),
                 Unmap{bytes}};
+    floats_ = placement.floats;
+    staged_ = between_stages_ = declaration.steps == 0;
+    catch_writes_ = declaration.catch_writes != 0;
+    if (catch_writes_)
+      GuardAgainstWrites(std::as_writable_bytes(std::span(weights_.get(), floats_)));
+  }
+
+  void Begin(const paceline_stage& stage) {
+    Require(staged_, "only a trainer that has declared no steps announces stages");
+    Require(std::exchange(between_stages_, false), "the last stage is not over");
+    channel_.Send(EncodeStage(stage));
   }
 
   paceline_task Next() {
     Require(weights_ != nullptr, "declare the model before asking for a task");
-    Require(!task_, "complete the task in hand before asking for the next");
+    Require(!in_hand_, "complete the task in hand before asking for the next");
+    Require(!between_stages_, "announce a stage before asking for a task");
     while (true) {
       const Frame frame = channel_.Receive();
       auto message = Decode(frame.message);
       if (const Mapping* mapping = std::get_if<Mapping>(&message)) {
-        Map(weights_.get() + mapping->offset, frame.bytes, PROT_READ, MAP_SHARED | MAP_FIXED,
-            frame.memory.get(), frame.offset);
+        Map(weights_.get() + mapping->offset, frame.bytes, PROT_READ,
+            (catch_writes_ ? MAP_PRIVATE : MAP_SHARED) | MAP_FIXED, frame.memory.get(),
+            frame.offset);
         continue;
       }
-      const Task& task = task_.emplace(std::get<Task>(std::move(message)));
+      if (task_.kind == PACELINE_INITIALIZE) outputs_.clear();
+      const Task& task = task_ = std::get<Task>(std::move(message));
+      between_stages_ = task.kind == PACELINE_PROCEED;
+      in_hand_ = !between_stages_;
       return {.kind = task.kind,
               .micro_batch = task.micro_batch,
               .step = task.step,
@@ -93,22 +117,29 @@ class Session {
               .sample_count = task.samples.size(),
               .weights = weights_.get(),
               .output = OutputOf(frame),
-              .chief = static_cast<uint8_t>(task.chief)};
+              .chief = static_cast<uint8_t>(task.chief),
+              .floats = floats_,
+              .data = task.data.data(),
+              .data_bytes = task.data.size()};
     }
   }
 
   void Log(const char* name, double value) {
-    Require(task_.has_value(), "there is no task to log with");
+    Require(in_hand_ || between_stages_, "there is no task to log with");
     Require(name != nullptr, "a logged number needs a name");
+    if (between_stages_) return channel_.Send(EncodeResults({{name, value}}));
     logged_[name] = value;
   }
 
   void Complete(const paceline_outcome* outcome) {
-    Require(task_.has_value(), "there is no task to complete");
-    Require(outcome != nullptr || (task_ && task_->kind != PACELINE_COMPUTE),
-            "a gradient needs an outcome");
+    Require(in_hand_, "there is no task to complete");
+    Require(outcome != nullptr || task_.kind != PACELINE_COMPUTE, "a gradient needs an outcome");
     channel_.Send(EncodeOutcome(outcome, tensors_, groups_, std::exchange(logged_, {})));
-    task_.reset();
+    in_hand_ = false;
+  }
+
+  void Warn(std::string_view message) {
+    channel_.Send(EncodeWarning(message.substr(0, kMaxErrorBytes)));
   }
 
   void Fail(std::string_view message) {
@@ -136,9 +167,31 @@ class Session {
   uint32_t groups_ = 0;
   Mapped weights_;
   std::map<ino_t, Mapped> outputs_;
-  std::optional<Task> task_;
+  uint64_t floats_ = 0;
+  bool catch_writes_ = false;
+  bool staged_ = false;
+  bool between_stages_ = false;
+  Task task_;  // The last.
+  bool in_hand_ = false;
   Logged logged_;
 };
+
+void LookAhead(const paceline_job& job, const paceline_stage& stage, Step step,
+               MicroBatch micro_batch, paceline_preview& preview) {
+  const Loop loop{stage.step,  stage.data_size,    stage.batch_size,    stage.epoch,
+                  stage.batch, stage.shuffle != 0, stage.drop_last != 0};
+  Require(loop.batch_size > 0 && loop.BatchesAnEpoch() > 0, "the loop has no batch");
+  Require(step > loop.step && micro_batch < job.micro_batches, "the loop has no such micro-batch");
+  const SampleOrder order(loop, job.seed, job.micro_batches);
+  const Range positions = order.Positions(step, micro_batch);
+  preview.seed = TaskSeed(job.seed, step, micro_batch);
+  preview.epoch = order.Epoch(step);
+  preview.sample_count = positions.size();
+  std::ranges::copy(order.Samples(step, micro_batch), preview.samples);
+  for (uint64_t i = 0; i < positions.size(); ++i) {
+    preview.sample_seeds[i] = order.SampleSeed(step, positions.begin + i);
+  }
+}
 
 }  // namespace
 }  // namespace paceline::trainer
@@ -164,6 +217,10 @@ int paceline_declare(paceline_trainer* trainer, const paceline_declaration* decl
   return Guarded([&] { trainer->session.Declare(*declaration, offsets); });
 }
 
+int paceline_begin(paceline_trainer* trainer, const paceline_stage* stage) {
+  return Guarded([&] { trainer->session.Begin(*stage); });
+}
+
 int paceline_next(paceline_trainer* trainer, paceline_task* task) {
   return Guarded([&] { *task = trainer->session.Next(); });
 }
@@ -176,8 +233,25 @@ int paceline_complete(paceline_trainer* trainer, const paceline_outcome* outcome
   return Guarded([&] { trainer->session.Complete(outcome); });
 }
 
+int64_t paceline_find_write(const paceline_trainer* /*trainer*/) {
+  const std::optional<size_t> byte = paceline::trainer::FirstWrite();
+  return byte ? static_cast<int64_t>(*byte / sizeof(float)) : -1;
+}
+
+int paceline_warn(paceline_trainer* trainer, const char* message) {
+  return Guarded([&] { trainer->session.Warn(message != nullptr ? message : ""); });
+}
+
 int paceline_fail(paceline_trainer* trainer, const char* message) {
   return Guarded([&] { trainer->session.Fail(message != nullptr ? message : "it failed"); });
 }
 
 void paceline_close(paceline_trainer* trainer) { delete trainer; }
+
+int paceline_look_ahead(const paceline_job* job, const paceline_stage* loop, uint64_t step,
+                        uint32_t micro_batch, paceline_preview* preview) {
+  return Guarded([&] {
+    paceline::trainer::LookAhead(*job, *loop, paceline::Step{step},
+                                 paceline::MicroBatch{micro_batch}, *preview);
+  });
+}

@@ -11,8 +11,17 @@
  *   } while (task.kind != PACELINE_FINISH);
  *   paceline_close(trainer);
  *
+ * A program that decides its steps as it goes declares none, and announces each stage in turn. Its
+ * exit with status 0 between two stages ends the job, if it is the chief:
+ *
+ *   paceline_begin(trainer, &stage);
+ *   while (paceline_next(trainer, &task), task.kind != PACELINE_PROCEED) {
+ *     ...
+ *     paceline_complete(trainer, &outcome);
+ *   }
+ *
  * Functions that return int return 0, or -1 with the cause in paceline_error(). One thread at a
- * time may use a trainer. A trainer that cannot start because of the user's input calls
+ * time may use a trainer. A trainer that cannot go on because of the user's input calls
  * paceline_fail() and exits with status 2, and is then not started again. */
 #ifndef PACELINE_H_
 #define PACELINE_H_
@@ -32,6 +41,7 @@ typedef struct {
   uint32_t trainer; /* This trainer's index in the job. */
   uint32_t threads; /* How many threads to compute with. Another number may change the bits. */
   const char* spec; /* The job's spec as JSON, valid until paceline_close(). */
+  uint32_t micro_batches;
 } paceline_job;
 
 enum { PACELINE_SGD, PACELINE_ADAM, PACELINE_ADAMW, PACELINE_ADAGRAD, PACELINE_RMSPROP };
@@ -44,12 +54,38 @@ typedef struct {
       initial_accumulator_value;
 } paceline_optimizer;
 
-/* A row-major tensor of 32-bit floats. */
+enum {
+  PACELINE_PARAMETER, /* Trained. It must be PACELINE_F32. */
+  PACELINE_CONSTANT,  /* Keeps its initial value. */
+  /* In place of a gradient, each micro-batch writes its new value. Floats are averaged by weight,
+   * and other types take the first micro-batch's. A skipped step changes none. */
+  PACELINE_BUFFER
+};
+
+enum {
+  PACELINE_F32,
+  PACELINE_F64,
+  PACELINE_F16,
+  PACELINE_BF16,
+  PACELINE_I64,
+  PACELINE_I32,
+  PACELINE_I16,
+  PACELINE_I8,
+  PACELINE_U8,
+  PACELINE_BOOL,
+  PACELINE_C64
+};
+
+/* A row-major tensor. */
 typedef struct {
   const char* name;
   const uint64_t* shape;
   uint32_t rank;
   uint32_t group; /* Its optimizer, as an index into the declaration's groups. */
+  uint32_t kind, dtype;
+  const char* const* aliases; /* Its other names in the model's file. */
+  uint32_t alias_count;
+  uint8_t hidden; /* Left out of that file. */
 } paceline_tensor;
 
 /* What every trainer of a job must agree on. */
@@ -58,17 +94,32 @@ typedef struct {
   const paceline_optimizer* groups;
   uint32_t tensor_count, group_count;
   double clip_grad_norm, clip_grad_value; /* Of a whole step's gradient; 0 for none. */
-  uint64_t data_size, batch_size, steps;
+  uint64_t data_size, batch_size, steps;  /* All 0 in a program that announces stages. */
   uint8_t shuffle, drop_last;
+  uint8_t catch_writes; /* A write to the weights is no crash: see paceline_find_write(). */
 } paceline_declaration;
 
+enum { PACELINE_LOOP, PACELINE_CALL };
+
+/* Every trainer of a job must announce the same ones. A call needs only `kind` and `step`. */
+typedef struct {
+  uint32_t kind;
+  uint64_t step; /* The steps before it. */
+  uint64_t steps, data_size, batch_size;
+  uint64_t epoch, batch; /* Where its first step is, each from 0. */
+  uint8_t shuffle, drop_last;
+} paceline_stage;
+
 enum {
-  PACELINE_INITIALIZE, /* Write the job's initial weights to `output`. */
-  PACELINE_COMPUTE,    /* Write the gradient of the mean loss over `samples` to `output`. */
-  PACELINE_FINISH      /* `weights` are final. Log results if `chief`, complete, and exit with 0. */
+  /* Write the job's initial weights to `output`. Its optimizer state may follow: see `updates`. */
+  PACELINE_INITIALIZE,
+  PACELINE_COMPUTE, /* Write the gradient of the mean loss over `samples` to `output`. */
+  PACELINE_FINISH,  /* `weights` are final. Log results if `chief`, complete, and exit with 0. */
+  PACELINE_ONCE,    /* Make the stage's call for all trainers, and complete with its result. */
+  PACELINE_PROCEED  /* The stage is over, and `data` is a call's result. Do not complete this. */
 };
 
-/* Pointers are valid until the task is completed. A trainer's steps never go backwards. */
+/* Pointers are valid until the next task. A trainer's steps never go backwards. */
 typedef struct {
   uint32_t kind;
   uint32_t micro_batch;
@@ -82,12 +133,22 @@ typedef struct {
   /* One of a few buffers that only this trainer writes. Each keeps its address and its content. */
   float* output;
   uint8_t chief;
+  uint64_t floats; /* The length of the weights, and of each array of state after them. */
+  /* What this micro-batch number carries from its last step, or a call's result. */
+  const char* data;
+  uint64_t data_bytes;
 } paceline_task;
 
 typedef struct {
   double weight; /* Of this gradient in the step's mean: usually its samples. 0 adds nothing. */
   const uint8_t* absent; /* For each tensor, whether it has no gradient. Null if all have one. */
   const paceline_optimizer* groups; /* This step's hyperparameters. Null for the declared ones. */
+  const char* data; /* To carry to the next step, up to 16 MiB; or a call's result, up to 1 MiB. */
+  uint64_t data_bytes;
+  /* With initial weights, unless null: how often each tensor has been updated. The optimizer's
+   * arrays then follow the weights, those that it has of: SGD's momentum; Adam's two moments and
+   * their maximum; Adagrad's sum; RMSprop's mean square, mean and momentum. */
+  const uint64_t* updates;
 } paceline_outcome;
 
 /* Why this thread's last call failed. */
@@ -100,19 +161,39 @@ PACELINE_API const paceline_job* paceline_get_job(const paceline_trainer* traine
 PACELINE_API int paceline_declare(paceline_trainer* trainer,
                                   const paceline_declaration* declaration, uint64_t* offsets);
 
+PACELINE_API int paceline_begin(paceline_trainer* trainer, const paceline_stage* stage);
+
 /* Waits for the next task. */
 PACELINE_API int paceline_next(paceline_trainer* trainer, paceline_task* task);
 
-/* Reports a number with the current task: "loss" for the ledger, or one of the chief's results. */
+/* Reports a number: "loss" for the ledger, or at the end or between stages, a chief's result. */
 PACELINE_API int paceline_log(paceline_trainer* trainer, const char* name, double value);
 
 /* Hands the task back. Only PACELINE_COMPUTE needs an outcome. */
 PACELINE_API int paceline_complete(paceline_trainer* trainer, const paceline_outcome* outcome);
 
+/* Where the weights were first written to, in floats, or -1. That changed only this trainer's copy,
+ * which no longer follows the job's. */
+PACELINE_API int64_t paceline_find_write(const paceline_trainer* trainer);
+
+/* Adds a line to the job's warnings. */
+PACELINE_API int paceline_warn(paceline_trainer* trainer, const char* message);
+
 /* Says why the trainer is about to exit with an error. */
 PACELINE_API int paceline_fail(paceline_trainer* trainer, const char* message);
 
 PACELINE_API void paceline_close(paceline_trainer* trainer);
+
+/* What a task for this micro-batch of a loop will hold, so that its data can be loaded ahead. It
+ * needs no trainer. `samples` and `sample_seeds` need room for the batch size. */
+typedef struct {
+  uint64_t seed, epoch, sample_count;
+  uint64_t* samples;
+  uint64_t* sample_seeds; /* For what is drawn while each is loaded. */
+} paceline_preview;
+PACELINE_API int paceline_look_ahead(const paceline_job* job, const paceline_stage* loop,
+                                     uint64_t step, uint32_t micro_batch,
+                                     paceline_preview* preview);
 
 #ifdef __cplusplus
 }

@@ -1,5 +1,6 @@
 #include "trainer/wire.h"
 
+#include <algorithm>
 #include <protozero/pbf_reader.hpp>
 #include <protozero/pbf_writer.hpp>
 #include <span>
@@ -22,6 +23,9 @@ enum Body : uint8_t {
   kTask,
   kOutcome,
   kError,
+  kStage,
+  kResults,
+  kWarning,
 };
 
 void Read(Reader& in, uint64_t& value) { value = in.get_uint64(); }
@@ -65,6 +69,20 @@ void WriteGroups(Writer& out, uint32_t field, std::span<const paceline_optimizer
   }
 }
 
+void WriteLogged(Writer& out, const Logged& logged) {
+  for (const auto& [name, value] : logged) {
+    Writer entry(out, 4);
+    entry.add_string(1, ValidUtf8(name));
+    entry.add_double(2, value);
+  }
+}
+
+std::string EncodeText(Body body, std::string_view text) {
+  std::string message;
+  Writer(message).add_string(body, ValidUtf8(text));
+  return message;
+}
+
 template <typename Write>
 std::string Encode(Body body, Write write) {
   std::string text;
@@ -83,14 +101,14 @@ std::variant<Welcome, Placement, Mapping, Task> Decode(std::string_view message)
     switch (in.tag()) {
       case kWelcome:
         return ReadMessage(in.get_message(), &Welcome::seed, &Welcome::trainer, &Welcome::threads,
-                           &Welcome::spec);
+                           &Welcome::spec, &Welcome::micro_batches);
       case kPlacement:
         return ReadMessage(in.get_message(), &Placement::offsets, &Placement::floats);
       case kMapping:
         return ReadMessage(in.get_message(), &Mapping::offset);
       case kTask:
         return ReadMessage(in.get_message(), &Task::kind, &Task::step, &Task::micro_batch,
-                           &Task::seed, &Task::samples, &Task::chief);
+                           &Task::seed, &Task::samples, &Task::chief, &Task::data);
       default:
         break;
     }
@@ -102,10 +120,16 @@ std::string EncodeDeclaration(const paceline_declaration& declaration) {
   return Encode(kDeclaration, [&](Writer& out) {
     for (const paceline_tensor& t : std::span(declaration.tensors, declaration.tensor_count)) {
       const std::string name = Name(t.name);
+      std::vector<std::string> aliases(t.alias_count);
+      std::ranges::transform(std::span(t.aliases, t.alias_count), aliases.begin(), Name);
       Writer tensor(out, 1);
       tensor.add_string(1, name);
       tensor.add_packed_uint64(2, t.shape, t.shape + t.rank);
       tensor.add_uint32(3, t.group);
+      tensor.add_uint32(4, t.kind);
+      tensor.add_uint32(5, t.dtype);
+      tensor.add_bool(6, t.hidden != 0);
+      for (const std::string& alias : aliases) tensor.add_string(7, alias);
     }
     WriteGroups(out, 2, {declaration.groups, declaration.group_count});
     out.add_double(3, declaration.clip_grad_norm);
@@ -127,18 +151,29 @@ std::string EncodeOutcome(const paceline_outcome* outcome, uint32_t tensors, uin
       if (given.absent[i] != 0) out.add_uint32(2, i);
     }
     if (given.groups != nullptr) WriteGroups(out, 3, {given.groups, groups});
-    for (const auto& [name, value] : logged) {
-      Writer entry(out, 4);
-      entry.add_string(1, ValidUtf8(name));
-      entry.add_double(2, value);
-    }
+    WriteLogged(out, logged);
+    if (given.data_bytes > 0) out.add_bytes(5, given.data, given.data_bytes);
+    if (given.updates != nullptr) out.add_packed_uint64(6, given.updates, given.updates + tensors);
   });
 }
 
-std::string EncodeError(std::string_view text) {
-  std::string message;
-  Writer(message).add_string(kError, ValidUtf8(text));
-  return message;
+std::string EncodeStage(const paceline_stage& stage) {
+  return Encode(kStage, [&](Writer& out) {
+    uint32_t number = 0;
+    for (const uint64_t value : {uint64_t{stage.kind}, stage.step, stage.steps, stage.data_size,
+                                 stage.batch_size, stage.epoch, stage.batch}) {
+      out.add_uint64(++number, value);
+    }
+    out.add_bool(++number, stage.shuffle != 0);
+    out.add_bool(++number, stage.drop_last != 0);
+  });
 }
+
+std::string EncodeResults(const Logged& logged) {
+  return Encode(kResults, [&](Writer& out) { WriteLogged(out, logged); });
+}
+
+std::string EncodeError(std::string_view text) { return EncodeText(kError, text); }
+std::string EncodeWarning(std::string_view text) { return EncodeText(kWarning, text); }
 
 }  // namespace paceline::trainer

@@ -18,6 +18,7 @@ struct Welcome {
   uint32_t trainer = 0;
   uint32_t threads = 0;
   std::string spec;
+  uint32_t micro_batches = 0;
 };
 
 struct Placement {
@@ -36,6 +37,7 @@ struct Task {
   uint64_t seed = 0;
   std::vector<uint64_t> samples;
   bool chief = false;
+  std::string data;
 };
 
 using Logged = std::map<std::string, double>;
@@ -47,6 +49,9 @@ std::string EncodeDeclaration(const paceline_declaration& declaration);
 // `outcome` may be null.
 std::string EncodeOutcome(const paceline_outcome* outcome, uint32_t tensors, uint32_t groups,
                           const Logged& logged);
+std::string EncodeStage(const paceline_stage& stage);
+std::string EncodeResults(const Logged& logged);
 std::string EncodeError(std::string_view text);
+std::string EncodeWarning(std::string_view text);
 
 }  // namespace paceline::trainer

@@ -65,17 +65,35 @@ TEST(WireTest, EncodesOutcomes) {
   ExpectSays(EncodeOutcome(nullptr, 3, 1, {}), "outcome {}");
 }
 
+TEST(WireTest, EncodesWhatAProgramOfStagesSays) {
+  const char* alias = "b";
+  const paceline_tensor tensor{"a", nullptr, 0, 0, PACELINE_BUFFER, PACELINE_C64, &alias, 1, 1};
+  ExpectSays(EncodeDeclaration({.tensors = &tensor, .tensor_count = 1}),
+             "declaration { tensors { name: 'a' kind: KIND_BUFFER dtype: DTYPE_C64 aliases: 'b' "
+             "hidden: true } }");
+  ExpectSays(
+      EncodeStage({PACELINE_LOOP, 1, 2, 3, 4, 5, 6, 0, 1}),
+      "stage { step: 1 steps: 2 data_size: 3 batch_size: 4 epoch: 5 batch: 6 drop_last: true }");
+  ExpectSays(EncodeStage({PACELINE_CALL}), "stage { kind: KIND_ONCE }");
+  constexpr uint64_t kUpdates = 7;
+  const paceline_outcome outcome{.data = "a\0b", .data_bytes = 3, .updates = &kUpdates};
+  ExpectSays(EncodeOutcome(&outcome, 1, 1, {}), R"(outcome { data: "a\0b" updates: 7 })");
+  ExpectSays(EncodeResults({{"x", 2}}), "results { logged { key: 'x' value: 2 } }");
+  ExpectSays(EncodeWarning("odd"), "warning: 'odd'");
+}
+
 TEST(WireTest, AnyBytesMakeAnError) { ExpectSays(EncodeError("a\xff"), "error: 'a\uFFFD'"); }
 
 TEST(WireTest, DecodesWhatAWorkerSends) {
-  EXPECT_THAT(Heard<Welcome>("job: 9 welcome { seed: 5 trainer: 3 threads: 2 spec: '{}' }"),
-              FieldsAre(5, 3, 2, "{}"));
+  EXPECT_THAT(Heard<Welcome>(
+                  "job: 9 welcome { seed: 5 trainer: 3 threads: 2 spec: '{}' micro_batches: 4 }"),
+              FieldsAre(5, 3, 2, "{}", 4));
   EXPECT_THAT(Heard<Placement>("placement { offsets: [0, 16] floats: 4096 }"),
               FieldsAre(ElementsAre(0, 16), 4096));
   EXPECT_THAT(Heard<Mapping>("mapping {}"), FieldsAre(0));
   EXPECT_THAT(Heard<Task>("task { kind: KIND_FINISH step: 8 weights_step: 7 micro_batch: 2 seed: 6 "
-                          "samples: [4, 1] chief: true }"),
-              FieldsAre(PACELINE_FINISH, 8, 2, 6, ElementsAre(4, 1), true));
+                          "samples: [4, 1] chief: true data: 'x' }"),
+              FieldsAre(PACELINE_FINISH, 8, 2, 6, ElementsAre(4, 1), true, "x"));
   EXPECT_THROW(Heard<Task>("pull {}"), std::runtime_error);
 }
 

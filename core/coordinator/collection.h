@@ -6,6 +6,7 @@
 
 #include "core/node/download.h"
 #include "core/node/node.h"
+#include "core/storage/import.h"
 #include "core/storage/job_directory.h"
 
 namespace paceline {
@@ -14,7 +15,7 @@ class Collection {
  public:
   // `holders` are the links to the snapshot's shards, in order.
   Collection(Environment& env, Fence fence, JobDirectory& directory, pb::Manifest manifest,
-             std::vector<LinkId> holders);
+             std::vector<LinkId> holders, std::optional<Import> import);
 
   Download& download() { return download_; }
   [[nodiscard]] const std::vector<LinkId>& holders() const { return holders_; }
@@ -29,6 +30,7 @@ class Collection {
   JobDirectory& directory_;
   pb::Manifest manifest_;
   std::vector<LinkId> holders_;
+  std::optional<Import> import_;  // Laid over the initial weights.
   Download download_;
   std::unique_ptr<CheckpointWriter> writer_;
 };

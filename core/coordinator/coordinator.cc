@@ -8,13 +8,13 @@
 #include "core/model/declaration.h"
 #include "core/node/membership.h"
 #include "core/status_macros.h"
-#include "core/storage/import.h"
 
 namespace paceline {
 namespace {
 
 // Every deadline here is coarse, so one slow tick serves them all.
 constexpr Duration kTick = std::chrono::milliseconds(250);
+constexpr size_t kMaxWarnings = 32;
 constexpr Duration kLedgerSyncInterval = std::chrono::seconds(1);
 // Long enough for a member that lost the last coordinator to dial again and hear the news.
 constexpr Duration kLinger = std::chrono::milliseconds(750);
@@ -26,6 +26,7 @@ pb::Manifest ManifestOf(const pb::Snapshot& snapshot, const pb::Declaration& dec
   manifest.set_time(time);
   *manifest.mutable_declaration() = declaration;
   *manifest.mutable_updates() = snapshot.updates();
+  *manifest.mutable_carried_bytes() = snapshot.carried_bytes();
   manifest.set_arrays(arrays);
   return manifest;
 }
@@ -124,6 +125,9 @@ void Coordinator::OnReport(const Member& member) {
     last_refusal_ = report.refusal();
     return members_.Dismiss(member.link, kExitBadInput, report.refusal());
   }
+  for (const std::string& warning : report.warnings()) {
+    if (warnings_.size() < kMaxWarnings) warnings_.insert(warning);
+  }
   if (!report.failure().empty()) End("Failed", kExitFailed, report.failure());
 }
 
@@ -154,6 +158,7 @@ absl::Status Coordinator::Work() {
   }
   RETURN_IF_ERROR(state_chore_.Try([&] { return MaybeRollBack(); }));
   MaybeOpen();
+  RETURN_IF_ERROR(state_chore_.Try([&] { return MaybeRecordStage(); }));
   RETURN_IF_ERROR(
       checkpoint_chore_.Try([&] { return Trained() ? MaybeFinish() : MaybeCheckpoint(); }));
   return state_chore_.Try([&] { return KeepRetired(); });
@@ -166,6 +171,7 @@ absl::Status Coordinator::Claim() {
   pb::Plan& plan = Amend();
   plan.set_incarnation(directory_.state().incarnation());
   *plan.mutable_spec() = directory_.spec();
+  *plan.mutable_stages() = directory_.state().stages();
   if (directory_.newest() != nullptr) {
     *plan.mutable_declaration() = directory_.newest()->declaration();
   }
@@ -194,7 +200,7 @@ absl::Status Coordinator::KeepRetired() {
 
 absl::Status Coordinator::MakeFirstCheckpoint() {
   const Member* worker =
-      Appoint(plan_.initializer(), [](const pb::Report& report) { return report.ready(); });
+      Appoint(plan_.initializer(), [](const Member& each) { return each.report.ready(); });
   if (worker == nullptr) return absl::OkStatus();
   const pb::Report& report = worker->report;
   if (plan_.initializer() != report.instance()) Amend().set_initializer(report.instance());
@@ -202,17 +208,12 @@ absl::Status Coordinator::MakeFirstCheckpoint() {
 
   const pb::Declaration& declaration = report.snapshot().declaration();
   RETURN_IF_ERROR(Validate(declaration));
-  pb::Manifest manifest = ManifestOf({}, declaration, /*arrays=*/1, env_.UnixSeconds());
-  if (directory_.spec().has_init_from()) {
-    ASSIGN_OR_RETURN(const StoredWeights weights,
-                     OpenWeights(directory_.files(), directory_.spec().init_from()));
-    ASSIGN_OR_RETURN(const auto writer, directory_.BeginCheckpoint());
-    RETURN_IF_ERROR(ImportWeights(weights, declaration, *writer));
-    RETURN_IF_ERROR(directory_.Commit(*writer, std::move(manifest)));
-    checkpoint_chore_.OnDone();
-  } else {
-    RETURN_IF_ERROR(Collect(std::move(manifest), {worker->link}));
-  }
+  // Imported weights get a fresh optimizer.
+  const bool has_state = !report.snapshot().updates().empty() && !directory_.spec().has_init_from();
+  RETURN_IF_ERROR(Collect(has_state ? ManifestOf(report.snapshot(), declaration,
+                                                 Arrays(declaration), env_.UnixSeconds())
+                                    : ManifestOf({}, declaration, /*arrays=*/1, env_.UnixSeconds()),
+                          {worker->link}));
   if (directory_.newest() != nullptr) {
     Amend().clear_initializer();
     *plan_.mutable_declaration() = directory_.newest()->declaration();
@@ -248,6 +249,7 @@ absl::Status Coordinator::MaybeRollBack() {
   }
   pb::JobState state = directory_.state();
   state.set_generation(state.generation() + 1);
+  *state.mutable_stages() = origin.manifest().stages();
   state.clear_servers();
   for (const Member* server : servers) state.add_servers(server->report.instance());
   state.mutable_retired()->Assign(members_.retired().begin(), members_.retired().end());
@@ -261,9 +263,12 @@ absl::Status Coordinator::MaybeRollBack() {
   pb::Plan& plan = Amend();
   plan.clear_open();
   plan.clear_chief();
+  plan.clear_runner();
+  *plan.mutable_stages() = state.stages();
   ListServers(servers, plan);
   plan.mutable_origin()->set_step(origin.manifest().step());
   *plan.mutable_origin()->mutable_updates() = origin.manifest().updates();
+  *plan.mutable_origin()->mutable_carried_bytes() = origin.manifest().carried_bytes();
   plan.set_origin_arrays(origin.manifest().arrays());
   origin_ = std::move(origin);
   env_.Log(Severity::kInfo, fmt::format("generation {} starts from the checkpoint of step {}",
@@ -299,7 +304,14 @@ absl::Status Coordinator::MaybeCheckpoint() {
 absl::Status Coordinator::Collect(pb::Manifest manifest, std::vector<LinkId> holders) {
   const uint64_t step = manifest.step();
   if (!collection_ || collection_->holders() != holders) {
-    collection_.emplace(env_, fence(), directory_, std::move(manifest), std::move(holders));
+    std::optional<Import> import;
+    if (step == 0 && directory_.spec().has_init_from()) {
+      ASSIGN_OR_RETURN(const StoredWeights weights,
+                       OpenWeights(directory_.files(), directory_.spec().init_from()));
+      ASSIGN_OR_RETURN(import, Import::Match(weights, manifest.declaration()));
+    }
+    collection_.emplace(env_, fence(), directory_, std::move(manifest), std::move(holders),
+                        std::move(import));
   }
   const absl::StatusOr<bool> committed = collection_->Advance();
   if (committed.ok() && !*committed) return absl::OkStatus();
@@ -322,12 +334,9 @@ absl::Status Coordinator::MaybeFinish() {
   const Member* finished = members_.FindWorker([&](const Member& worker) {
     return worker.report.has_results() && worker.generation == fence().generation;
   });
-  if (finished == nullptr) {
-    const Member* chief =
-        Appoint(plan_.chief(), [](const pb::Report& report) { return report.can_finish(); });
-    if (chief != nullptr && chief->report.instance() != plan_.chief()) {
-      Amend().set_chief(chief->report.instance());
-    }
+  const bool staged = IsStaged(plan_.declaration());  // Then its end is the chief's exit.
+  if (finished == nullptr && !staged) {
+    AppointChief([](const pb::Report& report) { return report.can_finish(); });
     return absl::OkStatus();
   }
 
@@ -335,7 +344,8 @@ absl::Status Coordinator::MaybeFinish() {
   result.set_state("Succeeded");
   result.set_step(checkpoint_step());
   result.set_weights_digest(digest_);
-  *result.mutable_metrics() = finished->report.results().logged();
+  *result.mutable_metrics() =
+      staged ? plan_.stages().rbegin()->metrics() : finished->report.results().logged();
   RETURN_IF_ERROR(directory_.WriteResult(result));
   checkpoint_chore_.OnDone();
   env_.Log(Severity::kInfo, "the job has succeeded");
@@ -395,13 +405,22 @@ void Coordinator::Linger(const Ending& ending) {
   if (env_.Now() >= ending.exit_by || leave_by_ != kNever) env_.Exit(ending.status);
 }
 
-const Member* Coordinator::Appoint(uint64_t current, bool (*able)(const pb::Report&)) const {
+void Coordinator::AppointChief(bool (*able)(const pb::Report&)) {
+  const Member* chief =
+      Appoint(plan_.chief(), [&](const Member& worker) { return able(worker.report); });
+  if (chief != nullptr && chief->report.instance() != plan_.chief()) {
+    Amend().set_chief(chief->report.instance());
+  }
+}
+
+const Member* Coordinator::Appoint(uint64_t current,
+                                   const std::function<bool(const Member&)>& able) const {
   const Member* member = members_.FindWorker([&](const Member& worker) {
     return worker.report.instance() == current && !members_.IsSilent(worker);
   });
   if (member != nullptr) return member;
   return members_.FindWorker(
-      [&](const Member& worker) { return able(worker.report) && !members_.IsSilent(worker); });
+      [&](const Member& worker) { return able(worker) && !members_.IsSilent(worker); });
 }
 
 std::vector<const Member*> Coordinator::Servers() const {
@@ -425,7 +444,7 @@ bool Coordinator::Intact() const {
 
 bool Coordinator::Trained() const {
   const pb::Manifest* newest = directory_.newest();
-  return newest != nullptr && newest->step() == newest->declaration().steps();
+  return newest != nullptr && IsFinalStep(plan_, Step{newest->step()});
 }
 
 // A checkpoint commits after its ledger lines, so trouble with those holds it up too.

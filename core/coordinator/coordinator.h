@@ -6,7 +6,9 @@
 // frozen or cut off is waited for, by name.
 #pragma once
 
+#include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -14,6 +16,7 @@
 #include "core/coordinator/collection.h"
 #include "core/coordinator/members.h"
 #include "core/coordinator/progress.h"
+#include "core/model/agenda.h"
 #include "core/node/node.h"
 #include "core/storage/job_directory.h"
 
@@ -55,6 +58,8 @@ class Coordinator final : public Node {
   absl::Status KeepRetired();
   absl::Status MakeFirstCheckpoint();
   absl::Status MaybeRollBack();
+  absl::Status MaybeRecordStage();
+  absl::Status RecordStage(const pb::Stage& stage);
   absl::Status MaybeCheckpoint();
   absl::Status Collect(pb::Manifest manifest, std::vector<LinkId> holders);
   absl::Status MaybeFinish();
@@ -65,8 +70,10 @@ class Coordinator final : public Node {
   void End(std::string state, ExitStatus status, std::string message);
   void Linger(const Ending& ending);
 
+  void AppointChief(bool (*able)(const pb::Report&));
   // Keeps `current` while it answers, and otherwise picks a worker that is `able`, if there is one.
-  [[nodiscard]] const Member* Appoint(uint64_t current, bool (*able)(const pb::Report&)) const;
+  [[nodiscard]] const Member* Appoint(uint64_t current,
+                                      const std::function<bool(const Member&)>& able) const;
   // All of them in order, or none if one is not connected.
   [[nodiscard]] std::vector<const Member*> Servers() const;
   [[nodiscard]] bool HoldsItsShard(const Member& server) const;
@@ -101,6 +108,7 @@ class Coordinator final : public Node {
   Time next_ledger_sync_{};
 
   std::string last_refusal_;
+  std::set<std::string> warnings_;  // From trainers.
   std::optional<uint32_t> wanted_workers_;
   Time leave_by_ = kNever;
   bool stop_everyone_ = false;

@@ -20,7 +20,7 @@ void Coordinator::Describe(pb::Status& status) const {
   if (const auto rate = progress_.samples_per_second()) status.set_samples_per_second(*rate);
   if (const auto rate = progress_.steps_per_second()) status.set_steps_per_second(*rate);
   if (const pb::Manifest* newest = directory_.newest()) {
-    status.set_steps(newest->declaration().steps());
+    status.set_steps(LastStep(plan_));
     status.set_checkpoint_step(newest->step());
   }
 
@@ -28,6 +28,7 @@ void Coordinator::Describe(pb::Status& status) const {
   for (const Chore* chore : {&state_chore_, &ledger_chore_, &checkpoint_chore_}) {
     if (!chore->trouble().empty()) status.add_warnings(chore->trouble());
   }
+  for (const std::string& warning : warnings_) status.add_warnings(warning);
   if (!last_refusal_.empty()) status.add_warnings(last_refusal_);
 
   if (!ending_) return status.set_waiting(Awaited());
@@ -46,10 +47,11 @@ std::string Coordinator::State() const {
 }
 
 std::string Coordinator::Awaited() const {
-  const bool needs_state = !directory_.claimed() || !Intact();
+  const bool between_stages = IsStaged(plan_.declaration()) && progress_.step() == LastStep(plan_);
+  const bool needs_state = !directory_.claimed() || !Intact() || between_stages;
   if (needs_state && !state_chore_.trouble().empty()) return "the disk: " + state_chore_.trouble();
   const bool needs_checkpoint =
-      directory_.newest() == nullptr || progress_.step() == plan_.declaration().steps();
+      directory_.newest() == nullptr || IsFinalStep(plan_, progress_.step());
   if (needs_checkpoint && !CheckpointTrouble().empty()) return "the disk: " + CheckpointTrouble();
   if (directory_.newest() == nullptr) {
     if (members_.ConnectedWorkers() == 0) return "no worker has joined";
@@ -67,14 +69,27 @@ std::string Coordinator::Awaited() const {
   }
   if (!troubles.empty()) return fmt::format("{}", fmt::join(troubles, ", "));
 
+  const auto name_of = [&](uint64_t instance) {
+    const Member* worker =
+        members_.FindWorker([&](const Member& each) { return each.report.instance() == instance; });
+    return worker == nullptr ? "" : worker->Name();
+  };
   if (Trained()) {
-    const Member* chief = members_.FindWorker(
-        [&](const Member& worker) { return worker.report.instance() == plan_.chief(); });
-    return chief == nullptr
-               ? "no worker is free to run the chief trainer"
-               : fmt::format("the chief trainer, on {}, has yet to exit", chief->Name());
+    const std::string chief = name_of(plan_.chief());
+    return chief.empty() ? "no worker is free to run the chief trainer"
+                         : fmt::format("the chief trainer, on {}, has yet to exit", chief);
   }
   if (needs_checkpoint) return "the servers have yet to send the last checkpoint";
+  if (between_stages) {
+    const std::string runner = name_of(plan_.runner());
+    if (!runner.empty())
+      return fmt::format("a call that runs once, on {}, has yet to return", runner);
+    const std::string chief = name_of(plan_.chief());
+    return chief.empty()
+               ? "no worker has a running trainer"
+               : fmt::format("the trainers have yet to begin a loop, or the chief, on {}, to exit",
+                             chief);
+  }
   const std::string& lead = members_.Server(0)->report.waiting();
   const Member* silent =
       members_.FindWorker([&](const Member& worker) { return members_.IsSilent(worker); });

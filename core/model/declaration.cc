@@ -4,12 +4,14 @@
 #include <google/protobuf/text_format.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <functional>
 #include <limits>
 #include <set>
 #include <string_view>
 
+#include "core/model/carried.h"
 #include "core/spec/limits.h"
 #include "core/status_macros.h"
 
@@ -18,7 +20,6 @@ namespace {
 
 constexpr uint64_t kMaxDataSize = uint64_t{1} << 48;
 constexpr size_t kMaxNameBytes = 1024;
-constexpr size_t kMaxLoggedNames = 256;
 
 template <typename... Args>
 absl::Status Invalid(fmt::format_string<Args...> format, Args&&... args) {
@@ -53,6 +54,11 @@ absl::Status ValidateGroup(const pb::Hyperparameters& group) {
   return absl::OkStatus();
 }
 
+absl::Status ValidateName(const std::string& name) {
+  if (name == "__metadata__") return Invalid("safetensors reserves the name __metadata__");
+  return CheckCount("the length of a tensor's name", name.size(), kMaxNameBytes);
+}
+
 // Compares the fields that are not repeated.
 std::string ScalarDifference(const google::protobuf::Message& a,
                              const google::protobuf::Message& b) {
@@ -78,9 +84,10 @@ std::string Difference(const Tensors& a, const Tensors& b) {
       return fmt::format("the shape of {} is {} against {}", a[i].name(), FormatShape(a[i]),
                          FormatShape(b[i]));
     }
-    if (a[i].group() != b[i].group()) {
-      return fmt::format("the parameter group of {} is {} against {}", a[i].name(), a[i].group(),
-                         b[i].group());
+    if (a[i].SerializeAsString() != b[i].SerializeAsString()) {
+      const std::string difference = ScalarDifference(a[i], b[i]);
+      return fmt::format("of {}, the {}", a[i].name(),
+                         difference.empty() ? "other names differ" : difference);
     }
   }
   if (a.size() == b.size()) return "";
@@ -90,8 +97,12 @@ std::string Difference(const Tensors& a, const Tensors& b) {
 }  // namespace
 
 absl::Status ValidateTensor(const pb::TensorInfo& tensor) {
-  RETURN_IF_ERROR(CheckCount("the length of a tensor's name", tensor.name().size(), kMaxNameBytes));
-  if (tensor.name() == "__metadata__") return Invalid("safetensors reserves the name __metadata__");
+  RETURN_IF_ERROR(ValidateName(tensor.name()));
+  for (const std::string& alias : tensor.aliases()) RETURN_IF_ERROR(ValidateName(alias));
+  if (!pb::TensorInfo::Kind_IsValid(tensor.kind()) ||
+      !pb::TensorInfo::Dtype_IsValid(tensor.dtype())) {
+    return Invalid("{} has an unknown kind or type", tensor.name());
+  }
   if (std::cmp_greater(tensor.shape_size(), kMaxRank)) {
     return Invalid("{} has {} dimensions, but the limit is {}", tensor.name(), tensor.shape_size(),
                    kMaxRank);
@@ -103,16 +114,26 @@ absl::Status ValidateTensor(const pb::TensorInfo& tensor) {
   return absl::OkStatus();
 }
 
+absl::Status ValidateLoop(const Loop& loop, uint64_t steps) {
+  RETURN_IF_ERROR(CheckCount("the data size", loop.data_size, kMaxDataSize));
+  RETURN_IF_ERROR(CheckCount("the batch size", loop.batch_size, kMaxBatchSize));
+  RETURN_IF_ERROR(CheckCount("the number of steps", steps, kMaxSteps));
+  if (loop.BatchesAnEpoch() == 0) {
+    return Invalid("drop_last leaves no batch of {} in {} samples", loop.batch_size,
+                   loop.data_size);
+  }
+  return CheckCount("a loop's first batch", loop.batch + 1, loop.BatchesAnEpoch());
+}
+
 absl::Status Validate(const pb::Declaration& declaration) {
   RETURN_IF_ERROR(CheckCount("the number of tensors", declaration.tensors_size(), kMaxTensors));
   RETURN_IF_ERROR(
       CheckCount("the number of parameter groups", declaration.groups_size(), kMaxTensors));
-  RETURN_IF_ERROR(CheckCount("the data size", declaration.data_size(), kMaxDataSize));
-  RETURN_IF_ERROR(CheckCount("the batch size", declaration.batch_size(), kMaxBatchSize));
-  RETURN_IF_ERROR(CheckCount("the number of steps", declaration.steps(), kMaxSteps));
-  if (declaration.drop_last() && declaration.data_size() < declaration.batch_size()) {
-    return Invalid("drop_last leaves no batch of {} in {} samples", declaration.batch_size(),
-                   declaration.data_size());
+  if (declaration.steps() > 0 || declaration.data_size() > 0 || declaration.batch_size() > 0) {
+    RETURN_IF_ERROR(ValidateLoop({.data_size = declaration.data_size(),
+                                  .batch_size = declaration.batch_size(),
+                                  .drop_last = declaration.drop_last()},
+                                 declaration.steps()));
   }
   if (!IsAmount(declaration.clip_grad_norm()) || !IsAmount(declaration.clip_grad_value())) {
     return Invalid("a clipping limit must be finite and not negative");
@@ -125,8 +146,12 @@ absl::Status Validate(const pb::Declaration& declaration) {
   uint64_t parameters = 0;
   for (const pb::TensorInfo& tensor : declaration.tensors()) {
     RETURN_IF_ERROR(ValidateTensor(tensor));
-    if (!names.insert(tensor.name()).second) {
-      return Invalid("two tensors are named {}", tensor.name());
+    for (const std::string_view name : ExportedNames(tensor)) {
+      if (!names.insert(name).second) return Invalid("two tensors are named {}", name);
+    }
+    if (tensor.kind() == pb::TensorInfo::KIND_PARAMETER &&
+        tensor.dtype() != pb::TensorInfo::DTYPE_F32) {
+      return Invalid("{} is {}, but only F32 is trained", tensor.name(), DtypeName(tensor.dtype()));
     }
     if (std::cmp_greater_equal(tensor.group(), declaration.groups_size())) {
       return Invalid("{} is in parameter group {}, of {}", tensor.name(), tensor.group(),
@@ -150,6 +175,10 @@ absl::Status Validate(const pb::Outcome& outcome, const pb::Declaration& declara
   if (outcome.logged().size() > kMaxLoggedNames) {
     return Invalid("{} names were logged, but the limit is {}", outcome.logged().size(),
                    kMaxLoggedNames);
+  }
+  if (outcome.data().size() > kMaxCarriedBytes) {
+    return Invalid("a micro-batch carries {} bytes, but the limit is {}", outcome.data().size(),
+                   kMaxCarriedBytes);
   }
   if (outcome.groups_size() != declaration.groups_size()) {
     return Invalid("a step has {} parameter groups, but {} were declared", outcome.groups_size(),
@@ -193,6 +222,27 @@ uint64_t Elements(const pb::TensorInfo& tensor) {
     if (__builtin_mul_overflow(elements, size, &elements)) return kTooMany;
   }
   return std::min(elements, kTooMany);
+}
+
+int ElementBytes(pb::TensorInfo::Dtype dtype) {
+  constexpr std::array<int, pb::TensorInfo::Dtype_ARRAYSIZE> kSizes = {4, 8, 2, 2, 8, 4,
+                                                                       2, 1, 1, 1, 8};
+  return kSizes.at(dtype);
+}
+
+uint64_t Bytes(const pb::TensorInfo& tensor) {
+  return Elements(tensor) * ElementBytes(tensor.dtype());
+}
+
+std::string DtypeName(pb::TensorInfo::Dtype dtype) {
+  return pb::TensorInfo::Dtype_Name(dtype).substr(std::string_view("DTYPE_").size());
+}
+
+std::vector<std::string_view> ExportedNames(const pb::TensorInfo& tensor) {
+  if (tensor.hidden()) return {};
+  std::vector<std::string_view> names = {tensor.name()};
+  names.insert(names.end(), tensor.aliases().begin(), tensor.aliases().end());
+  return names;
 }
 
 std::string FormatShape(const pb::TensorInfo& tensor) {

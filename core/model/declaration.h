@@ -3,8 +3,11 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "absl/status/status.h"
+#include "core/model/sample_order.h"
 #include "kernels/optimizer.h"
 #include "proto/model.pb.h"
 
@@ -13,8 +16,11 @@ namespace paceline {
 using Tensors = google::protobuf::RepeatedPtrField<pb::TensorInfo>;
 using Groups = google::protobuf::RepeatedPtrField<pb::Hyperparameters>;
 
+inline constexpr size_t kMaxLoggedNames = 256;
+
 absl::Status Validate(const pb::Declaration& declaration);
 absl::Status ValidateTensor(const pb::TensorInfo& tensor);
+absl::Status ValidateLoop(const Loop& loop, uint64_t steps);
 // For the outcome of a micro-batch, with its groups filled in.
 absl::Status Validate(const pb::Outcome& outcome, const pb::Declaration& declaration);
 
@@ -24,6 +30,12 @@ std::string Difference(const Groups& a, const Groups& b);
 
 // Saturates just past the limit on parameters.
 uint64_t Elements(const pb::TensorInfo& tensor);
+int ElementBytes(pb::TensorInfo::Dtype dtype);
+uint64_t Bytes(const pb::TensorInfo& tensor);
+// "F32"
+std::string DtypeName(pb::TensorInfo::Dtype dtype);
+// Those under which it is in the model's file.
+std::vector<std::string_view> ExportedNames(const pb::TensorInfo& tensor);
 // "[256, 784]"
 std::string FormatShape(const pb::TensorInfo& tensor);
 

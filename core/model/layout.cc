@@ -13,7 +13,7 @@ Layout::Layout(const pb::Declaration& declaration) {
   uint64_t end = 0;
   for (const pb::TensorInfo& tensor : declaration.tensors()) {
     const uint64_t begin = RoundUp(end, kTensorAlignmentFloats);
-    end = begin + Elements(tensor);
+    end = begin + FloatsFor(Bytes(tensor));
     tensors_.push_back({begin, end});
   }
   floats_ = RoundUp(end, kBlockFloats);

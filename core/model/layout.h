@@ -1,5 +1,7 @@
 // Where a model's tensors lie in its flat arrays, and which part of them each shard holds.
 //
+// A tensor of another type takes as many floats as hold its bytes.
+//
 // Weights, gradients and each array of optimizer state share one layout. It follows from the
 // declaration alone, so checkpoints and norms never depend on the number of servers.
 #pragma once
@@ -39,6 +41,8 @@ class Layout {
   std::vector<Range> tensors_;
   uint64_t floats_ = 0;
 };
+
+constexpr uint64_t FloatsFor(uint64_t bytes) { return (bytes + sizeof(float) - 1) / sizeof(float); }
 
 // Where part `i` begins when `total` things are cut into `parts`, the larger parts first.
 constexpr uint64_t EvenCut(uint64_t total, uint64_t parts, uint64_t i) {

@@ -6,9 +6,9 @@
 #include <set>
 #include <vector>
 
+#include "core/model/agenda.h"
 #include "core/model/declaration.h"
 #include "core/model/layout.h"
-#include "core/model/sample_order.h"
 #include "core/random.h"
 #include "core/testing/models.h"
 #include "proto/job.pb.h"
@@ -28,10 +28,11 @@ struct Data {
   int64_t seed = 1;
 };
 
-SampleOrder OrderOf(const Data& data) {
+Agenda OrderOf(const Data& data) {
   pb::Declaration declaration;
   declaration.set_data_size(data.size);
   declaration.set_batch_size(data.batch);
+  declaration.set_steps(1000);
   declaration.set_shuffle(data.shuffle);
   declaration.set_drop_last(data.drop_last);
   pb::JobSpec spec;
@@ -40,7 +41,7 @@ SampleOrder OrderOf(const Data& data) {
   return {declaration, spec};
 }
 
-std::vector<uint64_t> SamplesOfSteps(const SampleOrder& order, uint64_t first, uint64_t count) {
+std::vector<uint64_t> SamplesOfSteps(const Agenda& order, uint64_t first, uint64_t count) {
   std::vector<uint64_t> all;
   for (Step step{first}; step < first + count; step = Next(step)) {
     const size_t before = all.size();
@@ -58,7 +59,7 @@ TEST(SampleOrderTest, EachEpochUsesEverySampleOnceForAnyDataSize) {
   for (uint64_t size = 1; size <= 300; ++size) {
     const uint64_t batch = 1 + Draw(size, 0) % 40;
     const auto micro_batches = static_cast<int32_t>(1 + Draw(size, 1) % 9);
-    const SampleOrder order = OrderOf({size, batch, micro_batches});
+    const Agenda order = OrderOf({size, batch, micro_batches});
     const uint64_t steps = (size + batch - 1) / batch;
     std::vector<uint64_t> every(size);
     std::iota(every.begin(), every.end(), 0);
@@ -78,7 +79,7 @@ TEST(SampleOrderTest, ABatchDoesNotDependOnMicroBatches) {
 }
 
 TEST(SampleOrderTest, WithoutShufflingSamplesComeInOrderAndAShortBatchHasFewerPieces) {
-  const SampleOrder order = OrderOf({.size = 11, .batch = 8, .micro_batches = 4, .shuffle = false});
+  const Agenda order = OrderOf({.size = 11, .batch = 8, .micro_batches = 4, .shuffle = false});
   EXPECT_THAT(order.Samples(Step{1}, MicroBatch{3}), ElementsAre(6, 7));
   EXPECT_EQ(order.MicroBatches(Step{2}), 2);
   EXPECT_THAT(order.Samples(Step{2}, MicroBatch{1}), ElementsAre(10));
@@ -86,19 +87,19 @@ TEST(SampleOrderTest, WithoutShufflingSamplesComeInOrderAndAShortBatchHasFewerPi
 }
 
 TEST(SampleOrderTest, DropLastLeavesOutTheShortBatch) {
-  const SampleOrder order = OrderOf({.size = 5, .batch = 2, .shuffle = false, .drop_last = true});
+  const Agenda order = OrderOf({.size = 5, .batch = 2, .shuffle = false, .drop_last = true});
   EXPECT_THAT(SamplesOfSteps(order, 1, 3), ElementsAre(0, 1, 2, 3, 0, 1));
 }
 
 TEST(SampleOrderTest, EpochsAndSeedsShuffleDifferently) {
-  const SampleOrder order = OrderOf({50, 50});
+  const Agenda order = OrderOf({50, 50});
   EXPECT_NE(SamplesOfSteps(order, 1, 1), SamplesOfSteps(order, 2, 1));
   EXPECT_NE(SamplesOfSteps(order, 1, 1),
             SamplesOfSteps(OrderOf({.size = 50, .batch = 50, .seed = 2}), 1, 1));
 }
 
 TEST(SampleOrderTest, EveryMicroBatchHasASeedOfItsOwn) {
-  const SampleOrder order = OrderOf({100, 10, 10});
+  const Agenda order = OrderOf({100, 10, 10});
   std::set<uint64_t> seeds;
   for (uint32_t i = 0; i < 1000; ++i) seeds.insert(order.Seed(Step{i / 10}, MicroBatch{i % 10}));
   EXPECT_EQ(seeds.size(), 1000);
@@ -106,7 +107,7 @@ TEST(SampleOrderTest, EveryMicroBatchHasASeedOfItsOwn) {
 
 // If these change, a job that is resumed by a new release is no longer the same job.
 TEST(SampleOrderTest, ValuesArePinned) {
-  const SampleOrder order = OrderOf({60000, 8, 2});
+  const Agenda order = OrderOf({60000, 8, 2});
   EXPECT_THAT(order.Samples(Step{1}, MicroBatch{0}), ElementsAre(30819, 11545, 52229, 1299));
   EXPECT_THAT(order.Samples(Step{7501}, MicroBatch{1}), ElementsAre(38202, 56354, 47494, 21632));
   EXPECT_EQ(order.Seed(Step{3}, MicroBatch{1}), 0xa67f0349b6b7d27dU);

@@ -6,62 +6,61 @@
 
 #include "core/model/layout.h"
 #include "core/random.h"
-#include "proto/job.pb.h"
-#include "proto/model.pb.h"
 
 namespace paceline {
 namespace {
 
 // Separate streams of one seed. Changing any of this file's arithmetic changes every job's result.
-enum Stream : uint8_t { kShuffleStream = 1, kTaskStream = 2 };
+enum Stream : uint8_t { kShuffleStream = 1, kTaskStream = 2, kSampleStream = 3 };
 constexpr uint64_t kFeistelRounds = 8;
 
 }  // namespace
 
-SampleOrder::SampleOrder(const pb::Declaration& declaration, const pb::JobSpec& spec)
-    : seed_(spec.seed()),
-      data_size_(declaration.data_size()),
-      batch_size_(declaration.batch_size()),
-      steps_per_epoch_((data_size_ + (declaration.drop_last() ? 0 : batch_size_ - 1)) /
-                       batch_size_),
-      micro_batches_(spec.micro_batches()),
-      shuffle_(declaration.shuffle()) {}
+uint64_t SampleOrder::Epoch(Step step) const {
+  return loop_.epoch + Batch(step) / loop_.BatchesAnEpoch();
+}
 
 uint64_t SampleOrder::BatchSize(Step step) const {
-  return std::min(batch_size_, data_size_ - FirstPosition(step));
+  return std::min(loop_.batch_size, loop_.data_size - FirstPosition(step));
 }
 
 uint32_t SampleOrder::MicroBatches(Step step) const {
   const uint64_t size = BatchSize(step);
   uint32_t count = micro_batches_;
-  while (EvenCut(batch_size_, micro_batches_, count - 1) >= size) --count;
+  while (EvenCut(loop_.batch_size, micro_batches_, count - 1) >= size) --count;
   return count;
 }
 
+Range SampleOrder::Positions(Step step, MicroBatch micro_batch) const {
+  const auto cut = [&](uint64_t i) {
+    return FirstPosition(step) +
+           std::min(BatchSize(step), EvenCut(loop_.batch_size, micro_batches_, i));
+  };
+  return {cut(micro_batch), cut(micro_batch + 1)};
+}
+
 std::vector<uint64_t> SampleOrder::Samples(Step step, MicroBatch micro_batch) const {
-  const uint64_t first = FirstPosition(step);
-  const uint64_t end =
-      std::min(BatchSize(step), EvenCut(batch_size_, micro_batches_, micro_batch + 1));
-  const uint64_t key = Draw(seed_, kShuffleStream, (step - 1) / steps_per_epoch_);
+  const Range positions = Positions(step, micro_batch);
+  const uint64_t key = Draw(seed_, kShuffleStream, Epoch(step));
   std::vector<uint64_t> samples;
-  for (uint64_t i = EvenCut(batch_size_, micro_batches_, micro_batch); i < end; ++i) {
-    samples.push_back(shuffle_ ? Shuffle(first + i, key) : first + i);
+  for (uint64_t i = positions.begin; i < positions.end; ++i) {
+    samples.push_back(loop_.shuffle ? Shuffle(i, key) : i);
   }
   return samples;
 }
 
-uint64_t SampleOrder::Seed(Step step, MicroBatch micro_batch) const {
-  return Draw(seed_, kTaskStream, step, micro_batch);
+uint64_t SampleOrder::SampleSeed(Step step, uint64_t position) const {
+  return Draw(seed_, kSampleStream, Epoch(step), position);
 }
 
 uint64_t SampleOrder::FirstPosition(Step step) const {
-  return (step - 1) % steps_per_epoch_ * batch_size_;
+  return Batch(step) % loop_.BatchesAnEpoch() * loop_.batch_size;
 }
 
 // A Feistel network permutes the numbers below a power of four. Applying it again until the result
 // is a sample ("cycle walking") permutes the samples, in under four tries on average.
 uint64_t SampleOrder::Shuffle(uint64_t position, uint64_t key) const {
-  const uint64_t half_bits = (std::bit_width(data_size_) + 1) / 2;
+  const uint64_t half_bits = (std::bit_width(loop_.data_size) + 1) / 2;
   const uint64_t mask = (uint64_t{1} << half_bits) - 1;
   do {
     uint64_t left = position >> half_bits;
@@ -71,8 +70,12 @@ uint64_t SampleOrder::Shuffle(uint64_t position, uint64_t key) const {
       std::swap(left, right);
     }
     position = left << half_bits | right;
-  } while (position >= data_size_);
+  } while (position >= loop_.data_size);
   return position;
+}
+
+uint64_t TaskSeed(uint64_t seed, Step step, MicroBatch micro_batch) {
+  return Draw(seed, kTaskStream, step, micro_batch);
 }
 
 }  // namespace paceline

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/model/carried.h"
+
 namespace paceline {
 namespace {
 
@@ -10,22 +12,27 @@ constexpr size_t kWindowChunks = 4;
 
 }  // namespace
 
-Download::Download(Step step, uint32_t arrays, std::vector<Range> sources)
-    : step_(step), arrays_(arrays), sources_(std::move(sources)) {
-  SkipExhaustedSources();
+Download::Download(Step step, uint32_t arrays, std::span<const Range> sources,
+                   uint64_t carried_floats)
+    : step_(step) {
+  for (uint32_t array = 0; array < arrays; ++array) {
+    for (uint32_t source = 0; source < sources.size(); ++source) {
+      if (!sources[source].empty()) unrequested_.push_back({source, array, sources[source]});
+    }
+  }
+  if (carried_floats > 0) unrequested_.push_back({0, kCarriedArray, {0, carried_floats}});
 }
 
 std::optional<Download::Chunk> Download::NextRequest() {
-  if (array_ == arrays_ || window_.size() == kWindowChunks) return std::nullopt;
-  const uint64_t begin = sources_[source_].begin + taken_;
-  const uint64_t end = std::min(begin + kChunkFloats, sources_[source_].end);
-  Chunk& chunk = window_.emplace_back(Chunk{.source = source_});
+  if (unrequested_.empty() || window_.size() == kWindowChunks) return std::nullopt;
+  Part& part = unrequested_.front();
+  Chunk& chunk = window_.emplace_back(Chunk{.source = part.source});
   chunk.extent.set_step(step_);
-  chunk.extent.set_array(array_);
-  chunk.extent.set_begin(begin);
-  chunk.extent.set_end(end);
-  taken_ += end - begin;
-  SkipExhaustedSources();
+  chunk.extent.set_array(part.array);
+  chunk.extent.set_begin(part.range.begin);
+  part.range.begin = std::min(part.range.begin + kChunkFloats, part.range.end);
+  chunk.extent.set_end(part.range.begin);
+  if (part.range.empty()) unrequested_.pop_front();
   return chunk;
 }
 
@@ -51,14 +58,6 @@ Download::Chunk* Download::FindAwaited(const pb::Extent& extent, size_t bytes) {
            RangeOf(chunk.extent) == RangeOf(extent);
   });
   return found == window_.end() ? nullptr : &*found;
-}
-
-void Download::SkipExhaustedSources() {
-  while (array_ < arrays_ && taken_ == sources_[source_].size()) {
-    taken_ = 0;
-    source_ = (source_ + 1) % sources_.size();
-    if (source_ == 0) ++array_;
-  }
 }
 
 }  // namespace paceline

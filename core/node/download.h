@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <deque>
 #include <optional>
-#include <vector>
+#include <span>
 
 #include "core/node/node.h"
 
@@ -25,8 +25,9 @@ class Download {
     Slice data;
   };
 
-  // Fetches `arrays` arrays one after another. Source i has `sources[i]` of each.
-  Download(Step step, uint32_t arrays, std::vector<Range> sources);
+  // Fetches `arrays` arrays one after another. Source i has `sources[i]` of each. Then comes the
+  // carried state, from source 0.
+  Download(Step step, uint32_t arrays, std::span<const Range> sources, uint64_t carried_floats);
 
   // The next chunk to ask its source for, if there is room for it.
   std::optional<Chunk> NextRequest();
@@ -38,20 +39,20 @@ class Download {
   // The next chunk in order, once it has arrived.
   std::optional<Chunk> NextArrival();
 
-  [[nodiscard]] bool done() const { return array_ == arrays_ && window_.empty(); }
+  [[nodiscard]] bool done() const { return unrequested_.empty() && window_.empty(); }
   [[nodiscard]] Step step() const { return step_; }
 
  private:
+  struct Part {
+    uint32_t source = 0;
+    uint32_t array = 0;
+    Range range;
+  };
+
   Chunk* FindAwaited(const pb::Extent& extent, size_t bytes);
-  void SkipExhaustedSources();
 
   Step step_;
-  uint32_t arrays_;
-  std::vector<Range> sources_;
-  // Where the next request starts.
-  uint32_t array_ = 0;
-  uint32_t source_ = 0;
-  uint64_t taken_ = 0;
+  std::deque<Part> unrequested_;
   std::deque<Chunk> window_;
 };
 

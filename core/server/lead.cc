@@ -25,8 +25,8 @@ Lead::Lead(Environment& env, Fence fence, const pb::Plan& plan, const Shard& sha
       fence_(fence),
       shard_(shard),
       snapshotter_(snapshotter),
-      order_(plan.declaration(), plan.spec()),
-      last_step_(Step{plan.declaration().steps()}),
+      agenda_(plan.declaration(), plan.spec(), plan.stages()),
+      last_step_(LastStep(plan)),
       clip_grad_norm_(plan.declaration().clip_grad_norm()),
       shards_(plan.servers_size()) {
   verdict_.set_step(shard.step());
@@ -90,19 +90,29 @@ void Lead::OnClosed(LinkId link) {
   }
 }
 
-Time Lead::Advance(const pb::Durable& durable) {
+Time Lead::Advance(const pb::Plan& plan, const pb::Durable& durable) {
+  FollowStages(plan);
   backlog_.DropThrough(Step{durable.ledger_step()});
   const bool commit = AllReady() && !backlog_.full();
   if (commit) Commit();
-  if (snapshotter_.IsDue(Step{verdict_.step()}, commit, durable)) OrderSnapshot();
+  const Step step{verdict_.step()};
+  if (snapshotter_.IsDue(step, commit, IsFinalStep(plan, step), durable)) OrderSnapshot();
   InformFollowers();
   if (failure_.empty()) Deal();
   const Time now = env_.Now();
   return std::min(dispatcher_.NextDeal(now), now < StalledAt() ? StalledAt() : kNever);
 }
 
+void Lead::FollowStages(const pb::Plan& plan) {
+  if (LastStep(plan) <= last_step_) return;
+  const bool paused = open_step() > last_step_;
+  agenda_ = Agenda(plan.declaration(), plan.spec(), plan.stages());
+  last_step_ = LastStep(plan);
+  if (paused) OpenNextStep();
+}
+
 void Lead::OpenNextStep() {
-  const uint32_t count = open_step() <= last_step_ ? order_.MicroBatches(open_step()) : 0;
+  const uint32_t count = open_step() <= last_step_ ? agenda_.MicroBatches(open_step()) : 0;
   opened_ = env_.Now();
   holders_.assign(count, 0);
   failed_attempts_.clear();
@@ -170,10 +180,24 @@ void Lead::Deal() {
     body.set_life(assignment.trainer.life);
     body.set_number(assignment.number);
     body.set_step(open_step());
-    for (const MicroBatch micro_batch : assignment.micro_batches)
+    const LinkId worker{assignment.trainer.worker};
+    for (const MicroBatch micro_batch : assignment.micro_batches) {
       body.add_micro_batches(micro_batch);
-    env_.Send(LinkId{assignment.trainer.worker}, message);
+      if (SendCarried(worker, micro_batch)) body.add_carried(micro_batch);
+    }
+    env_.Send(worker, message);
   }
+}
+
+bool Lead::SendCarried(LinkId worker, MicroBatch micro_batch) {
+  const std::string& state = shard_.CarriedAfter(verdict_, micro_batch);
+  if (state.empty()) return false;
+  pb::Message message = fence_.Stamp();
+  message.mutable_carried()->set_step(open_step());
+  message.mutable_carried()->set_micro_batch(micro_batch);
+  message.mutable_carried()->set_state(state);
+  env_.Send(worker, message);
+  return true;
 }
 
 Time Lead::StalledAt() const {

@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "core/model/agenda.h"
 #include "core/node/node.h"
 #include "core/server/backlog.h"
 #include "core/server/dispatcher.h"
@@ -33,7 +34,7 @@ class Lead {
 
   // Commits the open step if it can, and deals out work. Other shards are sent the verdict; the
   // caller must carry it out on its own. Returns when to call again.
-  Time Advance(const pb::Durable& durable);
+  Time Advance(const pb::Plan& plan, const pb::Durable& durable);
 
   [[nodiscard]] const pb::Verdict& verdict() const { return verdict_; }
   Backlog& backlog() { return backlog_; }
@@ -54,12 +55,15 @@ class Lead {
     std::vector<TrainerId> trainers;
   };
 
+  void FollowStages(const pb::Plan& plan);
   void OpenNextStep();
   [[nodiscard]] bool AllReady() const;
   void Commit();
   void OrderSnapshot();
   void InformFollowers();
   void Deal();
+  // Returns whether the micro-batch has any.
+  bool SendCarried(LinkId worker, MicroBatch micro_batch);
   [[nodiscard]] Step open_step() const { return Step{verdict_.step() + 1}; }
   [[nodiscard]] Time StalledAt() const;
 
@@ -67,8 +71,8 @@ class Lead {
   Fence fence_;
   const Shard& shard_;
   const Snapshotter& snapshotter_;
-  SampleOrder order_;
-  Step last_step_;
+  Agenda agenda_;
+  Step last_step_;  // So far.
   double clip_grad_norm_;
 
   pb::Verdict verdict_;

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "core/model/declaration.h"
+#include "core/server/buffers.h"
 #include "core/server/exact_sum.h"
 #include "core/status_macros.h"
 #include "kernels/optimizer.h"
@@ -28,10 +29,10 @@ Shard::Shard(Environment& env, const pb::Plan& plan, uint32_t index)
     : env_(env),
       declaration_(plan.declaration()),
       layout_(declaration_),
-      order_(declaration_, plan.spec()),
       range_(layout_.Shards(plan.servers_size())[index]),
       step_(Step{plan.origin().step()}),
-      updates_(plan.origin().updates().begin(), plan.origin().updates().end()) {
+      updates_(plan.origin().updates().begin(), plan.origin().updates().end()),
+      carried_(plan.spec().micro_batches()) {
   updates_.resize(declaration_.tensors_size());
   const bool shared = plan.spec().transport() == pb::TRANSPORT_AUTO;
   arrays_.push_back(env.Allocate(range_.bytes(), shared ? Sharing::kShared : Sharing::kPrivate));
@@ -42,6 +43,17 @@ Shard::Shard(Environment& env, const pb::Plan& plan, uint32_t index)
     mean_ = env.Allocate(range_.bytes(), Sharing::kPrivate);
   }
   OpenNextStep();
+}
+
+void Shard::set_carried(std::vector<std::string> states) {
+  states.resize(carried_.size());
+  carried_ = std::move(states);
+}
+
+const std::string& Shard::CarriedAfter(const pb::Verdict& verdict, MicroBatch micro_batch) const {
+  const std::optional<Piece>& piece = pieces_[micro_batch];
+  return verdict.step() > step_ && !verdict.skip() && piece ? piece->push.outcome().data()
+                                                            : carried_[micro_batch];
 }
 
 bool Shard::Wants(const pb::Push& push) const {
@@ -63,6 +75,11 @@ absl::Status Shard::Add(const pb::Push& push, Slice gradient) {
   if (gradient.size() != range_.bytes()) {
     return absl::InvalidArgumentError(fmt::format("a gradient has {} bytes, but the shard has {}",
                                                   gradient.size(), range_.bytes()));
+  }
+  if (push.contribution().micro_batch() >= push.micro_batches() ||
+      push.micro_batches() > pieces_.size() ||
+      (first_ != nullptr && push.micro_batches() != first_->micro_batches())) {
+    return absl::InvalidArgumentError("a gradient is of a step with other micro-batches");
   }
   RETURN_IF_ERROR(Validate(push.outcome(), declaration_));
   if (first_ != nullptr) {
@@ -95,7 +112,7 @@ pb::Ready Shard::Measure() {
   pb::Ready ready;
   for (uint32_t tensor = 0; tensor < layout_.tensors().size(); ++tensor) {
     const Range part = layout_.tensors()[tensor].Intersect(range_);
-    if (part.empty()) continue;
+    if (part.empty() || InfoOf(tensor).kind() != pb::TensorInfo::KIND_PARAMETER) continue;
     GatherTerms(tensor, part.begin);
     if (terms_.empty()) continue;
     // Cut at blocks, because those are the same wherever shards end.
@@ -117,7 +134,7 @@ pb::Ready Shard::Measure() {
 pb::StepRecord Shard::Record() const {
   pb::StepRecord record;
   record.set_step(Next(step_));
-  record.set_samples(order_.BatchSize(Next(step_)));
+  record.set_samples(first_->samples());
   record.set_lr(first_->outcome().groups(0).lr());
   record.set_skipped(TotalWeight() == 0);
   double loss = 0;
@@ -145,9 +162,14 @@ void Shard::Apply(const pb::Verdict& verdict) {
     const Range part = layout_.tensors()[tensor].Intersect(range_);
     GatherTerms(tensor, part.empty() ? range_.begin : part.begin);
     // As in PyTorch, a tensor without a gradient sees neither decay nor momentum, nor a step.
-    if (terms_.empty()) continue;
+    const pb::TensorInfo& info = InfoOf(tensor);
+    if (terms_.empty() || info.kind() == pb::TensorInfo::KIND_CONSTANT) continue;
     ++updates_[tensor];
     if (part.empty()) continue;
+    if (info.kind() == pb::TensorInfo::KIND_BUFFER) {
+      MergeBuffer(info.dtype(), terms_, {At(arrays_[0], part.begin), part.size()});
+      continue;
+    }
 
     kernels::Mean gradient{terms_, total_weight};
     if (!mean_.empty()) {
@@ -157,9 +179,12 @@ void Shard::Apply(const pb::Verdict& verdict) {
     kernels::Parameters parameters{.weights = At(arrays_[0], part.begin), .count = part.size()};
     for (size_t i = 1; i < arrays_.size(); ++i)
       parameters.state[i - 1] = At(arrays_[i], part.begin);
-    const auto group = static_cast<int>(declaration_.tensors(static_cast<int>(tensor)).group());
+    const auto group = static_cast<int>(info.group());
     kernels::Update(ForKernel(first_->outcome().groups(group)),
                     static_cast<int64_t>(updates_[tensor]), gradient, clip, parameters);
+  }
+  for (size_t i = 0; i < pieces_.size() && !verdict.skip(); ++i) {
+    if (pieces_[i]) carried_[i].swap(*pieces_[i]->push.mutable_outcome()->mutable_data());
   }
   step_ = Next(step_);
   OpenNextStep();
@@ -167,12 +192,16 @@ void Shard::Apply(const pb::Verdict& verdict) {
 
 void Shard::OpenNextStep() {
   pieces_.clear();
-  if (step_ < declaration_.steps()) pieces_.resize(order_.MicroBatches(Next(step_)));
+  pieces_.resize(carried_.size());
   held_ = 0;
   first_ = nullptr;
   std::erase_if(pool_, [&](const PooledBuffer& entry) {
     return step_ - entry.last_used > kIdleStepsBeforeRelease;
   });
+}
+
+const pb::TensorInfo& Shard::InfoOf(uint32_t tensor) const {
+  return declaration_.tensors(static_cast<int>(tensor));
 }
 
 double Shard::TotalWeight() const {

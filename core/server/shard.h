@@ -10,11 +10,11 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "core/model/layout.h"
-#include "core/model/sample_order.h"
 #include "core/node/node.h"
 #include "kernels/mean.h"
 
@@ -32,8 +32,12 @@ class Shard {
   [[nodiscard]] const std::vector<Slice>& arrays() const { return arrays_; }
   // How often each of the model's tensors has been updated.
   [[nodiscard]] const std::vector<uint64_t>& updates() const { return updates_; }
-  // Of the open step. None after the last step.
-  [[nodiscard]] uint32_t micro_batches() const { return pieces_.size(); }
+  // By micro-batch. Only the first shard is sent any.
+  [[nodiscard]] const std::vector<std::string>& carried() const { return carried_; }
+  void set_carried(std::vector<std::string> states);
+  // What a micro-batch starts from after the last verdict, even if that has yet to be applied.
+  [[nodiscard]] const std::string& CarriedAfter(const pb::Verdict& verdict,
+                                                MicroBatch micro_batch) const;
 
   // Whether this is a missing micro-batch of the open step, computed at the current weights.
   [[nodiscard]] bool Wants(const pb::Push& push) const;
@@ -44,7 +48,7 @@ class Shard {
   absl::Status Add(const pb::Push& push, Slice gradient);
 
   [[nodiscard]] std::vector<MicroBatch> Held() const;
-  [[nodiscard]] bool complete() const { return held_ > 0 && held_ == pieces_.size(); }
+  [[nodiscard]] bool complete() const { return held_ > 0 && held_ == first_->micro_batches(); }
 
   // These need a complete step.
   pb::Ready Measure();
@@ -63,6 +67,7 @@ class Shard {
   };
 
   void OpenNextStep();
+  [[nodiscard]] const pb::TensorInfo& InfoOf(uint32_t tensor) const;
   [[nodiscard]] double TotalWeight() const;
   // Points `terms_` at the micro-batches that have a gradient for `tensor`, from float `begin` on.
   void GatherTerms(uint32_t tensor, uint64_t begin);
@@ -71,12 +76,12 @@ class Shard {
   Environment& env_;
   pb::Declaration declaration_;
   Layout layout_;
-  SampleOrder order_;
   Range range_;
 
   Step step_;
   std::vector<Slice> arrays_;
   std::vector<uint64_t> updates_;
+  std::vector<std::string> carried_;
 
   std::vector<std::optional<Piece>> pieces_;
   uint32_t held_ = 0;

@@ -18,6 +18,7 @@ ShardService::ShardService(Environment& env, Fence fence, const pb::Plan& plan, 
       origin_arrays_(std::min<size_t>(plan.origin_arrays(), shard_.arrays().size())) {
   durable_.set_checkpoint_step(shard_.step());
   if (index == 0) lead_.emplace(env, fence, plan, shard_, snapshotter_);
+  if (index == 0) origin_carried_bytes_ = plan.origin().carried_bytes();
   StartLoading();
 }
 
@@ -71,7 +72,7 @@ Time ShardService::Advance(const pb::Plan& plan) {
   if (loading_) Load();
   if (loading_) return kNever;
 
-  const Time next = lead_ ? RunAsLead(*lead_) : RunAsFollower(plan);
+  const Time next = lead_ ? RunAsLead(*lead_, plan) : RunAsFollower(plan);
   return snapshotter_.Prepare(durable_) ? env_.Now() : next;
 }
 
@@ -118,17 +119,21 @@ void ShardService::OnDurable(const pb::Durable& durable) {
 }
 
 void ShardService::StartLoading() {
-  loading_.emplace(shard_.step(), origin_arrays_, std::vector{shard_.range()});
+  const uint64_t carried = CarriedFloats(origin_carried_bytes_);
+  origin_carried_ = HeapSlice(carried * sizeof(float));
+  loading_.emplace(shard_.step(), origin_arrays_, std::vector{shard_.range()}, carried);
 }
 
 void ShardService::Load() {
   while (const auto chunk = loading_->NextArrival()) {
-    const uint64_t offset = (chunk->extent.begin() - shard_.range().begin) * sizeof(float);
-    std::ranges::copy(chunk->data.bytes(),
-                      shard_.arrays()[chunk->extent.array()].bytes().subspan(offset).begin());
+    const bool carried = chunk->extent.array() == kCarriedArray;
+    const Slice& array = carried ? origin_carried_ : shard_.arrays()[chunk->extent.array()];
+    const uint64_t offset = chunk->extent.begin() - (carried ? 0 : shard_.range().begin);
+    std::ranges::copy(chunk->data.bytes(), array.bytes().subspan(offset * sizeof(float)).begin());
   }
   if (loading_->done()) {
     loading_.reset();
+    shard_.set_carried(UnpackCarried(std::exchange(origin_carried_, {}), origin_carried_bytes_));
     env_.Log(Severity::kInfo,
              fmt::format("generation {}: holding {} floats from the checkpoint of step {}",
                          uint64_t{fence_.generation}, shard_.range().size(), uint64_t{step()}));
@@ -142,9 +147,9 @@ void ShardService::Load() {
   }
 }
 
-Time ShardService::RunAsLead(Lead& lead) {
+Time ShardService::RunAsLead(Lead& lead, const pb::Plan& plan) {
   AnnounceHolding(/*from_scratch=*/false);
-  const Time next = lead.Advance(durable_);
+  const Time next = lead.Advance(plan, durable_);
   Obey(lead.verdict());
   return std::min(next, lead.backlog().Flush(coordinator_, fence_, env_.Now()));
 }

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "core/model/carried.h"
 #include "core/node/dialer.h"
 #include "core/node/download.h"
 #include "core/node/node.h"
@@ -52,7 +53,7 @@ class ShardService {
   void OnDurable(const pb::Durable& durable);
   void StartLoading();
   void Load();
-  Time RunAsLead(Lead& lead);
+  Time RunAsLead(Lead& lead, const pb::Plan& plan);
   Time RunAsFollower(const pb::Plan& plan);
   void AnnounceHolding(bool from_scratch);
   void Obey(const pb::Verdict& verdict);
@@ -65,6 +66,8 @@ class ShardService {
   Shard shard_;
   Snapshotter snapshotter_;
   uint32_t origin_arrays_;
+  CarriedSizes origin_carried_bytes_;
+  Slice origin_carried_;
   std::optional<Download> loading_;
 
   // Shard 0 has the lead, and every other has a link to it.

@@ -44,7 +44,7 @@ struct Piece {
 class Shards {
  public:
   Shards(const pb::Declaration& model, int32_t micro_batches, uint32_t count = 1)
-      : model_(model), layout_(model) {
+      : model_(model), layout_(model), micro_batches_(micro_batches) {
     pb::Plan plan;
     *plan.mutable_declaration() = model;
     plan.mutable_spec()->set_micro_batches(micro_batches);
@@ -55,6 +55,8 @@ class Shards {
   [[nodiscard]] pb::Push PushOf(const Piece& piece) const {
     pb::Push push;
     push.set_step(Next(shards_[0].step()));
+    push.set_micro_batches(micro_batches_);
+    push.set_samples(model_.batch_size());
     push.mutable_contribution()->set_micro_batch(piece.micro_batch);
     push.mutable_contribution()->set_trainer(piece.micro_batch);
     push.mutable_contribution()->set_weights_step(shards_[0].step());
@@ -113,6 +115,7 @@ class Shards {
   Heap heap_;
   pb::Declaration model_;
   Layout layout_;
+  uint32_t micro_batches_;
   std::deque<Shard> shards_;
 };
 

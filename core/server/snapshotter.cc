@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/model/carried.h"
 #include "core/node/download.h"
 
 namespace paceline {
@@ -17,7 +18,6 @@ constexpr size_t kBytesTouchedAtOnce = 1 << 20;
 Snapshotter::Snapshotter(Environment& env, const pb::Plan& plan, const Shard& shard)
     : env_(env),
       shard_(shard),
-      last_step_(Step{plan.declaration().steps()}),
       every_steps_(plan.spec().checkpoint().every_steps()),
       taken_(shard.step()),
       taken_at_(env.Now()) {
@@ -31,9 +31,10 @@ Snapshotter::Snapshotter(Environment& env, const pb::Plan& plan, const Shard& sh
 
 // Steps never wait for a checkpoint. While one is being written, one that falls due by steps is
 // left out, and any other is put off.
-bool Snapshotter::IsDue(Step step, bool just_committed, const pb::Durable& durable) const {
+bool Snapshotter::IsDue(Step step, bool just_committed, bool final,
+                        const pb::Durable& durable) const {
   if (step == taken_ || held_) return false;
-  if (step == last_step_) return true;
+  if (final) return true;
   if (just_committed && every_steps_ > 0 && step % every_steps_ == 0) return true;
   return touched_ == bytes() && (durable.wanted_step() > taken_ || (just_committed && IsOverdue()));
 }
@@ -59,6 +60,10 @@ void Snapshotter::MaybeTake(Step step) {
   pb::Snapshot& snapshot = held_.emplace();
   snapshot.set_step(step);
   snapshot.mutable_updates()->Assign(shard_.updates().begin(), shard_.updates().end());
+  carried_ = PackCarried(shard_.carried());
+  for (const std::string& state : shard_.carried()) {
+    if (!carried_.empty()) snapshot.add_carried_bytes(state.size());
+  }
   taken_ = step;
   taken_at_ = env_.Now();
 }
@@ -66,16 +71,18 @@ void Snapshotter::MaybeTake(Step step) {
 void Snapshotter::Release(Step checkpoint) {
   if (!held_ || taken_ > checkpoint) return;
   held_.reset();
-  memory_ = {};
+  memory_ = carried_ = {};
   touched_ = 0;
 }
 
 Slice Snapshotter::Find(const pb::Extent& extent) const {
-  const Range shard = shard_.range();
-  if (!held_ || taken_ != extent.step() || extent.array() >= shard_.arrays().size() ||
-      !shard.Contains(RangeOf(extent))) {
-    return {};
+  if (!held_ || taken_ != extent.step()) return {};
+  if (extent.array() == kCarriedArray &&
+      Range{0, carried_.size() / sizeof(float)}.Contains(RangeOf(extent))) {
+    return carried_.Floats(RangeOf(extent));
   }
+  const Range shard = shard_.range();
+  if (extent.array() >= shard_.arrays().size() || !shard.Contains(RangeOf(extent))) return {};
   const uint64_t begin = extent.array() * shard.size() + (extent.begin() - shard.begin);
   return memory_.Floats({begin, begin + RangeOf(extent).size()});
 }

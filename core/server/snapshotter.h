@@ -20,7 +20,8 @@ class Snapshotter {
   Snapshotter(Environment& env, const pb::Plan& plan, const Shard& shard);
 
   // For the lead: whether to order a snapshot of `step`, the last that was committed.
-  [[nodiscard]] bool IsDue(Step step, bool just_committed, const pb::Durable& durable) const;
+  [[nodiscard]] bool IsDue(Step step, bool just_committed, bool final,
+                           const pb::Durable& durable) const;
 
   // Does a short piece of work if a snapshot is near. Returns whether it did.
   bool Prepare(const pb::Durable& durable);
@@ -41,7 +42,6 @@ class Snapshotter {
 
   Environment& env_;
   const Shard& shard_;
-  Step last_step_;
   uint64_t every_steps_;  // 0 for never.
   std::optional<Duration> interval_;
 
@@ -49,6 +49,7 @@ class Snapshotter {
   Time taken_at_;
   std::optional<pb::Snapshot> held_;
   Slice memory_;  // The arrays, one after another.
+  Slice carried_;
   size_t touched_ = 0;
 };
 

@@ -8,6 +8,8 @@
 #include <functional>
 #include <utility>
 
+#include "core/model/agenda.h"
+#include "core/model/carried.h"
 #include "core/model/declaration.h"
 #include "core/model/layout.h"
 #include "core/status_macros.h"
@@ -46,13 +48,21 @@ class Checksum {
                                                                   XXH3_freeState};
 };
 
+uint64_t DataBytes(const pb::Manifest& manifest) {
+  return Layout(manifest.declaration()).bytes() * manifest.arrays() +
+         CarriedFloats(manifest.carried_bytes()) * sizeof(float);
+}
+
 absl::StatusOr<pb::Manifest> Checkpoint::ReadManifest(FileSystem& files, const std::string& path) {
   pb::Manifest manifest;
   RETURN_IF_ERROR(AsDamage(ReadSealed(kCheckpointFormat, files, path + kManifest, manifest), path));
   const pb::Declaration& declaration = manifest.declaration();
   RETURN_IF_ERROR(AsDamage(Validate(declaration), path));
-  if (manifest.step() > declaration.steps() || manifest.arrays() == 0 ||
-      manifest.arrays() > Arrays(declaration)) {
+  RETURN_IF_ERROR(AsDamage(Validate(manifest.stages()), path));
+  const auto is_too_large = [](uint64_t bytes) { return bytes > kMaxCarriedBytes; };
+  if (manifest.step() > LastStep(manifest) || manifest.arrays() == 0 ||
+      manifest.arrays() > Arrays(declaration) ||
+      std::ranges::any_of(manifest.carried_bytes(), is_too_large)) {
     return Damaged(path, "its manifest contradicts itself");
   }
   return manifest;
@@ -64,7 +74,7 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(FileSystem& files, const std::string
   if (!data.ok()) return AsDamage(data.status(), path);
   File& file = **data;
 
-  const uint64_t expected = Layout(manifest.declaration()).bytes() * manifest.arrays();
+  const uint64_t expected = DataBytes(manifest);
   if (file.size() != expected) {
     return Damaged(file.path(), fmt::format("it has {} bytes, not {}", file.size(), expected));
   }
@@ -85,19 +95,25 @@ Checkpoint::Checkpoint(pb::Manifest manifest, std::shared_ptr<File> data)
       floats_(Layout(manifest_.declaration()).floats()) {}
 
 bool Checkpoint::Has(uint32_t array, Range range) const {
+  if (array == kCarriedArray)
+    return Range{0, CarriedFloats(manifest_.carried_bytes())}.Contains(range);
   return array < manifest_.arrays() && Range{0, floats_}.Contains(range);
 }
 
 absl::Status Checkpoint::Read(uint32_t array, Range range, std::span<std::byte> out) const {
+  if (array == kCarriedArray) array = manifest_.arrays();
   return data_->Read((array * floats_ + range.begin) * sizeof(float), out);
 }
 
 StoredWeights Checkpoint::weights() const {
   const Layout layout(manifest_.declaration());
   StoredWeights weights{.file = data_};
-  for (const pb::TensorInfo& tensor : manifest_.declaration().tensors()) {
-    weights.tensors.push_back(
-        {tensor, layout.tensors()[weights.tensors.size()].begin * sizeof(float)});
+  for (int i = 0; i < manifest_.declaration().tensors_size(); ++i) {
+    const pb::TensorInfo& tensor = manifest_.declaration().tensors(i);
+    for (const std::string_view name : ExportedNames(tensor)) {
+      weights.tensors.push_back({tensor, layout.tensors()[i].begin * sizeof(float)});
+      weights.tensors.back().info.set_name(std::string(name));
+    }
   }
   return weights;
 }

@@ -22,6 +22,9 @@ inline constexpr Format kCheckpointFormat{"paceline-checkpoint", 1};
 
 class Checksum;
 
+// The size of the data file.
+uint64_t DataBytes(const pb::Manifest& manifest);
+
 // Readers fail with DataLoss for damage, and with FailedPrecondition for a newer format.
 class Checkpoint {
  public:

@@ -193,6 +193,9 @@ absl::StatusOr<std::unique_ptr<CheckpointWriter>> JobDirectory::BeginCheckpoint(
 absl::Status JobDirectory::Commit(CheckpointWriter& writer, pb::Manifest manifest) {
   *manifest.mutable_job() = state_.job();
   manifest.set_generation(state_.generation());
+  for (const pb::Stage& stage : state_.stages()) {
+    if (stage.step() <= manifest.step()) *manifest.add_stages() = stage;
+  }
   RETURN_IF_ERROR(ledger_->Sync());
   RETURN_IF_ERROR(writer.Commit(manifest));
   newest_ = std::move(manifest);

@@ -40,8 +40,6 @@ class Sha256 {
   std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context_{EVP_MD_CTX_new(), EVP_MD_CTX_free};
 };
 
-uint64_t BytesOf(const pb::TensorInfo& tensor) { return Elements(tensor) * sizeof(float); }
-
 bool IsListOfSizes(const Json& entry, const char* key) {
   return entry.contains(key) && entry[key].is_array() &&
          std::ranges::all_of(entry[key], &Json::is_number_unsigned);
@@ -58,16 +56,19 @@ absl::StatusOr<StoredWeights::Tensor> ReadEntry(const std::string& name, const J
       !entry["dtype"].is_string()) {
     return invalid("lacks a dtype, a shape or two offsets");
   }
-  if (entry["dtype"] != "F32") {
-    return invalid(fmt::format("is {}; save it as float32", entry["dtype"].get<std::string>()));
+  const std::string type = entry["dtype"];
+  pb::TensorInfo::Dtype dtype{};
+  if (!pb::TensorInfo::Dtype_Parse("DTYPE_" + type, &dtype)) {
+    return invalid(fmt::format("is {}, which no job can hold", type));
   }
   StoredWeights::Tensor tensor{.offset = entry["data_offsets"][0]};
+  tensor.info.set_dtype(dtype);
   tensor.info.set_name(name);
   for (const uint64_t size : entry["shape"]) tensor.info.add_shape(size);
   RETURN_IF_ERROR(ValidateTensor(tensor.info));
   const uint64_t end = entry["data_offsets"][1];
   if (end > data_bytes) return invalid("ends past the end of the file");
-  if (tensor.offset > end || end - tensor.offset != BytesOf(tensor.info)) {
+  if (tensor.offset > end || end - tensor.offset != Bytes(tensor.info)) {
     return invalid("has offsets that do not fit its shape");
   }
   return tensor;
@@ -78,10 +79,10 @@ std::string HeaderFor(const std::vector<StoredWeights::Tensor>& tensors) {
   uint64_t offset = 0;
   for (const auto& [info, unused] : tensors) {
     header[info.name()] = {
-        {"dtype", "F32"},
+        {"dtype", DtypeName(info.dtype())},
         {"shape", std::vector<uint64_t>(info.shape().begin(), info.shape().end())},
-        {"data_offsets", {offset, offset + BytesOf(info)}}};
-    offset += BytesOf(info);
+        {"data_offsets", {offset, offset + Bytes(info)}}};
+    offset += Bytes(info);
   }
   std::string text = header.dump();
   text.append(-text.size() % kLengthBytes, ' ');  // Aligns the data.
@@ -124,8 +125,9 @@ absl::StatusOr<StoredWeights> ReadSafetensors(std::shared_ptr<File> file) {
 
 absl::StatusOr<std::string> WriteSafetensors(StoredWeights weights, FileSystem& files,
                                              const std::string& path) {
+  // The widest types come first, so that every tensor is aligned.
   std::ranges::sort(weights.tensors, {}, [](const StoredWeights::Tensor& tensor) {
-    return std::string_view(tensor.info.name());
+    return std::pair(-ElementBytes(tensor.info.dtype()), std::string_view(tensor.info.name()));
   });
   Sha256 digest;
   RETURN_IF_ERROR(ReplaceFile(files, path, [&](File& out) {
@@ -135,7 +137,7 @@ absl::StatusOr<std::string> WriteSafetensors(StoredWeights weights, FileSystem& 
     };
     RETURN_IF_ERROR(write(AsBytes(HeaderFor(weights.tensors))));
     for (const auto& [info, offset] : weights.tensors) {
-      RETURN_IF_ERROR(Stream(*weights.file, offset, BytesOf(info), write));
+      RETURN_IF_ERROR(Stream(*weights.file, offset, Bytes(info), write));
     }
     return absl::OkStatus();
   }));

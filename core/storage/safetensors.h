@@ -12,7 +12,7 @@
 
 namespace paceline {
 
-// Named tensors of 32-bit floats, somewhere in a file.
+// Named tensors, somewhere in a file.
 struct StoredWeights {
   struct Tensor {
     pb::TensorInfo info;
@@ -26,7 +26,7 @@ struct StoredWeights {
 absl::StatusOr<StoredWeights> ReadSafetensors(std::shared_ptr<File> file);
 
 // Replaces `path` atomically, and returns the file's SHA-256 in hex. The bytes depend only on the
-// tensors' names, shapes and values.
+// tensors' names, types, shapes and values.
 absl::StatusOr<std::string> WriteSafetensors(StoredWeights weights, FileSystem& files,
                                              const std::string& path);
 

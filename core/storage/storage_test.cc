@@ -315,11 +315,17 @@ TEST_F(SafetensorsTest, AModelImportsIntoTheSameModelAndNoOther) {
   const std::string digest = directory.WriteModel().value();
   const StoredWeights weights = OpenWeights(files_, "/out/model.safetensors").value();
   const auto writer = directory.BeginCheckpoint().value();
-  EXPECT_TRUE(Fails(ImportWeights(weights, ModelOf({2, 4}), *writer), kFailedPrecondition,
+  EXPECT_TRUE(Fails(Import::Match(weights, ModelOf({2, 4})).status(), kFailedPrecondition,
                     "its t1 has shape [3], and the job's has [4]"));
-  EXPECT_TRUE(Fails(ImportWeights(weights, ModelOf({2}), *writer), kFailedPrecondition, "no t1"));
+  EXPECT_TRUE(Fails(Import::Match(weights, ModelOf({2})).status(), kFailedPrecondition, "no t1"));
 
-  ASSERT_OK(ImportWeights(weights, model_, *writer));
+  // In pieces that cut through the tensors.
+  const Import import = Import::Match(weights, model_).value();
+  for (uint64_t i = 0; i < kBlockFloats; ++i) {
+    std::array<std::byte, sizeof(float)> piece{};
+    ASSERT_OK(import.Overlay(i, piece));
+    ASSERT_OK(writer->Append(piece));
+  }
   pb::Manifest manifest = *directory.newest();
   manifest.set_step(2);
   ASSERT_OK(directory.Commit(*writer, manifest));

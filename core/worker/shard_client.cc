@@ -73,6 +73,7 @@ Time ShardClient::Advance() {
     for (; shard.pushed < gradients_.size(); ++shard.pushed) {
       pb::Message message = fence_.Stamp();
       *message.mutable_push() = gradients_[shard.pushed].push;
+      if (&shard != &shards_.front()) message.mutable_push()->mutable_outcome()->clear_data();
       shard.dialer.Send(message, gradients_[shard.pushed].memory.Floats(shard.range));
     }
   }

@@ -7,21 +7,18 @@
 #include <tuple>
 #include <utility>
 
+#include "core/model/agenda.h"
 #include "core/model/declaration.h"
 #include "core/node/membership.h"
+#include "core/utf8.h"
 
 namespace paceline {
 namespace {
 
 constexpr size_t kMaxErrorBytes = 16 << 10;
-
-// A traceback has its cause at the end.
-std::string EndOf(const std::string& text) {
-  if (text.size() <= kMaxErrorBytes) return text;
-  size_t from = text.size() - kMaxErrorBytes;
-  while (from < text.size() && (text[from] & 0xc0) == 0x80) ++from;
-  return "..." + text.substr(from);
-}
+constexpr size_t kMaxWarningBytes = 1024;
+constexpr size_t kMaxTrainerWarnings = 16;
+constexpr const char* kEarlyExit = "it exited before the job was done";
 
 }  // namespace
 
@@ -48,11 +45,20 @@ Time Trainer::Supervise(const pb::Plan& plan) {
 }
 
 std::optional<Trainer::Result> Trainer::OnMessage(const pb::Message& message) {
-  if (message.has_error()) return OnError(EndOf(message.error()));
+  if (message.has_error()) return OnError(Abridge(message.error(), kMaxErrorBytes));
   if (state_ == State::kExiting) return std::nullopt;
   if (message.has_outcome() && task_) return OnOutcome(message.outcome());
   if (message.has_declaration() && state_ == State::kStarting) {
     OnDeclaration(message.declaration());
+  } else if (message.has_stage() && state_ == State::kBetween) {
+    OnStage(message.stage());
+  } else if (message.has_results() && state_ == State::kBetween) {
+    for (const auto& [name, value] : message.results().logged()) program_.logged[name] = value;
+    if (program_.logged.size() > kMaxLoggedNames)
+      Refuse(fmt::format("it logged over {} names", kMaxLoggedNames));
+  } else if (message.has_warning()) {
+    if (warnings_.size() < kMaxTrainerWarnings)
+      warnings_.insert(Abridge(message.warning(), kMaxWarningBytes));
   } else {
     error_ = "it spoke out of turn";
     Kill();
@@ -63,23 +69,39 @@ std::optional<Trainer::Result> Trainer::OnMessage(const pb::Message& message) {
 std::optional<Trainer::Result> Trainer::OnExit(const TrainerExit& exit, const pb::JobSpec& spec,
                                                Step furthest) {
   link_ = LinkId::kNone;
-  state_ = State::kStopped;
+  const bool between_stages = std::exchange(state_, State::kStopped) == State::kBetween;
   since_ = env_.Now();
   mapped_.clear();
+  output_ = {};
   std::optional<pb::Task> task = std::exchange(task_, {});
-  if (rolled_back_ || !refusal_.empty()) return std::nullopt;
+  if (rolled_back_ || !refusal_.empty() || !failure_.empty()) return std::nullopt;
   if (task && results_ && exit.status == 0) {
     state_ = State::kDone;
     return Result{*std::move(task), *std::move(results_)};
   }
-  if (exit.status == kExitBadInput && declaration_.tensors().empty()) {
+  if (between_stages && program_.step > 0 && exit.status == 0) {
+    state_ = State::kDone;
+    return std::nullopt;
+  }
+  if (exit.status == kExitBadInput && (declaration_.tensors().empty() || !error_.empty())) {
     Refuse(error_.empty() ? "it " + exit.how : error_);
     return std::nullopt;
   }
 
-  const std::string why = !error_.empty()    ? error_
-                          : exit.status == 0 ? "it exited before the job was done"
-                                             : "it " + exit.how;
+  Restart(!error_.empty()    ? error_
+          : exit.status == 0 ? kEarlyExit
+                             : "it " + exit.how,
+          spec, furthest);
+  return std::nullopt;
+}
+
+void Trainer::OnEarlyExit(const pb::JobSpec& spec, Step furthest) {
+  state_ = State::kStopped;
+  since_ = env_.Now();
+  Restart(kEarlyExit, spec, furthest);
+}
+
+void Trainer::Restart(const std::string& why, const pb::JobSpec& spec, Step furthest) {
   if (const auto delay = budget_.Spend(furthest, spec.backoff_limit())) {
     env_.Log(Severity::kWarning, fmt::format("restarting {}: {}", Name(), why));
     since_ += *delay;
@@ -88,28 +110,72 @@ std::optional<Trainer::Result> Trainer::OnExit(const TrainerExit& exit, const pb
     failure_ = fmt::format("{} used up backoffLimit ({} restarts without progress): {}", Name(),
                            spec.backoff_limit(), why);
   }
-  return std::nullopt;
 }
 
 void Trainer::Run(const pb::Task& task, std::span<const Slice> weights) {
   MapWeights(weights);
-  Slice output;
-  if (task.kind() != pb::Task::KIND_FINISH) {
-    auto free = std::ranges::find_if(outputs_, [&](const Output& candidate) {
-      return candidate.lent_for == 0 || candidate.lent_for < task.step();
-    });
-    if (free == outputs_.end()) {
-      free = outputs_.insert(free, {env_.Allocate(bytes_, Sharing::kShared)});
-    }
-    output_ = free - outputs_.begin();
-    output = free->memory;
-  }
+  output_ = OutputFor(task);
   pb::Message message;
   *message.mutable_task() = task;
-  env_.Send(link_, message, std::move(output));
+  env_.Send(link_, message, output_);
+  since_ = env_.Now();
+  if (task.kind() == pb::Task::KIND_PROCEED) return Proceed(task.chief());
   task_ = task;
   state_ = State::kBusy;
-  since_ = env_.Now();
+}
+
+Slice Trainer::OutputFor(const pb::Task& task) {
+  if (task.kind() == pb::Task::KIND_INITIALIZE) {
+    return env_.Allocate(bytes_ * Arrays(declaration_), Sharing::kShared);
+  }
+  if (task.kind() != pb::Task::KIND_COMPUTE) return {};
+  auto free = std::ranges::find_if(
+      outputs_, [&](const Output& candidate) { return candidate.lent_for < task.step(); });
+  if (free == outputs_.end())
+    free = outputs_.insert(free, {env_.Allocate(bytes_, Sharing::kShared)});
+  return free->memory;
+}
+
+void Trainer::OnStage(const pb::Stage& stage) {
+  if (stage.kind() == pb::Stage::KIND_END || stage.has_result())
+    return Refuse("it spoke out of turn");
+  if (const absl::Status valid = Validate(stage, program_.step); !valid.ok()) {
+    return Refuse(std::string(valid.message()));
+  }
+  program_.stage = stage;
+  state_ = State::kIdle;
+}
+
+bool Trainer::CheckStage(const pb::Stage& recorded) {
+  if (program_.checked) return true;
+  const std::string ours = Describe(*program_.stage);
+  program_.checked = ours == Describe(recorded);
+  if (program_.checked) return true;
+  Refuse(
+      fmt::format("it differs from the job, in that after step {} its program has {}, against {}. "
+                  "What a program does next may depend only on what every trainer knows, such as "
+                  "the result of a call that runs once",
+                  recorded.step(), ours, Describe(recorded)));
+  // The job is about to succeed on the word of another trainer, which may have left too soon.
+  if (recorded.kind() == pb::Stage::KIND_END) failure_ = std::exchange(refusal_, {});
+  return false;
+}
+
+void Trainer::Proceed(bool chief) {
+  const pb::Stage stage = *std::exchange(program_.stage, {});
+  program_.chief = chief && (program_.chief || stage.kind() == pb::Stage::KIND_LOOP);
+  program_.checked = false;
+  program_.step = EndOf(stage);
+  ++program_.passed;
+  state_ = State::kBetween;
+}
+
+pb::Stage Trainer::End() const {
+  pb::Stage end;
+  end.set_kind(pb::Stage::KIND_END);
+  end.set_step(program_.step);
+  *end.mutable_metrics() = program_.logged;
+  return end;
 }
 
 void Trainer::OnRollback() {
@@ -134,12 +200,14 @@ void Trainer::Start(const pb::JobSpec& spec) {
   checked_ = has_seen_weights_ = rolled_back_ = false;
   results_.reset();
   error_.clear();
+  program_ = {};
 
   pb::Message message;
   pb::Welcome& welcome = *message.mutable_welcome();
   welcome.set_seed(spec.seed());
   welcome.set_trainer(index_);
   welcome.set_threads(spec.workers().threads());
+  welcome.set_micro_batches(spec.micro_batches());
   std::ignore = google::protobuf::util::MessageToJsonString(spec, welcome.mutable_spec());
   env_.Send(link_, message);
 }
@@ -149,7 +217,8 @@ void Trainer::OnDeclaration(const pb::Declaration& declaration) {
     return Refuse(std::string(valid.message()));
   }
   declaration_ = declaration;
-  state_ = State::kIdle;
+  state_ = IsStaged(declaration) ? State::kBetween : State::kIdle;
+  since_ = env_.Now();
 
   const Layout layout(declaration);
   if (std::exchange(bytes_, layout.bytes()) != layout.bytes()) outputs_.clear();
@@ -174,10 +243,15 @@ std::optional<Trainer::Result> Trainer::OnOutcome(pb::Outcome outcome) {
     }
     const Duration took = env_.Now() - since_;
     durations_ = {took, durations_[0] > Duration() ? durations_[0] : took};
+    std::ranges::find(outputs_, output_, &Output::memory)->lent_for = Step{task_->step()};
+  }
+  if (task_->kind() == pb::Task::KIND_ONCE && outcome.data().size() > kMaxOnceBytes) {
+    Refuse(fmt::format("a call that runs once returned {} bytes, but the limit is {}",
+                       outcome.data().size(), kMaxOnceBytes));
+    return std::nullopt;
   }
   state_ = State::kIdle;
-  outputs_[output_].lent_for = Step{task_->step()};
-  return Result{*std::exchange(task_, {}), std::move(outcome), outputs_[output_].memory};
+  return Result{*std::exchange(task_, {}), std::move(outcome), std::exchange(output_, {})};
 }
 
 std::optional<Trainer::Result> Trainer::OnError(const std::string& error) {

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -41,8 +42,32 @@ class Trainer {
   // Brings back a trainer that finished, when the job needs a chief after all.
   void Revive();
 
+  // The stage that it has announced and is not past yet, or null.
+  [[nodiscard]] const pb::Stage* stage() const {
+    return ready() && program_.stage ? &*program_.stage : nullptr;
+  }
+  // Turns the trainer away unless that stage is the recorded one.
+  bool CheckStage(const pb::Stage& recorded);
+  [[nodiscard]] bool stage_is_checked() const { return program_.checked; }
+  // The stages behind it.
+  [[nodiscard]] int passed() const { return program_.passed; }
+  // Its program is at the job's present step, and no longer replays what is over.
+  void OnCaughtUp() { program_.caught_up = true; }
+  [[nodiscard]] bool caught_up() const { return program_.caught_up; }
+  // It has been the chief ever since its last step.
+  [[nodiscard]] bool was_chief() const { return program_.chief; }
+  // These two need done(). The second is for when the job turns out to go on.
+  [[nodiscard]] pb::Stage End() const;
+  void OnEarlyExit(const pb::JobSpec& spec, Step furthest);
+
   // It runs, and its model is the job's.
-  [[nodiscard]] bool ready() const { return state_ == State::kIdle || state_ == State::kBusy; }
+  [[nodiscard]] bool ready() const {
+    return idle() || state_ == State::kBusy || state_ == State::kBetween;
+  }
+  // It may be running the end of its program.
+  [[nodiscard]] bool finishing() const {
+    return state_ == State::kBetween || (task_ && task_->kind() == pb::Task::KIND_FINISH);
+  }
   [[nodiscard]] bool idle() const { return state_ == State::kIdle; }
   [[nodiscard]] bool done() const { return state_ == State::kDone; }
   // The task in hand, or null.
@@ -58,16 +83,32 @@ class Trainer {
   // Why it cannot take part in this job, and why it will not be started again. Usually empty.
   [[nodiscard]] const std::string& refusal() const { return refusal_; }
   [[nodiscard]] const std::string& failure() const { return failure_; }
+  [[nodiscard]] const std::set<std::string>& warnings() const { return warnings_; }
 
  private:
-  enum class State : uint8_t { kStopped, kStarting, kIdle, kBusy, kExiting, kDone };
+  enum class State : uint8_t { kStopped, kStarting, kBetween, kIdle, kBusy, kExiting, kDone };
   struct Output {
     Slice memory;
     Step lent_for{};  // Shards may read it until they have all applied this step.
   };
 
+  // Where a program that announces stages is.
+  struct Program {
+    std::optional<pb::Stage> stage;
+    bool checked = false;
+    int passed = 0;
+    Step step{};
+    bool caught_up = false;
+    bool chief = false;
+    google::protobuf::Map<std::string, double> logged;
+  };
+
   void Start(const pb::JobSpec& spec);
   void OnDeclaration(const pb::Declaration& declaration);
+  void OnStage(const pb::Stage& stage);
+  void Proceed(bool chief);
+  Slice OutputFor(const pb::Task& task);
+  void Restart(const std::string& why, const pb::JobSpec& spec, Step furthest);
   std::optional<Result> OnOutcome(pb::Outcome outcome);
   std::optional<Result> OnError(const std::string& error);
   void CheckAgainst(const pb::Declaration& job);
@@ -86,6 +127,7 @@ class Trainer {
   uint32_t restarts_ = 0;
   std::string refusal_;
   std::string failure_;
+  std::set<std::string> warnings_;
   std::vector<Output> outputs_;
   std::array<Duration, 2> durations_{};
 
@@ -98,9 +140,10 @@ class Trainer {
   bool rolled_back_ = false;
   std::vector<Slice> mapped_;
   std::optional<pb::Task> task_;
-  size_t output_ = 0;
+  Slice output_;
   std::optional<pb::Outcome> results_;
   std::string error_;
+  Program program_;
 };
 
 }  // namespace paceline

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/model/declaration.h"
 #include "core/node/download.h"
 #include "core/random.h"
 #include "proto/status.pb.h"
@@ -36,6 +37,9 @@ void Worker::OnMessage(LinkId link, const pb::Message& message, Slice payload) {
     OnFetch(message.fetch());
   } else if (shards_ && shards_->fence().Admits(message)) {
     if (message.has_weights()) shards_->OnWeights(link, message.weights(), std::move(payload));
+    if (const pb::Carried& carried = message.carried(); message.has_carried()) {
+      carried_[{Step{carried.step()}, MicroBatch{carried.micro_batch()}}] = carried.state();
+    }
     if (message.has_assignment()) OnAssignment(message.assignment());
     furthest_ = std::max(furthest_, shards_->newest());
   }
@@ -115,15 +119,18 @@ void Worker::FollowPlan() {
     env_.Log(Severity::kInfo, "the job has gone back to a checkpoint");
     shards_.reset();
     results_.reset();
+    once_.reset();
+    carried_.clear();
     for (Seat& seat : seats_) {
       Withdraw(seat);
       seat.trainer.OnRollback();
     }
   }
-  if (!shards_ && plan->open()) {
-    order_.emplace(plan->declaration(), plan->spec());
-    shards_.emplace(env_, membership_.fence(), *plan);
+  if (plan->has_declaration() && (!shards_ || LastStep(*plan) > last_step_)) {
+    agenda_.emplace(plan->declaration(), plan->spec(), plan->stages());
+    last_step_ = LastStep(*plan);
   }
+  if (!shards_ && plan->open()) shards_.emplace(env_, membership_.fence(), *plan);
 }
 
 void Worker::OnAssignment(const pb::Assignment& assignment) {
@@ -135,6 +142,7 @@ void Worker::OnAssignment(const pb::Assignment& assignment) {
     seat.assignment = assignment.number();
     seat.step = Step{assignment.step()};
     seat.queue.clear();
+    seat.carried = {assignment.carried().begin(), assignment.carried().end()};
     const pb::Task* task = seat.trainer.task();
     for (const uint32_t micro_batch : assignment.micro_batches()) {
       if (task == nullptr || task->step() != seat.step || task->micro_batch() != micro_batch) {
@@ -160,6 +168,8 @@ void Worker::OnResult(const Trainer& trainer, Trainer::Result result) {
     }
     pb::Push push;
     push.set_step(task.step());
+    push.set_micro_batches(agenda_->MicroBatches(Step{task.step()}));
+    push.set_samples(agenda_->BatchSize(Step{task.step()}));
     push.mutable_contribution()->set_micro_batch(task.micro_batch());
     push.mutable_contribution()->set_trainer(trainer.index());
     push.mutable_contribution()->set_weights_step(task.weights_step());
@@ -169,17 +179,26 @@ void Worker::OnResult(const Trainer& trainer, Trainer::Result result) {
   if (!result.outcome.ok()) return;
   if (task.kind() == pb::Task::KIND_INITIALIZE && !membership_.plan()->has_declaration()) {
     *initial_.emplace().mutable_declaration() = trainer.declaration();
+    *initial_->mutable_updates() = result.outcome->updates();
     initial_weights_ = std::move(result.output);
   }
-  if (task.chief()) results_ = *std::move(result.outcome);
+  if (task.kind() == pb::Task::KIND_ONCE) {
+    once_.emplace().set_index(trainer.passed());
+    *once_->mutable_stage() = *trainer.stage();
+    once_->mutable_stage()->set_result(result.outcome->data());
+  }
+  if (task.kind() == pb::Task::KIND_FINISH && task.chief()) results_ = *std::move(result.outcome);
 }
 
 void Worker::OnFetch(const pb::Extent& extent) {
-  const Range held{0, initial_weights_.size() / sizeof(float)};
-  if (extent.step() != 0 || extent.array() != 0 || !held.Contains(RangeOf(extent))) return;
+  if (!initial_ || extent.step() != 0 || extent.array() >= Arrays(initial_->declaration())) return;
+  const uint64_t floats = initial_weights_.size() / sizeof(float) / Arrays(initial_->declaration());
+  if (!Range{0, floats}.Contains(RangeOf(extent))) return;
   pb::Message message = membership_.fence().Stamp();
   *message.mutable_chunk() = extent;
-  membership_.coordinator().Send(message, initial_weights_.Floats(RangeOf(extent)));
+  const uint64_t first = extent.array() * floats;
+  membership_.coordinator().Send(
+      message, initial_weights_.Floats({first + extent.begin(), first + extent.end()}));
 }
 
 void Worker::MaybeInitialize() {
@@ -192,14 +211,19 @@ void Worker::MaybeInitialize() {
   if (seat == seats_.end()) return;
   pb::Task task;
   task.set_kind(pb::Task::KIND_INITIALIZE);
-  task.set_seed(SampleOrder(seat->trainer.declaration(), plan.spec()).Seed(Step{}, MicroBatch{}));
+  task.set_seed(TaskSeed(plan.spec().seed(), Step{}, MicroBatch{}));
   seat->trainer.Run(task, {});
 }
 
 Time Worker::Train(ShardClient& shards) {
   if (const std::optional<Step> step = shards.step()) {
-    for (Seat& seat : seats_) MaybeCompute(seat, shards, *step);
-    MaybeFinish(shards);
+    const bool staged = IsStaged(membership_.plan()->declaration());
+    carried_.erase(carried_.begin(), carried_.lower_bound({Next(*step), MicroBatch{}}));
+    for (Seat& seat : seats_) {
+      if (staged) Guide(seat, shards);
+      MaybeCompute(seat, shards, *step);
+    }
+    if (!staged) MaybeFinish(shards);
   }
   // Ahead of the gradients, so that the lead knows who is idle by the time it commits the step.
   SendRoster(shards);
@@ -211,18 +235,25 @@ Time Worker::Train(ShardClient& shards) {
 void Worker::MaybeCompute(Seat& seat, const ShardClient& shards, Step weights_step) {
   if (seat.step <= weights_step) seat.queue.clear();
   std::erase_if(seat.queue, [&](MicroBatch i) { return shards.HasPushed(seat.step, i); });
-  if (seat.queue.empty() || seat.step != Next(weights_step) || !seat.trainer.idle() || !order_) {
+  if (seat.queue.empty() || seat.step != Next(weights_step) || !seat.trainer.idle() ||
+      !IsInLoop(seat.trainer, seat.step)) {
     return;
   }
   const MicroBatch micro_batch = seat.queue.front();
-  seat.queue.pop_front();
   pb::Task task;
+  if (seat.carried.contains(micro_batch)) {
+    const auto carried = carried_.find({seat.step, micro_batch});
+    if (carried == carried_.end()) return;
+    task.set_data(carried->second);
+  }
+  seat.queue.pop_front();
+  task.set_chief(IsChief(seat));
   task.set_kind(pb::Task::KIND_COMPUTE);
   task.set_step(seat.step);
   task.set_weights_step(weights_step);
   task.set_micro_batch(micro_batch);
-  task.set_seed(order_->Seed(seat.step, micro_batch));
-  const std::vector<uint64_t> samples = order_->Samples(seat.step, micro_batch);
+  task.set_seed(agenda_->Seed(seat.step, micro_batch));
+  const std::vector<uint64_t> samples = agenda_->Samples(seat.step, micro_batch);
   task.mutable_samples()->Assign(samples.begin(), samples.end());
   seat.trainer.Run(task, shards.weights());
 }
@@ -251,11 +282,12 @@ void Worker::SendRoster(ShardClient& shards) {
   pb::Roster& roster = *message.mutable_roster();
   const bool connected = !shards.Unreached();
   for (Seat& seat : seats_) {
-    if (!connected || !seat.trainer.ready()) {
+    if (!connected || !seat.trainer.ready() || !IsInLoop(seat.trainer, Next(shards.newest()))) {
       Withdraw(seat);
       continue;
     }
     seat.offered = true;
+    seat.trainer.OnCaughtUp();
     pb::Roster::Trainer& entry = *roster.add_trainers();
     entry.set_index(seat.trainer.index());
     entry.set_life(seat.life);
@@ -276,12 +308,16 @@ Time Worker::Report() {
   for (const Seat& seat : seats_) {
     const Trainer& trainer = seat.trainer;
     if (trainer.ready()) report.set_ready(true);
-    if ((trainer.idle() || trainer.done()) && HasFinalWeights()) report.set_can_finish(true);
+    if ((trainer.idle() || trainer.done()) && shards_ &&
+        shards_->step() == LastStep(*membership_.plan()))
+      report.set_can_finish(true);
+    for (const std::string& warning : trainer.warnings()) report.add_warnings(warning);
     if (!trainer.refusal().empty()) report.set_refusal(trainer.refusal());
     if (!trainer.failure().empty()) report.set_failure(trainer.failure());
     report.set_trainer_restarts(report.trainer_restarts() + trainer.restarts());
   }
   if (initial_) *report.mutable_snapshot() = *initial_;
+  if (auto proposal = Proposal()) *report.mutable_proposal() = *std::move(proposal);
   if (results_) *report.mutable_results() = *results_;
   return membership_.Report(std::move(report), membership_.fence().generation,
                             shards_ ? shards_->newest() : Step{});
@@ -290,7 +326,7 @@ Time Worker::Report() {
 Time Worker::Leave(ExitStatus status) {
   leave_by_ = std::min(leave_by_, env_.Now() + kFinishGrace);
   const bool finishing =
-      AnyTask([](const pb::Task& task) { return task.kind() == pb::Task::KIND_FINISH; });
+      std::ranges::any_of(seats_, [](const Seat& seat) { return seat.trainer.finishing(); });
   if (status == kExitSucceeded && finishing && !leaving_ && env_.Now() < leave_by_)
     return leave_by_;
   env_.Exit(status);
@@ -316,7 +352,12 @@ bool Worker::AnyTask(bool (*test)(const pb::Task&)) const {
 }
 
 bool Worker::HasFinalWeights() const {
-  return shards_ && shards_->step() == Step{membership_.plan()->declaration().steps()};
+  return shards_ && shards_->step() && IsFinalStep(*membership_.plan(), *shards_->step());
+}
+
+bool Worker::IsChief(const Seat& seat) const {
+  return IsStaged(membership_.plan()->declaration()) && &seat == &seats_.front() &&
+         membership_.plan()->chief() == membership_.identity().instance;
 }
 
 }  // namespace paceline

@@ -3,11 +3,13 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
-#include "core/model/sample_order.h"
+#include "core/model/agenda.h"
 #include "core/node/membership.h"
 #include "core/node/node.h"
 #include "core/worker/shard_client.h"
@@ -37,6 +39,7 @@ class Worker final : public Node {
     uint64_t assignment = 0;
     Step step{};
     std::deque<MicroBatch> queue;
+    std::set<uint32_t> carried;  // Those that start from carried state.
   };
 
   void FollowPlan();
@@ -51,6 +54,13 @@ class Worker final : public Node {
   void SendRoster(ShardClient& shards);
   Time Report();
   Time Leave(ExitStatus status);
+
+  // For a job whose program decides its steps.
+  void Guide(Seat& seat, const ShardClient& shards);
+  [[nodiscard]] bool IsInLoop(const Trainer& trainer, Step step) const;
+  [[nodiscard]] bool IsChief(const Seat& seat) const;
+  [[nodiscard]] bool HasRunOnce() const;
+  [[nodiscard]] std::optional<pb::Proposal> Proposal() const;
 
   static void Withdraw(Seat& seat);
   Seat* FindSeat(LinkId link);
@@ -70,11 +80,14 @@ class Worker final : public Node {
   Slice initial_weights_;
 
   // Of the current generation.
-  std::optional<SampleOrder> order_;
+  std::optional<Agenda> agenda_;
+  Step last_step_{};  // That it knows.
   std::optional<ShardClient> shards_;
   std::string last_roster_;
   uint64_t rosters_ = 0;
   std::optional<pb::Outcome> results_;
+  std::optional<pb::Proposal> once_;  // The last call that ran here, with its result.
+  std::map<std::pair<Step, MicroBatch>, std::string> carried_;
 };
 
 }  // namespace paceline

@@ -35,11 +35,14 @@ class WorkerProcess final : private TrainerHost {
 
   absl::StatusOr<LinkId> Start(uint32_t index, const pb::Workers& spec) override {
     auto [ours, theirs] = SocketPair(SOCK_STREAM);
-    Child::Options options{.command = {spec.command().begin(), spec.command().end()},
-                           .environment = {{trainer::kSocketVariable, std::to_string(theirs.get())},
-                                           {kTokenVariable, std::nullopt},
-                                           {"PYTHONUNBUFFERED", "1"}},
-                           .inherit = theirs.get()};
+    Child::Options options{
+        .command = {spec.command().begin(), spec.command().end()},
+        .environment = {{trainer::kSocketVariable, std::to_string(theirs.get())},
+                        {kTokenVariable, std::nullopt},
+                        {"PYTHONUNBUFFERED", "1"},
+                        // Or each trainer would go through a set in another order.
+                        {"PYTHONHASHSEED", "0"}},
+        .inherit = theirs.get()};
     if (options.command.empty()) options.command = {executable_, "trainer"};
     // Left to detect the cores, these libraries would give other bits on another machine.
     for (const char* name : {"OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"}) {

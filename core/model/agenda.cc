@@ -1,0 +1,78 @@
+#include "core/model/agenda.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "core/model/declaration.h"
+#include "core/spec/limits.h"
+#include "core/status_macros.h"
+#include "proto/job.pb.h"
+
+namespace paceline {
+namespace {
+
+Loop LoopOf(const pb::Stage& stage) {
+  return {stage.step(),  stage.data_size(), stage.batch_size(), stage.epoch(),
+          stage.batch(), stage.shuffle(),   stage.drop_last()};
+}
+
+}  // namespace
+
+Agenda::Agenda(const pb::Declaration& declaration, const pb::JobSpec& spec, const Stages& stages)
+    : seed_(spec.seed()), micro_batches_(spec.micro_batches()) {
+  if (!IsStaged(declaration)) {
+    loops_.push_back({.data_size = declaration.data_size(),
+                      .batch_size = declaration.batch_size(),
+                      .shuffle = declaration.shuffle(),
+                      .drop_last = declaration.drop_last()});
+  }
+  for (const pb::Stage& stage : stages) {
+    if (stage.kind() == pb::Stage::KIND_LOOP) loops_.push_back(LoopOf(stage));
+  }
+}
+
+SampleOrder Agenda::OrderAt(Step step) const {
+  const auto later = std::ranges::lower_bound(loops_, uint64_t{step}, {}, &Loop::step);
+  return {*std::prev(later), seed_, micro_batches_};
+}
+
+absl::Status Validate(const pb::Stage& stage, Step step) {
+  const bool loop = stage.kind() == pb::Stage::KIND_LOOP;
+  if (!pb::Stage::Kind_IsValid(stage.kind()) || stage.step() != step ||
+      (!loop && stage.steps() > 0)) {
+    return absl::InvalidArgumentError(
+        fmt::format("{} cannot follow step {}", Describe(stage), uint64_t{step}));
+  }
+  if (!loop) return absl::OkStatus();
+  RETURN_IF_ERROR(ValidateLoop(LoopOf(stage), stage.steps()));
+  if (std::cmp_greater(uint64_t{EndOf(stage)}, kMaxSteps)) {
+    return absl::InvalidArgumentError(fmt::format("a job may have at most {} steps", kMaxSteps));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Validate(const Stages& stages) {
+  Step step{};
+  size_t bytes = 0;
+  for (const pb::Stage& stage : stages) {
+    RETURN_IF_ERROR(Validate(stage, step));
+    step = EndOf(stage);
+    bytes += stage.result().size();
+  }
+  if (stages.size() <= kMaxStages && bytes <= kMaxRecordedBytes) return absl::OkStatus();
+  return absl::InvalidArgumentError(fmt::format(
+      "a job may have at most {} loops and calls that run once, whose results may total {} bytes",
+      kMaxStages, kMaxRecordedBytes));
+}
+
+std::string Describe(const pb::Stage& stage) {
+  if (stage.kind() == pb::Stage::KIND_END) return "its end";
+  if (stage.kind() != pb::Stage::KIND_LOOP) return "a call that runs once";
+  return fmt::format(
+      "a loop of {} steps over {} samples in batches of {} (from batch {} of epoch {}{}{})",
+      stage.steps(), stage.data_size(), stage.batch_size(), stage.batch(), stage.epoch(),
+      stage.shuffle() ? ", shuffled" : "", stage.drop_last() ? ", with drop_last" : "");
+}
+
+}  // namespace paceline

@@ -1,0 +1,75 @@
+// A job's steps, as far as they are known.
+//
+// A declaration with `steps` is one loop, and that is the whole job. Without, the trainers' program
+// decides as it goes: each of its loops, each call that runs only once, and its end is a stage. The
+// first trainer to reach a stage proposes it, the coordinator records it, and every other trainer,
+// now or after a restart, must reach the same one.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "core/model/sample_order.h"
+#include "proto/model.pb.h"
+
+namespace paceline {
+
+namespace pb {
+class JobSpec;
+}
+
+using Stages = google::protobuf::RepeatedPtrField<pb::Stage>;
+
+// Every plan carries all stages.
+inline constexpr int kMaxStages = 10'000;
+inline constexpr size_t kMaxOnceBytes = 1 << 20;
+inline constexpr size_t kMaxRecordedBytes = 16 << 20;
+
+class Agenda {
+ public:
+  // All must be valid, and the spec resolved.
+  Agenda(const pb::Declaration& declaration, const pb::JobSpec& spec, const Stages& stages = {});
+
+  // These take a step from 1 to the last.
+  [[nodiscard]] uint64_t BatchSize(Step step) const { return OrderAt(step).BatchSize(step); }
+  [[nodiscard]] uint32_t MicroBatches(Step step) const { return OrderAt(step).MicroBatches(step); }
+  [[nodiscard]] std::vector<uint64_t> Samples(Step step, MicroBatch micro_batch) const {
+    return OrderAt(step).Samples(step, micro_batch);
+  }
+  // Step 0's is for the initial weights.
+  [[nodiscard]] uint64_t Seed(Step step, MicroBatch micro_batch) const {
+    return TaskSeed(seed_, step, micro_batch);
+  }
+
+ private:
+  [[nodiscard]] SampleOrder OrderAt(Step step) const;
+
+  uint64_t seed_;
+  uint32_t micro_batches_;
+  std::vector<Loop> loops_;
+};
+
+inline bool IsStaged(const pb::Declaration& declaration) { return declaration.steps() == 0; }
+inline Step EndOf(const pb::Stage& stage) { return Step{stage.step() + stage.steps()}; }
+
+// Each takes a plan or a manifest. The first is the last step that is known so far.
+Step LastStep(const auto& record) {
+  if (record.stages().empty()) return Step{record.declaration().steps()};
+  return EndOf(*record.stages().rbegin());
+}
+bool IsFinalStep(const auto& record, Step step) {
+  const bool ended =
+      !record.stages().empty() && record.stages().rbegin()->kind() == pb::Stage::KIND_END;
+  return (ended || !IsStaged(record.declaration())) && step == LastStep(record);
+}
+
+// `step` is where the stage before it ended.
+absl::Status Validate(const pb::Stage& stage, Step step);
+absl::Status Validate(const Stages& stages);
+
+// "a loop of 50 steps over 1000 samples in batches of 32, ...". Equal for stages that agree.
+std::string Describe(const pb::Stage& stage);
+
+}  // namespace paceline

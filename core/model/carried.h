@@ -1,0 +1,26 @@
+// Carried state: bytes that a micro-batch number keeps from step to step, whoever computes it.
+//
+// In a checkpoint they follow the arrays, as one more: micro-batch after micro-batch, each padded
+// to whole floats.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/node/buffer.h"
+#include "google/protobuf/repeated_field.h"
+
+namespace paceline {
+
+inline constexpr size_t kMaxCarriedBytes = 16 << 20;  // Of one micro-batch.
+inline constexpr uint32_t kCarriedArray = 1000;       // Its number in an extent.
+
+using CarriedSizes = google::protobuf::RepeatedField<uint64_t>;
+
+uint64_t CarriedFloats(const CarriedSizes& sizes);
+Slice PackCarried(std::span<const std::string> states);
+std::vector<std::string> UnpackCarried(const Slice& packed, const CarriedSizes& sizes);
+
+}  // namespace paceline
