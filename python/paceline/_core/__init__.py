@@ -1,0 +1,1 @@
+"""What every framework shares. It needs NumPy and libpaceline, and nothing else."""

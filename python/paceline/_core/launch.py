@@ -1,0 +1,65 @@
+"""What `import paceline` does in a process that a worker has started."""
+
+import contextlib
+import os
+import sys
+import traceback
+from types import TracebackType
+
+from paceline._core import randomness
+from paceline._core.errors import UsageError
+from paceline._core.trainer import LaunchedTrainer
+
+_SOCKET_VARIABLE = "PACELINE_WORKER_FD"
+_BAD_INPUT = 2
+
+# None in a program that runs alone, and in a trainer's own children.
+trainer: LaunchedTrainer | None = None
+_claimed = False
+
+
+def join() -> None:
+    global trainer  # noqa: PLW0603 - a process has one worker
+    if _SOCKET_VARIABLE not in os.environ:
+        return
+    trainer = LaunchedTrainer()
+    del os.environ[_SOCKET_VARIABLE]
+    os.register_at_fork(after_in_child=_forget)
+    randomness.seed_at_start(trainer.job.seed)
+    earlier_hook = sys.excepthook
+
+    def report(
+        kind: type[BaseException], error: BaseException, trace: TracebackType | None
+    ) -> None:
+        earlier_hook(kind, error, trace)
+        fail("".join(traceback.format_exception(kind, error, trace)).rstrip())
+        # One that was raised while another was being handled may only be its consequence.
+        if isinstance(error, UsageError) and error.__context__ is None:
+            sys.stdout.flush()
+            os._exit(_BAD_INPUT)
+
+    sys.excepthook = report
+
+
+def claim() -> LaunchedTrainer | None:
+    """For the one job of a launched program."""
+    global _claimed  # noqa: PLW0603
+    if _claimed:
+        raise UsageError(
+            "a program has one job: call distribute() once, with a torch.nn.ModuleDict of all "
+            "its models and a list of all its optimizers"
+        )
+    _claimed = trainer is not None
+    return trainer
+
+
+def fail(message: str) -> None:
+    """Tells the job why this process is about to exit. Only the first reason counts."""
+    if trainer is not None:
+        with contextlib.suppress(RuntimeError):  # The worker has gone.
+            trainer.fail(message)
+
+
+def _forget() -> None:
+    global trainer  # noqa: PLW0603
+    trainer = None

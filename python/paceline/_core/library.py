@@ -1,0 +1,154 @@
+"""libpaceline through ctypes. trainer/paceline.h explains each name."""
+
+import ctypes
+import enum
+import functools
+import os
+from ctypes import (
+    POINTER,
+    c_char_p,
+    c_double,
+    c_int,
+    c_int64,
+    c_uint8,
+    c_uint32,
+    c_uint64,
+    c_void_p,
+)
+from pathlib import Path
+from typing import Any
+
+Algorithm = enum.IntEnum("Algorithm", "SGD ADAM ADAMW ADAGRAD RMSPROP", start=0)
+Kind = enum.IntEnum("Kind", "PARAMETER CONSTANT BUFFER", start=0)
+StageKind = enum.IntEnum("StageKind", "LOOP CALL", start=0)
+TaskKind = enum.IntEnum("TaskKind", "INITIALIZE COMPUTE FINISH ONCE PROCEED", start=0)
+
+# As NumPy and PyTorch name them, in the header's order.
+DTYPES = (
+    *("float32", "float64", "float16", "bfloat16"),
+    *("int64", "int32", "int16", "int8", "uint8", "bool", "complex64"),
+)
+
+
+def _each(ctype: type, names: str) -> list[tuple[str, Any]]:
+    return [(name, ctype) for name in names.split()]
+
+
+class Job(ctypes.Structure):
+    _fields_ = (
+        ("seed", c_uint64),
+        *_each(c_uint32, "trainer threads"),
+        ("spec", c_char_p),
+        ("micro_batches", c_uint32),
+    )
+
+
+class Optimizer(ctypes.Structure):
+    _fields_ = (
+        ("algorithm", c_uint32),
+        *_each(c_uint8, "nesterov amsgrad centered maximize"),
+        *_each(c_double, "lr weight_decay momentum dampening beta1 beta2 eps alpha lr_decay"),
+        ("initial_accumulator_value", c_double),
+    )
+
+
+class Tensor(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("shape", POINTER(c_uint64)),
+        *_each(c_uint32, "rank group kind dtype"),
+        ("aliases", POINTER(c_char_p)),
+        ("alias_count", c_uint32),
+        ("hidden", c_uint8),
+    )
+
+
+class Declaration(ctypes.Structure):
+    _fields_ = (
+        ("tensors", POINTER(Tensor)),
+        ("groups", POINTER(Optimizer)),
+        *_each(c_uint32, "tensor_count group_count"),
+        *_each(c_double, "clip_grad_norm clip_grad_value"),
+        *_each(c_uint64, "data_size batch_size steps"),
+        *_each(c_uint8, "shuffle drop_last catch_writes"),
+    )
+
+
+class Stage(ctypes.Structure):
+    _fields_ = (
+        ("kind", c_uint32),
+        *_each(c_uint64, "step steps data_size batch_size epoch batch"),
+        *_each(c_uint8, "shuffle drop_last"),
+    )
+
+
+class Task(ctypes.Structure):
+    _fields_ = (
+        *_each(c_uint32, "kind micro_batch"),
+        *_each(c_uint64, "step seed"),
+        ("samples", c_void_p),
+        ("sample_count", c_uint64),
+        *_each(c_void_p, "weights output"),
+        ("chief", c_uint8),
+        ("floats", c_uint64),
+        ("data", c_void_p),
+        ("data_bytes", c_uint64),
+    )
+
+
+class Outcome(ctypes.Structure):
+    _fields_ = (
+        ("weight", c_double),
+        ("absent", c_char_p),
+        ("groups", POINTER(Optimizer)),
+        ("data", c_char_p),
+        ("data_bytes", c_uint64),
+        ("updates", POINTER(c_uint64)),
+    )
+
+
+class Preview(ctypes.Structure):
+    _fields_ = (
+        *_each(c_uint64, "seed epoch sample_count"),
+        *_each(POINTER(c_uint64), "samples sample_seeds"),
+    )
+
+
+_FALLIBLE: dict[str, list[Any]] = {
+    "connect": [POINTER(c_void_p)],
+    "declare": [c_void_p, POINTER(Declaration), POINTER(c_uint64)],
+    "begin": [c_void_p, POINTER(Stage)],
+    "next": [c_void_p, POINTER(Task)],
+    "log": [c_void_p, c_char_p, c_double],
+    "complete": [c_void_p, POINTER(Outcome)],
+    "warn": [c_void_p, c_char_p],
+    "fail": [c_void_p, c_char_p],
+    "look_ahead": [POINTER(Job), POINTER(Stage), c_uint64, c_uint32, POINTER(Preview)],
+}
+
+
+def _find() -> str:
+    """A wheel has it inside. A checkout has it in build/, and the image where the system looks."""
+    name = "libpaceline.so"
+    package = Path(__file__).resolve().parents[1]
+    places = (package / name, package.parents[1] / "build/lib" / name)
+    return os.environ.get("PACELINE_LIBRARY") or next((str(p) for p in places if p.exists()), name)
+
+
+@functools.cache
+def load() -> ctypes.CDLL:
+    library = ctypes.CDLL(_find())
+    library.paceline_error.restype = c_char_p
+    library.paceline_get_job.argtypes = [c_void_p]
+    library.paceline_get_job.restype = POINTER(Job)
+    library.paceline_find_write.argtypes = [c_void_p]
+    library.paceline_find_write.restype = c_int64
+
+    def check(result: int, *_: object) -> None:
+        if result != 0:
+            raise RuntimeError(library.paceline_error().decode(errors="replace"))
+
+    for name, arguments in _FALLIBLE.items():
+        function = getattr(library, f"paceline_{name}")
+        function.argtypes, function.restype, function.errcheck = arguments, c_int, check
+    return library

@@ -1,0 +1,104 @@
+"""One call of `batches`: which steps it takes, and what each of their micro-batches holds."""
+
+import operator
+from ctypes import c_uint64
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from paceline._core import library
+from paceline._core.errors import UsageError
+
+
+def _count(name: str, value: object, least: int) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or operator.index(value) < least:
+        raise UsageError(f"{name} must be a whole number from {least}, not {value!r}")
+    return operator.index(value)
+
+
+class Batching(NamedTuple):
+    data_size: int
+    batch_size: int
+    shuffle: bool
+    drop_last: bool
+
+    @property
+    def batches(self) -> int:
+        """In an epoch."""
+        return (self.data_size + (0 if self.drop_last else self.batch_size - 1)) // self.batch_size
+
+
+@dataclass(frozen=True)
+class Request:
+    batching: Batching
+    steps: int
+    whole_epochs: bool
+
+    @classmethod
+    def check(cls, batching: Batching, epochs: int | None, steps: int | None) -> "Request":
+        batching = batching._replace(
+            data_size=_count("the dataset's length", batching.data_size, 1),
+            batch_size=_count("batch_size", batching.batch_size, 1),
+        )
+        if batching.batches == 0:
+            raise UsageError(
+                f"drop_last leaves no batch of {batching.batch_size} in {batching.data_size} samples"
+            )
+        if epochs is not None and steps is not None:
+            raise UsageError("give batches() either epochs= or steps=, not both")
+        if steps is not None:
+            return cls(batching, _count("steps", steps, 0), whole_epochs=False)
+        epochs = _count("epochs", 1 if epochs is None else epochs, 0)
+        return cls(batching, epochs * batching.batches, whole_epochs=True)
+
+
+class Piece(NamedTuple):
+    """A micro-batch."""
+
+    seed: int
+    epoch: int
+    samples: list[int]
+    sample_seeds: list[int]
+
+
+@dataclass(frozen=True)
+class Loop:
+    """It can be pickled, for a DataLoader's workers."""
+
+    batching: Batching
+    seed: int
+    micro_batches: int
+    step: int  # The steps before it.
+    steps: int
+    epoch: int = 0
+    batch: int = 0
+
+    @property
+    def last_step(self) -> int:
+        return self.step + self.steps
+
+    def then(self, request: Request) -> "Loop":
+        """Steps go on within an epoch of the same batches. Anything else begins a new epoch."""
+        epochs, batch = divmod(self.batch + self.steps, self.batching.batches)
+        if batch > 0 and (request.whole_epochs or request.batching != self.batching):
+            epochs, batch = epochs + 1, 0
+        return Loop(
+            *(request.batching, self.seed, self.micro_batches),
+            *(self.last_step, request.steps, self.epoch + epochs, batch),
+        )
+
+    def stage(self) -> library.Stage:
+        size, batch_size, shuffle, drop_last = self.batching
+        return library.Stage(
+            *(library.StageKind.LOOP, self.step, self.steps, size, batch_size),
+            *(self.epoch, self.batch, shuffle, drop_last),
+        )
+
+    def piece(self, step: int, micro_batch: int) -> Piece:
+        """It has no samples if the step's batch is too short to reach it."""
+        room = c_uint64 * -(-self.batching.batch_size // self.micro_batches)
+        samples, seeds = room(), room()
+        preview = library.Preview(samples=samples, sample_seeds=seeds)
+        job = library.Job(seed=self.seed, micro_batches=self.micro_batches)
+        library.load().paceline_look_ahead(job, self.stage(), step, micro_batch, preview)
+        count = preview.sample_count
+        return Piece(preview.seed, preview.epoch, samples[:count], seeds[:count])

@@ -1,0 +1,254 @@
+"""A program's way through its job: loops of steps, and calls that run once."""
+
+import abc
+import atexit
+import contextlib
+import math
+import pickle
+from collections.abc import Callable, Iterator, MutableMapping
+from typing import Any, Generic, SupportsFloat, TypeVar, cast
+
+from paceline._core import launch, library, packing, randomness
+from paceline._core.errors import UsageError
+from paceline._core.library import StageKind, TaskKind
+from paceline._core.loop import Loop, Piece, Request
+from paceline._core.trainer import Outcome, Task, Trainer
+
+T = TypeVar("T")
+
+_LEFT_THE_BODY = (
+    "the loop over job.batches() was left before its end, by break, return, an exit or an "
+    "exception. Other trainers cannot follow that: give the loop steps=, or decide between two "
+    "loops with job.once()"
+)
+
+
+class Batches(Generic[T]):
+    """Each `for` over it takes its steps again, from where the job then is."""
+
+    def __init__(self, steps: int, run: Callable[[], Iterator[T]]) -> None:
+        self._steps, self._run = steps, run
+
+    def __len__(self) -> int:
+        """The steps. A trainer's body may run more or fewer times."""
+        return self._steps
+
+    def __iter__(self) -> Iterator[T]:
+        return self._run()
+
+
+class _CarryBetweenLoops(MutableMapping[str, Any]):
+    """Outside a body there is no micro-batch to own anything. All of them can be cleared."""
+
+    def __init__(self, on_clear: Callable[[], None]) -> None:
+        self._on_clear = on_clear
+
+    def clear(self) -> None:
+        self._on_clear()
+
+    def _refuse(self, *_: object) -> Any:
+        raise UsageError("job.carry belongs to a micro-batch: outside the body, only clear() it")
+
+    __getitem__ = __setitem__ = __delitem__ = __iter__ = __len__ = _refuse
+
+
+class Program(abc.ABC):
+    """What the jobs of all frameworks have in common."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer = trainer
+        self._declared = False
+        self._loop: Loop | None = None  # The present one, or the last.
+        self._stages = 0
+        self._inside: str | None = None  # What the program is in, if not between stages.
+        self._abandoned = False
+        self._chief = False
+        self._cleared_at = 0
+
+        # Of the body that is running.
+        self._task: Task | None = None
+        self._piece = Piece(0, 0, [], [])
+        self._weight = 0.0
+        self._carry: dict[str, Any] = {}
+
+    @property
+    def step(self) -> int:
+        """In the body, the step being computed, from 1. Outside, the steps that are over."""
+        return self._task.step if self._task else self._loop.last_step if self._loop else 0
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of the step being computed, from 0."""
+        self._body("epoch")
+        return self._piece.epoch
+
+    @property
+    def micro_batch(self) -> int:
+        """The number of the micro-batch being computed, from 0."""
+        return self._body("micro_batch").micro_batch
+
+    @property
+    def seed(self) -> int:
+        """What the global generators were seeded with for this body."""
+        self._body("seed")
+        return self._piece.seed
+
+    @property
+    def is_chief(self) -> bool:
+        """True in one trainer, from the first loop on. The job succeeds when that exits with 0."""
+        if self._abandoned:
+            raise UsageError(_LEFT_THE_BODY)
+        return self._chief
+
+    @property
+    def carry(self) -> MutableMapping[str, Any]:
+        """What this micro-batch number keeps from step to step, whichever trainer computes it."""
+        return self._carry if self._task else _CarryBetweenLoops(self._clear_carry)
+
+    def weight(self, weight: SupportsFloat) -> None:
+        """Sets this micro-batch's share in the step's mean, such as its tokens. 0 adds nothing."""
+        self._body("weight()")
+        self._weight = float(weight)
+        if not 0 <= self._weight < math.inf:
+            raise UsageError(f"job.weight() takes a finite number from 0, not {self._weight}")
+
+    def log(self, **numbers: SupportsFloat) -> None:
+        """In the body, `loss` goes to the ledger. Outside, the chief's become the job's metrics."""
+        if self._inside and not self._task:
+            raise UsageError(
+                "return numbers from the function of job.once(), and log them after it"
+            )
+        self._declare_once()
+        for name, number in numbers.items():
+            self._trainer.log(name, float(number.item() if hasattr(number, "item") else number))
+
+    def once(self, function: Callable[[], T]) -> T:
+        """Runs `function` on one trainer, at the committed weights, and returns its result in all.
+
+        The result is recorded, so a trainer that starts later gets it without running anything.
+        """
+        stage = library.Stage(StageKind.CALL, self.step)
+        with self._stage("job.once()"):
+            for task in self._tasks(stage):
+                if task.kind == TaskKind.PROCEED:
+                    return cast(T, packing.unpack(task.data))
+                randomness.seed_all(self._stage_seed())
+                with self._aside():
+                    result = function()
+                self._trainer.complete(Outcome(data=_pack(result, "the result of job.once()")))
+        raise AssertionError("a stage ends with PROCEED")
+
+    # A framework's part.
+
+    @abc.abstractmethod
+    def _declare(self) -> None: ...
+
+    @abc.abstractmethod
+    def _initialize(self, task: Task) -> Outcome: ...
+
+    @abc.abstractmethod
+    def _follow(self, task: Task) -> None:
+        """Makes the model that of the task's weights."""
+
+    @abc.abstractmethod
+    def _finish_body(self, task: Task, outcome: Outcome) -> None:
+        """Adds the gradient to the outcome."""
+
+    def _aside(self) -> contextlib.AbstractContextManager[None]:
+        """Around what only this trainer does, to undo what that does to the program's state."""
+        return contextlib.nullcontext()
+
+    def _run(
+        self,
+        request: Request,
+        loader: Callable[[Loop], contextlib.AbstractContextManager[Callable[[Task, Piece], T]]],
+    ) -> Iterator[T]:
+        """Yields what the loader makes of each micro-batch that this trainer gets."""
+        if request.steps == 0:
+            return
+        with self._stage("a loop over job.batches()"):
+            job = self._trainer.job
+            start = self._loop or Loop(request.batching, job.seed, job.micro_batches, 0, 0)
+            loop = self._loop = start.then(request)
+            with loader(loop) as load:
+                for task in self._tasks(loop.stage()):
+                    if task.kind == TaskKind.COMPUTE:
+                        self._piece = loop.piece(task.step, task.micro_batch)
+                        batch = load(task, self._piece)
+                        self._begin_body(task)
+                        yield batch
+                        self._end_body(task)
+
+    @contextlib.contextmanager
+    def _stage(self, what: str) -> Iterator[None]:
+        if self._abandoned:
+            raise UsageError(_LEFT_THE_BODY)
+        if self._inside:
+            raise UsageError(f"{what} cannot be inside {self._inside}: put it between two loops")
+        self._declare_once()
+        self._inside = what
+        try:
+            yield
+        except BaseException:
+            # For a loop this is GeneratorExit, which cannot be turned into an error here.
+            self._abandoned = True
+            atexit.register(launch.fail, _LEFT_THE_BODY)
+            raise
+        self._inside = None
+        self._stages += 1
+        # Each trainer has drawn other numbers, and what comes next must be the same in all.
+        randomness.seed_all(self._stage_seed())
+
+    def _tasks(self, stage: library.Stage) -> Iterator[Task]:
+        """Up to and with the one that ends the stage."""
+        self._trainer.begin(stage)
+        while True:
+            task = self._trainer.next()
+            if task.kind == TaskKind.INITIALIZE:
+                self._trainer.complete(self._initialize(task))
+                continue
+            self._chief = task.chief
+            self._follow(task)
+            yield task
+            if task.kind == TaskKind.PROCEED:
+                return
+
+    def _begin_body(self, task: Task) -> None:
+        self._task = task
+        self._weight = len(self._piece.samples)
+        step, carry = packing.unpack(task.data) if task.data else (0, {})
+        self._carry = carry if step > self._cleared_at else {}
+        randomness.seed_all(self._piece.seed)
+
+    def _end_body(self, task: Task) -> None:
+        carried = _pack((task.step, self._carry), "job.carry") if self._carry else b""
+        outcome = Outcome(self._weight, data=carried)
+        self._finish_body(task, outcome)
+        self._task = None
+        self._trainer.complete(outcome)
+
+    def _body(self, name: str) -> Task:
+        if self._task is None:
+            raise UsageError(f"job.{name} belongs in the body of a loop over job.batches()")
+        return self._task
+
+    def _declare_once(self) -> None:
+        if not self._declared:
+            self._declare()
+            self._declared = True
+
+    def _clear_carry(self) -> None:
+        self._cleared_at = self.step
+
+    def _stage_seed(self) -> int:
+        return int((self._trainer.job.seed + (self._stages + 1) * 0x9E3779B97F4A7C15) % 2**64)
+
+
+def _pack(value: object, what: str) -> bytes:
+    try:
+        return packing.pack(value)
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        problem = error
+    raise UsageError(
+        f"{what} must be tensors, numbers or other data that can be pickled: {problem}"
+    )

@@ -1,0 +1,73 @@
+"""The global generators of Python, NumPy and, if the program has imported it, PyTorch."""
+
+import importlib.abc
+import importlib.util
+import random
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Generator(NamedTuple):
+    seed: Callable[[int], object]
+    state: Callable[[], object]
+
+
+def _numpy_state() -> object:
+    _, key, *rest = np.random.get_state()
+    return np.asarray(key).tobytes(), rest
+
+
+_PYTHON = Generator(random.seed, random.getstate)
+_NUMPY = Generator(lambda seed: np.random.seed(seed % 2**32), _numpy_state)
+_TORCH = Generator(
+    lambda seed: sys.modules["torch"].default_generator.manual_seed(seed),
+    lambda: sys.modules["torch"].get_rng_state().numpy().tobytes(),
+)
+
+
+def generators() -> tuple[Generator, ...]:
+    return (_PYTHON, _NUMPY, _TORCH) if "torch" in sys.modules else (_PYTHON, _NUMPY)
+
+
+def seed_all(seed: int) -> None:
+    for generator in generators():
+        generator.seed(seed)
+
+
+def seed_at_start(seed: int) -> None:
+    seed_all(seed)
+    if "torch" not in sys.modules:
+        sys.meta_path.insert(0, _SeedTorchOnImport(seed))
+
+
+class _SeedTorchOnImport(importlib.abc.MetaPathFinder):
+    """So that the order of imports does not matter, and other frameworks need not load PyTorch."""
+
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+        self._searching = False
+
+    def find_spec(self, name: str, *_: object, **__: object) -> ModuleSpec | None:  # type: ignore[override]
+        if name != "torch" or self._searching:
+            return None
+        self._searching = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._searching = False
+        if spec is None or spec.loader is None:
+            return None
+        execute = spec.loader.exec_module
+
+        def execute_and_seed(module: ModuleType) -> None:
+            execute(module)
+            if module.__name__ == name:
+                _TORCH.seed(self._seed)
+
+        spec.loader.exec_module = execute_and_seed  # type: ignore[method-assign]
+        return spec

@@ -1,0 +1,62 @@
+"""Finds state that a module keeps in a plain attribute, where the job cannot see it."""
+
+from collections.abc import Callable
+
+import torch
+from torch import nn
+
+# Looking costs more than a small model's step, so it is done at first and then now and again.
+_FIRST_LOOKS = 8
+_LOOK_EVERY = 256
+# weight_norm, spectral_norm and pruning compute an attribute afresh from tensors with these names.
+_SOURCES = ("_orig", "_g")
+
+
+def _tensors_in(value: object) -> list[torch.Tensor]:
+    items = value if isinstance(value, tuple | list) else [value]
+    return [
+        item
+        for item in items
+        if isinstance(item, torch.Tensor) and not isinstance(item, nn.Parameter)
+    ]
+
+
+class AttributeWatch:
+    def __init__(self, model: nn.Module, warn: Callable[[str], None]) -> None:
+        self._model, self._warn = model, warn
+        self._bodies = 0
+        self._seen: dict[str, list[torch.Tensor]] = {}
+        self._warned: set[str] = set()
+
+    def after_body(self) -> None:
+        self._bodies += 1
+        if self._bodies > _FIRST_LOOKS and self._bodies % _LOOK_EVERY:
+            return
+        for prefix, module in self._model.named_modules():
+            for attribute, value in vars(module).items():
+                tensors = _tensors_in(value)
+                if tensors and not any(hasattr(module, attribute + end) for end in _SOURCES):
+                    self._compare(f"{prefix}.{attribute}".lstrip("."), tensors)
+
+    def _compare(self, name: str, tensors: list[torch.Tensor]) -> None:
+        if name in self._warned:
+            return
+        if name not in self._seen:
+            self._seen[name] = [tensor.detach().clone() for tensor in tensors]
+        elif len(tensors) != len(self._seen[name]) or not all(
+            map(_is_same, tensors, self._seen[name])
+        ):
+            del self._seen[name]
+            self._warned.add(name)
+            self._warn(
+                f"the tensor attribute {name} changes between steps, and each trainer has its own. "
+                "If later steps read it, register it as a buffer or keep it in job.carry"
+            )
+
+
+def _is_same(now: torch.Tensor, before: torch.Tensor) -> bool:
+    if (now.shape, now.dtype) != (before.shape, before.dtype):
+        return False
+    return torch.allclose(
+        now.detach().to_dense(), before.to_dense(), rtol=0, atol=0, equal_nan=True
+    )

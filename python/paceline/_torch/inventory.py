@@ -1,0 +1,110 @@
+"""Every tensor of a model, and what the job is to do with it."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import nn
+
+from paceline._core import library
+from paceline._core.errors import UsageError
+from paceline._core.library import Kind
+from paceline._core.trainer import TensorInfo
+from paceline._torch.optimizers import ServerOptimizer
+
+
+@dataclass
+class Entry:
+    tensor: torch.Tensor
+    info: TensorInfo
+    # Where a buffer is registered. A module may put another tensor there at any time.
+    homes: list[tuple[nn.Module, str]] = field(default_factory=list)
+
+
+def take_inventory(
+    model: nn.Module, optimizers: Sequence[ServerOptimizer], extra_buffers: dict[str, torch.Tensor]
+) -> list[Entry]:
+    """Trained parameters come first, and buffers last."""
+    entries: dict[int, Entry] = {}
+
+    def add(name: str, tensor: torch.Tensor, kind: Kind) -> Entry:
+        if id(tensor) not in entries:
+            _check_storable(name, tensor)
+            dtype = str(tensor.dtype).removeprefix("torch.")
+            info = TensorInfo(name, tuple(tensor.shape), dtype, kind, hidden=True)
+            entries[id(tensor)] = Entry(tensor, info)
+        return entries[id(tensor)]
+
+    for name, parameter in model.named_parameters():
+        add(name, parameter, Kind.CONSTANT)
+    for prefix, module in model.named_modules():
+        if getattr(module, "sparse", False) and isinstance(module, nn.Embedding | nn.EmbeddingBag):
+            raise UsageError(
+                f"{prefix or 'the model'} has sparse gradients, which this version lacks: use sparse=False"
+            )
+        for name, buffer in module.named_buffers(recurse=False, remove_duplicate=False):
+            add(f"{prefix}.{name}".lstrip("."), buffer, Kind.BUFFER).homes.append((module, name))
+    for name, buffer in extra_buffers.items():
+        add(name, buffer, Kind.BUFFER)
+
+    for name, value in model.state_dict(keep_vars=True).items():
+        if isinstance(value, torch.Tensor):
+            info = add(name, value, Kind.CONSTANT).info
+            if info.hidden:
+                info.name, info.hidden = name, False
+            else:
+                info.aliases += (name,)
+
+    groups = (group for each in optimizers for group in each.optimizer.param_groups)
+    for number, group in enumerate(groups):
+        for index, parameter in enumerate(group["params"]):
+            name = f"parameter {index} of group {number}"
+            _train(add(name, parameter, Kind.CONSTANT).info, number)
+
+    _check_apart(list(entries.values()))
+    return sorted(entries.values(), key=lambda entry: entry.info.kind)
+
+
+def _check_storable(name: str, tensor: torch.Tensor) -> None:
+    if nn.parameter.is_lazy(tensor):
+        raise UsageError(f"{name} has no shape yet: run the model once before distribute()")
+    if tensor.device.type != "cpu":
+        raise UsageError(f"{name} is on {tensor.device}, but this version trains on the CPU")
+    if (
+        tensor.layout != torch.strided
+        or str(tensor.dtype).removeprefix("torch.") not in library.DTYPES
+    ):
+        raise UsageError(
+            f"the servers cannot hold {name}, a {tensor.layout} tensor of {tensor.dtype}. Make it "
+            f"a dense one of {', '.join(library.DTYPES)}, or a plain attribute if it never changes"
+        )
+
+
+def _train(info: TensorInfo, group: int) -> None:
+    if info.kind != Kind.CONSTANT:
+        already = "a buffer" if info.kind == Kind.BUFFER else "in another parameter group"
+        raise UsageError(
+            f"{info.name} is given to an optimizer, but is {already}: keep one of the two"
+        )
+    if info.dtype != "float32":
+        raise UsageError(
+            f"{info.name} is {info.dtype}, but the servers train float32. Use model.float(), "
+            "with torch.autocast for lower precision, or leave it out of the optimizer"
+        )
+    info.kind, info.group = Kind.PARAMETER, group
+
+
+def _check_apart(entries: list[Entry]) -> None:
+    """Two tensors over the same memory would each get their own, and drift apart."""
+    spans = sorted(
+        (tensor.data_ptr(), tensor.data_ptr() + tensor.nbytes, entry.info.name, entry.info.kind)
+        for entry in entries
+        if (tensor := entry.tensor).numel() > 0
+    )
+    for (_, end, first, kind), (begin, _, second, other_kind) in itertools.pairwise(spans):
+        if begin < end and Kind.PARAMETER in (kind, other_kind):
+            raise UsageError(
+                f"{first} and {second} are different tensors over the same memory. To tie them, "
+                "assign the parameter itself and not its .data; otherwise clone() one"
+            )

@@ -1,0 +1,234 @@
+"""`distribute`, and the job that it returns."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
+from torch.utils.data import Dataset
+
+from paceline._core import launch, library
+from paceline._core.errors import UsageError
+from paceline._core.library import TaskKind
+from paceline._core.loop import Batching, Loop, Piece, Request
+from paceline._core.program import Batches, Program
+from paceline._core.trainer import LoneTrainer, Outcome, Task
+from paceline._torch import loading
+from paceline._torch.attributes import AttributeWatch
+from paceline._torch.clipping import watch_clipping
+from paceline._torch.exchange import Alone, Clipping, Exchange, WithServers
+from paceline._torch.inventory import Entry, take_inventory
+from paceline._torch.optimizers import ServerOptimizer
+from paceline._torch.scaling import JobScaler
+from paceline._torch.schedules import Schedules
+
+T = TypeVar("T")
+
+
+def distribute(
+    model: nn.Module,
+    optimizer: Optimizer | Sequence[Optimizer],
+    *,
+    scheduler: LRScheduler | Sequence[LRScheduler] | None = None,
+    clip_grad_norm: float | None = None,
+    clip_grad_value: float | None = None,
+    scaler: torch.amp.GradScaler | None = None,
+) -> "Job":
+    """Makes the training of `model` a job. Run without a launcher, the program trains alone.
+
+    Args:
+        model: Its parameters become views of the job's weights when the first loop begins.
+        optimizer: One or several, which the servers run in their place. State that they have
+            loaded is kept.
+        scheduler: One or several that are stepped every batch. The job moves them once a step,
+            and the body's own call does nothing.
+        clip_grad_norm: Scales the whole step's gradient down to this Euclidean norm.
+        clip_grad_value: Then limits the magnitude of each of its elements.
+        scaler: The gradient scaler that the body uses.
+    """
+    if not isinstance(model, nn.Module):
+        raise UsageError(
+            "distribute() takes a torch.nn.Module: put several in a torch.nn.ModuleDict"
+        )
+    clipping = Clipping(clip_grad_norm, clip_grad_value)
+    for name, limit in zip(("clip_grad_norm", "clip_grad_value"), clipping, strict=True):
+        if limit is not None and not 0 < limit < math.inf:
+            raise UsageError(f"{name} must be above 0 and finite, or None, not {limit}")
+    return Job(model, _listed(optimizer), _listed(scheduler), clipping, scaler)
+
+
+def _listed(some: T | Sequence[T] | None) -> list[T]:
+    return [] if some is None else list(some) if isinstance(some, Sequence) else [some]
+
+
+class Job(Program):
+    """Made by `distribute`."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        optimizers: list[Optimizer],
+        schedulers: list[LRScheduler],
+        clipping: Clipping,
+        scaler: torch.amp.GradScaler | None,
+    ) -> None:
+        if not optimizers:
+            raise UsageError("distribute() needs an optimizer")
+        self._model, self._clipping = model, clipping
+        self._optimizers = [ServerOptimizer(optimizer) for optimizer in optimizers]
+        take_inventory(model, self._optimizers, {})  # To raise its errors here.
+        self._launched = launch.claim()
+        super().__init__(self._launched or LoneTrainer())
+        self._scaler = JobScaler(scaler, optimizers) if scaler and scaler.is_enabled() else None
+        self._schedules = Schedules(schedulers, optimizers, lambda: self._task is not None)
+        self._attributes = AttributeWatch(model, self._trainer.warn)
+        for optimizer in self._optimizers:
+            optimizer.optimizer.step = self._step_of(optimizer)  # type: ignore[method-assign]
+
+        self._exchange: Exchange
+        self._trained: list[torch.Tensor] = []
+        # Of the body that is running: the hyperparameters that each optimizer stepped with, and
+        # the gradients as they were when the first did.
+        self._stepped: dict[ServerOptimizer, list[library.Optimizer]] = {}
+        self._gradients_then: dict[int, object] = {}
+
+    def batches(
+        self,
+        dataset: Dataset[Any] | Sequence[Any],
+        batch_size: int = 1,
+        *,
+        epochs: int | None = None,
+        steps: int | None = None,
+        shuffle: bool = False,
+        drop_last: bool = False,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        **loader_options: Any,
+    ) -> Batches[Any]:
+        """The micro-batches that this trainer is to compute: none, one or several of each step.
+
+        Args:
+            dataset: A map-style dataset, the same in every trainer.
+            batch_size: The samples of a whole step, over all trainers.
+            epochs: Passes over the data, from the start of one. The default is 1.
+            steps: In place of `epochs`. They go on within the epoch where the last loop stopped.
+            shuffle: Whether each epoch has another order, which follows from the job's seed.
+            drop_last: Leaves out each epoch's short last batch.
+            collate_fn: As in a DataLoader.
+            loader_options: Others of a DataLoader's, such as `num_workers`.
+        """
+        loading.check_data(dataset, loader_options)
+        batching = Batching(len(dataset), batch_size, bool(shuffle), bool(drop_last))  # type: ignore[arg-type]
+        request = Request.check(batching, epochs, steps)
+
+        @contextlib.contextmanager
+        def loader(loop: Loop) -> Iterator[Callable[[Task, Piece], Any]]:
+            if list(map(id, self._parameters())) != list(map(id, self._trained)):
+                raise UsageError(
+                    "an optimizer's parameters have changed since the first loop. Give it all of "
+                    "them at the start, and thaw them with requires_grad_() when their time comes"
+                )
+            with (
+                watch_clipping(self._clipping, self._trained, loop.micro_batches),
+                loading.loader(dataset, collate_fn, loader_options, loop) as load,
+            ):
+                yield load
+            self._schedules.advance_to(loop.last_step)
+
+        return Batches(request.steps, lambda: self._run(request, loader))
+
+    def _parameters(self) -> list[torch.Tensor]:
+        return [parameter for optimizer in self._optimizers for parameter in optimizer.parameters()]
+
+    def _declare(self) -> None:
+        extra = {"the scaler's state": self._scaler.buffer} if self._scaler else {}
+        entries: list[Entry] = take_inventory(self._model, self._optimizers, extra)
+        self._trained = self._parameters()
+        if self._launched:
+            self._exchange = WithServers(self._launched, entries, self._optimizers, self._clipping)
+        else:
+            self._exchange = Alone(entries, self._clipping)
+
+    def _initialize(self, task: Task) -> Outcome:
+        return self._exchange.initialize(task)
+
+    def _follow(self, task: Task) -> None:
+        self._exchange.follow(task)
+        torch.clear_autocast_cache()  # It cannot tell that the weights have changed.
+        for parameter in self._trained:
+            parameter.grad = None
+        if task.kind != TaskKind.COMPUTE:
+            return
+        self._stepped.clear()
+        self._schedules.advance_to(task.step - 1)
+        if self._scaler:
+            self._scaler.begin(task.step)
+
+    def _step_of(self, optimizer: ServerOptimizer) -> Callable[..., Any]:
+        def step(closure: Callable[[], Any] | None = None) -> Any:
+            if self._task is None:
+                raise UsageError(
+                    "optimizer.step() belongs in the body of a loop over job.batches()"
+                )
+            with torch.enable_grad():
+                loss = closure() if closure else None
+            self._check_step(optimizer)
+            self._stepped[optimizer] = optimizer.hyperparameters()
+            self._exchange.take(self._task, optimizer)
+            return loss
+
+        step._wrapped_by_lr_sched = True  # type: ignore[attr-defined] # Schedulers leave it alone.
+        return step
+
+    def _check_step(self, optimizer: ServerOptimizer) -> None:
+        if optimizer in self._stepped:
+            raise UsageError(
+                "the body called optimizer.step() twice, but the weights change only between "
+                "steps. Add the losses up and step once, or give each update its own step"
+            )
+        if len(self._optimizers) == 1:
+            return
+        if not self._stepped:
+            self._gradients_then = {id(p): _version_of(p.grad) for p in self._trained}
+        elif any(
+            _version_of(p.grad) != self._gradients_then[id(p)] for p in optimizer.parameters()
+        ):
+            raise UsageError(
+                "the body computed gradients after an optimizer.step(), which has not changed the "
+                "weights yet. Call backward() before every step(), or take turns by job.step"
+            )
+
+    def _finish_body(self, task: Task, outcome: Outcome) -> None:
+        if not self._stepped and outcome.weight > 0:
+            raise UsageError(
+                "the body ended without optimizer.step(). To accumulate gradients, raise batch_size "
+                "and microBatches; to leave a batch out, call job.weight(0); and give any gradient "
+                "scaler to distribute()"
+            )
+        groups = []
+        for optimizer in self._optimizers:
+            now = optimizer.hyperparameters()
+            if list(map(bytes, now)) != list(map(bytes, self._stepped.get(optimizer, now))):
+                raise UsageError(
+                    "the body changed a hyperparameter after optimizer.step(), so it would depend "
+                    "on how often the body runs. Give the scheduler to distribute(), or set the "
+                    "value from job.step before optimizer.step()"
+                )
+            groups += now
+        outcome.groups = groups
+        self._exchange.finish(task, outcome)
+        self._attributes.after_body()
+
+    @contextlib.contextmanager
+    def _aside(self) -> Iterator[None]:
+        modes = [(module, module.training) for module in self._model.modules()]
+        yield
+        for module, training in modes:
+            module.training = training
+
+
+def _version_of(gradient: torch.Tensor | None) -> object:
+    return None if gradient is None else (gradient.data_ptr(), gradient._version)

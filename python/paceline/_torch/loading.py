@@ -1,0 +1,153 @@
+"""Loads micro-batches, so that each is the same whichever process loads it."""
+
+import collections
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset, default_collate
+
+from paceline._core import randomness
+from paceline._core.errors import UsageError
+from paceline._core.loop import Loop, Piece
+from paceline._core.trainer import Task
+
+Key = tuple[int, int]  # A step and a micro-batch.
+Collate = Callable[[list[Any]], Any]
+
+_OWN_ORDER = ("sampler", "batch_sampler", "generator", "in_order")
+
+
+def check_data(dataset: object, options: dict[str, Any]) -> None:
+    if isinstance(dataset, DataLoader):
+        raise UsageError("give job.batches() the DataLoader's dataset, and its options as keywords")
+    if isinstance(dataset, IterableDataset) or not all(
+        hasattr(dataset, m) for m in ("__getitem__", "__len__")
+    ):
+        raise UsageError(
+            "an iterable dataset cannot be shared out or replayed: give job.batches() a map-style "
+            "one, with __getitem__ and __len__"
+        )
+    for option in _OWN_ORDER:
+        if option in options:
+            raise UsageError(
+                f"the job decides the order of samples, so it takes no {option}=. Use shuffle=, "
+                "and a torch.utils.data.Subset to choose or repeat samples"
+            )
+
+
+class _Pieces(Dataset[Any]):
+    """Its items are whole micro-batches."""
+
+    def __init__(self, dataset: Any, collate: Collate | None, loop: Loop) -> None:
+        self._dataset, self._collate, self._loop = dataset, collate, loop
+        self._drawn_from: set[int] = set()  # The generators that the dataset is known to use.
+
+    def __getitem__(self, key: Key) -> tuple[Any] | None:
+        """Nothing after an error: the piece may never be wanted, and if it is, fails again."""
+        with contextlib.suppress(Exception):
+            return (self.load(self._loop.piece(*key)),)
+        return None
+
+    def load(self, piece: Piece) -> Any:
+        if type(self._dataset) is TensorDataset and self._collate is None:
+            indices = torch.tensor(piece.samples)
+            return [tensor.index_select(0, indices) for tensor in self._dataset.tensors]
+        samples = self._samples(piece)
+        if self._collate is None:
+            return default_collate(samples)
+        randomness.seed_all(~piece.seed % 2**64)  # Not the numbers that the body will draw.
+        return self._collate(samples)
+
+    def _samples(self, piece: Piece) -> list[Any]:
+        """As if every generator were seeded for every sample, which would cost more than most do."""
+        generators = randomness.generators()
+        while True:
+            seeded = [generators[number] for number in self._drawn_from]
+            others = {n: g.state() for n, g in enumerate(generators) if n not in self._drawn_from}
+            samples = []
+            if not seeded and callable(getattr(self._dataset, "__getitems__", None)):
+                samples = self._dataset.__getitems__(piece.samples)
+            else:
+                for index, seed in zip(piece.samples, piece.sample_seeds, strict=True):
+                    for generator in seeded:
+                        generator.seed(seed)
+                    samples.append(self._dataset[index])
+            moved = {
+                number for number, state in others.items() if generators[number].state() != state
+            }
+            if not moved:
+                return samples
+            self._drawn_from |= moved
+
+
+class _Prefetcher:
+    """A trainer is usually dealt the same micro-batch numbers step after step, so those are loaded
+    ahead. One that was not foreseen is loaded when it comes."""
+
+    def __init__(self, pieces: _Pieces, loop: Loop, options: dict[str, Any]) -> None:
+        self._pieces, self._last_step = pieces, loop.last_step
+        self._loader = DataLoader(
+            pieces,
+            batch_size=None,
+            sampler=self._guesses(),
+            collate_fn=_as_is,
+            generator=torch.Generator(),
+            **options,
+        )
+        self._arrivals: Iterator[tuple[Any] | None] | None = None
+        self._ordered: collections.deque[Key] = collections.deque()
+        self._arrived: dict[Key, tuple[Any] | None] = {}
+        self._step = 0
+        self._dealt: list[int] = []  # In this step.
+        self._dealt_before: list[int] = []
+
+    def load(self, task: Task, piece: Piece) -> Any:
+        key = task.step, task.micro_batch
+        if task.step != self._step:
+            self._step, self._dealt_before, self._dealt = task.step, self._dealt, []
+            self._arrived = {k: batch for k, batch in self._arrived.items() if k[0] >= task.step}
+        self._dealt.append(task.micro_batch)
+        if self._arrivals is None:
+            self._arrivals = iter(self._loader)
+        while self._ordered and (self._ordered[0][0] < task.step or key in self._ordered):
+            self._arrived[self._ordered[0]] = next(self._arrivals)
+            self._ordered.popleft()
+        if arrived := self._arrived.pop(key, None):
+            return arrived[0]
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)  # As in a DataLoader's worker, since it can change the rounding.
+        try:
+            return self._pieces.load(piece)
+        finally:
+            torch.set_num_threads(threads)
+
+    def _guesses(self) -> Iterator[Key]:
+        step = 0
+        while (step := max(step, self._step) + 1) <= self._last_step:
+            for micro_batch in sorted(self._dealt_before or self._dealt):
+                self._ordered.append((step, micro_batch))
+                yield step, micro_batch
+
+    def close(self) -> None:
+        self._arrivals = None  # Its workers end with it.
+
+
+def _as_is(batch: Any) -> Any:
+    return batch
+
+
+@contextlib.contextmanager
+def loader(
+    dataset: Any, collate: Collate | None, options: dict[str, Any], loop: Loop
+) -> Iterator[Callable[[Task, Piece], Any]]:
+    pieces = _Pieces(dataset, collate, loop)
+    if not options.get("num_workers"):
+        DataLoader(pieces, sampler=(), **options)  # It checks the options.
+        yield lambda _, piece: pieces.load(piece)
+        return
+    with contextlib.closing(
+        _Prefetcher(pieces, loop, options | {"persistent_workers": False})
+    ) as prefetcher:
+        yield prefetcher.load
