@@ -7,6 +7,7 @@
 #include <limits>
 #include <utility>
 
+#include "core/model/agenda.h"
 #include "core/model/declaration.h"
 #include "core/server/buffers.h"
 #include "core/server/exact_sum.h"
@@ -192,7 +193,7 @@ void Shard::Apply(const pb::Verdict& verdict) {
 
 void Shard::OpenNextStep() {
   pieces_.clear();
-  pieces_.resize(carried_.size());
+  if (IsStaged(declaration_) || step_ < declaration_.steps()) pieces_.resize(carried_.size());
   held_ = 0;
   first_ = nullptr;
   std::erase_if(pool_, [&](const PooledBuffer& entry) {

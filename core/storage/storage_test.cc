@@ -301,7 +301,7 @@ TEST_F(SafetensorsTest, ABadFileIsRefusedWithTheCause) {
   ASSERT_OK(ReadHeader(entry("F32", "[2]", 8), 8));
   EXPECT_TRUE(Fails(ReadHeader(entry("F32", "[2]", 8), 7), kInvalidArgument, "past the end"));
   EXPECT_TRUE(Fails(ReadHeader(entry("F32", "[3]", 8), 8), kInvalidArgument, "do not fit"));
-  EXPECT_TRUE(Fails(ReadHeader(entry("F16", "[4]", 8), 8), kInvalidArgument, "w is F16"));
+  EXPECT_TRUE(Fails(ReadHeader(entry("U16", "[4]", 8), 8), kInvalidArgument, "w is U16"));
   EXPECT_TRUE(Fails(ReadHeader(entry("F32", "[-2]", 8), 8), kInvalidArgument, "lacks"));
   EXPECT_TRUE(Fails(ReadHeader(R"({"w":3})", 0), kInvalidArgument, "lacks"));
   EXPECT_TRUE(Fails(ReadHeader(std::string(100000, '['), 0), kInvalidArgument, "JSON object"));
