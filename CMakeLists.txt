@@ -1,4 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
+if(SKBUILD)
+  include(cmake/Wheel.cmake)
+endif()
 project(paceline VERSION 0.1.0 LANGUAGES C CXX)
 
 include(CTest)

@@ -5,3 +5,8 @@ target_link_libraries(paceline
   PRIVATE paceline_builtin paceline_operator paceline_rpc paceline_services CLI11::CLI11)
 add_dependencies(paceline libpaceline)
 set_source_files_properties(main.cc PROPERTIES COMPILE_DEFINITIONS PACELINE_VERSION="${PROJECT_VERSION}")
+
+if(SKBUILD)
+  install(TARGETS paceline DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  install(TARGETS libpaceline DESTINATION paceline)
+endif()

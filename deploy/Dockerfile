@@ -19,9 +19,11 @@ RUN cmake --preset release -DBUILD_TESTING=OFF \
  && cmake --build --preset release --target bin/paceline \
  && install -D --strip -t /out/bin build/bin/paceline \
  && install -D --strip -t /out/lib build/lib/libpaceline.so \
- && install -D --mode=644 -t /out/include trainer/paceline.h
+ && install -D --mode=644 -t /out/include trainer/paceline.h \
+ && mkdir -p /out/share/paceline \
+ && cp -r python /out/share/paceline/
 
-# Here the context is not the repository, but a directory with bin/, lib/ and include/.
+# Here the context is not the repository, but a directory with bin/, lib/, include/ and share/.
 FROM scratch AS prebuilt
 COPY . /out/
 
@@ -45,6 +47,8 @@ COPY --from=program /out/ /usr/local/
 # A library that is missing from the list above fails the build here, and not a pod later.
 RUN ldconfig && paceline --version
 ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+# For an image that adds Python: see pytorch.Dockerfile.
+ENV PYTHONPATH=/usr/local/share/paceline/python
 # A number, since the kubelet cannot check runAsNonRoot against a name.
 USER 65532:65532
 WORKDIR /tmp
