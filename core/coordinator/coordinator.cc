@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/model/declaration.h"
 #include "core/node/membership.h"
 #include "core/status_macros.h"
 
@@ -18,27 +17,6 @@ constexpr size_t kMaxWarnings = 32;
 constexpr Duration kLedgerSyncInterval = std::chrono::seconds(1);
 // Long enough for a member that lost the last coordinator to dial again and hear the news.
 constexpr Duration kLinger = std::chrono::milliseconds(750);
-
-pb::Manifest ManifestOf(const pb::Snapshot& snapshot, const pb::Declaration& declaration,
-                        uint32_t arrays, double time) {
-  pb::Manifest manifest;
-  manifest.set_step(snapshot.step());
-  manifest.set_time(time);
-  *manifest.mutable_declaration() = declaration;
-  *manifest.mutable_updates() = snapshot.updates();
-  *manifest.mutable_carried_bytes() = snapshot.carried_bytes();
-  manifest.set_arrays(arrays);
-  return manifest;
-}
-
-void ListServers(const std::vector<const Member*>& servers, pb::Plan& plan) {
-  plan.clear_servers();
-  for (const Member* server : servers) {
-    pb::Plan::Server& entry = *plan.add_servers();
-    entry.set_instance(server->report.instance());
-    *entry.mutable_endpoints() = server->report.endpoints();
-  }
-}
 
 }  // namespace
 
@@ -131,23 +109,6 @@ void Coordinator::OnReport(const Member& member) {
   if (!report.failure().empty()) End("Failed", kExitFailed, report.failure());
 }
 
-void Coordinator::OnFetch(LinkId link, const pb::Extent& extent) {
-  const Range range = RangeOf(extent);
-  if (!origin_ || origin_->manifest().step() != extent.step() ||
-      !origin_->Has(extent.array(), range) || range.size() > kChunkFloats) {
-    return;
-  }
-  const Slice data = HeapSlice(range.bytes());
-  if (const absl::Status read = origin_->Read(extent.array(), range, data.bytes()); !read.ok()) {
-    env_.Log(Severity::kWarning, std::string(read.message()));
-    must_roll_back_ = true;
-    return;
-  }
-  pb::Message message = fence().Stamp();
-  *message.mutable_chunk() = extent;
-  env_.Send(link, message, data);
-}
-
 absl::Status Coordinator::Work() {
   if (!directory_.claimed()) RETURN_IF_ERROR(state_chore_.Try([&] { return Claim(); }));
   if (!directory_.claimed()) return absl::OkStatus();
@@ -196,130 +157,6 @@ absl::Status Coordinator::KeepRetired() {
   RETURN_IF_ERROR(directory_.Save(state));
   state_chore_.OnDone();
   return absl::OkStatus();
-}
-
-absl::Status Coordinator::MakeFirstCheckpoint() {
-  const Member* worker =
-      Appoint(plan_.initializer(), [](const Member& each) { return each.report.ready(); });
-  if (worker == nullptr) return absl::OkStatus();
-  const pb::Report& report = worker->report;
-  if (plan_.initializer() != report.instance()) Amend().set_initializer(report.instance());
-  if (!report.has_snapshot()) return absl::OkStatus();
-
-  const pb::Declaration& declaration = report.snapshot().declaration();
-  RETURN_IF_ERROR(Validate(declaration));
-  // Imported weights get a fresh optimizer.
-  const bool has_state = !report.snapshot().updates().empty() && !directory_.spec().has_init_from();
-  RETURN_IF_ERROR(Collect(has_state ? ManifestOf(report.snapshot(), declaration,
-                                                 Arrays(declaration), env_.UnixSeconds())
-                                    : ManifestOf({}, declaration, /*arrays=*/1, env_.UnixSeconds()),
-                          {worker->link}));
-  if (directory_.newest() != nullptr) {
-    Amend().clear_initializer();
-    *plan_.mutable_declaration() = directory_.newest()->declaration();
-  }
-  return absl::OkStatus();
-}
-
-absl::Status Coordinator::MaybeRollBack() {
-  const std::vector<const Member*> servers = Servers();
-  const auto& planned = directory_.state().servers();
-  const auto goes_on = [&](const Member* server) {
-    if (planned[static_cast<int>(server->report.index())] != server->report.instance())
-      return false;
-    if (!HoldsItsShard(*server)) return origin_.has_value();  // It may still be loading.
-    // It has let go of something that the disk turns out not to have.
-    const pb::Durable& told = server->report.durable();
-    return told.ledger_step() <= directory_.ledger()->written() &&
-           told.checkpoint_step() <= checkpoint_step();
-  };
-  if (servers.empty() || leave_by_ != kNever ||
-      (!must_roll_back_ && std::cmp_equal(servers.size(), planned.size()) &&
-       std::ranges::all_of(servers, goes_on))) {
-    return absl::OkStatus();
-  }
-
-  // Once the ledger may have been cut, the old generation is over even if the rest fails.
-  must_roll_back_ = true;
-  collection_.reset();
-  const size_t known_losses = directory_.losses().size();
-  ASSIGN_OR_RETURN(Checkpoint origin, directory_.RollBack());
-  for (const std::string& loss : std::span(directory_.losses()).subspan(known_losses)) {
-    env_.Log(Severity::kWarning, loss);
-  }
-  pb::JobState state = directory_.state();
-  state.set_generation(state.generation() + 1);
-  *state.mutable_stages() = origin.manifest().stages();
-  state.clear_servers();
-  for (const Member* server : servers) state.add_servers(server->report.instance());
-  state.mutable_retired()->Assign(members_.retired().begin(), members_.retired().end());
-  RETURN_IF_ERROR(directory_.Save(state));
-  state_chore_.OnDone();
-
-  must_roll_back_ = false;
-  progress_ = Progress(checkpoint_step());
-  wanted_step_ = {};
-  digest_.clear();
-  pb::Plan& plan = Amend();
-  plan.clear_open();
-  plan.clear_chief();
-  plan.clear_runner();
-  *plan.mutable_stages() = state.stages();
-  ListServers(servers, plan);
-  plan.mutable_origin()->set_step(origin.manifest().step());
-  *plan.mutable_origin()->mutable_updates() = origin.manifest().updates();
-  *plan.mutable_origin()->mutable_carried_bytes() = origin.manifest().carried_bytes();
-  plan.set_origin_arrays(origin.manifest().arrays());
-  origin_ = std::move(origin);
-  env_.Log(Severity::kInfo, fmt::format("generation {} starts from the checkpoint of step {}",
-                                        state.generation(), plan.origin().step()));
-  return absl::OkStatus();
-}
-
-void Coordinator::MaybeOpen() {
-  if (plan_.open() || !Intact()) return;
-  ListServers(Servers(), Amend());
-  plan_.set_open(true);
-}
-
-absl::Status Coordinator::MaybeCheckpoint() {
-  std::vector<LinkId> holders;
-  const std::vector<const Member*> servers = Servers();
-  const pb::Snapshot* snapshot = Intact() ? &servers[0]->report.snapshot() : nullptr;
-  for (const Member* server : servers) {
-    if (snapshot != nullptr && server->report.snapshot().step() == snapshot->step()) {
-      holders.push_back(server->link);
-    }
-  }
-  if (snapshot == nullptr || snapshot->step() <= checkpoint_step() ||
-      holders.size() < servers.size()) {
-    collection_.reset();
-    return absl::OkStatus();
-  }
-  const pb::Declaration& declaration = plan_.declaration();
-  return Collect(ManifestOf(*snapshot, declaration, Arrays(declaration), env_.UnixSeconds()),
-                 std::move(holders));
-}
-
-absl::Status Coordinator::Collect(pb::Manifest manifest, std::vector<LinkId> holders) {
-  const uint64_t step = manifest.step();
-  if (!collection_ || collection_->holders() != holders) {
-    std::optional<Import> import;
-    if (step == 0 && directory_.spec().has_init_from()) {
-      ASSIGN_OR_RETURN(const StoredWeights weights,
-                       OpenWeights(directory_.files(), directory_.spec().init_from()));
-      ASSIGN_OR_RETURN(import, Import::Match(weights, manifest.declaration()));
-    }
-    collection_.emplace(env_, fence(), directory_, std::move(manifest), std::move(holders),
-                        std::move(import));
-  }
-  const absl::StatusOr<bool> committed = collection_->Advance();
-  if (committed.ok() && !*committed) return absl::OkStatus();
-  collection_.reset();
-  RETURN_IF_ERROR(committed.status());
-  checkpoint_chore_.OnDone();
-  env_.Log(Severity::kInfo, fmt::format("the checkpoint of step {} is durable", step));
-  return Trained() ? MaybeFinish() : absl::OkStatus();
 }
 
 absl::Status Coordinator::MaybeFinish() {

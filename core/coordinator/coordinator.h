@@ -58,6 +58,7 @@ class Coordinator final : public Node {
   absl::Status KeepRetired();
   absl::Status MakeFirstCheckpoint();
   absl::Status MaybeRollBack();
+  absl::Status RollBack(const std::vector<const Member*>& servers);
   absl::Status MaybeRecordStage();
   absl::Status RecordStage(const pb::Stage& stage);
   absl::Status MaybeCheckpoint();
@@ -70,6 +71,10 @@ class Coordinator final : public Node {
   void End(std::string state, ExitStatus status, std::string message);
   void Linger(const Ending& ending);
 
+  // Returns whether any worker awaits a call that runs once.
+  bool AppointRunner();
+  // Whether it has reached a stage of that kind, as the job's next.
+  [[nodiscard]] bool Proposes(const Member& worker, pb::Stage::Kind kind) const;
   void AppointChief(bool (*able)(const pb::Report&));
   // Keeps `current` while it answers, and otherwise picks a worker that is `able`, if there is one.
   [[nodiscard]] const Member* Appoint(uint64_t current,
@@ -77,6 +82,8 @@ class Coordinator final : public Node {
   // All of them in order, or none if one is not connected.
   [[nodiscard]] std::vector<const Member*> Servers() const;
   [[nodiscard]] bool HoldsItsShard(const Member& server) const;
+  // Whether it is this generation's, and nothing that it has let go of is lost.
+  [[nodiscard]] bool CanGoOn(const Member& server);
   [[nodiscard]] bool Intact() const;
   [[nodiscard]] bool Trained() const;
   // What the disk has against a checkpoint, or empty.
@@ -101,6 +108,7 @@ class Coordinator final : public Node {
   std::optional<Collection> collection_;
   Step wanted_step_{};
   std::string digest_;
+  Time end_by_ = kNever;  // When a chief's exit counts, though other trainers still run.
 
   Chore ledger_chore_;
   Chore checkpoint_chore_;

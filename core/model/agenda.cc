@@ -55,8 +55,11 @@ absl::Status Validate(const pb::Stage& stage, Step step) {
 absl::Status Validate(const Stages& stages) {
   Step step{};
   size_t bytes = 0;
+  bool ended = false;
   for (const pb::Stage& stage : stages) {
+    if (ended) return absl::InvalidArgumentError(Describe(stage) + " cannot follow the job's end");
     RETURN_IF_ERROR(Validate(stage, step));
+    ended = stage.kind() == pb::Stage::KIND_END;
     step = EndOf(stage);
     bytes += stage.result().size();
   }

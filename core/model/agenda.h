@@ -59,10 +59,11 @@ Step LastStep(const auto& record) {
   if (record.stages().empty()) return Step{record.declaration().steps()};
   return EndOf(*record.stages().rbegin());
 }
+bool HasEnded(const auto& record) {
+  return !record.stages().empty() && record.stages().rbegin()->kind() == pb::Stage::KIND_END;
+}
 bool IsFinalStep(const auto& record, Step step) {
-  const bool ended =
-      !record.stages().empty() && record.stages().rbegin()->kind() == pb::Stage::KIND_END;
-  return (ended || !IsStaged(record.declaration())) && step == LastStep(record);
+  return (HasEnded(record) || !IsStaged(record.declaration())) && step == LastStep(record);
 }
 
 // `step` is where the stage before it ended.

@@ -1,6 +1,8 @@
 #include "core/node/membership.h"
 
 #include <fmt/core.h>
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 
 #include <utility>
 
@@ -10,6 +12,18 @@ namespace {
 bool Supersedes(const pb::Plan& plan, const pb::Plan& other) {
   return std::pair(plan.incarnation(), plan.sequence()) >
          std::pair(other.incarnation(), other.sequence());
+}
+
+// Equal for equal messages. Otherwise a map's entries come in any order.
+std::string Canonical(const pb::Message& message) {
+  std::string bytes;
+  {
+    google::protobuf::io::StringOutputStream stream(&bytes);
+    google::protobuf::io::CodedOutputStream coded(&stream);
+    coded.SetSerializationDeterministic(true);
+    message.SerializeToCodedStream(&coded);
+  }
+  return bytes;
 }
 
 }  // namespace
@@ -70,7 +84,7 @@ Time Membership::Report(pb::Report report, Generation generation, Step step) {
 
   pb::Message message = Fence{fence_.job, generation}.Stamp();
   pb::Report& body = *message.mutable_report() = std::move(report);
-  std::string news = message.SerializeAsString();
+  std::string news = Canonical(message);
   if (new_link || news != last_report_ || env_.Now() >= next_heartbeat_) {
     body.set_role(identity_.role);
     body.set_index(identity_.index);

@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "core/model/carried.h"
 #include "core/model/layout.h"
 #include "core/random.h"
 #include "core/status_macros.h"
@@ -257,6 +258,32 @@ TEST_F(CheckpointTest, ReadsBackWhatWasWritten) {
   EXPECT_FALSE(checkpoint.Has(0, {0, kBlockFloats + 1}));
 }
 
+TEST_F(CheckpointTest, CarriedStateOfAnySizeFollowsTheArrays) {
+  const std::vector<std::string> states = {"abcde", "", std::string("\0\1", 2), "four"};
+  JobDirectory directory = Claim();
+  ASSERT_OK(Commit(directory, 1));
+  pb::Manifest manifest = *directory.newest();
+  for (const std::string& state : states) manifest.add_carried_bytes(state.size());
+  const auto writer = directory.BeginCheckpoint().value();
+  ASSERT_OK(writer->Append(HeapSlice(Layout(model_).bytes()).bytes()));
+  ASSERT_OK(writer->Append(PackCarried(states).bytes()));
+  ASSERT_OK(directory.Commit(*writer, manifest));
+
+  const Checkpoint checkpoint = Checkpoint::Open(files_, PathOf(1)).value();
+  EXPECT_TRUE(checkpoint.Has(kCarriedArray, {0, 4}));
+  EXPECT_FALSE(checkpoint.Has(kCarriedArray, {0, 5}));
+  const Slice packed = HeapSlice(4 * sizeof(float));
+  for (const Range part : {Range{0, 1}, Range{1, 4}}) {
+    ASSERT_OK(checkpoint.Read(kCarriedArray, part, packed.Floats(part).bytes()));
+  }
+  EXPECT_EQ(UnpackCarried(packed, checkpoint.manifest().carried_bytes()), states);
+
+  std::string data = Text(PathOf(1) + "/arrays.bin");
+  data.back() ^= 1;
+  files_.Put(PathOf(1) + "/arrays.bin", data);
+  EXPECT_TRUE(Fails(Checkpoint::Open(files_, PathOf(1)).status(), kDataLoss, "checksum"));
+}
+
 TEST_F(CheckpointTest, DamageIsNamed) {
   JobDirectory directory = Claim();
   ASSERT_OK(Commit(directory, 1));
@@ -330,6 +357,75 @@ TEST_F(SafetensorsTest, AModelImportsIntoTheSameModelAndNoOther) {
   manifest.set_step(2);
   ASSERT_OK(directory.Commit(*writer, manifest));
   EXPECT_EQ(directory.WriteModel().value(), digest);
+}
+
+// Three bytes, a tied parameter, a hidden buffer, three halves and a count.
+pb::Declaration MixedModel() {
+  pb::Declaration model = ModelOf({3, 2, 2, 3, 1});
+  for (const int i : {0, 2, 3, 4}) model.mutable_tensors(i)->set_kind(pb::TensorInfo::KIND_BUFFER);
+  model.mutable_tensors(0)->set_dtype(pb::TensorInfo::DTYPE_U8);
+  model.mutable_tensors(1)->add_aliases("tied");
+  model.mutable_tensors(2)->set_hidden(true);
+  model.mutable_tensors(3)->set_dtype(pb::TensorInfo::DTYPE_BF16);
+  model.mutable_tensors(4)->set_dtype(pb::TensorInfo::DTYPE_I64);
+  return model;
+}
+
+TEST_F(SafetensorsTest, AModelHasEachNameButNoHiddenTensorAndEveryTypeIsAligned) {
+  model_ = MixedModel();
+  JobDirectory directory = Claim();
+  ASSERT_OK(Commit(directory, 1));
+  ASSERT_OK(directory.WriteModel().status());
+  const std::string file = Text("/out/model.safetensors");
+  EXPECT_THAT(file, HasSubstr(R"("t0":{"data_offsets":[30,33],"dtype":"U8","shape":[3]},)"
+                              R"("t1":{"data_offsets":[8,16],"dtype":"F32","shape":[2]},)"
+                              R"("t3":{"data_offsets":[24,30],"dtype":"BF16","shape":[3]},)"
+                              R"("t4":{"data_offsets":[0,8],"dtype":"I64","shape":[1]},)"
+                              R"("tied":{"data_offsets":[16,24],"dtype":"F32","shape":[2]}})"));
+  const std::string flat = Text(PathOf(1) + "/arrays.bin");
+  EXPECT_THAT(file,
+              testing::EndsWith(flat.substr(256, 8) + flat.substr(64, 8) + flat.substr(64, 8) +
+                                flat.substr(192, 6) + flat.substr(0, 3)));
+}
+
+TEST_F(SafetensorsTest, AnImportReplacesExactlyTheBytesOfTheExportedTensors) {
+  model_ = MixedModel();
+  JobDirectory directory = Claim();
+  ASSERT_OK(Commit(directory, 1));
+  ASSERT_OK(directory.WriteModel().status());
+  const std::string flat = Text(PathOf(1) + "/arrays.bin");
+  std::string expected(flat.size(), '?');
+  for (const Range bytes : {Range{0, 3}, Range{64, 72}, Range{192, 198}, Range{256, 264}}) {
+    expected.replace(bytes.begin, bytes.size(), flat, bytes.begin, bytes.size());
+  }
+  for (const std::string& path : {std::string("/out/model.safetensors"), PathOf(1)}) {
+    const Import import = Import::Match(OpenWeights(files_, path).value(), model_).value();
+    std::string weights(flat.size(), '?');
+    for (uint64_t i = 0; i < kBlockFloats; ++i) {
+      ASSERT_OK(import.Overlay(i, std::as_writable_bytes(std::span(weights).subspan(4 * i, 4))));
+    }
+    EXPECT_TRUE(weights == expected) << path;
+  }
+}
+
+TEST_F(SafetensorsTest, AnImportNeedsOneNameOfATiedTensorAndTheSameTypes) {
+  model_ = MixedModel();
+  JobDirectory directory = Claim();
+  ASSERT_OK(Commit(directory, 1));
+  StoredWeights weights = OpenWeights(files_, PathOf(1)).value();
+  const auto match = [&] { return Import::Match(weights, model_).status(); };
+  const auto drop = [&](const std::string& name) {
+    std::erase_if(weights.tensors, [&](const auto& tensor) { return tensor.info.name() == name; });
+  };
+  drop("t1");
+  ASSERT_OK(match());
+  model_.mutable_tensors(3)->set_hidden(true);
+  EXPECT_TRUE(Fails(match(), kFailedPrecondition, "the job has no t3"));
+  model_ = MixedModel();
+  model_.mutable_tensors(3)->set_dtype(pb::TensorInfo::DTYPE_F16);
+  EXPECT_TRUE(Fails(match(), kFailedPrecondition, "its t3 is BF16, and the job's is F16"));
+  drop("tied");
+  EXPECT_TRUE(Fails(match(), kFailedPrecondition, "it lacks t1"));
 }
 
 TEST_F(JobDirectoryTest, EachClaimIsADurableNewIncarnationOfTheSameJob) {

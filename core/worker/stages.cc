@@ -1,5 +1,5 @@
 // The worker's part in a job whose program decides its steps: see core/model/agenda.h.
-#include <algorithm>
+#include <utility>
 
 #include "core/worker/worker.h"
 
@@ -9,46 +9,45 @@ namespace paceline {
 void Worker::Guide(Seat& seat, const ShardClient& shards) {
   const pb::Plan& plan = *membership_.plan();
   Trainer& trainer = seat.trainer;
-  const bool chief = IsChief(seat);
-  const pb::Stage* recorded =
-      trainer.passed() < plan.stages_size() ? &plan.stages(trainer.passed()) : nullptr;
-
-  if (trainer.done()) {
-    if (recorded == nullptr && chief && !trainer.was_chief()) trainer.Revive();
-    if (recorded != nullptr && recorded->kind() != pb::Stage::KIND_END) {
-      trainer.OnEarlyExit(plan.spec(), furthest_);
-    }
-    return;
+  const Program& program = trainer.program();
+  if (program.passed() >= plan.stages_size()) {
+    // Its exit does not end the job, so it has to run the end again, as the chief.
+    if (IsChief(seat) && !program.was_chief()) trainer.Revive();
+    return MaybeCall(trainer, shards);
   }
-  if (!trainer.idle()) return;
 
+  const pb::Stage& recorded = plan.stages(program.passed());
+  if (trainer.done() && recorded.kind() != pb::Stage::KIND_END) {
+    return trainer.OnEarlyExit(plan.spec(), furthest_);
+  }
+  if (!trainer.idle() || !trainer.CheckStage(recorded)) return;
+  if (shards.newest() < EndOf(recorded) || plan.chief() == 0) return;
+
+  if (shards.newest() == EndOf(recorded)) trainer.OnCaughtUp();
   pb::Task task;
-  task.set_step(shards.newest());
-  if (recorded == nullptr) {
-    if (trainer.stage()->kind() != pb::Stage::KIND_ONCE ||
-        plan.runner() != membership_.identity().instance || HasRunOnce() ||
-        AnyTask([](const pb::Task& other) { return other.kind() == pb::Task::KIND_ONCE; })) {
-      return;
-    }
-    task.set_kind(pb::Task::KIND_ONCE);
-    return trainer.Run(task, shards.weights());
-  }
-  if (!trainer.CheckStage(*recorded) || shards.newest() < EndOf(*recorded) || plan.chief() == 0)
-    return;
-  // A program that is catching up would do a chief's chores again, at later weights.
-  if (shards.newest() == EndOf(*recorded)) trainer.OnCaughtUp();
   task.set_kind(pb::Task::KIND_PROCEED);
-  task.set_chief(chief && trainer.caught_up());
-  task.set_data(recorded->result());
+  task.set_step(shards.newest());
+  // A program that is catching up would do a chief's chores again, at later weights.
+  task.set_chief(IsChief(seat) && program.caught_up());
+  task.set_data(recorded.result());
   trainer.Run(task, shards.weights());
 }
 
-// Whether the step is one of the trainer's present loop, and that loop is the job's.
+void Worker::MaybeCall(Trainer& trainer, const ShardClient& shards) {
+  if (!trainer.idle() || membership_.plan()->runner() != membership_.identity().instance) return;
+  const pb::Stage& stage = *trainer.program().stage();
+  // Later weights mean that the plan is behind, and that another worker has made the call.
+  if (stage.kind() != pb::Stage::KIND_ONCE || shards.newest() != stage.step()) return;
+  const auto is_call = [](const pb::Task& task) { return task.kind() == pb::Task::KIND_ONCE; };
+  if (HasRunOnce() || AnyTask(is_call)) return;
+  pb::Task task;
+  task.set_kind(pb::Task::KIND_ONCE);
+  task.set_step(stage.step());
+  trainer.Run(task, shards.weights());
+}
+
 bool Worker::IsInLoop(const Trainer& trainer, Step step) const {
-  if (!IsStaged(membership_.plan()->declaration())) return true;
-  const pb::Stage* stage = trainer.stage();
-  return stage != nullptr && trainer.stage_is_checked() && stage->step() < step &&
-         step <= EndOf(*stage);
+  return !IsStaged(membership_.plan()->declaration()) || trainer.program().IsInLoop(step);
 }
 
 bool Worker::HasRunOnce() const {
@@ -58,16 +57,19 @@ bool Worker::HasRunOnce() const {
 std::optional<pb::Proposal> Worker::Proposal() const {
   if (!shards_ || !IsStaged(membership_.plan()->declaration())) return std::nullopt;
   if (HasRunOnce()) return once_;
-  std::optional<pb::Proposal> proposal;
+  pb::Proposal proposal;
+  proposal.set_index(membership_.plan()->stages_size());
   for (const Seat& seat : seats_) {
-    const Trainer& trainer = seat.trainer;
-    const bool ends = trainer.done() && trainer.was_chief();
-    if (trainer.passed() != membership_.plan()->stages_size() ||
-        (!ends && trainer.stage() == nullptr))
-      continue;
-    proposal.emplace().set_index(trainer.passed());
-    *proposal->mutable_stage() = ends ? trainer.End() : *trainer.stage();
+    const Program& program = seat.trainer.program();
+    if (std::cmp_not_equal(program.passed(), proposal.index())) continue;
+    // A trainer that goes on outweighs a chief that has exited.
+    if (seat.trainer.ready() && program.stage() != nullptr) {
+      *proposal.mutable_stage() = *program.stage();
+      break;
+    }
+    if (seat.trainer.done() && program.was_chief()) *proposal.mutable_stage() = program.End();
   }
+  if (!proposal.has_stage()) return std::nullopt;
   return proposal;
 }
 

@@ -53,9 +53,8 @@ std::optional<Trainer::Result> Trainer::OnMessage(const pb::Message& message) {
   } else if (message.has_stage() && state_ == State::kBetween) {
     OnStage(message.stage());
   } else if (message.has_results() && state_ == State::kBetween) {
-    for (const auto& [name, value] : message.results().logged()) program_.logged[name] = value;
-    if (program_.logged.size() > kMaxLoggedNames)
-      Refuse(fmt::format("it logged over {} names", kMaxLoggedNames));
+    const absl::Status logged = program_.Log(message.results());
+    if (!logged.ok()) Refuse(std::string(logged.message()));
   } else if (message.has_warning()) {
     if (warnings_.size() < kMaxTrainerWarnings)
       warnings_.insert(Abridge(message.warning(), kMaxWarningBytes));
@@ -79,7 +78,7 @@ std::optional<Trainer::Result> Trainer::OnExit(const TrainerExit& exit, const pb
     state_ = State::kDone;
     return Result{*std::move(task), *std::move(results_)};
   }
-  if (between_stages && program_.step > 0 && exit.status == 0) {
+  if (between_stages && program_.has_passed_a_loop() && exit.status == 0) {
     state_ = State::kDone;
     return std::nullopt;
   }
@@ -88,10 +87,8 @@ std::optional<Trainer::Result> Trainer::OnExit(const TrainerExit& exit, const pb
     return std::nullopt;
   }
 
-  Restart(!error_.empty()    ? error_
-          : exit.status == 0 ? kEarlyExit
-                             : "it " + exit.how,
-          spec, furthest);
+  const std::string how = exit.status == 0 ? kEarlyExit : "it " + exit.how;
+  Restart(error_.empty() ? how : error_, spec, furthest);
   return std::nullopt;
 }
 
@@ -119,9 +116,13 @@ void Trainer::Run(const pb::Task& task, std::span<const Slice> weights) {
   *message.mutable_task() = task;
   env_.Send(link_, message, output_);
   since_ = env_.Now();
-  if (task.kind() == pb::Task::KIND_PROCEED) return Proceed(task.chief());
-  task_ = task;
-  state_ = State::kBusy;
+  if (task.kind() == pb::Task::KIND_PROCEED) {
+    program_.Proceed(task.chief());
+    state_ = State::kBetween;
+  } else {
+    task_ = task;
+    state_ = State::kBusy;
+  }
 }
 
 Slice Trainer::OutputFor(const pb::Task& task) {
@@ -137,50 +138,24 @@ Slice Trainer::OutputFor(const pb::Task& task) {
 }
 
 void Trainer::OnStage(const pb::Stage& stage) {
-  if (stage.kind() == pb::Stage::KIND_END || stage.has_result())
-    return Refuse("it spoke out of turn");
-  if (const absl::Status valid = Validate(stage, program_.step); !valid.ok()) {
-    return Refuse(std::string(valid.message()));
-  }
-  program_.stage = stage;
+  const absl::Status announced = program_.Announce(stage);
+  if (!announced.ok()) return Refuse(std::string(announced.message()));
   state_ = State::kIdle;
 }
 
 bool Trainer::CheckStage(const pb::Stage& recorded) {
-  if (program_.checked) return true;
-  const std::string ours = Describe(*program_.stage);
-  program_.checked = ours == Describe(recorded);
-  if (program_.checked) return true;
-  Refuse(
-      fmt::format("it differs from the job, in that after step {} its program has {}, against {}. "
-                  "What a program does next may depend only on what every trainer knows, such as "
-                  "the result of a call that runs once",
-                  recorded.step(), ours, Describe(recorded)));
+  const absl::Status same = program_.Check(recorded);
+  if (same.ok()) return true;
+  Refuse(std::string(same.message()));
   // The job is about to succeed on the word of another trainer, which may have left too soon.
   if (recorded.kind() == pb::Stage::KIND_END) failure_ = std::exchange(refusal_, {});
   return false;
 }
 
-void Trainer::Proceed(bool chief) {
-  const pb::Stage stage = *std::exchange(program_.stage, {});
-  program_.chief = chief && (program_.chief || stage.kind() == pb::Stage::KIND_LOOP);
-  program_.checked = false;
-  program_.step = EndOf(stage);
-  ++program_.passed;
-  state_ = State::kBetween;
-}
-
-pb::Stage Trainer::End() const {
-  pb::Stage end;
-  end.set_kind(pb::Stage::KIND_END);
-  end.set_step(program_.step);
-  *end.mutable_metrics() = program_.logged;
-  return end;
-}
-
 void Trainer::OnRollback() {
   for (Output& output : outputs_) output.lent_for = {};
   Revive();
+  program_.OnRollback();
   if (link_ == LinkId::kNone || !has_seen_weights_) return;
   rolled_back_ = true;
   Kill();

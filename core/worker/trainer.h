@@ -12,6 +12,7 @@
 #include "core/model/layout.h"
 #include "core/node/node.h"
 #include "core/node/restart_budget.h"
+#include "core/worker/program.h"
 #include "core/worker/trainer_host.h"
 
 namespace paceline {
@@ -42,22 +43,12 @@ class Trainer {
   // Brings back a trainer that finished, when the job needs a chief after all.
   void Revive();
 
-  // The stage that it has announced and is not past yet, or null.
-  [[nodiscard]] const pb::Stage* stage() const {
-    return ready() && program_.stage ? &*program_.stage : nullptr;
-  }
-  // Turns the trainer away unless that stage is the recorded one.
+  // These are for a program that announces stages.
+  [[nodiscard]] const Program& program() const { return program_; }
+  // Needs idle(). Turns the trainer away unless its stage is the recorded one.
   bool CheckStage(const pb::Stage& recorded);
-  [[nodiscard]] bool stage_is_checked() const { return program_.checked; }
-  // The stages behind it.
-  [[nodiscard]] int passed() const { return program_.passed; }
-  // Its program is at the job's present step, and no longer replays what is over.
-  void OnCaughtUp() { program_.caught_up = true; }
-  [[nodiscard]] bool caught_up() const { return program_.caught_up; }
-  // It has been the chief ever since its last step.
-  [[nodiscard]] bool was_chief() const { return program_.chief; }
-  // These two need done(). The second is for when the job turns out to go on.
-  [[nodiscard]] pb::Stage End() const;
+  void OnCaughtUp() { program_.OnCaughtUp(); }
+  // Needs done(). The job has turned out to go on.
   void OnEarlyExit(const pb::JobSpec& spec, Step furthest);
 
   // It runs, and its model is the job's.
@@ -92,21 +83,9 @@ class Trainer {
     Step lent_for{};  // Shards may read it until they have all applied this step.
   };
 
-  // Where a program that announces stages is.
-  struct Program {
-    std::optional<pb::Stage> stage;
-    bool checked = false;
-    int passed = 0;
-    Step step{};
-    bool caught_up = false;
-    bool chief = false;
-    google::protobuf::Map<std::string, double> logged;
-  };
-
   void Start(const pb::JobSpec& spec);
   void OnDeclaration(const pb::Declaration& declaration);
   void OnStage(const pb::Stage& stage);
-  void Proceed(bool chief);
   Slice OutputFor(const pb::Task& task);
   void Restart(const std::string& why, const pb::JobSpec& spec, Step furthest);
   std::optional<Result> OnOutcome(pb::Outcome outcome);

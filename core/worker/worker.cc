@@ -183,8 +183,8 @@ void Worker::OnResult(const Trainer& trainer, Trainer::Result result) {
     initial_weights_ = std::move(result.output);
   }
   if (task.kind() == pb::Task::KIND_ONCE) {
-    once_.emplace().set_index(trainer.passed());
-    *once_->mutable_stage() = *trainer.stage();
+    once_.emplace().set_index(trainer.program().passed());
+    *once_->mutable_stage() = *trainer.program().stage();
     once_->mutable_stage()->set_result(result.outcome->data());
   }
   if (task.kind() == pb::Task::KIND_FINISH && task.chief()) results_ = *std::move(result.outcome);
@@ -305,12 +305,11 @@ void Worker::SendRoster(ShardClient& shards) {
 Time Worker::Report() {
   pb::Report report;
   report.set_leaving(leaving_);
+  const bool at_last_step = shards_ && shards_->step() == LastStep(*membership_.plan());
   for (const Seat& seat : seats_) {
     const Trainer& trainer = seat.trainer;
     if (trainer.ready()) report.set_ready(true);
-    if ((trainer.idle() || trainer.done()) && shards_ &&
-        shards_->step() == LastStep(*membership_.plan()))
-      report.set_can_finish(true);
+    if (at_last_step && (trainer.idle() || trainer.done())) report.set_can_finish(true);
     for (const std::string& warning : trainer.warnings()) report.add_warnings(warning);
     if (!trainer.refusal().empty()) report.set_refusal(trainer.refusal());
     if (!trainer.failure().empty()) report.set_failure(trainer.failure());

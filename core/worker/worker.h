@@ -57,6 +57,7 @@ class Worker final : public Node {
 
   // For a job whose program decides its steps.
   void Guide(Seat& seat, const ShardClient& shards);
+  void MaybeCall(Trainer& trainer, const ShardClient& shards);
   [[nodiscard]] bool IsInLoop(const Trainer& trainer, Step step) const;
   [[nodiscard]] bool IsChief(const Seat& seat) const;
   [[nodiscard]] bool HasRunOnce() const;

@@ -1,0 +1,55 @@
+#include "core/worker/program.h"
+
+#include <fmt/core.h>
+
+#include "core/model/declaration.h"
+#include "core/status_macros.h"
+
+namespace paceline {
+
+absl::Status Program::Announce(const pb::Stage& stage) {
+  if (stage.kind() == pb::Stage::KIND_END || stage.has_result()) {
+    return absl::InvalidArgumentError("it spoke out of turn");
+  }
+  RETURN_IF_ERROR(Validate(stage, step_));
+  stage_ = stage;
+  return absl::OkStatus();
+}
+
+absl::Status Program::Log(const pb::Outcome& results) {
+  for (const auto& [name, value] : results.logged()) logged_[name] = value;
+  if (logged_.size() <= kMaxLoggedNames) return absl::OkStatus();
+  return absl::InvalidArgumentError(fmt::format("it logged over {} names", kMaxLoggedNames));
+}
+
+absl::Status Program::Check(const pb::Stage& recorded) {
+  checked_ = checked_ || Describe(*stage()) == Describe(recorded);
+  if (checked_) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      fmt::format("it differs from the job, in that after step {} its program has {}, against {}. "
+                  "What a program does next may depend only on what every trainer knows, such as "
+                  "the result of a call that runs once",
+                  recorded.step(), Describe(*stage()), Describe(recorded)));
+}
+
+void Program::Proceed(bool chief) {
+  chief_ = chief && (chief_ || stage()->kind() == pb::Stage::KIND_LOOP);
+  step_ = EndOf(*stage());
+  ++passed_;
+  stage_.reset();
+  checked_ = false;
+}
+
+bool Program::IsInLoop(Step step) const {
+  return stage_ && checked_ && stage_->step() < step && step <= EndOf(*stage_);
+}
+
+pb::Stage Program::End() const {
+  pb::Stage end;
+  end.set_kind(pb::Stage::KIND_END);
+  end.set_step(step_);
+  *end.mutable_metrics() = logged_;
+  return end;
+}
+
+}  // namespace paceline
