@@ -114,6 +114,11 @@ class Job(Program):
         optimizer: Optimizer,
         clipping: tuple[float | None, float | None],
     ) -> None:
+        if not hasattr(optimizer, "_algorithm"):
+            raise UsageError(
+                f"the servers cannot run {type(optimizer).__name__}: use SGD, Adam, AdamW, Adagrad "
+                "or RMSprop of paceline.arrays"
+            )
         if not (launched := launch.claim()):
             raise UsageError("paceline.arrays needs servers: start this with `paceline run -- ...`")
         super().__init__(launched)

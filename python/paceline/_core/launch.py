@@ -60,6 +60,12 @@ def fail(message: str) -> None:
             trainer.fail(message)
 
 
+def fail_at_exit(message: str) -> None:
+    if not hasattr(sys, "last_value"):  # Or a traceback has said more.
+        print(f"paceline: error: {message}", file=sys.stderr)
+        fail(message)
+
+
 def _forget() -> None:
     global trainer  # noqa: PLW0603
     trainer = None

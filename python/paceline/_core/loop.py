@@ -41,7 +41,8 @@ class Request:
         )
         if batching.batches == 0:
             raise UsageError(
-                f"drop_last leaves no batch of {batching.batch_size} in {batching.data_size} samples"
+                f"drop_last leaves no batch of {batching.batch_size} "
+                f"in {batching.data_size} samples"
             )
         if epochs is not None and steps is not None:
             raise UsageError("give batches() either epochs= or steps=, not both")

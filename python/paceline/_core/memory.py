@@ -18,7 +18,7 @@ FLOAT_BYTES = 4
 
 def bytes_at(address: int, floats: int) -> Bytes:
     memory = (ctypes.c_uint8 * (floats * FLOAT_BYTES)).from_address(address)
-    return np.frombuffer(memory, dtype=np.uint8)
+    return np.frombuffer(memoryview(memory), dtype=np.uint8)
 
 
 def refuse_change(name: str) -> NoReturn:

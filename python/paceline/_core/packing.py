@@ -21,7 +21,8 @@ class _Pickler(pickle.Pickler):
         torch = sys.modules.get("torch")
         if torch is None or not isinstance(value, torch.Tensor):
             return NotImplemented
-        flat = value.detach().cpu().contiguous().reshape(-1)
+        # Unlike contiguous(), a copy also straightens the strides of a single element.
+        flat = torch.empty(value.shape, dtype=value.dtype).copy_(value.detach()).view(-1)
         data = bytearray(flat.view(torch.uint8).numpy()) if len(flat) else bytearray()
         return _tensor_from, (str(value.dtype).removeprefix("torch."), tuple(value.shape), data)
 

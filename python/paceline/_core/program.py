@@ -21,6 +21,10 @@ _LEFT_THE_BODY = (
     "exception. Other trainers cannot follow that: give the loop steps=, or decide between two "
     "loops with job.once()"
 )
+_LEFT_THE_CALL = (
+    "the function of job.once() raised an exception, and the program went on. Other trainers "
+    "cannot follow that: catch it inside the function"
+)
 
 
 class Batches(Generic[T]):
@@ -61,7 +65,7 @@ class Program(abc.ABC):
         self._loop: Loop | None = None  # The present one, or the last.
         self._stages = 0
         self._inside: str | None = None  # What the program is in, if not between stages.
-        self._abandoned = False
+        self._abandoned: str | None = None  # Why the program cannot go on.
         self._chief = False
         self._cleared_at = 0
 
@@ -97,7 +101,7 @@ class Program(abc.ABC):
     def is_chief(self) -> bool:
         """True in one trainer, from the first loop on. The job succeeds when that exits with 0."""
         if self._abandoned:
-            raise UsageError(_LEFT_THE_BODY)
+            raise UsageError(self._abandoned)
         return self._chief
 
     @property
@@ -128,7 +132,7 @@ class Program(abc.ABC):
         The result is recorded, so a trainer that starts later gets it without running anything.
         """
         stage = library.Stage(StageKind.CALL, self.step)
-        with self._stage("job.once()"):
+        with self._stage("job.once()", _LEFT_THE_CALL):
             for task in self._tasks(stage):
                 if task.kind == TaskKind.PROCEED:
                     return cast(T, packing.unpack(task.data))
@@ -166,7 +170,7 @@ class Program(abc.ABC):
         """Yields what the loader makes of each micro-batch that this trainer gets."""
         if request.steps == 0:
             return
-        with self._stage("a loop over job.batches()"):
+        with self._stage("a loop over job.batches()", _LEFT_THE_BODY):
             job = self._trainer.job
             start = self._loop or Loop(request.batching, job.seed, job.micro_batches, 0, 0)
             loop = self._loop = start.then(request)
@@ -180,9 +184,9 @@ class Program(abc.ABC):
                         self._end_body(task)
 
     @contextlib.contextmanager
-    def _stage(self, what: str) -> Iterator[None]:
+    def _stage(self, what: str, if_left: str) -> Iterator[None]:
         if self._abandoned:
-            raise UsageError(_LEFT_THE_BODY)
+            raise UsageError(self._abandoned)
         if self._inside:
             raise UsageError(f"{what} cannot be inside {self._inside}: put it between two loops")
         self._declare_once()
@@ -191,8 +195,8 @@ class Program(abc.ABC):
             yield
         except BaseException:
             # For a loop this is GeneratorExit, which cannot be turned into an error here.
-            self._abandoned = True
-            atexit.register(launch.fail, _LEFT_THE_BODY)
+            self._abandoned = if_left
+            atexit.register(launch.fail_at_exit, if_left)
             raise
         self._inside = None
         self._stages += 1

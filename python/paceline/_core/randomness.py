@@ -22,12 +22,13 @@ def _numpy_state() -> object:
     return np.asarray(key).tobytes(), rest
 
 
+def _seed_torch(seed: int) -> None:
+    sys.modules["torch"].default_generator.manual_seed(seed)
+
+
 _PYTHON = Generator(random.seed, random.getstate)
 _NUMPY = Generator(lambda seed: np.random.seed(seed % 2**32), _numpy_state)
-_TORCH = Generator(
-    lambda seed: sys.modules["torch"].default_generator.manual_seed(seed),
-    lambda: sys.modules["torch"].get_rng_state().numpy().tobytes(),
-)
+_TORCH = Generator(_seed_torch, lambda: sys.modules["torch"].get_rng_state().numpy().tobytes())
 
 
 def generators() -> tuple[Generator, ...]:
@@ -52,7 +53,7 @@ class _SeedTorchOnImport(importlib.abc.MetaPathFinder):
         self._seed = seed
         self._searching = False
 
-    def find_spec(self, name: str, *_: object, **__: object) -> ModuleSpec | None:  # type: ignore[override]
+    def find_spec(self, name: str, *_: object, **__: object) -> ModuleSpec | None:
         if name != "torch" or self._searching:
             return None
         self._searching = True

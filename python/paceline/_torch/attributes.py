@@ -5,14 +5,19 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
+from paceline._core.errors import UsageError
+
 # Looking costs more than a small model's step, so it is done at first and then now and again.
 _FIRST_LOOKS = 8
 _LOOK_EVERY = 256
 # weight_norm, spectral_norm and pruning compute an attribute afresh from tensors with these names.
 _SOURCES = ("_orig", "_g")
+_REGISTRIES = ("_parameters", "_buffers")
 
 
 def _tensors_in(value: object) -> list[torch.Tensor]:
+    if isinstance(value, dict):
+        value = list(value.values())
     items = value if isinstance(value, tuple | list) else [value]
     return [
         item
@@ -24,6 +29,7 @@ def _tensors_in(value: object) -> list[torch.Tensor]:
 class AttributeWatch:
     def __init__(self, model: nn.Module, warn: Callable[[str], None]) -> None:
         self._model, self._warn = model, warn
+        self._buffers = {name for name, _ in model.named_buffers(remove_duplicate=False)}
         self._bodies = 0
         self._seen: dict[str, list[torch.Tensor]] = {}
         self._warned: set[str] = set()
@@ -34,9 +40,17 @@ class AttributeWatch:
             return
         for prefix, module in self._model.named_modules():
             for attribute, value in vars(module).items():
-                tensors = _tensors_in(value)
+                tensors = [] if attribute in _REGISTRIES else _tensors_in(value)
                 if tensors and not any(hasattr(module, attribute + end) for end in _SOURCES):
                     self._compare(f"{prefix}.{attribute}".lstrip("."), tensors)
+            for attribute, _ in module.named_buffers(recurse=False):
+                name = f"{prefix}.{attribute}".lstrip(".")
+                is_cache = attribute in module._non_persistent_buffers_set
+                if name not in self._buffers and not is_cache:
+                    raise UsageError(
+                        f"the buffer {name} is new since the first loop began, so the job does not "
+                        "hold it. Give it a value of its final shape before distribute()"
+                    )
 
     def _compare(self, name: str, tensors: list[torch.Tensor]) -> None:
         if name in self._warned:

@@ -41,7 +41,8 @@ def take_inventory(
     for prefix, module in model.named_modules():
         if getattr(module, "sparse", False) and isinstance(module, nn.Embedding | nn.EmbeddingBag):
             raise UsageError(
-                f"{prefix or 'the model'} has sparse gradients, which this version lacks: use sparse=False"
+                f"{prefix or 'the model'} has sparse gradients, which this version lacks: "
+                "use sparse=False"
             )
         for name, buffer in module.named_buffers(recurse=False, remove_duplicate=False):
             add(f"{prefix}.{name}".lstrip("."), buffer, Kind.BUFFER).homes.append((module, name))

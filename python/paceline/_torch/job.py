@@ -18,13 +18,15 @@ from paceline._core.loop import Batching, Loop, Piece, Request
 from paceline._core.program import Batches, Program
 from paceline._core.trainer import LoneTrainer, Outcome, Task
 from paceline._torch import loading
+from paceline._torch.alone import Alone
 from paceline._torch.attributes import AttributeWatch
 from paceline._torch.clipping import watch_clipping
-from paceline._torch.exchange import Alone, Clipping, Exchange, WithServers
+from paceline._torch.exchange import Clipping, Exchange
 from paceline._torch.inventory import Entry, take_inventory
 from paceline._torch.optimizers import ServerOptimizer
 from paceline._torch.scaling import JobScaler
 from paceline._torch.schedules import Schedules
+from paceline._torch.with_servers import WithServers
 
 T = TypeVar("T")
 
@@ -85,16 +87,16 @@ class Job(Program):
         super().__init__(self._launched or LoneTrainer())
         self._scaler = JobScaler(scaler, optimizers) if scaler and scaler.is_enabled() else None
         self._schedules = Schedules(schedulers, optimizers, lambda: self._task is not None)
-        self._attributes = AttributeWatch(model, self._trainer.warn)
         for optimizer in self._optimizers:
             optimizer.optimizer.step = self._step_of(optimizer)  # type: ignore[method-assign]
 
         self._exchange: Exchange
+        self._attributes: AttributeWatch
         self._trained: list[torch.Tensor] = []
         # Of the body that is running: the hyperparameters that each optimizer stepped with, and
         # the gradients as they were when the first did.
         self._stepped: dict[ServerOptimizer, list[library.Optimizer]] = {}
-        self._gradients_then: dict[int, object] = {}
+        self._gradients_then: list[tuple[torch.Tensor | None, int]] = []
 
     def batches(
         self,
@@ -126,11 +128,7 @@ class Job(Program):
 
         @contextlib.contextmanager
         def loader(loop: Loop) -> Iterator[Callable[[Task, Piece], Any]]:
-            if list(map(id, self._parameters())) != list(map(id, self._trained)):
-                raise UsageError(
-                    "an optimizer's parameters have changed since the first loop. Give it all of "
-                    "them at the start, and thaw them with requires_grad_() when their time comes"
-                )
+            self._check_parameters()
             with (
                 watch_clipping(self._clipping, self._trained, loop.micro_batches),
                 loading.loader(dataset, collate_fn, loader_options, loop) as load,
@@ -143,10 +141,18 @@ class Job(Program):
     def _parameters(self) -> list[torch.Tensor]:
         return [parameter for optimizer in self._optimizers for parameter in optimizer.parameters()]
 
+    def _check_parameters(self) -> None:
+        if list(map(id, self._parameters())) != list(map(id, self._trained)):
+            raise UsageError(
+                "an optimizer's parameters have changed since the first loop. Give it all of "
+                "them at the start, and thaw them with requires_grad_() when their time comes"
+            )
+
     def _declare(self) -> None:
         extra = {"the scaler's state": self._scaler.buffer} if self._scaler else {}
         entries: list[Entry] = take_inventory(self._model, self._optimizers, extra)
         self._trained = self._parameters()
+        self._attributes = AttributeWatch(self._model, self._trainer.warn)
         if self._launched:
             self._exchange = WithServers(self._launched, entries, self._optimizers, self._clipping)
         else:
@@ -189,29 +195,39 @@ class Job(Program):
                 "the body called optimizer.step() twice, but the weights change only between "
                 "steps. Add the losses up and step once, or give each update its own step"
             )
-        if len(self._optimizers) == 1:
-            return
-        if not self._stepped:
-            self._gradients_then = {id(p): _version_of(p.grad) for p in self._trained}
-        elif any(
-            _version_of(p.grad) != self._gradients_then[id(p)] for p in optimizer.parameters()
-        ):
-            raise UsageError(
-                "the body computed gradients after an optimizer.step(), which has not changed the "
-                "weights yet. Call backward() before every step(), or take turns by job.step"
-            )
+        optimizer.check_no_hooks()
+        self._check_parameters()
+        if self._stepped:
+            self._check_no_new_gradients()
+        else:
+            gradients = (parameter.grad for parameter in self._trained)
+            self._gradients_then = [(g, 0 if g is None else g._version) for g in gradients]
+
+    def _check_no_new_gradients(self) -> None:
+        for parameter, (then, version) in zip(self._trained, self._gradients_then, strict=True):
+            now = parameter.grad
+            # zero_grad() leaves either None or zeros.
+            if now is not None and (now is not then or now._version != version) and now.any():
+                raise UsageError(
+                    "the body computed gradients after an optimizer.step(), which has not changed "
+                    "the weights yet. Call backward() before every step(), or take turns by "
+                    "job.step"
+                )
 
     def _finish_body(self, task: Task, outcome: Outcome) -> None:
         if not self._stepped and outcome.weight > 0:
             raise UsageError(
-                "the body ended without optimizer.step(). To accumulate gradients, raise batch_size "
-                "and microBatches; to leave a batch out, call job.weight(0); and give any gradient "
-                "scaler to distribute()"
+                "the body ended without optimizer.step(). To accumulate gradients, raise "
+                "batch_size and microBatches; to leave a batch out, call job.weight(0); and give "
+                "any gradient scaler to distribute()"
             )
+        if self._stepped:
+            self._check_no_new_gradients()
+            self._gradients_then = []
         groups = []
         for optimizer in self._optimizers:
             now = optimizer.hyperparameters()
-            if list(map(bytes, now)) != list(map(bytes, self._stepped.get(optimizer, now))):
+            if _as_bytes(now) != _as_bytes(self._stepped.get(optimizer, now)):
                 raise UsageError(
                     "the body changed a hyperparameter after optimizer.step(), so it would depend "
                     "on how often the body runs. Give the scheduler to distribute(), or set the "
@@ -225,10 +241,16 @@ class Job(Program):
     @contextlib.contextmanager
     def _aside(self) -> Iterator[None]:
         modes = [(module, module.training) for module in self._model.modules()]
+        before = [_as_bytes(optimizer.hyperparameters()) for optimizer in self._optimizers]
         yield
+        if before != [_as_bytes(optimizer.hyperparameters()) for optimizer in self._optimizers]:
+            raise UsageError(
+                "the function of job.once() changed a hyperparameter, which only one trainer would "
+                "see. Return what it has measured, and step the scheduler after the call"
+            )
         for module, training in modes:
             module.training = training
 
 
-def _version_of(gradient: torch.Tensor | None) -> object:
-    return None if gradient is None else (gradient.data_ptr(), gradient._version)
+def _as_bytes(groups: list[library.Optimizer]) -> list[bytes]:
+    return list(map(bytes, groups))

@@ -61,7 +61,7 @@ class _Pieces(Dataset[Any]):
         return self._collate(samples)
 
     def _samples(self, piece: Piece) -> list[Any]:
-        """As if every generator were seeded for every sample, which would cost more than most do."""
+        """As if every generator were seeded for every sample, which costs more than most loads."""
         generators = randomness.generators()
         while True:
             seeded = [generators[number] for number in self._drawn_from]

@@ -32,7 +32,10 @@ _STATE = (
     "grad_avg",
     "momentum_buffer",
 )
-_WAY_OUT = "Use SGD, Adam, AdamW, Adagrad or RMSprop; any other needs `strategy: allreduce`, which this version lacks"
+_WAY_OUT = (
+    "Use SGD, Adam, AdamW, Adagrad or RMSprop; any other needs `strategy: allreduce`, which this "
+    "version lacks"
+)
 
 
 def _algorithm_of(optimizer: optim.Optimizer) -> Algorithm:
@@ -57,12 +60,15 @@ class ServerOptimizer:
     def __init__(self, optimizer: optim.Optimizer) -> None:
         self._algorithm = _algorithm_of(optimizer)
         self.optimizer = optimizer
-        if optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks:
-            raise UsageError("the servers run no step hooks: call them in the loop's body instead")
+        self.check_no_hooks()
         if any(group.get("differentiable") for group in optimizer.param_groups):
             raise UsageError(
                 f"the servers cannot run an optimizer with differentiable=True. {_WAY_OUT}"
             )
+
+    def check_no_hooks(self) -> None:
+        if self.optimizer._optimizer_step_pre_hooks or self.optimizer._optimizer_step_post_hooks:
+            raise UsageError("the servers run no step hooks: call them in the loop's body instead")
 
     def parameters(self) -> list[torch.Tensor]:
         return [parameter for group in self.optimizer.param_groups for parameter in group["params"]]

@@ -16,7 +16,12 @@ class Schedules:
         optimizers: Sequence[Optimizer],
         in_body: Callable[[], bool],
     ) -> None:
-        def do_nothing(*_: object, **__: object) -> None:
+        def do_nothing(_: LRScheduler, epoch: float | None = None) -> None:
+            if epoch is not None:
+                raise UsageError(
+                    "the job moves a scheduler by step() with no argument: give its periods in "
+                    "steps, or leave it out of distribute() and step it before optimizer.step()"
+                )
             if not in_body():
                 raise UsageError(
                     "a scheduler that is given to distribute() moves once a step. Leave out one "
@@ -25,6 +30,9 @@ class Schedules:
 
         self._steps: list[Callable[[], Any]] = []
         self._done = 0
+        for optimizer in optimizers:
+            # Or every scheduler, given to us or not, warns that the optimizer has not stepped.
+            optimizer._opt_called = True  # type: ignore[attr-defined]
         for scheduler in schedulers:
             if isinstance(scheduler, ReduceLROnPlateau):
                 raise UsageError(
@@ -34,7 +42,6 @@ class Schedules:
             if not any(scheduler.optimizer is optimizer for optimizer in optimizers):
                 raise UsageError("a scheduler's optimizer must be given to distribute() too")
             self._steps.append(scheduler.step)
-            scheduler.optimizer._opt_called = True  # type: ignore[attr-defined] # Or PyTorch warns.
             # An attribute of the instance would end up in its state_dict().
             kind = type(scheduler)
             scheduler.__class__ = type(kind.__name__, (kind,), {"step": do_nothing})
