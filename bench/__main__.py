@@ -4,11 +4,12 @@ import argparse
 import sys
 from collections.abc import Callable, Iterator
 
-from bench import dense, kubernetes, report, servers, workers
+from bench import dense, kubernetes, pytorch, report, servers, workers
 from bench.measure import COMPUTE_MS, QUICK, Effort
 
 PARTS: dict[str, Callable[[Effort], Iterator[report.Figure]]] = {
     "dense": dense.measure,
+    "pytorch": pytorch.measure,
     "death": workers.death,
     "kills": workers.kills,
     "slow": workers.slow,
@@ -21,7 +22,8 @@ PARTS: dict[str, Callable[[Effort], Iterator[report.Figure]]] = {
 
 NOTES = f"""\
 Figures are medians, with the least and the greatest round in brackets. Times come from the ledger.
-Compute is a timed wait, not arithmetic: none in the dense step, {workers.SHORT_COMPUTE_MS} ms \
+The CNN, the language model and the tiny model are real PyTorch, and their rounds are means.
+Elsewhere compute is a timed wait: none in the dense step, {workers.SHORT_COMPUTE_MS} ms \
 where stated, and otherwise {COMPUTE_MS} ms.
 After a worker's death, survivors compute its micro-batch again, and the delay includes that.
 The limits on a death's delay and a frozen worker's stall apply to the worst round."""
