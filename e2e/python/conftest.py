@@ -5,7 +5,9 @@ import sys
 
 import pytest
 
+from e2e.harness import scripted
 from e2e.harness.program import LIBRARY, ROOT
+from e2e.python import calls
 
 sys.path.insert(0, str(ROOT / "python"))
 
@@ -16,3 +18,14 @@ def _package():
         patch.setenv("PYTHONPATH", str(ROOT / "python"), prepend=os.pathsep)
         patch.setenv("PACELINE_LIBRARY", str(LIBRARY))
         yield
+
+
+@pytest.fixture
+def start(launch, tmp_path):
+    """Starts a job whose trainers call a function in the test's directory: see `calls.command`."""
+
+    def start(function, arguments=None, *, out="out", **fields):
+        command = calls.command(function, tmp_path, **arguments or {})
+        return launch(scripted.spec(command, **fields), out=out)
+
+    return start

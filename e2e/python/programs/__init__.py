@@ -1,0 +1,1 @@
+"""Longer programs, which the tests run as jobs and as plain PyTorch."""
