@@ -8,6 +8,8 @@
 #include <array>
 #include <vector>
 
+#include "core/model/carried.h"
+#include "core/model/declaration.h"
 #include "core/spec/json.h"
 #include "core/storage/import.h"
 #include "core/storage/job_directory.h"
@@ -21,6 +23,19 @@ std::string Sha256(std::string_view bytes) {
   std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
   SHA256(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), digest.data());
   return fmt::format("{:02x}", fmt::join(digest, ""));
+}
+
+bool Carries(const Checkpoint& checkpoint, const std::vector<std::string>& states) {
+  const CarriedSizes& sizes = checkpoint.manifest().carried_bytes();
+  if (sizes.empty()) return std::ranges::all_of(states, &std::string::empty);
+  std::string expected;
+  for (const std::string& state : states) expected += state + std::string(-state.size() % 4, '\0');
+  std::string stored(expected.size(), '\0');
+  return std::ranges::equal(sizes, states, {}, {}, &std::string::size) &&
+         checkpoint
+             .Read(kCarriedArray, {0, stored.size() / 4}, std::as_writable_bytes(std::span(stored)))
+             .ok() &&
+         stored == expected;
 }
 
 }  // namespace
@@ -57,40 +72,47 @@ void DiskChecker::CheckFiles() {
   for (const std::string& path : disk_.Checkpoints()) CheckCheckpoint(path);
 }
 
-void DiskChecker::CheckEnd(ExitStatus status) {
+void DiskChecker::CheckEnd(ExitStatus status, const Trainers& trainers) {
   const std::unique_ptr<MemoryFileSystem> files = disk_.files().Clone();
   pb::Result result;
   const auto read_result = [&] {
     const std::string text(files->Peek(ResultPath(kRoot)).value_or(""));
     return google::protobuf::util::JsonStringToMessage(text, &result).ok();
   };
-  if (const std::optional<Step> doomed = job_.doomed_step()) {
+  const bool has_result = read_result();
+  if (trainers.chief_quit() && status == kExitFailed &&
+      (!has_result || result.message().find("against its end") != std::string::npos)) {
+    return world_.Count("jobs failed by a chief that quit");
+  }
+  const bool cut_short =
+      status == kExitSucceeded && trainers.chief_quit() && result.step() < reference_.steps();
+  const std::optional<Step> doomed = job_.doomed_step();
+  const Step last = cut_short ? Step{result.step()} : reference_.steps();
+  if (doomed && *doomed <= last) {
     // A disk in trouble may have refused the result.
     const std::string cause = fmt::format("micro-batch 0 of step {} failed 3", uint64_t{*doomed});
-    if (status != kExitFailed || (read_result() && !(result.message().starts_with(cause) &&
-                                                     result.message().ends_with(kRaised)))) {
+    if (status != kExitFailed || (has_result && !(result.message().starts_with(cause) &&
+                                                  result.message().ends_with(kRaised)))) {
       world_.Fail("the job should have failed with its error, but exited with {}: {}", int{status},
                   result.message());
     }
     return world_.Count("jobs failed by their own error");
   }
   if (status != kExitSucceeded) {
-    read_result();
     return world_.Fail("the job exited with {}: {}", int{status}, result.message());
   }
 
   files->LosePower();
-  if (!read_result() || result.state() != "Succeeded" || result.step() != job_.steps()) {
+  if (!read_result() || result.state() != "Succeeded" || result.step() != last) {
     return world_.Fail("the job succeeded without a durable result");
   }
-  if (DurableLines() != job_.steps()) {
-    world_.Fail("the final ledger has {} of {} steps", DurableLines(), uint64_t{job_.steps()});
+  if (DurableLines() != last) {
+    world_.Fail("the final ledger has {} of {} steps", DurableLines(), uint64_t{last});
   }
-  const auto loss = result.metrics().find("loss");
-  if (loss == result.metrics().end() ||
-      loss->second != Job::LossOf(reference_.at(job_.steps()).digest)) {
-    world_.Fail("the result's metrics are not those of the final weights");
+  if (!trainers.ChiefEndedWith(result)) {
+    world_.Fail("the job succeeded, but no chief trainer has exited with 0 and those metrics");
   }
+  if (cut_short) return world_.Count("jobs cut short by a chief that quit");
   CheckModel(*files, result.weights_digest());
 }
 
@@ -139,8 +161,10 @@ void DiskChecker::CheckCheckpoint(const std::string& path) {
     const Reference::StepResult& truth = reference_.at(manifest.step());
     const Range all{0, job_.layout().floats()};
     std::vector<std::byte> bytes(all.bytes());
-    bool same = manifest.step() == 0 || (manifest.arrays() == truth.arrays.size() &&
-                                         std::ranges::equal(manifest.updates(), truth.updates));
+    const bool fresh = manifest.step() == 0 && job_.initial_updates().empty();
+    bool same = fresh || (manifest.arrays() == truth.arrays.size() &&
+                          std::ranges::equal(manifest.updates(), truth.updates));
+    same = same && reference_.BeginsWith(manifest.stages()) && Carries(*checkpoint, truth.carried);
     for (uint32_t i = 0; i < manifest.arrays(); ++i) {
       same = same && checkpoint->Read(i, all, bytes).ok() && truth.arrays[i].Matches(all, bytes);
     }
@@ -156,19 +180,26 @@ void DiskChecker::CheckCheckpoint(const std::string& path) {
 void DiskChecker::CheckModel(FileSystem& files, const std::string& digest) {
   const absl::StatusOr<StoredWeights> model = OpenWeights(files, ModelPath(kRoot));
   const pb::Declaration& declaration = job_.declaration();
-  if (!model.ok() || std::cmp_not_equal(model->tensors.size(), declaration.tensors_size())) {
+  std::map<std::string, int> names;
+  for (int i = 0; i < declaration.tensors_size(); ++i) {
+    if (declaration.tensors(i).hidden()) continue;
+    names[declaration.tensors(i).name()] = i;
+    for (const std::string& alias : declaration.tensors(i).aliases()) names[alias] = i;
+  }
+  if (!model.ok() || model->tensors.size() != names.size()) {
     return world_.Fail("the job succeeded without a whole, durable model");
   }
   const std::string_view bytes = *disk_.files().PeekDurable(ModelPath(kRoot));
   if (Sha256(bytes) != digest) world_.Fail("the result's digest is not the model's");
-  for (int i = 0; i < declaration.tensors_size(); ++i) {
-    const std::string& name = declaration.tensors(i).name();
+  for (const auto& [name, i] : names) {
+    const pb::TensorInfo& info = declaration.tensors(i);
     const Range range = job_.layout().tensors()[i];
     const auto stored = std::ranges::find(model->tensors, name,
                                           [](const auto& tensor) { return tensor.info.name(); });
-    const auto truth = std::as_bytes(reference_.weights().subspan(range.begin, range.size()));
-    if (stored == model->tensors.end() ||
-        !std::ranges::equal(AsBytes(bytes.substr(stored->offset, range.bytes())), truth)) {
+    const auto truth =
+        std::as_bytes(reference_.weights().subspan(range.begin, range.size())).first(Bytes(info));
+    if (stored == model->tensors.end() || stored->info.dtype() != info.dtype() ||
+        !std::ranges::equal(AsBytes(bytes.substr(stored->offset, truth.size())), truth)) {
       world_.Fail("the model's {} differs from the plain loop's", name);
     }
   }

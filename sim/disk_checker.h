@@ -8,6 +8,7 @@
 
 #include "sim/disk.h"
 #include "sim/reference.h"
+#include "sim/trainer.h"
 
 namespace paceline::sim {
 
@@ -19,7 +20,7 @@ class DiskChecker final : public Observer {
   // Call between events.
   void CheckFiles();
   // For a job whose coordinator has exited with `status`.
-  void CheckEnd(ExitStatus status);
+  void CheckEnd(ExitStatus status, const Trainers& trainers);
 
  private:
   void CheckGenerationIsDurable(const Process& from, const pb::Message& message);

@@ -3,9 +3,12 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 #include <string>
 
+#include "core/model/declaration.h"
+#include "core/node/download.h"
 #include "sim/world.h"
 
 namespace paceline::sim {
@@ -16,7 +19,7 @@ constexpr uint64_t kCrowdedEvery = 500;
 constexpr int32_t kCrowd = 256;
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
-enum Stream : uint8_t { kJobStream, kWeightStream, kAbsenceStream, kOverflowStream };
+enum Stream : uint8_t { kJobStream, kWeightStream, kAbsenceStream, kOverflowStream, kCarryStream };
 
 pb::Hyperparameters DrawOptimizer(Random& random) {
   pb::Hyperparameters group;
@@ -37,6 +40,21 @@ pb::Hyperparameters DrawOptimizer(Random& random) {
   return group;
 }
 
+// Anywhere among the parameters, so that shards end within these too.
+void AddUntrained(pb::Declaration& model, Random& random) {
+  using Info = pb::TensorInfo;
+  Info& tensor = *model.add_tensors();
+  tensor.set_name("u" + std::to_string(model.tensors_size()));
+  tensor.set_kind(random.Chance(0.75) ? Info::KIND_BUFFER : Info::KIND_CONSTANT);
+  tensor.set_dtype(random.Pick({Info::DTYPE_F32, Info::DTYPE_F32, Info::DTYPE_F64, Info::DTYPE_F16,
+                                Info::DTYPE_BF16, Info::DTYPE_I64, Info::DTYPE_U8}));
+  if (random.Chance(0.8)) tensor.add_shape(random.Between(1, random.Pick({9, 90, 900})));
+  tensor.set_hidden(random.Chance(0.2));
+  if (random.Chance(0.2)) tensor.add_aliases("tied-" + tensor.name());
+  const int last = model.tensors_size() - 1;
+  model.mutable_tensors()->SwapElements(last, random.Between(0, last));
+}
+
 pb::Declaration DrawDeclaration(bool crowded, Random& random) {
   pb::Declaration model;
   for (uint64_t i = random.Between(1, 2); i > 0; --i) *model.add_groups() = DrawOptimizer(random);
@@ -49,6 +67,11 @@ pb::Declaration DrawDeclaration(bool crowded, Random& random) {
   }
   model.set_clip_grad_norm(random.Pick({0.0, 0.0, 0.5, 30.0}));
   model.set_clip_grad_value(random.Pick({0.0, 0.0, 0.2}));
+  const bool staged = random.Chance(0.5);
+  if (random.Chance(staged ? 0.9 : 0.1)) {
+    for (uint64_t i = random.Between(1, 4); i > 0; --i) AddUntrained(model, random);
+  }
+  if (staged) return model;
   model.set_batch_size(crowded ? 2 * kCrowd : random.Between(8, 20));
   model.set_data_size(random.Between(1, 5 * model.batch_size()));
   model.set_drop_last(model.data_size() >= model.batch_size() && random.Chance(0.2));
@@ -66,6 +89,16 @@ void Combine(float scale, const float* __restrict weights, const float* __restri
 void Fill(Range part, uint64_t begin, float value, float* stretch) {
   part = part.Intersect({begin, begin + kStretchFloats});
   if (!part.empty()) std::fill_n(stretch + (part.begin - begin), part.size(), value);
+}
+
+// Changes two floats' worth in three. The mask keeps a number of any type finite.
+void Stir(Range part, uint64_t begin, const float* weights, const float* noise, float* stretch) {
+  constexpr uint32_t kFinite = 0xbfffbfff;
+  part = part.Intersect({begin, begin + kStretchFloats});
+  for (uint64_t i = part.begin - begin; i < part.end - begin; ++i) {
+    const uint32_t change = i % 3 == 2 ? 0 : std::bit_cast<uint32_t>(noise[i]) >> 4;
+    stretch[i] = std::bit_cast<float>((std::bit_cast<uint32_t>(weights[i]) ^ change) & kFinite);
+  }
 }
 
 void FillGaps(const Layout& layout, uint64_t begin, float value, float* stretch) {
@@ -96,7 +129,18 @@ Job::Job(bool crowded, Random random)
       weightlessness_(random.Pick({0.0, 0.0, 0.3})),
       overflow_(random.Pick({0.0, 0.0, crowded ? 0.001 : 0.05})) {
   for (float& value : noise_) value = UnitFloat(random.Bits()) - 0.5F;
-  if (random.Chance(0.02)) doomed_step_ = Step{random.Between(1, steps())};
+  const bool staged = declaration_.steps() == 0;
+  if (staged) script_.emplace(random.Bits(), crowded ? 2 * kCrowd : 4, crowded ? 2 : 7);
+  if (random.Chance(0.02))
+    doomed_step_ = Step{random.Between(1, staged ? 8 : declaration_.steps())};
+  if (random.Chance(staged ? 0.7 : 0.1)) most_carried_ = random.Pick({3, 40, 600});
+  // So that a checkpoint's carried state may take more than one chunk.
+  if (!crowded && random.Chance(0.005)) most_carried_ = kChunkFloats * sizeof(float);
+  if (random.Chance(staged ? 0.3 : 0.05)) {
+    initial_arrays_ = Arrays(declaration_);
+    initial_updates_.resize(declaration_.tensors_size());
+    for (uint64_t& updates : initial_updates_) updates = random.Between(0, 5);
+  }
 
   file_.mutable_metadata()->set_name("simulated");
   pb::JobSpec& spec = *file_.mutable_spec();
@@ -122,25 +166,38 @@ void Job::Rearrange(pb::JobSpec& spec, Random& random) const {
   policy.set_keep(random.Between(1, 3));
 }
 
-void Job::Initialize(const pb::Task& task, uint64_t begin, float* weights) const {
+void Job::Initialize(const pb::Task& task, uint64_t begin, float* arrays) const {
+  float* weights = arrays + begin;
   std::copy_n(&noise_[Draw(task.seed(), begin) % kStretchFloats], kStretchFloats, weights);
   FillGaps(layout_, begin, 0, weights);
+  for (uint32_t array = 1; array < initial_arrays_; ++array) {
+    // Small and positive, as suits both a mean and a mean square.
+    std::transform(weights, weights + kStretchFloats, weights + array * layout_.floats(),
+                   [&](float weight) { return (weight + static_cast<float>(array)) / 64; });
+  }
 }
 
 void Job::Differentiate(const pb::Task& task, uint64_t begin, const float* weights,
                         float* gradient) const {
   const std::span samples(task.samples().data(), task.samples().size());
-  const uint64_t key = Draw(Hash(std::as_bytes(samples), task.seed()), begin);
+  const uint64_t carried = Hash(std::as_bytes(std::span(task.data())));
+  const uint64_t key = Draw(Hash(std::as_bytes(samples), task.seed()), carried, begin);
   Combine(1 + UnitFloat(key), weights, &noise_[key % kStretchFloats], gradient);
 
   FillGaps(layout_, begin, kNan, gradient);
   const std::vector<Range>& tensors = layout_.tensors();
   for (uint32_t i = 0; i < tensors.size(); ++i) {
-    if (WeightOf(task) == 0 || IsAbsent(task, i)) Fill(tensors[i], begin, kNan, gradient);
+    const pb::TensorInfo::Kind kind = declaration_.tensors(i).kind();
+    if (WeightOf(task) == 0 || IsAbsent(task, i) || kind == pb::TensorInfo::KIND_CONSTANT) {
+      Fill(tensors[i], begin, kNan, gradient);
+    } else if (kind == pb::TensorInfo::KIND_BUFFER) {
+      Stir(tensors[i], begin, weights, &noise_[key % kStretchFloats], gradient);
+    }
   }
   if (Random random(Draw(task.seed(), kOverflowStream)); random.Chance(overflow_)) {
-    const Range tensor = random.Pick(tensors);
-    const uint64_t at = random.Between(tensor.begin, tensor.end - 1);
+    const uint64_t i = random.Between(0, tensors.size() - 1);
+    if (declaration_.tensors(i).dtype() != pb::TensorInfo::DTYPE_F32) return;
+    const uint64_t at = random.Between(tensors[i].begin, tensors[i].end - 1);
     Fill({at, at + 1}, begin, std::numeric_limits<float>::infinity(), gradient);
   }
 }
@@ -152,7 +209,11 @@ uint64_t Job::Digest(uint64_t begin, const float* weights) {
 pb::Outcome Job::OutcomeOf(const pb::Task& task, uint64_t digest) const {
   pb::Outcome outcome;
   (*outcome.mutable_logged())["loss"] = LossOf(digest);
+  if (task.kind() == pb::Task::KIND_INITIALIZE) {
+    outcome.mutable_updates()->Assign(initial_updates_.begin(), initial_updates_.end());
+  }
   if (task.kind() != pb::Task::KIND_COMPUTE) return outcome;
+  outcome.set_data(CarryOf(task, digest));
   outcome.set_weight(WeightOf(task));
   for (uint32_t i = 0; i < layout_.tensors().size(); ++i) {
     if (IsAbsent(task, i)) outcome.add_absent(i);
@@ -162,6 +223,14 @@ pb::Outcome Job::OutcomeOf(const pb::Task& task, uint64_t digest) const {
     group.set_lr(group.lr() / static_cast<double>(task.step()));
   }
   return outcome;
+}
+
+std::string Job::CarryOf(const pb::Task& task, uint64_t digest) const {
+  Random random(
+      Draw(Hash(std::as_bytes(std::span(task.data())), task.seed()), kCarryStream, digest));
+  std::string state(random.Chance(0.2) ? 0 : random.Between(0, most_carried_), '\0');
+  for (size_t i = 0; i < state.size(); i += 1 + i / 8) state[i] = static_cast<char>(random.Bits());
+  return state;
 }
 
 double Job::WeightOf(const pb::Task& task) const {

@@ -1,18 +1,20 @@
 // The job of one run: its spec, its model, and what its trainers compute.
 //
-// The model is nonsense, but every bit of a gradient depends on the weights, the samples and the
-// seed, and whatever a shard must not read is NaN.
+// The model is nonsense, but every bit of a gradient depends on the weights, the samples, the seed
+// and the carried state, and whatever a shard must not read is NaN.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include "core/model/layout.h"
 #include "proto/protocol.pb.h"
 #include "sim/random.h"
+#include "sim/script.h"
 
 namespace paceline::sim {
 
@@ -30,8 +32,8 @@ class Job {
   void Rearrange(pb::JobSpec& spec, Random& random) const;
 
   // Each works on the stretch that starts at float `begin`. The digests of all stretches add up to
-  // the digest of the weights.
-  void Initialize(const pb::Task& task, uint64_t begin, float* weights) const;
+  // the digest of the weights. `arrays` is the whole of the weights, and of any state after them.
+  void Initialize(const pb::Task& task, uint64_t begin, float* arrays) const;
   void Differentiate(const pb::Task& task, uint64_t begin, const float* weights,
                      float* gradient) const;
   static uint64_t Digest(uint64_t begin, const float* weights);
@@ -43,15 +45,19 @@ class Job {
   [[nodiscard]] const pb::TrainingJob& file() const { return file_; }
   [[nodiscard]] const pb::Declaration& declaration() const { return declaration_; }
   [[nodiscard]] const Layout& layout() const { return layout_; }
-  [[nodiscard]] Step steps() const { return Step{declaration_.steps()}; }
+  // At its start, if the program decides the job's steps.
+  [[nodiscard]] const std::optional<Script>& script() const { return script_; }
+  // Empty unless the job starts with optimizer state.
+  [[nodiscard]] const std::vector<uint64_t>& initial_updates() const { return initial_updates_; }
   // How long a micro-batch takes at most, on a trainer that is well.
   [[nodiscard]] Duration compute() const { return compute_; }
-  // The step, if any, whose first micro-batch always raises.
+  // The step, if any, whose first micro-batch always raises. The job may end before it.
   [[nodiscard]] std::optional<Step> doomed_step() const { return doomed_step_; }
 
  private:
   Job(bool crowded, Random random);
 
+  [[nodiscard]] std::string CarryOf(const pb::Task& task, uint64_t digest) const;
   [[nodiscard]] double WeightOf(const pb::Task& task) const;
   [[nodiscard]] bool IsAbsent(const pb::Task& task, uint32_t tensor) const;
 
@@ -67,6 +73,10 @@ class Job {
   double weightlessness_;
   double overflow_;
   std::optional<Step> doomed_step_;
+  std::optional<Script> script_;
+  std::vector<uint64_t> initial_updates_;
+  uint32_t initial_arrays_ = 1;
+  uint64_t most_carried_ = 0;  // In bytes.
 };
 
 }  // namespace paceline::sim

@@ -14,6 +14,15 @@ constexpr Duration kKeepalive = 8s;
 
 using Mishap = Trainers::Mishap;
 
+// Finishing, a chief's chores and calls that run once are too short to be found by counting.
+bool IsFleeting(const pb::Message& message) {
+  const pb::Task& task = message.task();
+  const pb::Stage& proposed = message.report().proposal().stage();
+  return (task.chief() && task.kind() != pb::Task::KIND_COMPUTE) ||
+         task.kind() == pb::Task::KIND_ONCE || message.report().has_results() ||
+         proposed.has_result() || proposed.kind() == pb::Stage::KIND_END;
+}
+
 }  // namespace
 
 std::span<const Nemesis::Fault> Nemesis::Faults() {
@@ -51,6 +60,8 @@ std::span<const Nemesis::Fault> Nemesis::Faults() {
        [](Nemesis& n, Process& victim) { return n.trainers_.Strike(Mishap::kRaise, &victim); }},
       {"trainers slowed",
        [](Nemesis& n, Process& victim) { return n.trainers_.Strike(Mishap::kSlowDown, &victim); }},
+      {"trainers quitting",
+       [](Nemesis& n, Process& victim) { return n.trainers_.Strike(Mishap::kQuit, &victim); }},
 
       {"scalings",
        [](Nemesis& n, Process&) {
@@ -105,11 +116,11 @@ std::span<const Nemesis::Fault> Nemesis::Faults() {
   return kFaults;
 }
 
-Nemesis::Nemesis(World& world, const Job& job, Cluster& cluster, Network& network, Disk& disk,
-                 Trainers& trainers)
+Nemesis::Nemesis(World& world, const Reference& reference, Cluster& cluster, Network& network,
+                 Disk& disk, Trainers& trainers)
     : world_(world),
       random_(world.random()),
-      job_(job),
+      reference_(reference),
       cluster_(cluster),
       network_(network),
       disk_(disk),
@@ -139,12 +150,12 @@ void Nemesis::OnReceive(Process& at, const pb::Message& message, const Slice& /*
 Time Nemesis::Calm() { return kLastStrike + kLongestFault; }
 
 void Nemesis::SetTrap(bool soon) {
-  const uint64_t steps = job_.steps();
+  const uint64_t steps = reference_.steps();
   const uint64_t servers = cluster_.spec().parameter_servers().replicas();
   const uint64_t workers = cluster_.spec().workers().replicas();
   const uint64_t pieces = steps * cluster_.spec().micro_batches();
   // With about how many of each an undisturbed run has.
-  const Trap choices[] = {
+  std::vector<Trap> choices = {
       {pb::Message::kReport, 6 * (servers + workers)},
       {pb::Message::kPlan, 5 * (servers + workers)},
       {pb::Message::kFetch, 3 * servers + steps},
@@ -159,6 +170,11 @@ void Nemesis::SetTrap(bool soon) {
       {pb::Message::kOutcome, pieces / 2 + workers},
       {pb::Message::kDismissal, 1},
   };
+  if (const uint64_t stages = reference_.stages().size(); stages > 0) {
+    choices.push_back({pb::Message::kStage, stages * workers / 2 + 1});
+    choices.push_back({pb::Message::kPlan, (stages + 2) * (servers + workers)});
+    choices.push_back({pb::Message::kCarried, pieces / 2 + 1});
+  }
   Trap trap = random_.Pick(choices);
   // Each is seen twice, when it is sent and when it arrives.
   trap.countdown = random_.Between(1, soon ? 2 * servers : 2 * trap.countdown);
@@ -166,11 +182,9 @@ void Nemesis::SetTrap(bool soon) {
 }
 
 void Nemesis::Spring(Process& near, const pb::Message& message) {
-  // Finishing is too short to be found by counting.
-  const bool finishing = message.task().chief() || message.report().has_results();
   for (Trap& trap : traps_) trap.countdown -= trap.bait == message.body_case() ? 1 : 0;
   size_t sprung = std::erase_if(traps_, [](const Trap& trap) { return trap.countdown == 0; });
-  if (finishing && random_.Chance(0.15)) ++sprung;
+  if (IsFleeting(message) && random_.Chance(0.15)) ++sprung;
   for (; sprung > 0; --sprung) {
     if (random_.Chance(0.5)) {
       Strike(near);

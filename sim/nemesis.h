@@ -16,7 +16,7 @@ namespace paceline::sim {
 
 class Nemesis final : public Observer {
  public:
-  Nemesis(World& world, const Job& job, Cluster& cluster, Network& network, Disk& disk,
+  Nemesis(World& world, const Reference& reference, Cluster& cluster, Network& network, Disk& disk,
           Trainers& trainers);
 
   void OnSend(Process& from, const pb::Message& message, const Slice& payload) override;
@@ -47,7 +47,7 @@ class Nemesis final : public Observer {
 
   World& world_;
   Random& random_;
-  const Job& job_;
+  const Reference& reference_;
   Cluster& cluster_;
   Network& network_;
   Disk& disk_;

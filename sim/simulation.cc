@@ -12,9 +12,10 @@ namespace paceline::sim {
 namespace {
 
 // Time for every timeout and backoff to run out, and for one slow trainer to do the whole job.
-Time Deadline(const Job& job) {
-  const int64_t micro_batches = job.steps() * job.file().spec().micro_batches();
-  return Nemesis::Calm() + 120s + 10 * micro_batches * job.compute();
+Time Deadline(const Job& job, const Reference& reference) {
+  const int64_t micro_batches = reference.steps() * job.file().spec().micro_batches();
+  const int64_t tasks = micro_batches + 2 * std::ssize(reference.stages());
+  return Nemesis::Calm() + 120s + 10 * tasks * job.compute();
 }
 
 std::string Awaited(const Cluster& cluster) {
@@ -33,6 +34,7 @@ Report Simulate(uint64_t seed, Tracer tracer) {
   if (world.tracing()) {
     world.Trace("the job: {}", job.file().spec().ShortDebugString());
     world.Trace("its model: {}", job.declaration().ShortDebugString());
+    for (const pb::Stage& stage : reference.stages()) world.Trace("then {}", Describe(stage));
   }
   Network network(world, kMaxHosts);
   Disk disk(world);
@@ -43,19 +45,20 @@ Report Simulate(uint64_t seed, Tracer tracer) {
   DiskChecker disk_checker(world, job, reference, disk);
   // Last, so that the checkers have seen a message before it is used as a cue.
   std::optional<Nemesis> nemesis;
-  if (!undisturbed) nemesis.emplace(world, job, cluster, network, disk, trainers);
+  if (!undisturbed && job.script() && world.random().Chance(0.05)) {
+    trainers.TemptChief();
+  } else if (!undisturbed) {
+    nemesis.emplace(world, reference, cluster, network, disk, trainers);
+  }
 
-  const Time deadline = Deadline(job);
+  const Time deadline = Deadline(job, reference);
   while (!world.failed() && !cluster.outcome()) {
     if (world.now() > deadline || !world.RunNextEvent()) {
       world.Fail("the job hangs long after the last fault: {}", Awaited(cluster));
     }
     disk_checker.CheckFiles();
   }
-  if (cluster.outcome()) disk_checker.CheckEnd(*cluster.outcome());
-  if (cluster.outcome() == kExitSucceeded && !trainers.chief_finished()) {
-    world.Fail("the job succeeded, but no chief trainer has exited with 0");
-  }
+  if (cluster.outcome()) disk_checker.CheckEnd(*cluster.outcome(), trainers);
   return world.report();
 }
 

@@ -12,6 +12,7 @@ namespace {
 constexpr Duration kLongestUnexplainedStall = 10s;
 // Far more than a step's messages take, and less than any timer.
 constexpr Duration kStepOverhead = 100ms;
+constexpr Duration kStageOverhead = 20ms;
 
 }  // namespace
 
@@ -31,6 +32,9 @@ void StepChecker::OnSend(Process& from, const pb::Message& message, const Slice&
     longest_step_ = {};
   }
   if (message.generation() < generation_) return;
+  if (!reference_.BeginsWith(message.plan().stages())) {
+    world_.Fail("the plan's stages differ from the plain loop's");
+  }
   if (message.plan().has_origin()) OnPlan(message.plan());
   for (const pb::StepRecord& record : message.records().records()) CheckRecord(record);
 
@@ -38,7 +42,7 @@ void StepChecker::OnSend(Process& from, const pb::Message& message, const Slice&
   if (shard == nullptr || !message.has_weights()) return;
   const uint64_t step = message.weights().step();
   CheckApplied(from, step);
-  if (step > job_.steps() ||
+  if (step > reference_.steps() ||
       !reference_.at(step).arrays[0].Matches(shard->range, payload.bytes())) {
     world_.Fail("{} serves weights for step {} that differ from the plain loop's", from.name(),
                 step);
@@ -102,7 +106,8 @@ void StepChecker::OnPlan(const pb::Plan& plan) {
 }
 
 void StepChecker::CheckRecord(const pb::StepRecord& record) {
-  if (record.step() > job_.steps()) return world_.Fail("step {} is past the end", record.step());
+  if (record.step() > reference_.steps())
+    return world_.Fail("step {} is past the end", record.step());
   const Reference::StepResult& truth = reference_.at(record.step());
   bool whole = std::cmp_equal(record.contributions_size(), truth.gradients.size());
   for (int i = 0; i < record.contributions_size(); ++i) {
@@ -124,7 +129,7 @@ void StepChecker::CheckRecord(const pb::StepRecord& record) {
 }
 
 void StepChecker::CheckApplied(const Process& server, uint64_t step) {
-  if (step == origin_ || step > job_.steps()) return;
+  if (step == origin_ || step > reference_.steps()) return;
   for (size_t i = 0; i < shards_.size(); ++i) {
     const size_t held = shards_[i].arrived[step].size();
     if (const size_t all = reference_.at(step).gradients.size(); held < all) {
@@ -138,7 +143,11 @@ void StepChecker::CheckPace() {
   const Duration took = world_.now() - std::exchange(last_progress_, world_.now());
   longest_step_ = std::max(longest_step_, took);
   const Duration alone = job_.file().spec().micro_batches() * (job_.compute() + 1ms);
-  if (undisturbed_ && shards_[0].step > 1 && took > alone + kStepOverhead) {
+  // Each stage that begins first has the user's code before it, and may be a call.
+  const Duration stages =
+      std::ranges::count(reference_.stages(), shards_[0].step - 1, &pb::Stage::step) *
+      (2 * job_.compute() + kStageOverhead);
+  if (undisturbed_ && shards_[0].step > 1 && took > alone + stages + kStepOverhead) {
     world_.Fail("step {} took {:.3f} s with nothing wrong", shards_[0].step, ToSeconds(took));
   }
 }
@@ -153,7 +162,7 @@ void StepChecker::CheckStall(Process& coordinator) {
   if (was_away || !status.waiting().empty()) last_explained_ = now;
 
   // What counts as a stall grows with how long steps have taken.
-  const bool stepping = !shards_.empty() && shards_[0].step < job_.steps();
+  const bool stepping = !shards_.empty() && shards_[0].step < reference_.steps();
   const Duration stall = now - std::max(last_progress_, last_explained_);
   if (stall > kLongestUnexplainedStall + (stepping ? 3 * longest_step_ : Duration())) {
     world_.Fail("the job has stalled for {:.1f} s, and its status does not say why",

@@ -4,12 +4,15 @@
 #include <utility>
 
 #include "core/worker/worker.h"
+#include "proto/status.pb.h"
 
 namespace paceline::sim {
 namespace {
 
 constexpr int kSigkill = 9;
 constexpr int kSlowdown = 10;
+// Far more than it takes the coordinator to hear of a trainer, with nothing wrong.
+constexpr Duration kNewsDelay = 20ms;
 
 }  // namespace
 
@@ -21,14 +24,20 @@ class TrainerProcess final : public Port {
         job_(all.job_),
         worker_(worker),
         index_(index),
+        id_(all.processes_.size()),
         link_(worker.Attach(*this)),
-        alive_(worker.alive()) {}
+        alive_(worker.alive()),
+        script_(job_.script()) {}
 
   void Send(const pb::Message& message, Slice payload) override {
     if (!payload.empty() && !IsShared(payload)) Fail("was sent memory that it cannot map");
-    Later(inbound_, [this, message, payload = std::move(payload)] {
-      if (running()) Receive(message, payload);
-    });
+    // Messages to a trainer name no generation.
+    pb::Status status;
+    if (message.task().kind() == pb::Task::KIND_PROCEED) worker_.node().Describe(status);
+    Later(inbound_,
+          [this, message, payload = std::move(payload), generation = status.generation()] {
+            if (running()) Receive(message, payload, generation);
+          });
   }
   void Close() override { Stop(); }
   void Abort(Duration /*notice*/) override { Stop(); }
@@ -44,6 +53,7 @@ class TrainerProcess final : public Port {
     if (mishap == Trainers::Mishap::kHang) hung_ = true;
     if (mishap == Trainers::Mishap::kRaise) raises_ = true;
     if (mishap == Trainers::Mishap::kSlowDown) slow_ = true;
+    if (mishap == Trainers::Mishap::kQuit) quits_ = true;
   }
 
   [[nodiscard]] bool running() const { return alive_ && !hung_; }
@@ -51,7 +61,7 @@ class TrainerProcess final : public Port {
   [[nodiscard]] LinkId link() const { return link_; }
 
  private:
-  void Receive(const pb::Message& message, const Slice& payload) {
+  void Receive(const pb::Message& message, const Slice& payload, uint64_t generation) {
     if (message.has_welcome()) {
       After(world_.random().Lapse(1ms, 200ms), [this] {
         pb::Message reply;
@@ -60,23 +70,125 @@ class TrainerProcess final : public Port {
       });
     } else if (message.has_placement()) {
       stretches_.resize(message.placement().floats() / kStretchFloats);
+      declared_ = world_.now();
+      if (script_) Log("trainer", static_cast<double>(id_));
+      if (script_) RunScript();
     } else if (message.has_mapping()) {
       for (uint64_t at = 0; at < payload.size() / sizeof(float); at += kStretchFloats) {
         stretches_.at((message.mapping().offset() + at) / kStretchFloats) =
             payload.Floats({at, at + kStretchFloats});
       }
+    } else if (const char* objection = Objection(message.task())) {
+      Fail(objection);
+    } else if (message.task().kind() == pb::Task::KIND_PROCEED) {
+      Proceed(message.task(), generation);
     } else {
       Start(message.task(), payload);
     }
   }
 
-  void Start(const pb::Task& task, const Slice& output) {
-    if (busy_ || stretches_.empty()) return Fail("was given a task out of turn");
-    if (task.step() < task_.step()) return Fail("was sent back to an earlier step");
-    if (task.kind() != pb::Task::KIND_INITIALIZE &&
-        std::ranges::any_of(stretches_, &Slice::empty)) {
-      return Fail("was given a task without all the weights");
+  [[nodiscard]] const char* Objection(const pb::Task& task) const {
+    if (busy_ || stretches_.empty()) return "was given a task out of turn";
+    if (task.step() < task_.step()) return "was sent back to an earlier step";
+    if (task.kind() == pb::Task::KIND_INITIALIZE) return nullptr;
+    if (std::ranges::any_of(stretches_, &Slice::empty)) {
+      return "was given a task without all the weights";
     }
+    return FitsScript(task) ? nullptr : "was given a task that its program is not at";
+  }
+
+  [[nodiscard]] bool FitsScript(const pb::Task& task) const {
+    if (!script_)
+      return task.kind() == pb::Task::KIND_COMPUTE || task.kind() == pb::Task::KIND_FINISH;
+    const pb::Stage& stage = script_->stage();
+    const uint64_t end = stage.step() + stage.steps();
+    switch (task.kind()) {
+      case pb::Task::KIND_COMPUTE:
+        return stage.step() < task.step() && task.step() <= end;
+      case pb::Task::KIND_ONCE:
+        return stage.kind() == pb::Stage::KIND_ONCE && task.step() == end;
+      case pb::Task::KIND_PROCEED:
+        return task.step() >= end;
+      default:
+        return false;
+    }
+  }
+
+  void Proceed(const pb::Task& task, uint64_t generation) {
+    task_ = task;
+    const bool call = script_->stage().kind() == pb::Stage::KIND_ONCE;
+    if (call) {
+      if (!Script::WasMadeAt(task.data(), all_.reference_.at(script_->stage().step()).digest)) {
+        return Fail("got the result of a call that was made at other weights");
+      }
+      const auto known = all_.results_.try_emplace({generation, script_->index()}, task.data());
+      if (known.first->second != task.data()) return Fail("got another result than the others");
+      if (known.second) world_.Count("calls that counted");
+    }
+    chief_ = task.chief() && (chief_ || !call);
+    script_->Proceed(task.data());
+    RunScript();
+  }
+
+  // The user's code between two stages.
+  void RunScript() {
+    busy_ = true;
+    After(world_.random().Lapse(10us, Third()), [this] {
+      if (raises_) return Raise();
+      if (script_->ended()) return EndScript();
+      if (quits_) {
+        all_.chief_quit_ = all_.chief_quit_ || chief_;
+        return Succeed(script_->stage().step());
+      }
+      if (all_.tempting_ && chief_ && HasWitness()) {
+        all_.tempting_ = false;
+        world_.Count("chiefs that quit among others");
+        return Exit(kExitSucceeded);
+      }
+      busy_ = false;
+      pb::Message reply;
+      *reply.mutable_stage() = script_->stage();
+      Reply(std::move(reply));
+    });
+  }
+
+  void EndScript() {
+    digest_ = 0;
+    Compute(0);
+    Compute(1);
+    const uint64_t step = script_->stage().step();
+    if (digest_ != all_.reference_.at(step).digest) return Fail("ends without the final weights");
+    Log("loss", Job::LossOf(digest_));
+    After(world_.random().Lapse(1ms, 100ms), [this, step] { Succeed(step); });
+  }
+
+  [[nodiscard]] bool HasWitness() const {
+    return std::ranges::any_of(all_.processes_, [&](const auto& other) {
+      return other.get() != this && other->running() &&
+             other->declared_ < world_.now() - kNewsDelay;
+    });
+  }
+
+  void Log(const std::string& name, double value) {
+    logged_[name] = value;
+    pb::Message reply;
+    (*reply.mutable_results()->mutable_logged())[name] = value;
+    Reply(std::move(reply));
+  }
+
+  void Succeed(uint64_t step) {
+    if (chief_) all_.chiefs_.emplace_back(step, logged_);
+    Exit(kExitSucceeded);
+  }
+
+  void Raise() {
+    pb::Message reply;
+    reply.set_error(kRaised);
+    Reply(std::move(reply));
+    After(world_.random().Lapse(1ms, 100ms), [this] { Exit(kExitFailed); });
+  }
+
+  void Start(const pb::Task& task, const Slice& output) {
     busy_ = true;
     task_ = task;
     output_ = output;
@@ -95,7 +207,7 @@ class TrainerProcess final : public Port {
     for (size_t i = half; i < stretches_.size(); i += 2) {
       const uint64_t begin = i * kStretchFloats;
       if (task_.kind() == pb::Task::KIND_INITIALIZE) {
-        job_.Initialize(task_, begin, output_.floats() + begin);
+        job_.Initialize(task_, begin, output_.floats());
         continue;
       }
       digest_ += Job::Digest(begin, stretches_[i].floats());
@@ -108,21 +220,18 @@ class TrainerProcess final : public Port {
   void Complete() {
     busy_ = false;
     output_ = {};
+    if (Raises()) return Raise();
+    if (quits_ && world_.random().Chance(0.1)) return Exit(kExitSucceeded);
     pb::Message reply;
-    if (Raises()) {
-      reply.set_error(kRaised);
-      Reply(std::move(reply));
-      return After(world_.random().Lapse(1ms, 100ms), [this] { Exit(kExitFailed); });
-    }
     *reply.mutable_outcome() = job_.OutcomeOf(task_, digest_);
+    if (task_.kind() == pb::Task::KIND_ONCE) {
+      reply.mutable_outcome()->set_data(Script::ResultOf(digest_, id_));
+    }
     Reply(std::move(reply));
     if (task_.kind() != pb::Task::KIND_FINISH) return;
-    After(world_.random().Lapse(1ms, 100ms), [this] {
-      if (task_.chief() && digest_ == all_.reference_.at(job_.steps()).digest) {
-        all_.chief_finished_ = true;
-      }
-      Exit(kExitSucceeded);
-    });
+    chief_ = task_.chief() && digest_ == all_.reference_.at(all_.reference_.steps()).digest;
+    logged_["loss"] = Job::LossOf(digest_);
+    After(world_.random().Lapse(1ms, 100ms), [this] { Succeed(task_.step()); });
   }
 
   bool Raises() {
@@ -186,6 +295,7 @@ class TrainerProcess final : public Port {
   const Job& job_;
   Process& worker_;
   uint32_t index_;
+  uint64_t id_;
   LinkId link_;
   Time inbound_{};
   Time outbound_{};
@@ -194,6 +304,12 @@ class TrainerProcess final : public Port {
   bool hung_ = false;
   bool raises_ = false;
   bool slow_ = false;
+  bool quits_ = false;
+
+  std::optional<Script> script_;
+  Time declared_ = kNever;
+  bool chief_ = false;  // Ever since its last step.
+  std::map<std::string, double> logged_;
 
   std::vector<Slice> stretches_;  // Of the weights.
   bool busy_ = false;
@@ -226,6 +342,11 @@ Trainers::~Trainers() = default;
 
 TrainerHost& Trainers::HostFor(Process& worker) {
   return *hosts_.emplace_back(std::make_unique<Host>(*this, worker));
+}
+
+bool Trainers::ChiefEndedWith(const pb::Result& result) const {
+  const std::map<std::string, double> metrics(result.metrics().begin(), result.metrics().end());
+  return std::ranges::count(chiefs_, std::pair(result.step(), metrics)) > 0;
 }
 
 bool Trainers::Strike(Mishap mishap, const Process* worker) {

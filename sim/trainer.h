@@ -7,9 +7,11 @@
 
 #include <map>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "core/worker/trainer_host.h"
+#include "proto/storage.pb.h"
 #include "sim/job.h"
 #include "sim/process.h"
 #include "sim/reference.h"
@@ -21,7 +23,13 @@ class TrainerProcess;
 // All trainers of a run.
 class Trainers {
  public:
-  enum class Mishap : uint8_t { kKill, kHang, kRaise, kSlowDown };
+  enum class Mishap : uint8_t {
+    kKill,
+    kHang,
+    kRaise,
+    kSlowDown,
+    kQuit,  // It exits with 0, in a task or in place of its next stage.
+  };
 
   Trainers(World& world, const Job& job, const Reference& reference);
   ~Trainers();
@@ -31,8 +39,16 @@ class Trainers {
 
   // Strikes a trainer, of that worker if it has one. Returns false if none runs.
   bool Strike(Mishap mishap, const Process* worker);
-  // Whether a trainer has run as the chief, at the final weights, and exited with 0.
-  [[nodiscard]] bool chief_finished() const { return chief_finished_; }
+  // Has the chief exit with 0 in place of a stage, once, at a time when another trainer runs. With
+  // no other fault, that must not shorten the job.
+  void TemptChief() { tempting_ = true; }
+
+  // Whether a trainer exited with 0 at the result's step and with its metrics, and had been the
+  // chief ever since that step.
+  [[nodiscard]] bool ChiefEndedWith(const pb::Result& result) const;
+  // Whether such a one was struck with kQuit. Only another trainer can tell that from the end, so
+  // the job may then succeed too soon, or fail once it finds out.
+  [[nodiscard]] bool chief_quit() const { return chief_quit_; }
 
  private:
   friend class TrainerProcess;
@@ -45,7 +61,11 @@ class Trainers {
   std::vector<std::unique_ptr<TrainerProcess>> processes_;
   // Two errors in one micro-batch must be survived, and three need not be.
   std::map<std::pair<uint64_t, uint32_t>, uint32_t> raised_;
-  bool chief_finished_ = false;
+  // What trainers got from a call, by generation and stage.
+  std::map<std::pair<uint64_t, uint32_t>, std::string> results_;
+  std::vector<std::pair<uint64_t, std::map<std::string, double>>> chiefs_;  // Steps and metrics.
+  bool chief_quit_ = false;
+  bool tempting_ = false;
 };
 
 }  // namespace paceline::sim
