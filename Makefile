@@ -3,7 +3,8 @@
 FUZZ_SECONDS ?= 30
 
 .DEFAULT_GOAL := build
-.PHONY: build demo image generate test test-asan test-tsan lint format bench soak fuzz clean help
+.PHONY: build demo image generate test test-examples test-asan test-tsan lint format bench soak \
+  fuzz clean help
 # Targets share build directories, and Ninja already uses every core.
 .NOTPARALLEL:
 
@@ -38,6 +39,12 @@ test: ## Run the unit, end-to-end and cluster tests
 	@$(image_if_possible)
 	$(pytest)
 	@scripts/require-pytorch
+
+test-examples: ## Test the examples that need Hugging Face's models or TensorFlow
+	@scripts/install-packages build test
+	@$(call compile,release,all)
+	PACELINE_BIN="$(CURDIR)/build/bin/paceline" \
+	  scripts/python --frameworks -m pytest e2e/python/test_examples.py -m slow
 
 test-asan: ## Test under the address and undefined-behaviour sanitizers
 test-tsan: ## Test under the thread sanitizer
@@ -79,4 +86,4 @@ clean: ## Remove everything that was built
 	rm -rf build
 
 help: ## List these commands
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
