@@ -21,7 +21,10 @@ namespace paceline {
 namespace {
 
 constexpr int kNiceness = 10;
-constexpr size_t kExitReportBytes = 2048;  // A pod has 12 KiB, shared out among its containers.
+// A pod's containers share 12 KiB for their last words. A success that is cut short would be
+// missed, so it takes less.
+constexpr size_t kExitReportBytes = 2048;
+constexpr size_t kSuccessReportBytes = 1024;
 
 // The lock fences the directory: an old coordinator that could still write to it still has it.
 absl::StatusOr<Fd> LockDirectory(const std::string& out, Duration patience) {
@@ -41,14 +44,13 @@ std::string ExitReport(const Coordinator& coordinator) {
   coordinator.Describe(status);
   status.clear_warnings();
   status.clear_waiting();
+  while (!status.metrics().empty() && ToJson(status).size() > kSuccessReportBytes) {
+    status.mutable_metrics()->erase(status.mutable_metrics()->begin());
+  }
   const std::string message = status.message();
-  size_t bytes = kExitReportBytes;
-  while (ToJson(status).size() > kExitReportBytes) {
-    if (status.metrics().empty()) {
-      status.set_message(Abridge(message, bytes = bytes * 7 / 8));
-    } else {
-      status.mutable_metrics()->erase(status.mutable_metrics()->begin());
-    }
+  for (size_t bytes = kExitReportBytes; ToJson(status).size() > kExitReportBytes;
+       bytes = bytes * 7 / 8) {
+    status.set_message(Abridge(message, bytes));
   }
   return ToJson(status);
 }
