@@ -177,9 +177,9 @@ def test_fine_tuning_on_two_workers(run_example, fortunes, tmp_path):
     from transformers import AutoModelForCausalLM
 
     plan, saved = Plan(batch_size=4, micro_batches=2, seed=5), tmp_path / "saved"
-    arguments = "--tokens=16", f"--save={saved}"
+    arguments = "--tokens=10", f"--save={saved}"
     out = run_example("fine_tune", fortunes, plan, *arguments, workers=2, patience=800)
-    model, losses = loops.train_distilgpt2(fortunes, plan, length=16)
+    model, losses = loops.train_distilgpt2(fortunes, plan, length=10)
     check_job(out, state_of(model), losses)
     check_weights(state_of(AutoModelForCausalLM.from_pretrained(saved)), state_of(model))
 
