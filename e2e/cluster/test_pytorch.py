@@ -17,7 +17,7 @@ def test_it_survives_a_deleted_worker_with_the_local_runs_model(
     submit, cluster, namespace, tmp_path, monkeypatch
 ):
     if not cluster.is_ours:
-        pytest.skip("the pods borrow this host's PyTorch, which would take minutes to put in an image")
+        pytest.skip("the pods borrow this host's PyTorch, to save building an image with it")
     no_limits = {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": None}}}
     cluster.api("PATCH", f"/api/v1/namespaces/{namespace}", no_limits, content_type=MERGE_PATCH)
     folders = {"python": sys.prefix, "app": str(ROOT / "examples")}
