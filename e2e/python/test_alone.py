@@ -347,3 +347,21 @@ def test_a_call_returns_any_tensor():
 
     torch.testing.assert_close(returned, {"tensors": tensors}, rtol=0, atol=0)
     assert not any(tensor.requires_grad for tensor in returned["tensors"])
+
+
+def test_with_a_worker_init_fn_every_batch_comes_from_a_worker_that_ran_it():
+    class Shifted(data.Dataset):
+        def __len__(self):
+            return 6
+
+        def __getitem__(self, index):
+            return index + self.shift
+
+    def open_in_worker(_):
+        dataset.shift = 100
+
+    script, dataset, seen = Script(), Shifted(), []
+    for batch in script.job.batches(dataset, 2, num_workers=1, worker_init_fn=open_in_worker):
+        seen += batch.tolist()
+        script.step()
+    assert seen == list(range(100, 106))

@@ -2,7 +2,7 @@
 
 import collections
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -44,8 +44,10 @@ class _Pieces(Dataset[Any]):
         self._dataset, self._collate, self._loop = dataset, collate, loop
         self._drawn_from: set[int] = set()  # The generators that the dataset is known to use.
 
-    def __getitem__(self, key: Key) -> tuple[Any] | None:
-        """Nothing after an error: the piece may never be wanted, and if it is, fails again."""
+    def __getitem__(self, key: Key | Piece) -> tuple[Any] | None:
+        """A guess gives nothing after an error: it may never be wanted, and if so, fails again."""
+        if isinstance(key, Piece):
+            return (self.load(key),)
         with contextlib.suppress(Exception):
             return (self.load(self._loop.piece(*key)),)
         return None
@@ -88,14 +90,13 @@ class _Prefetcher:
 
     def __init__(self, pieces: _Pieces, loop: Loop, options: dict[str, Any]) -> None:
         self._pieces, self._last_step = pieces, loop.last_step
-        self._loader = DataLoader(
-            pieces,
-            batch_size=None,
-            sampler=self._guesses(),
-            collate_fn=_as_is,
-            generator=torch.Generator(),
-            **options,
-        )
+        self._loader = _loader_of(pieces, self._guesses(), options | {"persistent_workers": False})
+        # A dataset with a worker_init_fn may work only in a worker, so one more stands by.
+        self._unforeseen: list[Piece] = []
+        self._standby: DataLoader[Any] | None = None
+        if options.get("worker_init_fn"):
+            one = {"num_workers": 1, "persistent_workers": True}
+            self._standby = _loader_of(pieces, self._unforeseen, options | one)
         self._arrivals: Iterator[tuple[Any] | None] | None = None
         self._ordered: collections.deque[Key] = collections.deque()
         self._arrived: dict[Key, tuple[Any] | None] = {}
@@ -116,6 +117,9 @@ class _Prefetcher:
             self._ordered.popleft()
         if arrived := self._arrived.pop(key, None):
             return arrived[0]
+        if self._standby is not None:
+            self._unforeseen[:] = [piece]
+            return next(iter(self._standby))[0]
         threads = torch.get_num_threads()
         torch.set_num_threads(1)  # As in a DataLoader's worker, since it can change the rounding.
         try:
@@ -131,7 +135,12 @@ class _Prefetcher:
                 yield step, micro_batch
 
     def close(self) -> None:
-        self._arrivals = None  # Its workers end with it.
+        self._arrivals = self._standby = None  # Their workers end with them.
+
+
+def _loader_of(pieces: _Pieces, keys: Iterable[Any], options: dict[str, Any]) -> DataLoader[Any]:
+    own: dict[str, Any] = {"batch_size": None, "collate_fn": _as_is, "generator": torch.Generator()}
+    return DataLoader(pieces, sampler=keys, **options | own)
 
 
 def _as_is(batch: Any) -> Any:
@@ -147,7 +156,5 @@ def loader(
         DataLoader(pieces, sampler=(), **options)  # It checks the options.
         yield lambda _, piece: pieces.load(piece)
         return
-    with contextlib.closing(
-        _Prefetcher(pieces, loop, options | {"persistent_workers": False})
-    ) as prefetcher:
+    with contextlib.closing(_Prefetcher(pieces, loop, options)) as prefetcher:
         yield prefetcher.load
