@@ -38,7 +38,10 @@ class _Tensor(ctypes.Structure):
         ("name", c_char_p),
         ("shape", POINTER(c_uint64)),
         ("rank", c_uint32),
-        ("group", c_uint32),
+        *((name, c_uint32) for name in ("group", "kind", "dtype")),
+        ("aliases", c_void_p),
+        ("alias_count", c_uint32),
+        ("hidden", c_uint8),
     )
 
 
@@ -55,6 +58,7 @@ class _Declaration(ctypes.Structure):
         ("steps", c_uint64),
         ("shuffle", c_uint8),
         ("drop_last", c_uint8),
+        ("catch_writes", c_uint8),
     )
 
 
@@ -69,11 +73,21 @@ class _Task(ctypes.Structure):
         ("weights", POINTER(c_float)),
         ("output", POINTER(c_float)),
         ("chief", c_uint8),
+        ("floats", c_uint64),
+        ("data", c_void_p),
+        ("data_bytes", c_uint64),
     )
 
 
 class _Outcome(ctypes.Structure):
-    _fields_ = (("weight", c_double), ("absent", POINTER(c_uint8)), ("groups", POINTER(_Optimizer)))
+    _fields_ = (
+        ("weight", c_double),
+        ("absent", POINTER(c_uint8)),
+        ("groups", POINTER(_Optimizer)),
+        ("data", c_char_p),
+        ("data_bytes", c_uint64),
+        ("updates", c_void_p),
+    )
 
 
 def _optimizers(groups: list[Group]) -> ctypes.Array[_Optimizer]:
