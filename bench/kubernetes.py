@@ -1,5 +1,7 @@
 """The operator: how soon it acts, and what many jobs cost it."""
 
+import contextlib
+import io
 import json
 import sys
 import time
@@ -25,7 +27,8 @@ def where_possible(part: Part) -> Part:
     @wraps(part)
     def measure(effort: Effort) -> Iterator[Figure]:
         try:
-            yield from part(effort)
+            with contextlib.redirect_stdout(io.StringIO()):  # The harness prints logs, for pytest.
+                yield from list(part(effort))
         except UnavailableError as error:
             print(error, file=sys.stderr)
             yield Figure(f"Kubernetes: {part.__name__}", "NOT MEASURED")
