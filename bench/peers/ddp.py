@@ -25,8 +25,8 @@ class Workload:
     steps: int
 
 
-CNN = Workload("CNN", "examples.cnn", RANKS, 128, 10, 50)
-LANGUAGE_MODEL = Workload("Language model", "examples.language_model", RANKS, 64, 10, 50)
+CNN = Workload("CNN", "examples.cnn", RANKS, 128, 20, 150)
+LANGUAGE_MODEL = Workload("Language model", "examples.language_model", RANKS, 64, 20, 150)
 TINY = Workload("Tiny model", "bench.peers.tiny", 1, 32, 100, 1000)
 
 
