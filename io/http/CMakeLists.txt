@@ -19,7 +19,9 @@ target_compile_definitions(paceline_http_client PRIVATE
 
 paceline_test(http SOURCES client_test.cc server_test.cc LINK paceline_http paceline_http_client)
 # The vptr check opens a pipe, and so calls every object invalid in the test that has no descriptors.
+# It also objects to cpprestsdk's own casts between streams of char and of bytes.
 if(PACELINE_SANITIZE MATCHES undefined AND BUILD_TESTING)
   target_compile_options(paceline_http PRIVATE -fno-sanitize=vptr)
+  target_compile_options(paceline_http_client PRIVATE -fno-sanitize=vptr)
   target_compile_options(http_test PRIVATE -fno-sanitize=vptr)
 endif()
