@@ -11,15 +11,7 @@ from safetensors.numpy import load_file
 
 from e2e.harness import scripted
 from e2e.harness.program import BAD_INPUT, FAILED
-
-
-def failure(run, status=FAILED):
-    console = run.expect(status)
-    result = run.out.result()
-    assert result["state"] == "Failed"
-    assert result["message"].splitlines()[-1] in console
-    assert not run.out.model.exists()
-    return result["message"]
+from e2e.harness.run import failure
 
 
 def raises(trainer, times):

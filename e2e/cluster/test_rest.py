@@ -11,7 +11,8 @@ import yaml
 from e2e.cluster import specs
 from e2e.cluster.accounts import ALL_JOB_RIGHTS, rule, token_with
 from e2e.cluster.namespace import fresh_namespace
-from e2e.cluster.training_job import TrainingJob, manifest
+from e2e.cluster.training_job import TrainingJob
+from e2e.harness.jobs import manifest
 from e2e.harness.program import BAD_INPUT, FAILED, PROGRAM, ROOT, SUCCEEDED
 
 OPENAPI = json.loads((ROOT / "operator/api/openapi.json").read_text())

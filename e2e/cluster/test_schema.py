@@ -8,6 +8,7 @@ import yaml
 
 from e2e.cluster.operator import CHART, install_crd
 from e2e.cluster.training_job import MERGE_PATCH
+from e2e.harness.jobs import manifest
 from e2e.harness.program import BAD_INPUT, ROOT, SUCCEEDED, paceline
 
 DRY_RUN = "?dryRun=All&fieldValidation=Strict"
@@ -42,11 +43,6 @@ def edited(spec, changes):
         else:
             parent[name] = value
     return spec
-
-
-def job(spec, name="job"):
-    head = {"apiVersion": "paceline.dev/v1alpha1", "kind": "TrainingJob"}
-    return head | {"metadata": {"name": name}, "spec": spec}
 
 
 def label(value):
@@ -88,7 +84,7 @@ def create(cluster, jobs):
     """Creates a job that an operator would give no pods."""
 
     def create(spec, name="job"):
-        answer = cluster.api("POST", jobs, job(spec | {"suspend": True}, name))
+        answer = cluster.api("POST", jobs, manifest(spec | {"suspend": True}, name))
         assert answer.status == 201, answer.text
         return answer.json()
 
@@ -139,7 +135,7 @@ def edit(cluster, jobs, create):
     ids=label,
 )
 def test_the_server_and_the_program_both_accept(judge, base, changes):
-    judge(job(edited(base, changes)))
+    judge(manifest(edited(base, changes)))
 
 
 # The last of the changes is to the field that must be blamed.
@@ -203,12 +199,12 @@ def test_the_server_and_the_program_both_accept(judge, base, changes):
     ids=label,
 )
 def test_the_server_and_the_program_both_blame_the_field(judge, base, changes):
-    judge(job(edited(base, changes)), blamed=f"spec.{list(changes)[-1]}")
+    judge(manifest(edited(base, changes)), blamed=f"spec.{list(changes)[-1]}")
 
 
 def test_a_job_needs_a_spec_and_a_length(judge):
-    judge(edited(job(MLP), {"spec": None}), blamed="spec")
-    judge(job(edited(MLP, {"epochs": None})), blamed="needs epochs or steps")
+    judge(edited(manifest(MLP), {"spec": None}), blamed="spec")
+    judge(manifest(edited(MLP, {"epochs": None})), blamed="needs epochs or steps")
 
 
 def test_the_example_is_accepted(judge):
@@ -217,12 +213,12 @@ def test_the_example_is_accepted(judge):
 
 @pytest.mark.parametrize("name", ["a", "a-1", "x" * 48])
 def test_a_name_that_leaves_room_for_suffixes_is_accepted(judge, name):
-    judge(job(MLP, name))
+    judge(manifest(MLP, name))
 
 
 @pytest.mark.parametrize("name", ["x" * 49, "1st", "a.b", "Job", "a-"])
 def test_any_other_name_is_refused(judge, name):
-    judge(job(MLP, name), blamed="metadata.name")
+    judge(manifest(MLP, name), blamed="metadata.name")
 
 
 @pytest.mark.parametrize(
@@ -306,7 +302,7 @@ def test_kubectl_scales_a_job_that_never_mentioned_workers(cluster, namespace, j
 
 
 def test_a_user_cannot_submit_a_status(cluster, jobs):
-    answer = cluster.api("POST", jobs + DRY_RUN, job(MLP) | {"status": {"state": "Succeeded"}})
+    answer = cluster.api("POST", jobs + DRY_RUN, manifest(MLP) | {"status": {"state": "Succeeded"}})
     assert answer.status == 201, answer.text
     assert "status" not in answer.json()
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from e2e.cluster.harness import Cluster
+from e2e.harness.jobs import manifest
 from e2e.harness.process import Json
 from e2e.harness.waiting import PATIENCE_SECONDS, wait_for
 
@@ -13,11 +14,6 @@ T = TypeVar("T")
 GROUP = "/apis/paceline.dev/v1alpha1"
 MERGE_PATCH = "application/merge-patch+json"
 CHILD_KINDS = ("pods", "services", "secrets", "persistentvolumeclaims")
-
-
-def manifest(spec: Json, name: str = "job") -> Json:
-    head = {"apiVersion": "paceline.dev/v1alpha1", "kind": "TrainingJob"}
-    return head | {"metadata": {"name": name}, "spec": spec}
 
 
 def uid(thing: Json) -> str:

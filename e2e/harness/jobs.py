@@ -60,7 +60,11 @@ def mlp(
     } | spec
 
 
+def manifest(spec: Json, name: str = "job") -> Json:
+    head = {"apiVersion": "paceline.dev/v1alpha1", "kind": "TrainingJob"}
+    return head | {"metadata": {"name": name}, "spec": spec}
+
+
 def write(spec: Json, path: Path) -> Path:
-    job = {"apiVersion": "paceline.dev/v1alpha1", "kind": "TrainingJob"}
-    path.write_text(json.dumps(job | {"metadata": {"name": "test"}, "spec": spec}, indent=2))
+    path.write_text(json.dumps(manifest(spec, "test"), indent=2))
     return path

@@ -80,3 +80,13 @@ class Run(Job):
 
     def _check_running(self) -> None:
         assert self._child.poll() is None, f"the launcher exited early\n{self.console()}"
+
+
+def failure(run: Run, status: int = program.FAILED) -> str:
+    """Waits for the job to fail, and returns why."""
+    console = run.expect(status)
+    result = run.out.result()
+    assert result["state"] == "Failed"
+    assert result["message"].splitlines()[-1] in console
+    assert not run.out.model.exists()
+    return str(result["message"])

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from e2e.harness.program import FAILED, ROOT
+from e2e.harness.program import ROOT
 from e2e.harness.waiting import PATIENCE_SECONDS, wait_for
 
 _CALL = """\
@@ -27,16 +27,6 @@ def alone(command):
     return subprocess.run(
         command, capture_output=True, text=True, timeout=PATIENCE_SECONDS, check=False
     )
-
-
-def failure(run, status=FAILED):
-    """Waits for the job to fail, and returns why."""
-    console = run.expect(status)
-    result = run.out.result()
-    assert result["state"] == "Failed"
-    assert result["message"].splitlines()[-1] in console
-    assert not run.out.model.exists()
-    return result["message"]
 
 
 def is_first(name):

@@ -10,7 +10,7 @@ import paceline
 from e2e.harness import scripted
 from e2e.harness.manual import blocks
 from e2e.harness.program import ROOT
-from e2e.python import calls
+from e2e.harness.run import failure
 from paceline import arrays
 
 X = np.random.default_rng(0).normal(size=(95, 3)).astype(np.float32)
@@ -117,4 +117,4 @@ def trains_doubles():
 
 
 def test_weights_are_float32(start):
-    assert "w is float64: make it float32" in calls.failure(start(trains_doubles), status=2)
+    assert "w is float64: make it float32" in failure(start(trains_doubles), status=2)

@@ -10,8 +10,9 @@ from safetensors.numpy import load_file
 
 from e2e.harness.process import Process
 from e2e.harness.program import BAD_INPUT, FAILED
+from e2e.harness.run import failure
 from e2e.harness.waiting import wait_for
-from e2e.python.calls import failure, is_first, meet, publish
+from e2e.python.calls import is_first, meet, publish
 from paceline import arrays
 
 

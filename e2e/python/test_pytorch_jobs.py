@@ -17,6 +17,7 @@ import paceline  # noqa: E402
 from e2e.harness import scripted  # noqa: E402
 from e2e.harness.manual import blocks  # noqa: E402
 from e2e.harness.program import BAD_INPUT, ROOT  # noqa: E402
+from e2e.harness.run import failure  # noqa: E402
 from e2e.harness.waiting import wait_for  # noqa: E402
 from e2e.python import calls  # noqa: E402
 from e2e.python.comparing import check_close  # noqa: E402
@@ -56,7 +57,7 @@ def misbehaves(how):
     ],
 )
 def test_a_program_may_not_change_the_model_itself(start, how, words):
-    assert words in calls.failure(start(misbehaves, {"how": how}, workers=1), BAD_INPUT)
+    assert words in failure(start(misbehaves, {"how": how}, workers=1), BAD_INPUT)
 
 
 def tries_things():
@@ -215,7 +216,7 @@ def loads_ahead():
 def test_loaders_work_a_step_ahead_and_their_error_comes_at_its_step(start):
     run = start(loads_ahead, workers=1, backoffLimit=0)
 
-    message = calls.failure(run)
+    message = failure(run)
     assert "in __getitem__" in message
     assert message.endswith("ValueError: a corrupt sample")
     assert run.out.step() == 9
@@ -253,4 +254,4 @@ assert torch.equal(drawn, torch.rand(3, generator=torch.Generator().manual_seed(
 raise paceline.UsageError("so far, so good")
 """
     run = launch(scripted.spec([sys.executable, "-c", script], workers=1, seed=11))
-    assert calls.failure(run, BAD_INPUT).endswith("UsageError: so far, so good")
+    assert failure(run, BAD_INPUT).endswith("UsageError: so far, so good")
