@@ -7,21 +7,31 @@ set_target_properties(paceline_sample_order PROPERTIES CXX_VISIBILITY_PRESET hid
 paceline_library(core
   SOURCES
     coordinator/checkpoints.cc coordinator/collection.cc coordinator/coordinator.cc
-    coordinator/generations.cc coordinator/members.cc coordinator/stages.cc coordinator/status.cc
-    model/agenda.cc model/carried.cc model/declaration.cc model/layout.cc
-    node/buffer.cc node/dialer.cc node/download.cc node/membership.cc
-    server/backlog.cc server/buffers.cc server/dispatcher.cc server/lead.cc server/server.cc
-    server/shard.cc server/shard_service.cc server/snapshotter.cc
+    coordinator/generations.cc coordinator/lineup_picker.cc coordinator/lineups.cc
+    coordinator/members.cc coordinator/stages.cc coordinator/status.cc
+    planning/partitioner.cc
+    model/agenda.cc model/carried.cc model/contents.cc model/declaration.cc model/layout.cc
+    model/placement.cc
+    node/buffer.cc node/buffer_pool.cc node/dialer.cc node/download.cc node/loopback.cc
+    node/membership.cc
     storage/checkpoint.cc storage/file_system.cc storage/import.cc storage/job_directory.cc
     storage/ledger.cc storage/safetensors.cc storage/sealed.cc
-    worker/program.cc worker/shard_client.cc worker/stages.cc worker/trainer.cc worker/worker.cc
+    tables/keyed_rows.cc tables/lookup.cc tables/row_store.cc tables/rows.cc tables/table.cc
+    shard/image.cc shard/loader.cc shard/shard.cc shard/snapshotter.cc
+    step/aggregator.cc step/backlog.cc step/buffers.cc step/dispatcher.cc step/follower.cc
+    step/inbox.cc step/lead.cc step/outbox.cc step/tally.cc
+    server/server.cc server/shard_service.cc
+    lineup/all_reduce.cc lineup/keeper.cc lineup/replica.cc
+    worker/exchange.cc worker/initializer.cc worker/program.cc worker/row_client.cc
+    worker/shard_client.cc worker/stages.cc worker/steps.cc worker/trainer.cc worker/worker.cc
   PUBLIC paceline_kernels paceline_proto paceline_sample_order paceline_spec
          absl::status absl::statusor fmt::fmt
-  PRIVATE nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::xxhash)
+  PRIVATE absl::flat_hash_map absl::flat_hash_set nlohmann_json::nlohmann_json OpenSSL::Crypto
+          PkgConfig::xxhash)
 
 paceline_library(memory_files SOURCES testing/memory_file_system.cc PUBLIC paceline_core)
 
 paceline_test(core
-  SOURCES model/agenda_test.cc model/model_test.cc server/buffers_test.cc server/dispatcher_test.cc
-          server/shard_test.cc storage/storage_test.cc worker/program_test.cc
+  SOURCES model/agenda_test.cc model/model_test.cc shard/shard_test.cc step/buffers_test.cc
+          step/dispatcher_test.cc storage/storage_test.cc worker/program_test.cc
   LINK paceline_core paceline_memory_files)

@@ -10,7 +10,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -41,12 +40,12 @@ HWY_INLINE void PrefetchAhead(const float* position) {
   __builtin_prefetch(reinterpret_cast<void*>(ahead));  // NOLINT(performance-no-int-to-ptr)
 }
 
-// Of two or more terms, how many are left of their tree's root. The root parts them at the highest
-// bit in which their numbers differ.
-HWY_INLINE size_t LeftOfRoot(std::span<const Term> terms) {
-  const uint32_t bit = std::bit_floor(terms.front().micro_batch ^ terms.back().micro_batch);
-  const auto is_left = [bit](const Term& term) HWY_ATTR { return (term.micro_batch & bit) == 0; };
-  return std::partition_point(terms.begin(), terms.end(), is_left) - terms.begin();
+// Rows lie anywhere, so a loop over them asks for the one this many turns ahead.
+inline constexpr size_t kRowsAhead = 6;
+
+HWY_INLINE void PrefetchRow(const float* row, size_t floats) {
+  constexpr size_t kMostFloats = 16 * kLine;
+  for (size_t i = 0; i < std::min(floats, kMostFloats); i += kLine) __builtin_prefetch(row + i);
 }
 
 // A scaled sum of so few terms that it is computed in registers. Addition commutes, so each tree of

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <numeric>
 
 #include "kernels/float_mode.h"
 
@@ -57,7 +56,22 @@ double Measure(const Mean& mean, size_t count, float* out) {
   ForEachPiece(mean, count, [&](const ShortSum& sum, size_t offset, size_t length) HWY_ATTR {
     AddSquares(sum, length, out == nullptr ? nullptr : out + offset, sums);
   });
-  return std::accumulate(sums.begin(), sums.end(), 0.0);
+  for (size_t half = kLine / 2; half > 0; half /= 2) {
+    for (size_t i = 0; i < half; ++i) sums[i] += sums[i + half];
+  }
+  return sums[0];
+}
+
+void MeasureRows(const Mean& all, std::span<const uint32_t> starts, size_t width, float* out,
+                 double* squares) {
+  for (size_t row = 0; row + 1 < starts.size(); ++row) {
+    const size_t end = starts[row + 1];
+    if (const size_t ahead = end + kRowsAhead; ahead < all.terms.size()) {
+      PrefetchRow(all.terms[ahead].gradient, width);
+    }
+    const Mean mean{all.terms.subspan(starts[row], end - starts[row]), all.total_weight};
+    squares[row] = HWY_NAMESPACE::Measure(mean, width, out + row * width);
+  }
 }
 
 }  // namespace
@@ -68,10 +82,17 @@ HWY_AFTER_NAMESPACE();
 namespace paceline::kernels {
 
 HWY_EXPORT(Measure);
+HWY_EXPORT(MeasureRows);
 
 double Measure(const Mean& mean, size_t count, float* out) {
   const ScopedFloatMode mode;
   return HWY_DYNAMIC_DISPATCH(Measure)(mean, count, out);
+}
+
+void MeasureRows(const Mean& all, std::span<const uint32_t> starts, size_t width, float* out,
+                 double* squares) {
+  const ScopedFloatMode mode;
+  HWY_DYNAMIC_DISPATCH(MeasureRows)(all, starts, width, out, squares);
 }
 
 }  // namespace paceline::kernels

@@ -9,6 +9,8 @@
 // changed. No kernel allocates.
 #pragma once
 
+#include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -21,6 +23,14 @@ struct Term {
   const float* gradient = nullptr;
 };
 
+// Of two or more terms, how many are left of their tree's root. The root parts them at the highest
+// bit in which their numbers differ.
+inline size_t LeftOfRoot(std::span<const Term> terms) {
+  const uint32_t bit = std::bit_floor(terms.front().micro_batch ^ terms.back().micro_batch);
+  const auto is_left = [bit](const Term& term) { return (term.micro_batch & bit) == 0; };
+  return std::partition_point(terms.begin(), terms.end(), is_left) - terms.begin();
+}
+
 // A mean that is not computed until a kernel reads it.
 struct Mean {
   std::span<const Term> terms;  // At least one, by ascending micro-batch.
@@ -31,5 +41,10 @@ struct Mean {
 // they all are. Stores them in `out` unless it is null. Meant for a block or less at a time: unlike
 // the elements, this sum depends on where the caller cuts.
 double Measure(const Mean& mean, size_t count, float* out);
+
+// The same for many short rows. Row i has the terms from `starts[i]` up to `starts[i + 1]`, and
+// leaves its mean in the i-th `width` floats of `out`, and its sum in `squares[i]`.
+void MeasureRows(const Mean& all, std::span<const uint32_t> starts, size_t width, float* out,
+                 double* squares);
 
 }  // namespace paceline::kernels

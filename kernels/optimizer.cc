@@ -14,6 +14,16 @@ HWY_BEFORE_NAMESPACE();
 namespace paceline::kernels::HWY_NAMESPACE {
 namespace {
 
+template <class D, class V>
+HWY_INLINE V Clipped(D d, V gradient, Clip clip) {
+  gradient = gradient * hn::Set(d, clip.scale);
+  // Not Min() and Max(), whose results for a NaN depend on the target.
+  const auto high = hn::Set(d, clip.limit);
+  const auto low = hn::Set(d, -clip.limit);
+  gradient = hn::IfThenElse(gradient > high, high, gradient);
+  return hn::IfThenElse(gradient < low, low, gradient);
+}
+
 // One pass over memory: sums, clips, decays, and applies the rule.
 template <class Rule>
 struct FusedUpdate {
@@ -34,13 +44,7 @@ struct FusedUpdate {
 
   template <class D>
   HWY_INLINE void operator()(D d, size_t i) const {
-    auto gradient = sum.Load(d, i) * hn::Set(d, clip.scale);
-    // Not Min() and Max(), whose results for a NaN depend on the target.
-    const auto high = hn::Set(d, clip.limit);
-    const auto low = hn::Set(d, -clip.limit);
-    gradient = hn::IfThenElse(gradient > high, high, gradient);
-    gradient = hn::IfThenElse(gradient < low, low, gradient);
-
+    auto gradient = Clipped(d, sum.Load(d, i), clip);
     const auto old_weights = hn::LoadU(d, weights + i);
     if (weight_decay != 0) gradient = Add(d, gradient, old_weights, weight_decay);
     hn::StoreU(rule(d, old_weights, gradient, state, i), d, weights + i);
@@ -81,6 +85,64 @@ void Update(const Hyperparameters& h, int64_t update, const Mean& gradient, Clip
   }
 }
 
+template <class Rule>
+struct RowUpdate {
+  const float* gradient;
+  Clip clip;
+  const Rule& rule;
+  float* weights;
+  State state;
+
+  HWY_INLINE void Prefetch(size_t /*i*/) const {}
+  template <class D>
+  HWY_INLINE void operator()(D d, size_t i) const {
+    const auto clipped = Clipped(d, hn::LoadU(d, gradient + i), clip);
+    hn::StoreU(rule(d, hn::LoadU(d, weights + i), clipped, state, i), d, weights + i);
+  }
+};
+
+template <class Rule>
+void ApplyToRows(const Rule rule, size_t state_arrays, const float* gradients, Clip clip,
+                 std::span<float* const> rows, size_t width) {
+  for (size_t i = 0; i < rows.size(); ++i) {
+    if (i + kRowsAhead < rows.size() && rows[i + kRowsAhead] != nullptr) {
+      PrefetchRow(rows[i + kRowsAhead], (1 + state_arrays) * width);
+    }
+    if (rows[i] == nullptr) continue;
+    RowUpdate<Rule> update = {gradients + i * width, clip, rule, rows[i], {}};
+    for (size_t k = 0; k < state_arrays; ++k) update.state[k] = rows[i] + (1 + k) * width;
+    ForEachVector(width, update);
+  }
+}
+
+void UpdateRows(Hyperparameters h, int64_t update, const float* gradients, Clip clip,
+                std::span<float* const> rows, size_t width) {
+  if (h.maximize) clip.scale = -clip.scale;
+  h.initial_accumulator_value = 0;
+  const auto apply = [&](const auto& rule) HWY_ATTR {
+    ApplyToRows(rule, StateArrays(h), gradients, clip, rows, width);
+  };
+  if (h.algorithm == Algorithm::kSgd) return apply(SgdRule(h, update));
+  if (h.algorithm == Algorithm::kAdagrad) return apply(AdagradRule(h, update));
+  apply(SparseAdamRule(h, update));
+}
+
+struct ClipInto {
+  const float* gradient;
+  Clip clip;
+  float* out;
+
+  HWY_INLINE void Prefetch(size_t i) const { PrefetchAhead(gradient + i); }
+  template <class D>
+  HWY_INLINE void operator()(D d, size_t i) const {
+    hn::StoreU(Clipped(d, hn::LoadU(d, gradient + i), clip), d, out + i);
+  }
+};
+
+void StoreClipped(const float* gradient, Clip clip, size_t count, float* out) {
+  ForEachVector(count, ClipInto{gradient, clip, out});
+}
+
 }  // namespace
 }  // namespace paceline::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -89,6 +151,8 @@ HWY_AFTER_NAMESPACE();
 namespace paceline::kernels {
 
 HWY_EXPORT(Update);
+HWY_EXPORT(UpdateRows);
+HWY_EXPORT(StoreClipped);
 
 size_t StateArrays(const Hyperparameters& hyperparameters) {
   const size_t momentum_buffers = hyperparameters.momentum != 0 ? 1 : 0;
@@ -110,6 +174,17 @@ void Update(const Hyperparameters& hyperparameters, int64_t update, const Mean& 
             const Parameters& parameters) {
   const ScopedFloatMode mode;
   HWY_DYNAMIC_DISPATCH(Update)(hyperparameters, update, gradient, clip, parameters);
+}
+
+void UpdateRows(const Hyperparameters& hyperparameters, int64_t update, const float* gradients,
+                Clip clip, std::span<float* const> rows, size_t width) {
+  const ScopedFloatMode mode;
+  HWY_DYNAMIC_DISPATCH(UpdateRows)(hyperparameters, update, gradients, clip, rows, width);
+}
+
+void StoreClipped(const float* gradient, Clip clip, size_t count, float* out) {
+  const ScopedFloatMode mode;
+  HWY_DYNAMIC_DISPATCH(StoreClipped)(gradient, clip, count, out);
 }
 
 }  // namespace paceline::kernels

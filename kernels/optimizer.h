@@ -52,4 +52,14 @@ struct Parameters {
 void Update(const Hyperparameters& hyperparameters, int64_t update, const Mean& gradient, Clip clip,
             const Parameters& parameters);
 
+// Makes a table's `update`-th update, as PyTorch does for a sparse gradient: by SGD without
+// momentum, Adagrad, or SparseAdam. Each of `rows` is `width` weights and then as many floats of
+// each array of state, or null to leave its gradient out. Adagrad's sum starts as the caller set
+// it.
+void UpdateRows(const Hyperparameters& hyperparameters, int64_t update, const float* gradients,
+                Clip clip, std::span<float* const> rows, size_t width);
+
+// Leaves the clipped gradient in `out`, for an optimizer that is not one of these.
+void StoreClipped(const float* gradient, Clip clip, size_t count, float* out);
+
 }  // namespace paceline::kernels

@@ -140,6 +140,30 @@ class AdamRule {
   bool amsgrad_;
 };
 
+// State: the first moment and the second. Unlike Adam, it adds `eps` before correcting the bias.
+class SparseAdamRule {
+ public:
+  SparseAdamRule(const Hyperparameters& h, int64_t update)
+      : step_(Round(-h.lr * std::sqrt(1 - Power(h.beta2, update)) / (1 - Power(h.beta1, update)))),
+        rate1_(Round(1 - h.beta1)),
+        rate2_(Round(1 - h.beta2)),
+        eps_(Round(h.eps)) {}
+
+  template <class D, class V>
+  HWY_INLINE V operator()(D d, V weights, V gradient, const State& state, size_t i) const {
+    V first = hn::LoadU(d, state[0] + i);
+    V second = hn::LoadU(d, state[1] + i);
+    first = first + (gradient - first) * hn::Set(d, rate1_);
+    second = second + (gradient * gradient - second) * hn::Set(d, rate2_);
+    hn::StoreU(first, d, state[0] + i);
+    hn::StoreU(second, d, state[1] + i);
+    return weights + hn::Set(d, step_) * (first / (hn::Sqrt(second) + hn::Set(d, eps_)));
+  }
+
+ private:
+  float step_, rate1_, rate2_, eps_;
+};
+
 // State: the sum of squares.
 class AdagradRule {
  public:

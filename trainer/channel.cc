@@ -33,13 +33,25 @@ Channel::Channel() {
   socket_ = Fd(fd);
 }
 
-void Channel::Send(std::string_view message) {
+void Channel::Send(std::string_view message, int memory, uint64_t bytes) {
   if (message.size() > kMaxMessageBytes) throw std::length_error("a message is over 32 MiB");
-  const FrameHeader header{.message_bytes = static_cast<uint32_t>(message.size())};
+  const FrameHeader header{.message_bytes = static_cast<uint32_t>(message.size()),
+                           .payload_bytes = bytes,
+                           .shared_offset = bytes > 0 ? 0 : kInlinePayload};
   std::string frame(reinterpret_cast<const char*>(&header), sizeof header);
   frame += message;
   for (std::string_view rest = frame; !rest.empty();) {
-    const ssize_t count = send(socket_.get(), rest.data(), rest.size(), MSG_NOSIGNAL);
+    iovec data{const_cast<char*>(rest.data()), rest.size()};
+    msghdr out{.msg_iov = &data, .msg_iovlen = 1};
+    alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> ancillary{};
+    if (bytes > 0 && rest.size() == frame.size()) {
+      out.msg_control = ancillary.data();
+      out.msg_controllen = ancillary.size();
+      cmsghdr* rights = CMSG_FIRSTHDR(&out);
+      *rights = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
+      std::memcpy(CMSG_DATA(rights), &memory, sizeof memory);
+    }
+    const ssize_t count = sendmsg(socket_.get(), &out, MSG_NOSIGNAL);
     if (count < 0 && errno != EINTR) throw std::runtime_error(kWorkerGone);
     if (count > 0) rest.remove_prefix(count);
   }

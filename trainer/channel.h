@@ -26,7 +26,8 @@ class Channel {
   // Takes over the socket that the worker left open.
   Channel();
 
-  void Send(std::string_view message);
+  // The payload is the first `bytes` of the shared `memory`.
+  void Send(std::string_view message, int memory = -1, uint64_t bytes = 0);
   Frame Receive();
 
  private:

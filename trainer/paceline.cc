@@ -1,20 +1,22 @@
 #include "trainer/paceline.h"
 
 #include <sys/mman.h>
-#include <sys/stat.h>
 
 #include <algorithm>
-#include <cerrno>
+#include <cstring>
 #include <map>
 #include <memory>
 #include <optional>
 #include <stdexcept>
 #include <string>
-#include <system_error>
 #include <utility>
+#include <vector>
 
+#include "core/model/first_row.h"
 #include "core/model/sample_order.h"
 #include "trainer/channel.h"
+#include "trainer/mapped.h"
+#include "trainer/tables.h"
 #include "trainer/wire.h"
 #include "trainer/write_guard.h"
 
@@ -39,20 +41,6 @@ int Guarded(Work work) {
 void Require(bool condition, const char* otherwise) {
   if (!condition) throw std::logic_error(otherwise);
 }
-
-float* Map(void* at, size_t bytes, int protection, int flags, int fd, uint64_t offset) {
-  void* address = mmap(at, bytes, protection, flags, fd, static_cast<off_t>(offset));
-  if (address == MAP_FAILED) {
-    throw std::system_error(errno, std::generic_category(), "cannot map the model");
-  }
-  return static_cast<float*>(address);
-}
-
-struct Unmap {
-  size_t bytes;
-  void operator()(float* address) const { munmap(address, bytes); }
-};
-using Mapped = std::unique_ptr<float, Unmap>;
 
 class Session {
  public:
@@ -80,6 +68,8 @@ class Session {
     weights_ = {Map(nullptr, bytes, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0),
                 Unmap{bytes}};
     floats_ = placement.floats;
+    initial_floats_ = placement.initial_floats;
+    tables_.Declare({declaration.tensors, declaration.tensor_count});
     staged_ = between_stages_ = declaration.steps == 0;
     catch_writes_ = declaration.catch_writes != 0;
     if (catch_writes_)
@@ -105,23 +95,29 @@ class Session {
             frame.offset);
         continue;
       }
-      if (task_.kind == PACELINE_INITIALIZE) outputs_.clear();
-      const Task& task = task_ = std::get<Task>(std::move(message));
-      between_stages_ = task.kind == PACELINE_PROCEED;
+      EndTask();
+      task_ = std::get<Task>(std::move(message));
+      between_stages_ = task_.kind == PACELINE_PROCEED;
       in_hand_ = !between_stages_;
-      return {.kind = task.kind,
-              .micro_batch = task.micro_batch,
-              .step = task.step,
-              .seed = task.seed,
-              .samples = task.samples.data(),
-              .sample_count = task.samples.size(),
-              .weights = weights_.get(),
-              .output = OutputOf(frame),
-              .chief = static_cast<uint8_t>(task.chief),
-              .floats = floats_,
-              .data = task.data.data(),
-              .data_bytes = task.data.size()};
+      return Describe(frame);
     }
+  }
+
+  Tables& tables() {
+    Require((in_hand_ || between_stages_) && task_.kind != PACELINE_INITIALIZE,
+            "tables can be read only in a task, or between stages after the first");
+    return tables_;
+  }
+
+  void Scatter(const paceline_ids& ids, const float* gradients) {
+    Require(in_hand_ && task_.kind == PACELINE_COMPUTE, "there is no micro-batch to add to");
+    tables_.Scatter(ids, gradients);
+  }
+
+  void Offer(uint64_t begin, uint64_t end) {
+    Require(in_hand_ && task_.kind == PACELINE_COMPUTE, "there is no gradient to offer");
+    Require(begin <= end && end <= floats_, "an offer lies outside the gradient");
+    if (task_.offer) channel_.Send(EncodeOffer(begin, end));
   }
 
   void Log(const char* name, double value) {
@@ -134,7 +130,18 @@ class Session {
   void Complete(const paceline_outcome* outcome) {
     Require(in_hand_, "there is no task to complete");
     Require(outcome != nullptr || task_.kind != PACELINE_COMPUTE, "a gradient needs an outcome");
-    channel_.Send(EncodeOutcome(outcome, tensors_, groups_, std::exchange(logged_, {})));
+    Tables::Packed payload;
+    if (task_.kind == PACELINE_SAVE) {
+      Require(outcome != nullptr && outcome->data_bytes > 0, "an optimizer's state needs data");
+      payload.bytes = outcome->data_bytes;
+      std::memcpy(parcels_.Room(payload.bytes), std::exchange(outcome, nullptr)->data,
+                  payload.bytes);
+    } else if (task_.kind == PACELINE_COMPUTE) {
+      payload = tables_.Pack(parcels_);
+    }
+    channel_.Send(
+        EncodeOutcome(outcome, tensors_, groups_, std::exchange(logged_, {}), payload.counts),
+        parcels_.fd(), payload.bytes);
     in_hand_ = false;
   }
 
@@ -148,15 +155,46 @@ class Session {
   }
 
  private:
-  float* OutputOf(const Frame& frame) {
-    struct stat file {};
-    if (fstat(frame.memory.get(), &file) < 0) return nullptr;
-    Mapped& output = outputs_[file.st_ino];
-    if (!output) {
-      output = {Map(nullptr, frame.bytes, PROT_READ | PROT_WRITE, MAP_SHARED, frame.memory.get(),
-                    frame.offset),
-                Unmap{frame.bytes}};
+  void EndTask() {
+    if (task_.kind == PACELINE_INITIALIZE) outputs_.clear();
+    if (task_.kind == PACELINE_SAVE) parcels_.Release();
+    loaded_.reset();
+    tables_.BeginTask();
+  }
+
+  paceline_task Describe(const Frame& frame) {
+    paceline_task task{.kind = task_.kind,
+                       .micro_batch = task_.micro_batch,
+                       .step = task_.step,
+                       .seed = task_.seed,
+                       .samples = task_.samples.data(),
+                       .sample_count = task_.samples.size(),
+                       .weights = weights_.get(),
+                       .chief = static_cast<uint8_t>(task_.chief),
+                       .floats = task_.kind == PACELINE_INITIALIZE ? initial_floats_ : floats_,
+                       .data = task_.data.data(),
+                       .data_bytes = task_.data.size(),
+                       .offer = static_cast<uint8_t>(task_.offer)};
+    if (task_.kind == PACELINE_LOAD) {
+      loaded_ = MapPayload(frame, PROT_READ);
+      task.data = reinterpret_cast<const char*>(loaded_.get());
+      task.data_bytes = frame.bytes;
+    } else if (task_.kind == PACELINE_APPLY) {
+      // Only one, since the worker has let go of any before it.
+      if (!workbench_.contains(InodeOf(frame))) workbench_.clear();
+      task.output = OutputOf(frame, workbench_);
+      absent_.assign(tensors_, 0);
+      for (const uint64_t tensor : task_.absent) absent_.at(tensor) = 1;
+      task.absent = absent_.data();
+    } else if (frame.bytes > 0) {
+      task.output = OutputOf(frame, outputs_);
     }
+    return task;
+  }
+
+  static float* OutputOf(const Frame& frame, std::map<ino_t, Mapped>& known) {
+    Mapped& output = known[InodeOf(frame)];
+    if (!output) output = MapPayload(frame, PROT_READ | PROT_WRITE);
     return output.get();
   }
 
@@ -167,7 +205,13 @@ class Session {
   uint32_t groups_ = 0;
   Mapped weights_;
   std::map<ino_t, Mapped> outputs_;
+  std::map<ino_t, Mapped> workbench_;
+  Mapped loaded_;
+  std::vector<uint8_t> absent_;
+  Parcels parcels_;
+  Tables tables_{channel_};
   uint64_t floats_ = 0;
+  uint64_t initial_floats_ = 0;
   bool catch_writes_ = false;
   bool staged_ = false;
   bool between_stages_ = false;
@@ -225,6 +269,22 @@ int paceline_next(paceline_trainer* trainer, paceline_task* task) {
   return Guarded([&] { *task = trainer->session.Next(); });
 }
 
+int paceline_gather(paceline_trainer* trainer, const paceline_ids* ids, float* rows) {
+  return Guarded([&] { trainer->session.tables().Gather(*ids, rows); });
+}
+
+int paceline_prefetch(paceline_trainer* trainer, const paceline_ids* lists, uint32_t list_count) {
+  return Guarded([&] { trainer->session.tables().Prefetch({lists, list_count}); });
+}
+
+int paceline_scatter(paceline_trainer* trainer, const paceline_ids* ids, const float* gradients) {
+  return Guarded([&] { trainer->session.Scatter(*ids, gradients); });
+}
+
+int paceline_offer(paceline_trainer* trainer, uint64_t begin, uint64_t end) {
+  return Guarded([&] { trainer->session.Offer(begin, end); });
+}
+
 int paceline_log(paceline_trainer* trainer, const char* name, double value) {
   return Guarded([&] { trainer->session.Log(name, value); });
 }
@@ -253,5 +313,15 @@ int paceline_look_ahead(const paceline_job* job, const paceline_stage* loop, uin
   return Guarded([&] {
     paceline::trainer::LookAhead(*job, *loop, paceline::Step{step},
                                  paceline::MicroBatch{micro_batch}, *preview);
+  });
+}
+
+int paceline_first_rows(uint64_t seed, const paceline_tensor* table, const int64_t* ids,
+                        uint64_t count, float* rows) {
+  return Guarded([&] {
+    paceline::trainer::Require(table->name != nullptr && table->rank == 2, "that is not a table");
+    const paceline::FirstRows first_rows(seed, table->name, table->deviation);
+    const uint64_t width = table->shape[1];
+    for (uint64_t i = 0; i < count; ++i) first_rows.Fill(ids[i], {rows + i * width, width});
   });
 }

@@ -44,7 +44,15 @@ typedef struct {
   uint32_t micro_batches;
 } paceline_job;
 
-enum { PACELINE_SGD, PACELINE_ADAM, PACELINE_ADAMW, PACELINE_ADAGRAD, PACELINE_RMSPROP };
+enum {
+  PACELINE_SGD,
+  PACELINE_ADAM,
+  PACELINE_ADAMW,
+  PACELINE_ADAGRAD,
+  PACELINE_RMSPROP,
+  /* The trainer's own, for dense parameters that are all-reduced: see PACELINE_APPLY. */
+  PACELINE_OWN
+};
 
 /* One parameter group's optimizer. Fields are named and meant as in torch.optim. */
 typedef struct {
@@ -52,6 +60,7 @@ typedef struct {
   uint8_t nesterov, amsgrad, centered, maximize;
   double lr, weight_decay, momentum, dampening, beta1, beta2, eps, alpha, lr_decay,
       initial_accumulator_value;
+  const char* options; /* Of PACELINE_OWN, as text that all trainers agree on. May be null. */
 } paceline_optimizer;
 
 enum {
@@ -59,7 +68,13 @@ enum {
   PACELINE_CONSTANT,  /* Keeps its initial value. */
   /* In place of a gradient, each micro-batch writes its new value. Floats are averaged by weight,
    * and other types take the first micro-batch's. A skipped step changes none. */
-  PACELINE_BUFFER
+  PACELINE_BUFFER,
+  /* A trained matrix of floats whose rows move one by one: see paceline_gather(). Only the rows
+   * that have a gradient are updated, by SGD without momentum, Adagrad, or Adam as in PyTorch's
+   * SparseAdam, and with no weight decay. It is in the arrays of PACELINE_INITIALIZE alone. */
+  PACELINE_TABLE,
+  /* A table of shape [0, width] over all 64-bit ids, whose rows are made by their first update. */
+  PACELINE_KEYED_TABLE
 };
 
 enum {
@@ -86,6 +101,11 @@ typedef struct {
   const char* const* aliases; /* Its other names in the model's file. */
   uint32_t alias_count;
   uint8_t hidden; /* Left out of that file. */
+
+  /* Of a keyed table. */
+  float deviation;      /* The standard deviation of a row's first values. */
+  uint32_t admit_after; /* An id gets its row in the n-th step that has a gradient for it. */
+  uint64_t evict_after; /* An id without a gradient for this many steps is forgotten. 0: never. */
 } paceline_tensor;
 
 /* What every trainer of a job must agree on. */
@@ -116,10 +136,21 @@ enum {
   PACELINE_COMPUTE, /* Write the gradient of the mean loss over `samples` to `output`. */
   PACELINE_FINISH,  /* `weights` are final. Log results if `chief`, complete, and exit with 0. */
   PACELINE_ONCE,    /* Make the stage's call for all trainers, and complete with its result. */
-  PACELINE_PROCEED  /* The stage is over, and `data` is a call's result. Do not complete this. */
+  PACELINE_PROCEED, /* The stage is over, and `data` is a call's result. Do not complete this. */
+
+  /* With PACELINE_OWN, each worker's first trainer keeps the optimizer, and gets these at any time
+   * that it asks for a task. */
+
+  /* Make `step` for those groups. `output` holds the weights, to be updated in place, and from
+   * `floats` on the step's clipped gradient. `data` is each group's options, each ended by a NUL.
+   */
+  PACELINE_APPLY,
+  PACELINE_SAVE, /* Complete with the optimizer's state as `data`, of any size but 0. */
+  PACELINE_LOAD  /* Take `data`, from some trainer's PACELINE_SAVE, as the optimizer's state. */
 };
 
-/* Pointers are valid until the next task. A trainer's steps never go backwards. */
+/* Pointers are valid until the next task. A trainer's steps never go backwards, except that
+ * PACELINE_SAVE and PACELINE_LOAD have none. */
 typedef struct {
   uint32_t kind;
   uint32_t micro_batch;
@@ -137,6 +168,8 @@ typedef struct {
   /* What this micro-batch number carries from its last step, or a call's result. */
   const char* data;
   uint64_t data_bytes;
+  const uint8_t* absent; /* Of PACELINE_APPLY: for each tensor, whether it has no gradient. */
+  uint8_t offer;         /* This gradient has a network to cross, so paceline_offer() will help. */
 } paceline_task;
 
 typedef struct {
@@ -149,7 +182,15 @@ typedef struct {
    * arrays then follow the weights, those that it has of: SGD's momentum; Adam's two moments and
    * their maximum; Adagrad's sum; RMSprop's mean square, mean and momentum. */
   const uint64_t* updates;
+  uint8_t retract; /* Something that was offered has changed since. */
 } paceline_outcome;
+
+/* Ids of one table's rows, in any order and with any repeats. */
+typedef struct {
+  uint32_t table; /* As an index into the declaration's tensors. */
+  const int64_t* ids;
+  uint64_t count;
+} paceline_ids;
 
 /* Why this thread's last call failed. */
 PACELINE_API const char* paceline_error(void);
@@ -165,6 +206,24 @@ PACELINE_API int paceline_begin(paceline_trainer* trainer, const paceline_stage*
 
 /* Waits for the next task. */
 PACELINE_API int paceline_next(paceline_trainer* trainer, paceline_task* task);
+
+/* Writes each id's row to `rows`, and makes none. It may be called from the first task after
+ * PACELINE_INITIALIZE on, between stages too. Each distinct row is fetched once a task. An id that
+ * is out of range fails the call, which names the table and the id. */
+PACELINE_API int paceline_gather(paceline_trainer* trainer, const paceline_ids* ids, float* rows);
+
+/* Fetches, in one round trip for all tables, what this task's paceline_gather() is expected to
+ * need. Ids that are out of range are passed over. */
+PACELINE_API int paceline_prefetch(paceline_trainer* trainer, const paceline_ids* lists,
+                                   uint32_t list_count);
+
+/* Adds a row for each id to this micro-batch's gradient of the table. */
+PACELINE_API int paceline_scatter(paceline_trainer* trainer, const paceline_ids* ids,
+                                  const float* gradients);
+
+/* Says that these floats of `output` are final, so that they can travel while the rest is computed.
+ * A task's offers must not overlap. */
+PACELINE_API int paceline_offer(paceline_trainer* trainer, uint64_t begin, uint64_t end);
 
 /* Reports a number: "loss" for the ledger, or at the end or between stages, a chief's result. */
 PACELINE_API int paceline_log(paceline_trainer* trainer, const char* name, double value);
@@ -194,6 +253,10 @@ typedef struct {
 PACELINE_API int paceline_look_ahead(const paceline_job* job, const paceline_stage* loop,
                                      uint64_t step, uint32_t micro_batch,
                                      paceline_preview* preview);
+
+/* What a keyed table holds for ids that have no row. It needs no trainer. */
+PACELINE_API int paceline_first_rows(uint64_t seed, const paceline_tensor* table,
+                                     const int64_t* ids, uint64_t count, float* rows);
 
 #ifdef __cplusplus
 }

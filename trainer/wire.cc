@@ -16,6 +16,8 @@ using Writer = protozero::pbf_writer;
 
 // The fields of pb::Message. Within each body, fields are numbered from 1 in the order used here.
 enum Body : uint8_t {
+  kLookup = 24,
+  kFound,
   kWelcome = 40,
   kDeclaration,
   kPlacement,
@@ -26,6 +28,7 @@ enum Body : uint8_t {
   kStage,
   kResults,
   kWarning,
+  kOffer,
 };
 
 void Read(Reader& in, uint64_t& value) { value = in.get_uint64(); }
@@ -49,7 +52,7 @@ Message ReadMessage(Reader in, Fields Message::*... fields) {
 
 std::string Name(const char* text) {
   if (text == nullptr || !IsUtf8(text)) {
-    throw std::invalid_argument("a name must be UTF-8 text");
+    throw std::invalid_argument("a name, or an optimizer's options, must be UTF-8 text");
   }
   return text;
 }
@@ -66,6 +69,7 @@ void WriteGroups(Writer& out, uint32_t field, std::span<const paceline_optimizer
     for (const uint8_t flag : {g.nesterov, g.amsgrad, g.centered, g.maximize}) {
       group.add_bool(++number, flag != 0);
     }
+    if (g.options != nullptr) group.add_string(++number, Name(g.options));
   }
 }
 
@@ -96,19 +100,23 @@ std::string Encode(Body body, Write write) {
 
 }  // namespace
 
-std::variant<Welcome, Placement, Mapping, Task> Decode(std::string_view message) {
+std::variant<Welcome, Placement, Mapping, Task, Found> Decode(std::string_view message) {
   for (Reader in(message.data(), message.size()); in.next(); in.skip()) {
     switch (in.tag()) {
       case kWelcome:
         return ReadMessage(in.get_message(), &Welcome::seed, &Welcome::trainer, &Welcome::threads,
                            &Welcome::spec, &Welcome::micro_batches);
       case kPlacement:
-        return ReadMessage(in.get_message(), &Placement::offsets, &Placement::floats);
+        return ReadMessage(in.get_message(), &Placement::offsets, &Placement::floats,
+                           &Placement::initial_floats);
       case kMapping:
         return ReadMessage(in.get_message(), &Mapping::offset);
       case kTask:
         return ReadMessage(in.get_message(), &Task::kind, &Task::step, &Task::micro_batch,
-                           &Task::seed, &Task::samples, &Task::chief, &Task::data);
+                           &Task::seed, &Task::samples, &Task::chief, &Task::data,
+                           &Task::weights_step, &Task::absent, &Task::offer);
+      case kFound:
+        return Found();
       default:
         break;
     }
@@ -130,6 +138,10 @@ std::string EncodeDeclaration(const paceline_declaration& declaration) {
       tensor.add_uint32(5, t.dtype);
       tensor.add_bool(6, t.hidden != 0);
       for (const std::string& alias : aliases) tensor.add_string(7, alias);
+      if (t.kind != PACELINE_KEYED_TABLE) continue;
+      tensor.add_float(8, t.deviation);
+      tensor.add_uint32(9, t.admit_after);
+      tensor.add_uint64(10, t.evict_after);
     }
     WriteGroups(out, 2, {declaration.groups, declaration.group_count});
     out.add_double(3, declaration.clip_grad_norm);
@@ -143,7 +155,7 @@ std::string EncodeDeclaration(const paceline_declaration& declaration) {
 }
 
 std::string EncodeOutcome(const paceline_outcome* outcome, uint32_t tensors, uint32_t groups,
-                          const Logged& logged) {
+                          const Logged& logged, std::span<const uint64_t> rows) {
   const paceline_outcome given = outcome != nullptr ? *outcome : paceline_outcome{};
   return Encode(kOutcome, [&](Writer& out) {
     out.add_double(1, given.weight);
@@ -154,6 +166,26 @@ std::string EncodeOutcome(const paceline_outcome* outcome, uint32_t tensors, uin
     WriteLogged(out, logged);
     if (given.data_bytes > 0) out.add_bytes(5, given.data, given.data_bytes);
     if (given.updates != nullptr) out.add_packed_uint64(6, given.updates, given.updates + tensors);
+    out.add_packed_uint64(7, rows.begin(), rows.end());
+    if (given.retract != 0) out.add_bool(8, true);
+  });
+}
+
+std::string EncodeLookup(std::span<const IdList> lists, uint64_t offset) {
+  return Encode(kLookup, [&](Writer& out) {
+    for (const auto& [tensor, ids] : lists) {
+      Writer list(out, 1);
+      list.add_uint32(1, tensor);
+      list.add_bytes(2, reinterpret_cast<const char*>(ids.data()), ids.size_bytes());
+    }
+    out.add_uint64(2, offset);
+  });
+}
+
+std::string EncodeOffer(uint64_t begin, uint64_t end) {
+  return Encode(kOffer, [&](Writer& out) {
+    out.add_uint64(3, begin);
+    out.add_uint64(4, end);
   });
 }
 

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <map>
+#include <span>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -24,6 +25,7 @@ struct Welcome {
 struct Placement {
   std::vector<uint64_t> offsets;
   uint64_t floats = 0;
+  uint64_t initial_floats = 0;
 };
 
 struct Mapping {
@@ -38,17 +40,29 @@ struct Task {
   std::vector<uint64_t> samples;
   bool chief = false;
   std::string data;
+  uint64_t weights_step = 0;
+  std::vector<uint64_t> absent;
+  bool offer = false;
+};
+
+struct Found {};
+
+struct IdList {
+  uint32_t tensor = 0;
+  std::span<const uint64_t> ids;
 };
 
 using Logged = std::map<std::string, double>;
 
 // Throws if it is anything else.
-std::variant<Welcome, Placement, Mapping, Task> Decode(std::string_view message);
+std::variant<Welcome, Placement, Mapping, Task, Found> Decode(std::string_view message);
 
 std::string EncodeDeclaration(const paceline_declaration& declaration);
 // `outcome` may be null.
 std::string EncodeOutcome(const paceline_outcome* outcome, uint32_t tensors, uint32_t groups,
-                          const Logged& logged);
+                          const Logged& logged, std::span<const uint64_t> rows = {});
+std::string EncodeLookup(std::span<const IdList> lists, uint64_t offset);
+std::string EncodeOffer(uint64_t begin, uint64_t end);
 std::string EncodeStage(const paceline_stage& stage);
 std::string EncodeResults(const Logged& logged);
 std::string EncodeError(std::string_view text);

@@ -31,7 +31,7 @@ std::string Entry(pb::Role role, uint32_t index, pid_t pid, const pb::Endpoints*
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Fleet>> Fleet::Create(EventLoop& loop, const pb::TrainingJob& job,
-                                                     const std::string& out) {
+                                                     uint32_t servers, const std::string& out) {
   const std::string spec = out + "/spec.json";
   RETURN_IF_ERROR(Disk().MakeDirectory(out + "/logs"));
   RETURN_IF_ERROR(PublishFile(spec, ToJson(job) + "\n", kPublic));
@@ -43,7 +43,7 @@ absl::StatusOr<std::unique_ptr<Fleet>> Fleet::Create(EventLoop& loop, const pb::
   fleet->Add({pb::ROLE_COORDINATOR, 0}, {"--file=" + spec, "--out=" + out, "--reuse-ports",
                                          fmt::format("--grpc-port={}", PortOf(fleet->grpc_port_)),
                                          fmt::format("--http-port={}", PortOf(fleet->http_port_))});
-  for (int32_t i = 0; i < job.spec().parameter_servers().replicas(); ++i) {
+  for (uint32_t i = 0; i < servers; ++i) {
     fleet->AddMember({pb::ROLE_PS, i});
   }
   fleet->SetWorkers(job.spec().workers().replicas());

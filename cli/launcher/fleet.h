@@ -28,7 +28,7 @@ class Fleet {
 
   // Writes the secret and the spec for the processes to read, and plans their first start.
   static absl::StatusOr<std::unique_ptr<Fleet>> Create(EventLoop& loop, const pb::TrainingJob& job,
-                                                       const std::string& out);
+                                                       uint32_t servers, const std::string& out);
   Fleet(const Fleet&) = delete;
   Fleet& operator=(const Fleet&) = delete;
   // Kills them all.

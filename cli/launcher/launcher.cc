@@ -11,6 +11,7 @@
 #include "cli/launcher/console.h"
 #include "cli/launcher/fleet.h"
 #include "core/node/membership.h"
+#include "core/spec/job_spec.h"
 #include "core/status_macros.h"
 #include "core/storage/job_directory.h"
 #include "io/posix/disk.h"
@@ -37,8 +38,8 @@ class Launcher {
   Launcher(const pb::TrainingJob& job, std::string out)
       : job_(job), out_(std::move(out)), signals_(loop_, [this] { ++interrupts_; }) {}
 
-  absl::StatusOr<ExitStatus> Run() {
-    ASSIGN_OR_RETURN(fleet_, Fleet::Create(loop_, job_, out_));
+  absl::StatusOr<ExitStatus> Run(uint32_t servers) {
+    ASSIGN_OR_RETURN(fleet_, Fleet::Create(loop_, job_, servers, out_));
     while (!JobIsOver() && !cause_ && interrupts_ == 0) {
       RETURN_IF_ERROR(StartWhatIsDue());
       Turn(NextStart());
@@ -227,10 +228,11 @@ absl::StatusOr<ExitStatus> Launch(const pb::TrainingJob& job, const std::string&
     return kExitSucceeded;
   }
   RETURN_IF_ERROR(lock.status());
+  const uint32_t servers = ServerCount(directory.spec());
   fmt::print(stderr, "{} {} in {} (workers: {}, parameter servers: {})\n",
              directory.newest() == nullptr ? "Starting" : "Resuming", job.metadata().name(), out,
-             job.spec().workers().replicas(), job.spec().parameter_servers().replicas());
-  return Launcher(job, out).Run();
+             job.spec().workers().replicas(), servers);
+  return Launcher(job, out).Run(servers);
 }
 
 }  // namespace paceline

@@ -1,4 +1,4 @@
-// How the coordinator makes checkpoints: the first from a worker, and the others from the servers.
+// How the coordinator makes checkpoints: the first from a worker, and the others from the shards.
 #include <fmt/core.h>
 
 #include <utility>
@@ -8,21 +8,6 @@
 #include "core/status_macros.h"
 
 namespace paceline {
-namespace {
-
-pb::Manifest ManifestOf(const pb::Snapshot& snapshot, const pb::Declaration& declaration,
-                        uint32_t arrays, double time) {
-  pb::Manifest manifest;
-  manifest.set_step(snapshot.step());
-  manifest.set_time(time);
-  *manifest.mutable_declaration() = declaration;
-  *manifest.mutable_updates() = snapshot.updates();
-  *manifest.mutable_carried_bytes() = snapshot.carried_bytes();
-  manifest.set_arrays(arrays);
-  return manifest;
-}
-
-}  // namespace
 
 absl::Status Coordinator::MakeFirstCheckpoint() {
   const Member* worker =
@@ -32,51 +17,67 @@ absl::Status Coordinator::MakeFirstCheckpoint() {
   if (plan_.initializer() != report.instance()) Amend().set_initializer(report.instance());
   if (!report.has_snapshot()) return absl::OkStatus();
 
-  const pb::Declaration& declaration = report.snapshot().declaration();
-  RETURN_IF_ERROR(Validate(declaration));
-  // Imported weights get a fresh optimizer.
-  const bool has_state = !report.snapshot().updates().empty() && !directory_.spec().has_init_from();
-  const pb::Snapshot state = has_state ? report.snapshot() : pb::Snapshot();
-  const uint32_t arrays = has_state ? Arrays(declaration) : 1;
-  RETURN_IF_ERROR(
-      Collect(ManifestOf(state, declaration, arrays, env_.UnixSeconds()), {worker->link}));
+  pb::Manifest manifest;
+  *manifest.mutable_declaration() = report.declaration();
+  *manifest.mutable_survey() = report.survey();
+  RETURN_IF_ERROR(Validate(manifest.declaration()));
+  Collection::Holder holder{
+      worker->link, {0, Layout(manifest.declaration()).floats()}, report.snapshot()};
+  if (directory_.spec().has_init_from()) {
+    // Imported weights get a fresh optimizer.
+    holder.snapshot.clear_updates();
+    holder.snapshot.set_arrays(1);
+  }
+  RETURN_IF_ERROR(Collect(std::move(manifest), {&holder, 1}));
   if (directory_.newest() != nullptr) {
     Amend().clear_initializer();
+    *plan_.mutable_spec() = directory_.spec();
     *plan_.mutable_declaration() = directory_.newest()->declaration();
   }
   return absl::OkStatus();
 }
 
 absl::Status Coordinator::MaybeCheckpoint() {
-  std::vector<LinkId> holders;
-  const std::vector<const Member*> servers = Servers();
-  const pb::Snapshot* snapshot = Intact() ? &servers[0]->report.snapshot() : nullptr;
-  for (const Member* server : servers) {
-    if (snapshot != nullptr && server->report.snapshot().step() == snapshot->step()) {
-      holders.push_back(server->link);
-    }
-  }
-  if (snapshot == nullptr || snapshot->step() <= checkpoint_step() ||
-      holders.size() < servers.size()) {
+  std::vector<const Member*> shards = Servers().value_or(std::vector<const Member*>());
+  if (AllReduces(directory_.spec())) shards.push_back(FirstMember());
+  const auto has_the_snapshot = [&](const Member* shard) {
+    return shard != nullptr && shard->report.snapshot().step() > checkpoint_step() &&
+           shard->report.snapshot().step() == shards[0]->report.snapshot().step();
+  };
+  if (!Intact() || !std::ranges::all_of(shards, has_the_snapshot)) {
     collection_.reset();
     return absl::OkStatus();
   }
-  const pb::Declaration& declaration = plan_.declaration();
-  return Collect(ManifestOf(*snapshot, declaration, Arrays(declaration), env_.UnixSeconds()),
-                 std::move(holders));
+
+  const Layout layout(plan_.declaration());
+  std::vector<Range> ranges = ServerRanges(layout, directory_.spec(), servers_);
+  ranges.push_back({0, layout.floats()});
+  std::vector<Collection::Holder> holders;
+  holders.reserve(shards.size());
+  for (const Member* shard : shards) {
+    holders.push_back({shard->link, ranges[holders.size()], shard->report.snapshot()});
+  }
+  pb::Manifest manifest;
+  *manifest.mutable_declaration() = plan_.declaration();
+  *manifest.mutable_survey() = directory_.newest()->survey();
+  return Collect(std::move(manifest), holders);
 }
 
-absl::Status Coordinator::Collect(pb::Manifest manifest, std::vector<LinkId> holders) {
-  const uint64_t step = manifest.step();
-  if (!collection_ || collection_->holders() != holders) {
+absl::Status Coordinator::Collect(pb::Manifest manifest,
+                                  std::span<const Collection::Holder> holders) {
+  const uint64_t step = holders[0].snapshot.step();
+  if (!collection_ || !collection_->IsFrom(holders)) {
+    for (const Collection::Holder& holder : holders) {
+      RETURN_IF_ERROR(Validate(holder.snapshot, manifest.declaration()));
+    }
     std::optional<Import> import;
     if (step == 0 && directory_.spec().has_init_from()) {
       ASSIGN_OR_RETURN(const StoredWeights weights,
                        OpenWeights(directory_.files(), directory_.spec().init_from()));
       ASSIGN_OR_RETURN(import, Import::Match(weights, manifest.declaration()));
     }
-    collection_.emplace(env_, fence(), directory_, std::move(manifest), std::move(holders),
-                        std::move(import));
+    manifest.set_time(env_.UnixSeconds());
+    collection_.emplace(env_, fence(), directory_, std::move(manifest), holders, std::move(import));
   }
   const absl::StatusOr<bool> committed = collection_->Advance();
   if (committed.ok() && !*committed) return absl::OkStatus();

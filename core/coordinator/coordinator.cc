@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/node/membership.h"
+#include "core/spec/job_spec.h"
 #include "core/status_macros.h"
 
 namespace paceline {
@@ -23,7 +24,9 @@ constexpr Duration kLinger = std::chrono::milliseconds(750);
 Coordinator::Coordinator(Environment& env, JobDirectory directory)
     : env_(env),
       directory_(std::move(directory)),
+      servers_(ServerCount(directory_.spec())),
       members_(env, directory_.state()),
+      picker_(env.Now()),
       progress_(checkpoint_step()),
       ledger_chore_(env),
       checkpoint_chore_(env),
@@ -33,9 +36,10 @@ Coordinator::Coordinator(Environment& env, JobDirectory directory)
   }
 }
 
-Slice Coordinator::Place(LinkId /*link*/, const pb::Message& message, size_t bytes) {
-  if (!collection_ || !fence().Admits(message) || !message.has_chunk()) return {};
-  return collection_->download().Place(message.chunk(), bytes);
+Slice Coordinator::Place(LinkId link, const pb::Message& message, size_t bytes) {
+  Download* download = collection_ ? collection_->download(link) : nullptr;
+  if (download == nullptr || !fence().Admits(message) || !message.has_chunk()) return {};
+  return download->Place(message.chunk(), bytes);
 }
 
 void Coordinator::OnMessage(LinkId link, const pb::Message& message, Slice payload) {
@@ -45,12 +49,14 @@ void Coordinator::OnMessage(LinkId link, const pb::Message& message, Slice paylo
   }
   if (!directory_.claimed() || !fence().Admits(message)) return;
   for (const pb::StepRecord& record : message.records().records()) {
+    // A worker that was left behind may have taken a step that the others have had to take again.
+    if (servers_ == 0 && message.lineup() != directory_.state().lineup().number()) break;
     directory_.ledger()->Add(record);
     progress_.Add(record);
   }
   if (message.has_fetch()) OnFetch(link, message.fetch());
-  if (message.has_chunk() && collection_ && std::ranges::count(collection_->holders(), link) > 0) {
-    collection_->download().OnChunk(message.chunk(), std::move(payload));
+  if (Download* download = collection_ ? collection_->download(link) : nullptr) {
+    if (message.has_chunk()) download->OnChunk(message.chunk(), std::move(payload));
   }
 }
 
@@ -79,6 +85,7 @@ Time Coordinator::Advance() {
           std::string(status.message()));
     }
   }
+  if (!ending_) MaybeHalt();
   if (!ending_) MaybeLeave();
   if (ending_) {
     Linger(*ending_);
@@ -119,6 +126,9 @@ absl::Status Coordinator::Work() {
   }
   RETURN_IF_ERROR(state_chore_.Try([&] { return MaybeRollBack(); }));
   MaybeOpen();
+  RETURN_IF_ERROR(state_chore_.Try([&] { return MaybeChangeLineup(); }));
+  if (must_roll_back_) RETURN_IF_ERROR(state_chore_.Try([&] { return MaybeRollBack(); }));
+  MaybeOpen();
   RETURN_IF_ERROR(state_chore_.Try([&] { return MaybeRecordStage(); }));
   RETURN_IF_ERROR(
       checkpoint_chore_.Try([&] { return Trained() ? MaybeFinish() : MaybeCheckpoint(); }));
@@ -133,6 +143,8 @@ absl::Status Coordinator::Claim() {
   plan.set_incarnation(directory_.state().incarnation());
   *plan.mutable_spec() = directory_.spec();
   *plan.mutable_stages() = directory_.state().stages();
+  *plan.mutable_spreads() = directory_.state().spreads();
+  if (directory_.state().has_lineup()) *plan.mutable_lineup() = directory_.state().lineup();
   if (directory_.newest() != nullptr) {
     *plan.mutable_declaration() = directory_.newest()->declaration();
   }
@@ -190,6 +202,13 @@ absl::Status Coordinator::MaybeFinish() {
   return absl::OkStatus();
 }
 
+void Coordinator::MaybeHalt() {
+  const Member* leader = Intact() ? Leader() : nullptr;
+  if (leader == nullptr || !leader->report.has_halt()) return;
+  const pb::Halt& halt = leader->report.halt();
+  if (checkpoint_step() >= halt.step()) End("Failed", kExitFailed, halt.reason());
+}
+
 void Coordinator::MaybeLeave() {
   if (leave_by_ == kNever) return;
   const bool may_come = Intact() && CheckpointTrouble().empty() && env_.Now() < leave_by_;
@@ -202,7 +221,7 @@ void Coordinator::MaybeLeave() {
 }
 
 void Coordinator::Publish() {
-  pb::Message durable = fence().Stamp();
+  pb::Message durable = fence().Within(directory_.state().lineup().number()).Stamp();
   durable.mutable_durable()->set_ledger_step(directory_.ledger()->durable());
   durable.mutable_durable()->set_checkpoint_step(checkpoint_step());
   durable.mutable_durable()->set_wanted_step(wanted_step_);
@@ -214,7 +233,11 @@ void Coordinator::Publish() {
       if (!plan) *plan.emplace(fence().Stamp()).mutable_plan() = plan_;
       env_.Send(member.link, *plan);
     }
-    if (member.report.role() == pb::ROLE_PS && HoldsItsShard(member) && member.durable != news) {
+    const bool holds = member.report.role() == pb::ROLE_PS
+                           ? HoldsItsShard(member)
+                           : member.report.standing().state_of() == durable.lineup() &&
+                                 member.generation == fence().generation && durable.lineup() != 0;
+    if (holds && member.durable != news) {
       member.durable = news;
       env_.Send(member.link, durable);
     }
@@ -260,23 +283,32 @@ const Member* Coordinator::Appoint(uint64_t current,
       [&](const Member& worker) { return able(worker) && !members_.IsSilent(worker); });
 }
 
-std::vector<const Member*> Coordinator::Servers() const {
+std::optional<std::vector<const Member*>> Coordinator::Servers() const {
   std::vector<const Member*> servers;
-  for (int32_t i = 0; i < directory_.spec().parameter_servers().replicas(); ++i) {
-    servers.push_back(members_.Server(i));
-    if (servers.back() == nullptr) return {};
+  for (uint32_t i = 0; i < servers_; ++i) {
+    if (servers.emplace_back(members_.Server(i)) == nullptr) return std::nullopt;
   }
   return servers;
+}
+
+const Member* Coordinator::Leader() const {
+  return servers_ > 0 ? members_.Server(0) : FirstMember();
 }
 
 bool Coordinator::HoldsItsShard(const Member& server) const {
   return server.generation == fence().generation && server.report.ready();
 }
 
+bool Coordinator::ServersAreIntact() const {
+  const auto servers = Servers();
+  return !must_roll_back_ && fence().generation > 0 && servers &&
+         std::ranges::all_of(*servers,
+                             [&](const Member* server) { return HoldsItsShard(*server); });
+}
+
 bool Coordinator::Intact() const {
-  const std::vector<const Member*> servers = Servers();
-  return !must_roll_back_ && !servers.empty() &&
-         std::ranges::all_of(servers, [&](const Member* server) { return HoldsItsShard(*server); });
+  return ServersAreIntact() &&
+         (!AllReduces(directory_.spec()) || !LineupPicker::Holders(Scene()).empty());
 }
 
 bool Coordinator::Trained() const {

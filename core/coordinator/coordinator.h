@@ -3,7 +3,8 @@
 // Steps go on without it. All that it knows is on its disk or in its members' reports, so a new one
 // picks up a running job without disturbing it. It rolls back when a shard's state is lost, which
 // it learns from the replacement joining, and never on a suspicion: a server that is merely slow,
-// frozen or cut off is waited for, by name.
+// frozen or cut off is waited for, by name. Workers that all-reduce each hold everything, so one of
+// those is left behind at the first suspicion.
 #pragma once
 
 #include <functional>
@@ -14,9 +15,11 @@
 
 #include "core/coordinator/chore.h"
 #include "core/coordinator/collection.h"
+#include "core/coordinator/lineup_picker.h"
 #include "core/coordinator/members.h"
 #include "core/coordinator/progress.h"
 #include "core/model/agenda.h"
+#include "core/model/placement.h"
 #include "core/node/node.h"
 #include "core/storage/job_directory.h"
 
@@ -59,12 +62,15 @@ class Coordinator final : public Node {
   absl::Status MakeFirstCheckpoint();
   absl::Status MaybeRollBack();
   absl::Status RollBack(const std::vector<const Member*>& servers);
+  absl::Status MaybeChangeLineup();
+  absl::Status MaybeOpenLineup();
   absl::Status MaybeRecordStage();
   absl::Status RecordStage(const pb::Stage& stage);
   absl::Status MaybeCheckpoint();
-  absl::Status Collect(pb::Manifest manifest, std::vector<LinkId> holders);
+  absl::Status Collect(pb::Manifest manifest, std::span<const Collection::Holder> holders);
   absl::Status MaybeFinish();
   void MaybeOpen();
+  void MaybeHalt();
   void MaybeLeave();
   void Publish();
 
@@ -80,10 +86,18 @@ class Coordinator final : public Node {
   [[nodiscard]] const Member* Appoint(uint64_t current,
                                       const std::function<bool(const Member&)>& able) const;
   // All of them in order, or none if one is not connected.
-  [[nodiscard]] std::vector<const Member*> Servers() const;
+  [[nodiscard]] std::optional<std::vector<const Member*>> Servers() const;
+  // Null unless a lineup is open, and its first member is there with the state.
+  [[nodiscard]] const Member* FirstMember() const;
+  // The process that has the lead, or null.
+  [[nodiscard]] const Member* Leader() const;
+  [[nodiscard]] LineupPicker::Scene Scene() const;
   [[nodiscard]] bool HoldsItsShard(const Member& server) const;
   // Whether it is this generation's, and nothing that it has let go of is lost.
   [[nodiscard]] bool CanGoOn(const Member& server);
+  [[nodiscard]] bool HasOutrunTheDisk(const Member& member);
+  [[nodiscard]] bool ServersAreIntact() const;
+  // And the workers too, if they hold anything.
   [[nodiscard]] bool Intact() const;
   [[nodiscard]] bool Trained() const;
   // What the disk has against a checkpoint, or empty.
@@ -95,10 +109,13 @@ class Coordinator final : public Node {
 
   [[nodiscard]] std::string State() const;
   [[nodiscard]] std::string Awaited() const;
+  [[nodiscard]] std::string AwaitedOfLineup() const;
 
   Environment& env_;
   JobDirectory directory_;
+  uint32_t servers_;
   Members members_;
+  LineupPicker picker_;
   pb::Plan plan_;
   Progress progress_;
 
@@ -107,6 +124,7 @@ class Coordinator final : public Node {
   bool must_roll_back_ = false;
   std::optional<Collection> collection_;
   Step wanted_step_{};
+  uint32_t lineups_ = 0;  // That this incarnation has announced.
   std::string digest_;
   Time end_by_ = kNever;  // When a chief's exit counts, though other trainers still run.
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/node/membership.h"
+#include "core/spec/job_spec.h"
 #include "core/spec/limits.h"
 #include "proto/status.pb.h"
 
@@ -22,7 +23,7 @@ std::string Member::Name() const { return ProcessName(report.role(), report.inde
 Members::Members(Environment& env, const pb::JobState& state)
     : env_(env),
       job_(state.job().id()),
-      servers_(state.job().spec().parameter_servers().replicas()),
+      servers_(ServerCount(state.job().spec())),
       retired_(state.retired().begin(), state.retired().end()),
       last_tick_(env.Now()) {
   for (uint32_t i = 0; i < servers_ && std::cmp_less(i, state.servers_size()); ++i) {
@@ -64,12 +65,9 @@ const Member* Members::OnReport(LinkId link, const pb::Message& message) {
 void Members::OnClosed(LinkId link) {
   const auto known = places_.find(link);
   if (known == places_.end()) return;
-  const Place place = known->second;
-  Member& member = members_.at(place);
-  const bool left = member.report.leaving() && place.first == pb::ROLE_WORKER;
-  env_.Log(Severity::kInfo, member.Name() + (left ? " left" : " is gone"));
+  Member& member = members_.at(known->second);
+  env_.Log(Severity::kInfo, member.Name() + (member.report.leaving() ? " left" : " is gone"));
   Disconnect(member);
-  if (left) members_.erase(place);
 }
 
 void Members::Tick() {
@@ -88,6 +86,11 @@ void Members::Dismiss(LinkId link, ExitStatus status, const std::string& reason)
 const Member* Members::Server(uint32_t index) const {
   const auto found = members_.find({pb::ROLE_PS, index});
   return found != members_.end() && found->second.connected() ? &found->second : nullptr;
+}
+
+const Member* Members::Worker(uint32_t index) const {
+  const auto found = members_.find({pb::ROLE_WORKER, index});
+  return found != members_.end() ? &found->second : nullptr;
 }
 
 const Member* Members::FindWorker(const std::function<bool(const Member&)>& test) const {
@@ -112,6 +115,7 @@ bool Members::IsSilent(const Member& member) const { return last_tick_ - member.
 
 void Members::Describe(pb::Members& out) const {
   for (const auto& [place, member] : members_) {
+    if (place.first == pb::ROLE_WORKER && member.report.leaving() && !member.connected()) continue;
     pb::Members::Member& entry = *out.add_members();
     entry.set_role(place.first);
     entry.set_index(place.second);

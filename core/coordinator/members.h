@@ -47,6 +47,8 @@ class Members {
 
   // Null unless that server is connected.
   [[nodiscard]] const Member* Server(uint32_t index) const;
+  // Whoever last had that place, even if it is gone. Null if none has.
+  [[nodiscard]] const Member* Worker(uint32_t index) const;
   // The first connected worker that passes the test, or null.
   const Member* FindWorker(const std::function<bool(const Member&)>& test) const;
   void ForEachConnected(const std::function<void(Member&)>& visit);

@@ -43,7 +43,8 @@ std::string Coordinator::State() const {
   if (leave_by_ != kNever) return "Stopping";
   if (Trained()) return "Finishing";
   if (Intact()) return "Running";
-  return plan_.open() || directory_.state().generation() > 1 ? "Recovering" : "Starting";
+  const bool has_run = AllReduces(directory_.spec()) ? progress_.step() > 0 : plan_.open();
+  return has_run || directory_.state().generation() > 1 ? "Recovering" : "Starting";
 }
 
 std::string Coordinator::Awaited() const {
@@ -59,7 +60,7 @@ std::string Coordinator::Awaited() const {
   }
 
   std::vector<std::string> troubles;
-  for (int32_t i = 0; i < directory_.spec().parameter_servers().replicas(); ++i) {
+  for (uint32_t i = 0; i < servers_; ++i) {
     const Member* server = members_.Server(i);
     const char* trouble = server == nullptr            ? "is not connected"
                           : members_.IsSilent(*server) ? "has stopped answering"
@@ -68,6 +69,9 @@ std::string Coordinator::Awaited() const {
     if (trouble != nullptr) troubles.push_back(fmt::format("ps-{} {}", i, trouble));
   }
   if (!troubles.empty()) return fmt::format("{}", fmt::join(troubles, ", "));
+  if (AllReduces(directory_.spec())) {
+    if (std::string awaited = AwaitedOfLineup(); !awaited.empty()) return awaited;
+  }
 
   const auto name_of = [&](uint64_t instance) {
     const Member* worker =
@@ -79,7 +83,7 @@ std::string Coordinator::Awaited() const {
     return chief.empty() ? "no worker is free to run the chief trainer"
                          : fmt::format("the chief trainer, on {}, has yet to exit", chief);
   }
-  if (needs_checkpoint) return "the servers have yet to send the last checkpoint";
+  if (needs_checkpoint) return "the last checkpoint has yet to arrive";
   if (between_stages) {
     const std::string runner = name_of(plan_.runner());
     if (!runner.empty())
@@ -90,7 +94,8 @@ std::string Coordinator::Awaited() const {
                : fmt::format("the trainers have yet to begin a loop, or the chief, on {}, to exit",
                              chief);
   }
-  const std::string& lead = members_.Server(0)->report.waiting();
+  const Member* leader = Leader();
+  const std::string lead = leader != nullptr ? leader->report.waiting() : "";
   const Member* silent =
       members_.FindWorker([&](const Member& worker) { return members_.IsSilent(worker); });
   if (lead.empty() || silent == nullptr) return lead;

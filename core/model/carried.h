@@ -15,7 +15,6 @@
 namespace paceline {
 
 inline constexpr size_t kMaxCarriedBytes = 16 << 20;  // Of one micro-batch.
-inline constexpr uint32_t kCarriedArray = 1000;       // Its number in an extent.
 
 using CarriedSizes = google::protobuf::RepeatedField<uint64_t>;
 

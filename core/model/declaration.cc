@@ -20,6 +20,7 @@ namespace {
 
 constexpr uint64_t kMaxDataSize = uint64_t{1} << 48;
 constexpr size_t kMaxNameBytes = 1024;
+constexpr size_t kMaxOptionsBytes = 64 << 10;
 
 template <typename... Args>
 absl::Status Invalid(fmt::format_string<Args...> format, Args&&... args) {
@@ -51,7 +52,35 @@ absl::Status ValidateGroup(const pb::Hyperparameters& group) {
     return Invalid("the optimizer's betas are ({}, {}), but must be below 1", group.beta1(),
                    group.beta2());
   }
+  if (group.options().size() > kMaxOptionsBytes ||
+      group.options().find('\0') != std::string::npos) {
+    return Invalid("an optimizer's options must be text of at most {} bytes", kMaxOptionsBytes);
+  }
   return absl::OkStatus();
+}
+
+// Any other optimizer moves rows that have no gradient.
+absl::Status ValidateSparse(const pb::TensorInfo& table, const pb::Hyperparameters& group) {
+  using Group = pb::Hyperparameters;
+  const bool sparse = (group.algorithm() == Group::ALGORITHM_SGD && group.momentum() == 0) ||
+                      (group.algorithm() == Group::ALGORITHM_ADAM && !group.amsgrad()) ||
+                      group.algorithm() == Group::ALGORITHM_ADAGRAD;
+  if (sparse && group.weight_decay() == 0) return absl::OkStatus();
+  return Invalid(
+      "{} is a table, which needs SGD without momentum, Adagrad or SparseAdam, and no weight decay",
+      table.name());
+}
+
+absl::Status ValidateTable(const pb::TensorInfo& table) {
+  if (table.shape_size() != 2 || table.dtype() != pb::TensorInfo::DTYPE_F32 ||
+      IsKeyed(table) != (table.shape(0) == 0)) {
+    return Invalid("the table {} is {} {}, but must be F32 [{}, width]", table.name(),
+                   DtypeName(table.dtype()), FormatShape(table), IsKeyed(table) ? "0" : "rows");
+  }
+  if (!IsAmount(table.deviation())) {
+    return Invalid("the deviation of {} must be finite and not negative", table.name());
+  }
+  return CheckCount("the width of " + table.name(), Width(table), kMaxTableWidth);
 }
 
 absl::Status ValidateName(const std::string& name) {
@@ -111,7 +140,7 @@ absl::Status ValidateTensor(const pb::TensorInfo& tensor) {
     return Invalid("{} has shape {}, but the limit is {} parameters", tensor.name(),
                    FormatShape(tensor), kMaxParameters);
   }
-  return absl::OkStatus();
+  return IsTable(tensor) ? ValidateTable(tensor) : absl::OkStatus();
 }
 
 absl::Status ValidateLoop(const Loop& loop, uint64_t steps) {
@@ -142,12 +171,15 @@ absl::Status Validate(const pb::Declaration& declaration) {
     RETURN_IF_ERROR(ValidateGroup(group));
   }
 
-  std::set<std::string_view> names;
+  std::set<std::string> names;
   uint64_t parameters = 0;
   for (const pb::TensorInfo& tensor : declaration.tensors()) {
     RETURN_IF_ERROR(ValidateTensor(tensor));
     for (const std::string_view name : ExportedNames(tensor)) {
-      if (!names.insert(name).second) return Invalid("two tensors are named {}", name);
+      if (!names.emplace(name).second) return Invalid("two tensors are named {}", name);
+      if (IsKeyed(tensor) && !names.insert(IdsName(name)).second) {
+        return Invalid("{} is the name of the ids of {}", IdsName(name), name);
+      }
     }
     if (tensor.kind() == pb::TensorInfo::KIND_PARAMETER &&
         tensor.dtype() != pb::TensorInfo::DTYPE_F32) {
@@ -157,7 +189,10 @@ absl::Status Validate(const pb::Declaration& declaration) {
       return Invalid("{} is in parameter group {}, of {}", tensor.name(), tensor.group(),
                      declaration.groups_size());
     }
-    parameters += Elements(tensor);
+    if (IsTable(tensor)) {
+      RETURN_IF_ERROR(ValidateSparse(tensor, GroupOf(declaration.groups(), tensor)));
+    }
+    parameters += IsKeyed(tensor) ? Width(tensor) : Elements(tensor);
   }
   return CheckCount("the number of parameters", parameters, kMaxParameters);
 }
@@ -189,9 +224,12 @@ absl::Status Validate(const pb::Outcome& outcome, const pb::Declaration& declara
     const pb::Hyperparameters& declared = declaration.groups(i);
     RETURN_IF_ERROR(ValidateGroup(group));
     if (group.algorithm() != declared.algorithm() || group.centered() != declared.centered() ||
-        kernels::StateArrays(ForKernel(group)) > kernels::StateArrays(ForKernel(declared))) {
+        Arrays(group) > Arrays(declared)) {
       return Invalid("parameter group {} needs other optimizer state than it was declared with", i);
     }
+  }
+  for (const pb::TensorInfo& tensor : declaration.tensors()) {
+    if (IsTable(tensor)) RETURN_IF_ERROR(ValidateSparse(tensor, GroupOf(outcome.groups(), tensor)));
   }
   return absl::OkStatus();
 }
@@ -213,6 +251,10 @@ std::string Difference(const pb::Declaration& a, const pb::Declaration& b) {
   if (difference.empty()) difference = Difference(a.groups(), b.groups());
   if (difference.empty()) difference = ScalarDifference(a, b);
   return difference;
+}
+
+bool HasOwnOptimizer(const pb::Declaration& declaration) {
+  return std::ranges::any_of(declaration.groups(), IsOwn);
 }
 
 uint64_t Elements(const pb::TensorInfo& tensor) {
@@ -249,12 +291,25 @@ std::string FormatShape(const pb::TensorInfo& tensor) {
   return fmt::format("[{}]", fmt::join(tensor.shape(), ", "));
 }
 
-uint32_t Arrays(const pb::Declaration& declaration) {
-  size_t state = 0;
-  for (const pb::Hyperparameters& group : declaration.groups()) {
-    state = std::max(state, kernels::StateArrays(ForKernel(group)));
+uint32_t Arrays(const pb::Hyperparameters& group) {
+  return 1 + (IsOwn(group) ? 0 : kernels::StateArrays(ForKernel(group)));
+}
+
+uint32_t DenseArrays(const pb::Declaration& declaration) {
+  uint32_t arrays = 1;
+  for (const pb::TensorInfo& tensor : declaration.tensors()) {
+    if (tensor.kind() != pb::TensorInfo::KIND_PARAMETER) continue;
+    arrays = std::max(arrays, Arrays(GroupOf(declaration.groups(), tensor)));
   }
-  return 1 + state;
+  return arrays;
+}
+
+uint32_t Arrays(const pb::Declaration& declaration) {
+  uint32_t arrays = 1;
+  for (const pb::Hyperparameters& group : declaration.groups()) {
+    arrays = std::max(arrays, Arrays(group));
+  }
+  return arrays;
 }
 
 kernels::Hyperparameters ForKernel(const pb::Hyperparameters& group) {

@@ -17,6 +17,7 @@ using Tensors = google::protobuf::RepeatedPtrField<pb::TensorInfo>;
 using Groups = google::protobuf::RepeatedPtrField<pb::Hyperparameters>;
 
 inline constexpr size_t kMaxLoggedNames = 256;
+inline constexpr uint64_t kMaxTableWidth = 1 << 20;
 
 absl::Status Validate(const pb::Declaration& declaration);
 absl::Status ValidateTensor(const pb::TensorInfo& tensor);
@@ -27,6 +28,28 @@ absl::Status Validate(const pb::Outcome& outcome, const pb::Declaration& declara
 // Each names the first difference, as "<what> is <a's> against <b's>", or is empty.
 std::string Difference(const pb::Declaration& a, const pb::Declaration& b);
 std::string Difference(const Groups& a, const Groups& b);
+
+inline const pb::TensorInfo& InfoOf(const pb::Declaration& declaration, size_t tensor) {
+  return declaration.tensors(static_cast<int>(tensor));
+}
+inline const pb::Hyperparameters& GroupOf(const Groups& groups, const pb::TensorInfo& tensor) {
+  return groups[static_cast<int>(tensor.group())];
+}
+
+inline bool IsKeyed(const pb::TensorInfo& tensor) {
+  return tensor.kind() == pb::TensorInfo::KIND_KEYED_TABLE;
+}
+inline bool IsTable(const pb::TensorInfo& tensor) {
+  return tensor.kind() == pb::TensorInfo::KIND_TABLE || IsKeyed(tensor);
+}
+inline uint64_t Width(const pb::TensorInfo& table) { return table.shape(1); }
+// What a keyed table's ids are called in the model's file.
+inline std::string IdsName(std::string_view table) { return std::string(table) + ".ids"; }
+
+inline bool IsOwn(const pb::Hyperparameters& group) {
+  return group.algorithm() == pb::Hyperparameters::ALGORITHM_OWN;
+}
+bool HasOwnOptimizer(const pb::Declaration& declaration);
 
 // Saturates just past the limit on parameters.
 uint64_t Elements(const pb::TensorInfo& tensor);
@@ -39,7 +62,10 @@ std::vector<std::string_view> ExportedNames(const pb::TensorInfo& tensor);
 // "[256, 784]"
 std::string FormatShape(const pb::TensorInfo& tensor);
 
-// How many flat arrays a shard keeps: the weights and the optimizer's state.
+// How many arrays are kept, of weights and the optimizer's state: for a group's tensors, for all
+// that are not tables, and for any.
+uint32_t Arrays(const pb::Hyperparameters& group);
+uint32_t DenseArrays(const pb::Declaration& declaration);
 uint32_t Arrays(const pb::Declaration& declaration);
 
 kernels::Hyperparameters ForKernel(const pb::Hyperparameters& group);

@@ -13,10 +13,16 @@ Layout::Layout(const pb::Declaration& declaration) {
   uint64_t end = 0;
   for (const pb::TensorInfo& tensor : declaration.tensors()) {
     const uint64_t begin = RoundUp(end, kTensorAlignmentFloats);
-    end = begin + FloatsFor(Bytes(tensor));
+    if (IsTable(tensor)) tables_.push_back(tensors_.size());
+    end = begin + (IsTable(tensor) ? 0 : FloatsFor(Bytes(tensor)));
     tensors_.push_back({begin, end});
+    initial_offsets_.push_back(begin);
   }
-  floats_ = RoundUp(end, kBlockFloats);
+  initial_floats_ = floats_ = std::max(RoundUp(end, kBlockFloats), kBlockFloats);
+  for (const uint32_t table : tables_) {
+    initial_offsets_[table] = initial_floats_;
+    initial_floats_ += RoundUp(Elements(InfoOf(declaration, table)), kTensorAlignmentFloats);
+  }
 }
 
 std::vector<Range> Layout::Shards(size_t count) const {

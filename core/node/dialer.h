@@ -26,6 +26,8 @@ class Dialer {
   void Send(const pb::Message& message, Slice payload = {});
 
   [[nodiscard]] bool Owns(LinkId link) const { return link == link_; }
+  // None while it is closed, and never the same twice.
+  [[nodiscard]] LinkId link() const { return link_; }
   [[nodiscard]] bool open() const { return link_ != LinkId::kNone; }
   [[nodiscard]] bool answered() const { return answered_; }
   [[nodiscard]] const pb::Endpoints& peer() const { return peer_; }

@@ -3,37 +3,54 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/model/carried.h"
-
 namespace paceline {
 namespace {
 
 constexpr size_t kWindowChunks = 4;
 
-}  // namespace
-
-Download::Download(Step step, uint32_t arrays, std::span<const Range> sources,
-                   uint64_t carried_floats)
-    : step_(step) {
-  for (uint32_t array = 0; array < arrays; ++array) {
-    for (uint32_t source = 0; source < sources.size(); ++source) {
-      if (!sources[source].empty()) unrequested_.push_back({source, array, sources[source]});
-    }
-  }
-  if (carried_floats > 0) unrequested_.push_back({0, kCarriedArray, {0, carried_floats}});
+uint64_t ChunkFloats(const Array& array) {
+  return std::max<uint64_t>(kChunkFloats / array.unit, 1) * array.unit;
 }
 
-std::optional<Download::Chunk> Download::NextRequest() {
+}  // namespace
+
+const Array* FindChunk(std::span<const Array> arrays, const pb::Extent& extent) {
+  const auto array = std::ranges::lower_bound(arrays, extent.array(), {}, &Array::number);
+  const Range range = RangeOf(extent);
+  const bool fits = array != arrays.end() && array->number == extent.array() &&
+                    array->floats.Contains(range) && !range.empty() &&
+                    range.size() <= ChunkFloats(*array) && range.begin % array->unit == 0 &&
+                    range.end % array->unit == 0;
+  return fits ? &*array : nullptr;
+}
+
+Download::Download(Step step, std::span<const Array> arrays, std::optional<uint32_t> shard)
+    : step_(step), shard_(shard) {
+  for (const Array& array : arrays) {
+    if (!array.floats.empty()) unrequested_.push_back(array);
+  }
+}
+
+std::optional<pb::Extent> Download::NextRequest() {
   if (unrequested_.empty() || window_.size() == kWindowChunks) return std::nullopt;
-  Part& part = unrequested_.front();
-  Chunk& chunk = window_.emplace_back(Chunk{.source = part.source});
-  chunk.extent.set_step(step_);
-  chunk.extent.set_array(part.array);
-  chunk.extent.set_begin(part.range.begin);
-  part.range.begin = std::min(part.range.begin + kChunkFloats, part.range.end);
-  chunk.extent.set_end(part.range.begin);
-  if (part.range.empty()) unrequested_.pop_front();
-  return chunk;
+  Array& array = unrequested_.front();
+  pb::Extent& extent = window_.emplace_back(Chunk{.unit = array.unit}).extent;
+  extent.set_step(step_);
+  extent.set_array(array.number);
+  extent.set_begin(array.floats.begin);
+  array.floats.begin = std::min(array.floats.begin + ChunkFloats(array), array.floats.end);
+  extent.set_end(array.floats.begin);
+  if (shard_ && array.number >= kFirstSectionArray) extent.set_shard(*shard_);
+  if (array.floats.empty()) unrequested_.pop_front();
+  return extent;
+}
+
+std::vector<pb::Extent> Download::Awaited() const {
+  std::vector<pb::Extent> extents;
+  for (const Chunk& chunk : window_) {
+    if (!chunk.arrived) extents.push_back(chunk.extent);
+  }
+  return extents;
 }
 
 Slice Download::Place(const pb::Extent& extent, size_t bytes) {
@@ -41,23 +58,31 @@ Slice Download::Place(const pb::Extent& extent, size_t bytes) {
 }
 
 void Download::OnChunk(const pb::Extent& extent, Slice data) {
-  if (Chunk* chunk = FindAwaited(extent, data.size())) chunk->data = std::move(data);
+  if (Chunk* chunk = FindAwaited(extent, data.size())) {
+    chunk->arrived = true;
+    chunk->data = std::move(data);
+  }
 }
 
-std::optional<Download::Chunk> Download::NextArrival() {
-  if (window_.empty() || window_.front().data.empty()) return std::nullopt;
-  Chunk chunk = std::move(window_.front());
-  window_.pop_front();
-  return chunk;
+std::optional<uint32_t> Download::array() const {
+  if (!window_.empty()) return window_.front().extent.array();
+  if (!unrequested_.empty()) return unrequested_.front().number;
+  return std::nullopt;
+}
+
+Download::Chunk* Download::front() {
+  return !window_.empty() && window_.front().arrived ? &window_.front() : nullptr;
 }
 
 Download::Chunk* Download::FindAwaited(const pb::Extent& extent, size_t bytes) {
-  if (extent.step() != step_ || RangeOf(extent).bytes() != bytes) return nullptr;
   const auto found = std::ranges::find_if(window_, [&](const Chunk& chunk) {
-    return chunk.data.empty() && chunk.extent.array() == extent.array() &&
+    return !chunk.arrived && chunk.extent.array() == extent.array() &&
            RangeOf(chunk.extent) == RangeOf(extent);
   });
-  return found == window_.end() ? nullptr : &*found;
+  if (extent.step() != step_ || found == window_.end()) return nullptr;
+  const size_t whole = RangeOf(extent).bytes();
+  const bool some_records = bytes < whole && bytes % (found->unit * sizeof(float)) == 0;
+  return bytes == whole || (found->extent.has_shard() && some_records) ? &*found : nullptr;
 }
 
 }  // namespace paceline

@@ -90,6 +90,7 @@ Time Membership::Report(pb::Report report, Generation generation, Step step) {
     body.set_index(identity_.index);
     body.set_instance(identity_.instance);
     *body.mutable_endpoints() = identity_.endpoints;
+    body.set_memory_bytes(identity_.memory_bytes);
     body.set_sequence(++reports_);
     body.set_step(step);
     coordinator_.Send(message);

@@ -16,6 +16,7 @@ struct Identity {
   uint32_t index = 0;
   uint64_t instance = 0;  // Random, and not 0.
   pb::Endpoints endpoints;
+  uint64_t memory_bytes = 0;  // What its container or machine has; 0 if unknown.
 };
 
 // "ps-1", "worker-0", "coordinator-0": a process's name in logs, files and statuses.
@@ -45,6 +46,7 @@ class Membership {
   [[nodiscard]] Fence fence() const { return fence_; }
   [[nodiscard]] const std::optional<pb::Dismissal>& dismissal() const { return dismissal_; }
   Dialer& coordinator() { return coordinator_; }
+  [[nodiscard]] const Dialer& coordinator() const { return coordinator_; }
 
   // Says so if the coordinator is away, and is otherwise empty.
   [[nodiscard]] std::string Awaited() const;

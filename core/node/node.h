@@ -45,6 +45,9 @@ class Environment {
   virtual void Send(LinkId link, const pb::Message& message, Slice payload) = 0;
   void Send(LinkId link, const pb::Message& message) { Send(link, message, {}); }
 
+  // Whether a payload in shared memory crosses this link without being copied.
+  [[nodiscard]] virtual bool SharesMemory(LinkId link) const = 0;
+
   // After this the link causes no event and writes to no memory.
   virtual void Close(LinkId link) = 0;
 
@@ -78,19 +81,23 @@ class Node {
   virtual void Describe(pb::Status& status) const = 0;
 };
 
-// Keeps the messages of other jobs and generations out.
+// Keeps the messages of other jobs, generations and lineups out.
 struct Fence {
   uint64_t job = 0;
   Generation generation{};
+  uint64_t lineup = 0;  // 0 for any.
 
+  [[nodiscard]] Fence Within(uint64_t number) const { return {job, generation, number}; }
   [[nodiscard]] pb::Message Stamp() const {
     pb::Message message;
     message.set_job(job);
     message.set_generation(generation);
+    message.set_lineup(lineup);
     return message;
   }
   [[nodiscard]] bool Admits(const pb::Message& message) const {
-    return message.job() == job && message.generation() == generation;
+    return message.job() == job && message.generation() == generation &&
+           (lineup == 0 || message.lineup() == lineup);
   }
   bool operator==(const Fence&) const = default;
 };

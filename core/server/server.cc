@@ -10,8 +10,9 @@ namespace paceline {
 Server::Server(Environment& env, Identity identity, const pb::Endpoints& coordinator)
     : env_(env), membership_(env, std::move(identity), coordinator) {}
 
-Slice Server::Place(LinkId /*link*/, const pb::Message& message, size_t bytes) {
-  return service_ && service_->fence().Admits(message) ? service_->Place(message, bytes) : Slice();
+Slice Server::Place(LinkId link, const pb::Message& message, size_t bytes) {
+  if (!service_ || !service_->fence().Admits(message)) return {};
+  return service_->Place(link, message, bytes);
 }
 
 void Server::OnMessage(LinkId link, const pb::Message& message, Slice payload) {
@@ -26,13 +27,7 @@ void Server::OnMessage(LinkId link, const pb::Message& message, Slice payload) {
 }
 
 void Server::OnClosed(LinkId link) {
-  const bool coordinator = membership_.OnClosed(link);
-  if (!service_) return;
-  if (coordinator) {
-    service_->OnCoordinatorLost();
-  } else {
-    service_->OnClosed(link);
-  }
+  if (!membership_.OnClosed(link) && service_) service_->OnClosed(link);
 }
 
 void Server::OnTerminate() {

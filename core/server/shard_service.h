@@ -1,19 +1,19 @@
-// One generation of a parameter server: loads a shard from the coordinator, then serves its
-// weights, takes gradients and follows the lead's verdicts. Ending it closes all its links.
+// One generation of a parameter server: loads a shard from the coordinator, then serves its weights
+// and rows, takes gradients and follows the lead's verdicts. Ending it closes all its links.
 #pragma once
 
 #include <map>
 #include <optional>
 #include <string>
-#include <vector>
 
-#include "core/model/carried.h"
 #include "core/node/dialer.h"
-#include "core/node/download.h"
 #include "core/node/node.h"
-#include "core/server/lead.h"
-#include "core/server/shard.h"
-#include "core/server/snapshotter.h"
+#include "core/shard/loader.h"
+#include "core/shard/shard.h"
+#include "core/shard/snapshotter.h"
+#include "core/step/backlog.h"
+#include "core/step/follower.h"
+#include "core/step/lead.h"
 
 namespace paceline {
 
@@ -26,10 +26,9 @@ class ShardService {
   ~ShardService();
 
   // As in Node, for messages that the fence has admitted.
-  Slice Place(const pb::Message& message, size_t bytes);
+  Slice Place(LinkId link, const pb::Message& message, size_t bytes);
   void OnMessage(LinkId link, const pb::Message& message, Slice payload);
   void OnClosed(LinkId link);
-  void OnCoordinatorLost();
   Time Advance(const pb::Plan& plan);
 
   // Asks, through its report, for a checkpoint with the steps so far. Returns the last of them.
@@ -38,48 +37,48 @@ class ShardService {
   void Describe(pb::Report& report) const;
   [[nodiscard]] Fence fence() const { return fence_; }
   [[nodiscard]] Step step() const { return shard_.step(); }
-  [[nodiscard]] Step checkpoint_step() const { return Step{durable_.checkpoint_step()}; }
+  [[nodiscard]] Step checkpoint_step() const {
+    return Step{snapshotter_.durable().checkpoint_step()};
+  }
 
  private:
+  // A trainer has one lookup at a time, so the next one frees the last one's answer.
+  struct Reader {
+    uint64_t number = 0;
+    Slice memory;
+  };
   // Whoever has dialled this server. A reader gets the weights once for each pull, so one that is
   // slow or frozen never has more than one copy queued.
   struct Peer {
     std::optional<Step> wants;
     std::optional<Step> has;
+    std::map<uint32_t, Reader> readers;  // By seat.
   };
 
-  void OnPush(LinkId link, const pb::Push& push, Slice gradient);
-  void OnFetch(const pb::Extent& extent);
-  void OnDurable(const pb::Durable& durable);
-  void StartLoading();
-  void Load();
+  void OnLookup(LinkId link, const pb::Lookup& message);
+  void HangUp(LinkId link);
+  void Collect();
   Time RunAsLead(Lead& lead, const pb::Plan& plan);
   Time RunAsFollower(const pb::Plan& plan);
-  void AnnounceHolding(bool from_scratch);
-  void Obey(const pb::Verdict& verdict);
+  void Obey();
   void ServeWeights();
 
   Environment& env_;
   Fence fence_;
-  uint32_t index_;
   Dialer& coordinator_;
   Shard shard_;
   Snapshotter snapshotter_;
-  uint32_t origin_arrays_;
-  CarriedSizes origin_carried_bytes_;
-  Slice origin_carried_;
-  std::optional<Download> loading_;
+  std::optional<Loader> loader_;
+  Follower follower_;
 
   // Shard 0 has the lead, and every other has a link to it.
   std::optional<Lead> lead_;
+  Backlog backlog_;
   std::optional<Dialer> to_lead_;
   pb::Verdict verdict_;
-  std::vector<MicroBatch> unannounced_;
-  std::optional<pb::Ready> ready_;
+  pb::Standing standing_;
 
   std::map<LinkId, Peer> peers_;
-  pb::Durable durable_;
-  std::string failure_;
 };
 
 }  // namespace paceline

@@ -12,9 +12,6 @@ void CheckAvailable(const pb::JobSpec& spec, Problems& problems) {
                  fmt::format("{} is not available in this version; use {}", value, available));
   };
   if (spec.mode() != pb::MODE_SYNC) refuse_value("mode", "sync");
-  if (spec.strategy() != pb::STRATEGY_AUTO && spec.strategy() != pb::STRATEGY_PS) {
-    refuse_value("strategy", "ps or auto");
-  }
   for (const char* path : {"spec.async", "spec.easgd", "spec.diloco"}) {
     if (problems.IsGiven(path)) {
       problems.Add(path, "is not available in this version, whose only mode is sync; remove it");

@@ -26,8 +26,12 @@ absl::StatusOr<Override> ParseOverride(std::string_view text);
 absl::StatusOr<pb::TrainingJob> ReadJob(std::string_view text, std::string_view source,
                                         std::span<const Override> overrides = {});
 
+// How many servers the job runs: none for all-reduce, which is what `auto` means without any.
+uint32_t ServerCount(const pb::JobSpec& spec);
+
 // Writes out every default of a valid spec that may never change afterwards, so that neither other
-// replicas nor a release with other defaults can turn a recorded job into a different one.
+// replicas nor a release with other defaults can turn a recorded job into a different one. With
+// servers, `strategy: auto` stays until the model is known.
 pb::JobSpec Resolve(pb::JobSpec spec);
 
 // The resolved spec to run, if `requested` is the same job as the resolved spec `recorded`: they

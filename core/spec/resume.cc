@@ -17,7 +17,13 @@ namespace {
 void WriteOutDefaults(Message& message) {
   const Reflection& reflection = *message.GetReflection();
   for (const FieldDescriptor* field : FieldsOf(*message.GetDescriptor())) {
-    if (field->is_repeated() || RuleOf(*field).may_change()) continue;
+    if (RuleOf(*field).may_change()) continue;
+    if (field->is_repeated()) {
+      for (int i = 0; field->message_type() && i < reflection.FieldSize(message, field); ++i) {
+        WriteOutDefaults(*reflection.MutableRepeatedMessage(&message, field, i));
+      }
+      continue;
+    }
     if (reflection.HasField(message, field)) {
       if (field->message_type()) WriteOutDefaults(*reflection.MutableMessage(&message, field));
       continue;
@@ -95,6 +101,12 @@ void CompareMessages(const std::string& path, const Message& was, const Message&
 }  // namespace
 }  // namespace spec
 
+uint32_t ServerCount(const pb::JobSpec& spec) {
+  if (spec.strategy() == pb::STRATEGY_ALLREDUCE) return 0;
+  if (spec.strategy() != pb::STRATEGY_AUTO) return std::max(spec.parameter_servers().replicas(), 1);
+  return spec.has_parameter_servers() ? spec.parameter_servers().replicas() : 0;
+}
+
 pb::JobSpec Resolve(pb::JobSpec spec) {
   if (!spec.has_micro_batches()) {
     const int64_t trainers = int64_t{spec.workers().replicas()} * spec.workers().trainers();
@@ -102,7 +114,7 @@ pb::JobSpec Resolve(pb::JobSpec spec) {
     spec.set_micro_batches(
         static_cast<int32_t>(std::min({trainers, samples, int64_t{kMaxMicroBatches}})));
   }
-  if (spec.strategy() == pb::STRATEGY_AUTO) spec.set_strategy(pb::STRATEGY_PS);
+  if (ServerCount(spec) == 0) spec.set_strategy(pb::STRATEGY_ALLREDUCE);
   spec.mutable_workers();  // For its `threads`.
   spec::WriteOutDefaults(spec);
   return spec;

@@ -9,7 +9,6 @@
 #include <utility>
 
 #include "core/model/agenda.h"
-#include "core/model/carried.h"
 #include "core/model/declaration.h"
 #include "core/model/layout.h"
 #include "core/status_macros.h"
@@ -48,9 +47,26 @@ class Checksum {
                                                                   XXH3_freeState};
 };
 
+pb::Snapshot SnapshotOf(const pb::Manifest& manifest) {
+  pb::Snapshot snapshot;
+  snapshot.set_step(manifest.step());
+  *snapshot.mutable_updates() = manifest.updates();
+  snapshot.set_arrays(manifest.arrays());
+  *snapshot.mutable_carried_bytes() = manifest.carried_bytes();
+  snapshot.set_own_state_bytes(manifest.own_state_bytes());
+  *snapshot.mutable_records() = manifest.records();
+  return snapshot;
+}
+
+std::vector<Array> Contents(const pb::Manifest& manifest) {
+  const pb::Declaration& declaration = manifest.declaration();
+  return Contents(declaration, SnapshotOf(manifest), {0, Layout(declaration).floats()});
+}
+
 uint64_t DataBytes(const pb::Manifest& manifest) {
-  return Layout(manifest.declaration()).bytes() * manifest.arrays() +
-         CarriedFloats(manifest.carried_bytes()) * sizeof(float);
+  uint64_t bytes = 0;
+  for (const Array& array : Contents(manifest)) bytes += array.floats.bytes();
+  return bytes;
 }
 
 absl::StatusOr<pb::Manifest> Checkpoint::ReadManifest(FileSystem& files, const std::string& path) {
@@ -59,10 +75,7 @@ absl::StatusOr<pb::Manifest> Checkpoint::ReadManifest(FileSystem& files, const s
   const pb::Declaration& declaration = manifest.declaration();
   RETURN_IF_ERROR(AsDamage(Validate(declaration), path));
   RETURN_IF_ERROR(AsDamage(Validate(manifest.stages()), path));
-  const auto is_too_large = [](uint64_t bytes) { return bytes > kMaxCarriedBytes; };
-  if (manifest.step() > LastStep(manifest) || manifest.arrays() == 0 ||
-      manifest.arrays() > Arrays(declaration) ||
-      std::ranges::any_of(manifest.carried_bytes(), is_too_large)) {
+  if (manifest.step() > LastStep(manifest) || !Validate(SnapshotOf(manifest), declaration).ok()) {
     return Damaged(path, "its manifest contradicts itself");
   }
   return manifest;
@@ -90,32 +103,54 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(FileSystem& files, const std::string
 }
 
 Checkpoint::Checkpoint(pb::Manifest manifest, std::shared_ptr<File> data)
-    : manifest_(std::move(manifest)),
-      data_(std::move(data)),
-      floats_(Layout(manifest_.declaration()).floats()) {}
-
-bool Checkpoint::Has(uint32_t array, Range range) const {
-  if (array == kCarriedArray)
-    return Range{0, CarriedFloats(manifest_.carried_bytes())}.Contains(range);
-  return array < manifest_.arrays() && Range{0, floats_}.Contains(range);
+    : manifest_(std::move(manifest)), data_(std::move(data)), contents_(Contents(manifest_)) {
+  uint64_t offset = 0;
+  for (const Array& array : contents_) {
+    offsets_.push_back(std::exchange(offset, offset + array.floats.bytes()));
+  }
 }
 
 absl::Status Checkpoint::Read(uint32_t array, Range range, std::span<std::byte> out) const {
-  if (array == kCarriedArray) array = manifest_.arrays();
-  return data_->Read((array * floats_ + range.begin) * sizeof(float), out);
+  return data_->Read(OffsetOf(array) + range.begin * sizeof(float), out);
 }
 
 StoredWeights Checkpoint::weights() const {
-  const Layout layout(manifest_.declaration());
+  const pb::Declaration& declaration = manifest_.declaration();
   StoredWeights weights{.file = data_};
-  for (int i = 0; i < manifest_.declaration().tensors_size(); ++i) {
-    const pb::TensorInfo& tensor = manifest_.declaration().tensors(i);
-    for (const std::string_view name : ExportedNames(tensor)) {
-      weights.tensors.push_back({tensor, layout.tensors()[i].begin * sizeof(float)});
-      weights.tensors.back().info.set_name(std::string(name));
+  const auto add = [&](const StoredWeights::Tensor& tensor, std::string name) {
+    weights.tensors.emplace_back(tensor).info.set_name(std::move(name));
+  };
+  const Layout layout(declaration);
+  for (size_t i = 0; i < layout.tensors().size(); ++i) {
+    const pb::TensorInfo& info = InfoOf(declaration, i);
+    if (IsTable(info)) continue;
+    for (const std::string_view name : ExportedNames(info)) {
+      add({info, layout.tensors()[i].begin * sizeof(float)}, std::string(name));
+    }
+  }
+
+  const std::vector<Section> sections = Sections(declaration, manifest_.arrays());
+  for (int i = 0; i < manifest_.records_size(); i += kSectionsPerTable) {
+    const Section& section = sections[i];
+    StoredWeights::Tensor ids{.offset = OffsetOf(kFirstSectionArray + i),
+                              .stride = section.record_floats() * sizeof(float)};
+    ids.info.set_dtype(pb::TensorInfo::DTYPE_I64);
+    ids.info.add_shape(manifest_.records(i));
+    StoredWeights::Tensor rows = ids;
+    rows.info.set_dtype(pb::TensorInfo::DTYPE_F32);
+    rows.info.add_shape(section.width);
+    rows.offset += section.header_floats() * sizeof(float);
+    for (const std::string_view name : ExportedNames(InfoOf(declaration, section.tensor))) {
+      add(rows, std::string(name));
+      if (section.keyed) add(ids, IdsName(name));
     }
   }
   return weights;
+}
+
+uint64_t Checkpoint::OffsetOf(uint32_t array) const {
+  return offsets_[std::ranges::lower_bound(contents_, array, {}, &Array::number) -
+                  contents_.begin()];
 }
 
 CheckpointStore::CheckpointStore(FileSystem& files, std::string directory)

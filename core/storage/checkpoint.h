@@ -1,4 +1,5 @@
-// Checkpoints on disk: a directory each, with a manifest and the flat arrays one after another.
+// Checkpoints on disk: a directory each, with a manifest, and the arrays of core/model/contents.h
+// one after another.
 //
 // A checkpoint is written under another name and renamed when all of it is durable, so one that has
 // its name is whole unless the disk has damaged it. Nothing in it depends on the number of servers.
@@ -10,6 +11,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "core/model/contents.h"
 #include "core/storage/file_system.h"
 #include "core/storage/safetensors.h"
 #include "core/storage/sealed.h"
@@ -22,6 +24,8 @@ inline constexpr Format kCheckpointFormat{"paceline-checkpoint", 1};
 
 class Checksum;
 
+pb::Snapshot SnapshotOf(const pb::Manifest& manifest);
+std::vector<Array> Contents(const pb::Manifest& manifest);
 // The size of the data file.
 uint64_t DataBytes(const pb::Manifest& manifest);
 
@@ -33,16 +37,21 @@ class Checkpoint {
   static absl::StatusOr<Checkpoint> Open(FileSystem& files, const std::string& path);
 
   [[nodiscard]] const pb::Manifest& manifest() const { return manifest_; }
-  [[nodiscard]] bool Has(uint32_t array, Range range) const;
+  [[nodiscard]] const std::vector<Array>& contents() const { return contents_; }
+  // Of one of those.
   [[nodiscard]] absl::Status Read(uint32_t array, Range range, std::span<std::byte> out) const;
   [[nodiscard]] StoredWeights weights() const;
 
  private:
   Checkpoint(pb::Manifest manifest, std::shared_ptr<File> data);
 
+  // In bytes.
+  [[nodiscard]] uint64_t OffsetOf(uint32_t array) const;
+
   pb::Manifest manifest_;
   std::shared_ptr<File> data_;
-  uint64_t floats_;
+  std::vector<Array> contents_;
+  std::vector<uint64_t> offsets_;
 };
 
 // The directory of a job's checkpoints.

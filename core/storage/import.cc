@@ -41,19 +41,35 @@ absl::StatusOr<Import> Import::Match(const StoredWeights& weights, const pb::Dec
   for (int i = 0; i < model.tensors_size(); ++i) {
     const pb::TensorInfo& tensor = model.tensors(i);
     const StoredWeights::Tensor* found = nullptr;
+    const StoredWeights::Tensor* ids = nullptr;
     for (const std::string_view name : ExportedNames(tensor)) {
+      if (IsKeyed(tensor)) {
+        if (const auto entry = stored.extract(IdsName(name))) ids = entry.mapped();
+      }
       if (const auto entry = stored.extract(name); entry && found == nullptr)
         found = entry.mapped();
     }
     if (tensor.hidden()) continue;
     if (found == nullptr) return differs(fmt::format("it lacks {}", tensor.name()));
-    if (!std::ranges::equal(found->info.shape(), tensor.shape())) {
+    pb::TensorInfo wanted = tensor;
+    if (IsKeyed(tensor)) {
+      if (ids == nullptr || ids->info.dtype() != pb::TensorInfo::DTYPE_I64 ||
+          ids->info.shape_size() != 1) {
+        return differs(fmt::format("it lacks {}, a vector of I64", IdsName(tensor.name())));
+      }
+      wanted.set_shape(0, ids->info.shape(0));
+    }
+    if (!std::ranges::equal(found->info.shape(), wanted.shape())) {
       return differs(fmt::format("its {} has shape {}, and the job's has {}", tensor.name(),
-                                 FormatShape(found->info), FormatShape(tensor)));
+                                 FormatShape(found->info), FormatShape(wanted)));
     }
     if (found->info.dtype() != tensor.dtype()) {
       return differs(fmt::format("its {} is {}, and the job's is {}", tensor.name(),
                                  DtypeName(found->info.dtype()), DtypeName(tensor.dtype())));
+    }
+    if (IsTable(tensor)) {
+      import.tables_[i] = {*found, ids != nullptr ? std::optional(*ids) : std::nullopt};
+      continue;
     }
     const uint64_t begin = layout.tensors()[i].begin * sizeof(float);
     import.pieces_.push_back({{begin, begin + Bytes(tensor)}, found->offset});
@@ -70,6 +86,40 @@ absl::Status Import::Overlay(uint64_t first_float, std::span<std::byte> weights)
     const Range part = piece->bytes.Intersect(wanted);
     RETURN_IF_ERROR(file_->Read(piece->offset + (part.begin - piece->bytes.begin),
                                 weights.subspan(part.begin - wanted.begin, part.size())));
+  }
+  return absl::OkStatus();
+}
+
+std::optional<uint64_t> Import::Rows(uint32_t tensor) const {
+  const auto table = tables_.find(tensor);
+  return table == tables_.end() ? std::nullopt : std::optional(table->second.rows.info.shape(0));
+}
+
+absl::Status Import::StreamRecords(
+    const Section& section,
+    const std::function<absl::Status(std::span<const std::byte>)>& consume) const {
+  constexpr uint64_t kFloatsAtOnce = 1 << 18;
+  const Table& table = tables_.at(section.tensor);
+  const uint64_t floats = section.record_floats();
+  const uint64_t at_once = kFloatsAtOnce / floats + 1;
+  std::optional<uint64_t> last_key;
+  for (uint64_t row = 0; row < table.rows.info.shape(0); row += at_once) {
+    const Range rows{row, std::min(row + at_once, table.rows.info.shape(0))};
+    std::vector<float> records(rows.size() * floats);
+    std::byte* bytes = std::as_writable_bytes(std::span(records)).data();
+    const uint64_t stride = floats * sizeof(float);
+    RETURN_IF_ERROR(ReadRows(*file_, table.rows, rows,
+                             bytes + section.header_floats() * sizeof(float), stride));
+    if (table.ids) RETURN_IF_ERROR(ReadRows(*file_, *table.ids, rows, bytes, stride));
+    for (uint64_t i = 0; i < rows.size(); ++i) {
+      if (!table.ids) StoreWord(row + i, &records[i * floats]);
+      const uint64_t key = section.Key(LoadWord(&records[i * floats]));
+      if (std::exchange(last_key, key) < key) continue;
+      return absl::FailedPreconditionError(
+          fmt::format("in {}, the ids of {} are not distinct and in the order of an exported table",
+                      file_->path(), table.rows.info.name()));
+    }
+    RETURN_IF_ERROR(consume(std::as_bytes(std::span(records))));
   }
   return absl::OkStatus();
 }

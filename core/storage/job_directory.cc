@@ -6,6 +6,7 @@
 #include <limits>
 #include <utility>
 
+#include "core/model/placement.h"
 #include "core/spec/job_spec.h"
 #include "core/spec/json.h"
 #include "core/status_macros.h"
@@ -46,6 +47,7 @@ absl::StatusOr<JobDirectory> JobDirectory::Open(FileSystem& files, std::string r
   JobDirectory directory(files, std::move(root));
   RETURN_IF_ERROR(directory.ReadState());
   RETURN_IF_ERROR(directory.FindNewest());
+  directory.SettleStrategy();
   RETURN_IF_ERROR(directory.Adopt(job, fresh_id));
   directory.FindSuccess();
   return directory;
@@ -100,6 +102,12 @@ absl::Status JobDirectory::Adopt(const pb::TrainingJob& job, uint64_t fresh_id) 
   state_.mutable_job()->set_name(job.metadata().name());
   *state_.mutable_job()->mutable_spec() = Resolve(job.spec());
   return absl::OkStatus();
+}
+
+void JobDirectory::SettleStrategy() {
+  if (!newest_) return;
+  pb::JobSpec& spec = *state_.mutable_job()->mutable_spec();
+  spec.set_strategy(Decide(spec.strategy(), newest_->declaration()));
 }
 
 void JobDirectory::FindSuccess() {
@@ -192,6 +200,8 @@ absl::StatusOr<std::unique_ptr<CheckpointWriter>> JobDirectory::BeginCheckpoint(
 
 absl::Status JobDirectory::Commit(CheckpointWriter& writer, pb::Manifest manifest) {
   *manifest.mutable_job() = state_.job();
+  manifest.mutable_job()->mutable_spec()->set_strategy(
+      Decide(spec().strategy(), manifest.declaration()));
   manifest.set_generation(state_.generation());
   for (const pb::Stage& stage : state_.stages()) {
     if (stage.step() <= manifest.step()) *manifest.add_stages() = stage;
@@ -199,6 +209,7 @@ absl::Status JobDirectory::Commit(CheckpointWriter& writer, pb::Manifest manifes
   RETURN_IF_ERROR(ledger_->Sync());
   RETURN_IF_ERROR(writer.Commit(manifest));
   newest_ = std::move(manifest);
+  SettleStrategy();
   // What cannot be deleted now goes with the next checkpoint.
   checkpoints_.Prune(spec().checkpoint().keep()).IgnoreError();
   return absl::OkStatus();

@@ -68,6 +68,8 @@ class JobDirectory {
   absl::Status ReadState();
   absl::Status FindNewest();
   absl::Status Adopt(const pb::TrainingJob& job, uint64_t fresh_id);
+  // `auto` is decided by the first checkpoint.
+  void SettleStrategy();
   void FindSuccess();
   [[nodiscard]] absl::Status CheckOwner(const pb::Manifest& manifest, Step step) const;
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cstring>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -23,6 +24,7 @@ using Json = nlohmann::json;
 constexpr uint64_t kLengthBytes = sizeof(uint64_t);
 constexpr uint64_t kMaxHeaderBytes = 32 << 20;
 constexpr int kMaxHeaderDepth = 3;
+constexpr uint64_t kBytesAtOnce = 1 << 20;
 
 class Sha256 {
  public:
@@ -77,7 +79,8 @@ absl::StatusOr<StoredWeights::Tensor> ReadEntry(const std::string& name, const J
 std::string HeaderFor(const std::vector<StoredWeights::Tensor>& tensors) {
   Json header = {{"__metadata__", {{"format", "pt"}}}};
   uint64_t offset = 0;
-  for (const auto& [info, unused] : tensors) {
+  for (const StoredWeights::Tensor& tensor : tensors) {
+    const pb::TensorInfo& info = tensor.info;
     header[info.name()] = {
         {"dtype", DtypeName(info.dtype())},
         {"shape", std::vector<uint64_t>(info.shape().begin(), info.shape().end())},
@@ -90,7 +93,38 @@ std::string HeaderFor(const std::vector<StoredWeights::Tensor>& tensors) {
   return std::string(length.begin(), length.end()) + text;
 }
 
+uint64_t RowBytes(const pb::TensorInfo& info) {
+  return info.shape(0) == 0 ? 0 : Bytes(info) / info.shape(0);
+}
+
+absl::Status StreamTensor(File& file, const StoredWeights::Tensor& tensor,
+                          const std::function<absl::Status(std::span<const std::byte>)>& consume) {
+  if (tensor.stride == 0) return Stream(file, tensor.offset, Bytes(tensor.info), consume);
+  const uint64_t at_once = kBytesAtOnce / tensor.stride + 1;
+  std::vector<std::byte> bytes;
+  for (uint64_t row = 0; row < tensor.info.shape(0); row += at_once) {
+    const Range rows{row, std::min(row + at_once, tensor.info.shape(0))};
+    bytes.resize(rows.size() * RowBytes(tensor.info));
+    RETURN_IF_ERROR(ReadRows(file, tensor, rows, bytes.data(), RowBytes(tensor.info)));
+    RETURN_IF_ERROR(consume(bytes));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
+
+absl::Status ReadRows(File& file, const StoredWeights::Tensor& tensor, Range rows, std::byte* out,
+                      uint64_t stride) {
+  if (rows.empty()) return absl::OkStatus();
+  const uint64_t row_bytes = RowBytes(tensor.info);
+  const uint64_t apart = tensor.stride > 0 ? tensor.stride : row_bytes;
+  std::vector<std::byte> stored((rows.size() - 1) * apart + row_bytes);
+  RETURN_IF_ERROR(file.Read(tensor.offset + rows.begin * apart, stored));
+  for (uint64_t i = 0; i < rows.size(); ++i) {
+    std::memcpy(out + i * stride, &stored[i * apart], row_bytes);
+  }
+  return absl::OkStatus();
+}
 
 absl::StatusOr<StoredWeights> ReadSafetensors(std::shared_ptr<File> file) {
   const auto invalid = [&](std::string_view why) {
@@ -136,8 +170,8 @@ absl::StatusOr<std::string> WriteSafetensors(StoredWeights weights, FileSystem& 
       return out.Append(bytes);
     };
     RETURN_IF_ERROR(write(AsBytes(HeaderFor(weights.tensors))));
-    for (const auto& [info, offset] : weights.tensors) {
-      RETURN_IF_ERROR(Stream(*weights.file, offset, Bytes(info), write));
+    for (const StoredWeights::Tensor& tensor : weights.tensors) {
+      RETURN_IF_ERROR(StreamTensor(*weights.file, tensor, write));
     }
     return absl::OkStatus();
   }));

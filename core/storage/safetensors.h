@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "core/storage/file_system.h"
+#include "core/types.h"
 #include "proto/model.pb.h"
 
 namespace paceline {
@@ -17,10 +18,15 @@ struct StoredWeights {
   struct Tensor {
     pb::TensorInfo info;
     uint64_t offset = 0;  // In bytes.
+    uint64_t stride = 0;  // From one row of a table to the next, unless they are side by side.
   };
   std::shared_ptr<File> file;
   std::vector<Tensor> tensors;
 };
+
+// Reads those entries of the tensor's first dimension, and leaves them `stride` bytes apart.
+absl::Status ReadRows(File& file, const StoredWeights::Tensor& tensor, Range rows, std::byte* out,
+                      uint64_t stride);
 
 // Reads the header alone. Fails with InvalidArgument unless every tensor lies within the file.
 absl::StatusOr<StoredWeights> ReadSafetensors(std::shared_ptr<File> file);

@@ -9,7 +9,9 @@
 
 #include "core/model/agenda.h"
 #include "core/model/declaration.h"
+#include "core/node/download.h"
 #include "core/node/membership.h"
+#include "core/status_macros.h"
 #include "core/utf8.h"
 
 namespace paceline {
@@ -21,6 +23,18 @@ constexpr size_t kMaxTrainerWarnings = 16;
 constexpr const char* kEarlyExit = "it exited before the job was done";
 
 }  // namespace
+
+pb::Task ComputeTask(const Agenda& agenda, Step step, MicroBatch micro_batch) {
+  pb::Task task;
+  task.set_kind(pb::Task::KIND_COMPUTE);
+  task.set_step(step);
+  task.set_weights_step(step - 1);
+  task.set_micro_batch(micro_batch);
+  task.set_seed(agenda.Seed(step, micro_batch));
+  const std::vector<uint64_t> samples = agenda.Samples(step, micro_batch);
+  task.mutable_samples()->Assign(samples.begin(), samples.end());
+  return task;
+}
 
 Trainer::Trainer(Environment& env, TrainerHost& host, uint32_t index)
     : env_(env), host_(host), index_(index) {}
@@ -44,11 +58,21 @@ Time Trainer::Supervise(const pb::Plan& plan) {
   return kNever;
 }
 
-std::optional<Trainer::Result> Trainer::OnMessage(const pb::Message& message) {
+std::optional<Trainer::Result> Trainer::OnMessage(const pb::Message& message, Slice payload,
+                                                  Outbox* outbox) {
   if (message.has_error()) return OnError(Abridge(message.error(), kMaxErrorBytes));
   if (state_ == State::kExiting) return std::nullopt;
-  if (message.has_outcome() && task_) return OnOutcome(message.outcome());
-  if (message.has_declaration() && state_ == State::kStarting) {
+  if (looking_up_) {
+    error_ = "it spoke out of turn";
+    Kill();
+    return std::nullopt;
+  }
+  if (message.has_outcome() && task_) return OnOutcome(message.outcome(), std::move(payload));
+  if (message.has_lookup() && has_seen_weights_ && !idle()) {
+    OnLookup(message.lookup());
+  } else if (message.has_offer() && task_) {
+    OnOffer(RangeOf(message.offer()), outbox);
+  } else if (message.has_declaration() && state_ == State::kStarting) {
     OnDeclaration(message.declaration());
   } else if (message.has_stage() && state_ == State::kBetween) {
     OnStage(message.stage());
@@ -72,6 +96,8 @@ std::optional<Trainer::Result> Trainer::OnExit(const TrainerExit& exit, const pb
   since_ = env_.Now();
   mapped_.clear();
   output_ = {};
+  request_.reset();
+  looking_up_ = false;
   std::optional<pb::Task> task = std::exchange(task_, {});
   if (rolled_back_ || !refusal_.empty() || !failure_.empty()) return std::nullopt;
   if (task && results_ && exit.status == 0) {
@@ -109,9 +135,11 @@ void Trainer::Restart(const std::string& why, const pb::JobSpec& spec, Step furt
   }
 }
 
-void Trainer::Run(const pb::Task& task, std::span<const Slice> weights) {
+void Trainer::Run(const pb::Task& task, std::span<const Slice> weights, Slice payload) {
   MapWeights(weights);
-  output_ = OutputFor(task);
+  output_ = payload.empty() ? OutputFor(task) : std::move(payload);
+  voided_ = false;
+  stream_ = {};
   pb::Message message;
   *message.mutable_task() = task;
   env_.Send(link_, message, output_);
@@ -127,14 +155,56 @@ void Trainer::Run(const pb::Task& task, std::span<const Slice> weights) {
 
 Slice Trainer::OutputFor(const pb::Task& task) {
   if (task.kind() == pb::Task::KIND_INITIALIZE) {
-    return env_.Allocate(bytes_ * Arrays(declaration_), Sharing::kShared);
+    return env_.Allocate(layout_.initial_floats() * sizeof(float) * Arrays(declaration_),
+                         Sharing::kShared);
   }
   if (task.kind() != pb::Task::KIND_COMPUTE) return {};
   auto free = std::ranges::find_if(
       outputs_, [&](const Output& candidate) { return candidate.lent_for < task.step(); });
   if (free == outputs_.end())
-    free = outputs_.insert(free, {env_.Allocate(bytes_, Sharing::kShared)});
+    free = outputs_.insert(free, {env_.Allocate(layout_.bytes(), Sharing::kShared)});
   return free->memory;
+}
+
+void Trainer::OnLookup(const pb::Lookup& message) {
+  absl::StatusOr<Lookup> lookup = Lookup::Read(message, declaration_, layout_);
+  if (!lookup.ok()) {
+    error_ = std::string(lookup.status().message());
+    return Kill();
+  }
+  const Range place{message.offset(), message.offset() + lookup->floats};
+  // The trainer keeps the old buffer for the rows that are in it.
+  if (const size_t bytes = (place.end + 1) * sizeof(float); rows_.size() < bytes) {
+    rows_ = env_.Allocate(2 * bytes, Sharing::kShared);
+  }
+  request_ = {*std::move(lookup), rows_.Floats(place)};
+  looking_up_ = true;
+}
+
+void Trainer::OnFound() {
+  if (request_ || !std::exchange(looking_up_, false)) return;
+  pb::Message message;
+  message.mutable_found();
+  env_.Send(link_, message, rows_);
+}
+
+void Trainer::OnOffer(Range bucket, Outbox* outbox) {
+  const pb::Task* task = computing();
+  if (task != nullptr && task->offer() && outbox != nullptr &&
+      Range{0, layout_.floats()}.Contains(bucket)) {
+    outbox->Offer(stream_, Step{task->step()}, output_, bucket);
+  }
+}
+
+absl::Status Trainer::CheckGradient(const pb::Outcome& outcome, const Slice& rows) const {
+  RETURN_IF_ERROR(Validate(outcome, declaration_));
+  if (outcome.rows().empty() && rows.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::vector<RowList> tables,
+                   RowFormat(declaration_).Unpack({outcome.rows(), rows}));
+  for (size_t i = 0; i < tables.size(); ++i) {
+    RETURN_IF_ERROR(CheckIds(InfoOf(declaration_, layout_.tables()[i]), tables[i].ids));
+  }
+  return absl::OkStatus();
 }
 
 void Trainer::OnStage(const pb::Stage& stage) {
@@ -172,6 +242,7 @@ void Trainer::Start(const pb::JobSpec& spec) {
   state_ = State::kStarting;
   since_ = env_.Now();
   declaration_.Clear();
+  strategy_ = spec.strategy();
   checked_ = has_seen_weights_ = rolled_back_ = false;
   results_.reset();
   error_.clear();
@@ -191,20 +262,23 @@ void Trainer::OnDeclaration(const pb::Declaration& declaration) {
   if (const absl::Status valid = Validate(declaration); !valid.ok()) {
     return Refuse(std::string(valid.message()));
   }
+  if (HasOwnOptimizer(declaration) && Decide(strategy_, declaration) == pb::STRATEGY_PS) {
+    return Refuse("servers cannot run a trainer's own optimizer: use `strategy: allreduce`");
+  }
   declaration_ = declaration;
   state_ = IsStaged(declaration) ? State::kBetween : State::kIdle;
   since_ = env_.Now();
 
-  const Layout layout(declaration);
-  if (std::exchange(bytes_, layout.bytes()) != layout.bytes()) outputs_.clear();
+  if (std::exchange(layout_, Layout(declaration)).floats() != layout_.floats()) outputs_.clear();
   pb::Message message;
-  message.mutable_placement()->set_floats(layout.floats());
-  for (const Range tensor : layout.tensors())
-    message.mutable_placement()->add_offsets(tensor.begin);
+  pb::Placement& placement = *message.mutable_placement();
+  placement.set_floats(layout_.floats());
+  placement.set_initial_floats(layout_.initial_floats());
+  for (const uint64_t offset : layout_.initial_offsets()) placement.add_offsets(offset);
   env_.Send(link_, message);
 }
 
-std::optional<Trainer::Result> Trainer::OnOutcome(pb::Outcome outcome) {
+std::optional<Trainer::Result> Trainer::OnOutcome(pb::Outcome outcome, Slice payload) {
   if (task_->kind() == pb::Task::KIND_FINISH) {
     results_ = std::move(outcome);
     state_ = State::kExiting;
@@ -212,9 +286,14 @@ std::optional<Trainer::Result> Trainer::OnOutcome(pb::Outcome outcome) {
   }
   if (task_->kind() == pb::Task::KIND_COMPUTE) {
     if (outcome.groups().empty()) *outcome.mutable_groups() = declaration_.groups();
-    if (const absl::Status valid = Validate(outcome, declaration_); !valid.ok()) {
+    if (const absl::Status valid = CheckGradient(outcome, payload); !valid.ok()) {
       Kill();
       return OnError(std::string(valid.message()));
+    }
+    if (voided_) {
+      state_ = State::kIdle;
+      task_.reset();
+      return std::nullopt;
     }
     const Duration took = env_.Now() - since_;
     durations_ = {took, durations_[0] > Duration() ? durations_[0] : took};
@@ -225,8 +304,14 @@ std::optional<Trainer::Result> Trainer::OnOutcome(pb::Outcome outcome) {
                        outcome.data().size(), kMaxOnceBytes));
     return std::nullopt;
   }
+  if (task_->kind() == pb::Task::KIND_SAVE && payload.empty()) {
+    Refuse("it saved its optimizer's state as nothing");
+    return std::nullopt;
+  }
   state_ = State::kIdle;
-  return Result{*std::exchange(task_, {}), std::move(outcome), std::exchange(output_, {})};
+  if (outcome.retract()) stream_ = {};
+  return Result{*std::exchange(task_, {}), std::move(outcome), std::exchange(output_, {}),
+                std::move(payload), std::move(stream_)};
 }
 
 std::optional<Trainer::Result> Trainer::OnError(const std::string& error) {
@@ -234,7 +319,7 @@ std::optional<Trainer::Result> Trainer::OnError(const std::string& error) {
   error_ = error;
   state_ = State::kExiting;
   since_ = env_.Now();
-  if (!task_ || rolled_back_) return std::nullopt;
+  if (!task_ || rolled_back_ || voided_) return std::nullopt;
   return Result{*std::exchange(task_, {}), absl::UnknownError(Name() + ": " + error)};
 }
 

@@ -7,15 +7,20 @@
 #include <set>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "core/model/layout.h"
 #include "core/node/node.h"
 #include "core/node/restart_budget.h"
+#include "core/step/outbox.h"
+#include "core/tables/lookup.h"
 #include "core/worker/program.h"
 #include "core/worker/trainer_host.h"
 
 namespace paceline {
+
+pb::Task ComputeTask(const Agenda& agenda, Step step, MicroBatch micro_batch);
 
 class Trainer {
  public:
@@ -24,6 +29,13 @@ class Trainer {
     pb::Task task;
     absl::StatusOr<pb::Outcome> outcome;
     Slice output;
+    // Valid gradients of rows, or an optimizer's state. Good only until the trainer's next task.
+    Slice payload;
+    Outbox::Stream stream;
+  };
+  struct Request {
+    Lookup lookup;
+    Slice out;
   };
 
   Trainer(Environment& env, TrainerHost& host, uint32_t index);
@@ -31,13 +43,19 @@ class Trainer {
   // Starts the process when that is due, and ends one that is stuck. Returns when to call again.
   Time Supervise(const pb::Plan& plan);
 
-  std::optional<Result> OnMessage(const pb::Message& message);
+  // Buckets that it offers go to `outbox`, unless that is null.
+  std::optional<Result> OnMessage(const pb::Message& message, Slice payload, Outbox* outbox);
   // A finishing task ends here, with the exit. `furthest` is the job's highest step so far.
   std::optional<Result> OnExit(const TrainerExit& exit, const pb::JobSpec& spec, Step furthest);
 
   // Needs idle(). `weights` are the shards' in order. A computing task's weights must be every
   // shard's current ones, since that is what frees the outputs of earlier steps.
-  void Run(const pb::Task& task, std::span<const Slice> weights);
+  void Run(const pb::Task& task, std::span<const Slice> weights, Slice payload = {});
+  // If it is computing, nothing is to come of that.
+  void Void() { voided_ = task_ && task_->kind() == pb::Task::KIND_COMPUTE; }
+  // The rows that it has asked for, once. Call OnFound() when they are in place.
+  std::optional<Request> TakeLookup() { return std::exchange(request_, std::nullopt); }
+  void OnFound();
   // The job has gone back to a checkpoint. A user's program cannot, so it starts again.
   void OnRollback();
   // Brings back a trainer that finished, when the job needs a chief after all.
@@ -63,8 +81,14 @@ class Trainer {
   [[nodiscard]] bool done() const { return state_ == State::kDone; }
   // The task in hand, or null.
   [[nodiscard]] const pb::Task* task() const { return task_ ? &*task_ : nullptr; }
+  // The same, if it is a micro-batch that may count.
+  [[nodiscard]] const pb::Task* computing() const {
+    return task_ && task_->kind() == pb::Task::KIND_COMPUTE && !voided_ ? &*task_ : nullptr;
+  }
 
   [[nodiscard]] bool Owns(LinkId link) const { return link == link_; }
+  // Tells one process from the next. None unless it is ready().
+  [[nodiscard]] LinkId process() const { return ready() ? link_ : LinkId::kNone; }
   [[nodiscard]] uint32_t index() const { return index_; }
   [[nodiscard]] uint32_t restarts() const { return restarts_; }
   [[nodiscard]] const pb::Declaration& declaration() const { return declaration_; }
@@ -86,9 +110,12 @@ class Trainer {
   void Start(const pb::JobSpec& spec);
   void OnDeclaration(const pb::Declaration& declaration);
   void OnStage(const pb::Stage& stage);
+  void OnLookup(const pb::Lookup& message);
+  void OnOffer(Range bucket, Outbox* outbox);
+  [[nodiscard]] absl::Status CheckGradient(const pb::Outcome& outcome, const Slice& rows) const;
   Slice OutputFor(const pb::Task& task);
   void Restart(const std::string& why, const pb::JobSpec& spec, Step furthest);
-  std::optional<Result> OnOutcome(pb::Outcome outcome);
+  std::optional<Result> OnOutcome(pb::Outcome outcome, Slice payload);
   std::optional<Result> OnError(const std::string& error);
   void CheckAgainst(const pb::Declaration& job);
   void Kill();
@@ -108,18 +135,24 @@ class Trainer {
   std::string failure_;
   std::set<std::string> warnings_;
   std::vector<Output> outputs_;
+  Slice rows_;  // For what it looks up.
   std::array<Duration, 2> durations_{};
 
   // Of the current process.
   LinkId link_ = LinkId::kNone;
   pb::Declaration declaration_;
-  uint64_t bytes_ = 0;
+  pb::Strategy strategy_ = pb::STRATEGY_AUTO;
+  Layout layout_{declaration_};
   bool checked_ = false;
   bool has_seen_weights_ = false;
   bool rolled_back_ = false;
   std::vector<Slice> mapped_;
   std::optional<pb::Task> task_;
+  bool voided_ = false;
   Slice output_;
+  Outbox::Stream stream_;
+  std::optional<Request> request_;
+  bool looking_up_ = false;
   std::optional<pb::Outcome> results_;
   std::string error_;
   Program program_;

@@ -22,6 +22,9 @@ class TrainerHost {
   // neither it nor a child of it can write to memory any more.
   virtual absl::StatusOr<LinkId> Start(uint32_t index, const pb::Workers& spec) = 0;
   virtual void Kill(LinkId trainer) = 0;
+
+  // Times this machine, for a few milliseconds.
+  virtual pb::Costs MeasureCosts() = 0;
 };
 
 }  // namespace paceline

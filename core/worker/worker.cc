@@ -5,9 +5,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/model/declaration.h"
-#include "core/node/download.h"
-#include "core/random.h"
 #include "proto/status.pb.h"
 
 namespace paceline {
@@ -23,30 +20,33 @@ Worker::Worker(Environment& env, TrainerHost& host, Identity identity,
     : env_(env), host_(host), membership_(env, std::move(identity), coordinator) {}
 
 Slice Worker::Place(LinkId link, const pb::Message& message, size_t bytes) {
-  if (!shards_ || !shards_->fence().Admits(message) || !message.has_weights()) return {};
-  return shards_->Place(link, message.weights(), bytes);
+  if (FindSeat(link) != nullptr || !Admit(link, message)) return {};
+  return exchange_->Place(link, message, bytes);
 }
 
 void Worker::OnMessage(LinkId link, const pb::Message& message, Slice payload) {
   if (Seat* seat = FindSeat(link)) {
-    if (auto result = seat->trainer.OnMessage(message)) OnResult(seat->trainer, *std::move(result));
+    Outbox* outbox = exchange_ ? &exchange_->outbox() : nullptr;
+    if (auto result = seat->trainer.OnMessage(message, std::move(payload), outbox)) {
+      OnResult(seat->trainer, *std::move(result));
+    }
     if (!seat->trainer.ready()) Withdraw(*seat);
   } else if (membership_.OnMessage(link, message)) {
     FollowPlan();
-  } else if (message.has_fetch()) {
-    OnFetch(message.fetch());
-  } else if (shards_ && shards_->fence().Admits(message)) {
-    if (message.has_weights()) shards_->OnWeights(link, message.weights(), std::move(payload));
+  } else if (initializer_ && message.has_fetch() && membership_.coordinator().Owns(link)) {
+    OnInitialFetch(message.fetch());
+  } else if (Admit(link, message)) {
     if (const pb::Carried& carried = message.carried(); message.has_carried()) {
       carried_[{Step{carried.step()}, MicroBatch{carried.micro_batch()}}] = carried.state();
     }
     if (message.has_assignment()) OnAssignment(message.assignment());
-    furthest_ = std::max(furthest_, shards_->newest());
+    exchange_->OnMessage(link, message, std::move(payload));
+    furthest_ = std::max(furthest_, exchange_->newest());
   }
 }
 
 void Worker::OnClosed(LinkId link) {
-  if (membership_.OnClosed(link) || !shards_ || !shards_->OnClosed(link)) return;
+  if (membership_.OnClosed(link) || !exchange_ || !exchange_->OnClosed(link)) return;
   // Whatever was on its way may be lost, so the trainers start afresh with the lead.
   for (Seat& seat : seats_) Withdraw(seat);
 }
@@ -60,44 +60,56 @@ void Worker::OnTrainerExit(LinkId link, const TrainerExit& exit) {
   }
 }
 
+void Worker::OnTerminate() {
+  if (leaving_) return;
+  leaving_ = exchange_ ? exchange_->newest() : Step{};
+  leave_by_ = std::min(leave_by_, env_.Now() + kCheckpointGrace);
+}
+
 Time Worker::Advance() {
   if (const auto& dismissal = membership_.dismissal()) {
     return Leave(static_cast<ExitStatus>(dismissal->exit_status()));
   }
-  if (leaving_) {
+  if (MayLeave()) {
     // The lead deals out again whatever was assigned over a link that closes.
-    shards_.reset();
+    exchange_.reset();
     Report();
     env_.Exit(kExitInterrupted);
     return kNever;
   }
   const pb::Plan* plan = membership_.plan();
   if (plan == nullptr) return Report();
+  Time next = Work(*plan);
+  while (env_.Deliver(*this)) next = Work(*plan);
+  return std::min({next, leave_by_, Report()});
+}
 
+Time Worker::Work(const pb::Plan& plan) {
   // First to check new trainers before they get work, and last to time the work that they got.
-  for (Seat& seat : seats_) seat.trainer.Supervise(*plan);
-  MaybeInitialize();
-  Time next = shards_ ? Train(*shards_) : kNever;
-  for (Seat& seat : seats_) next = std::min(next, seat.trainer.Supervise(*plan));
-  return std::min(next, Report());
+  for (Seat& seat : seats_) seat.trainer.Supervise(plan);
+  for (Seat& seat : seats_) {
+    if (initializer_) initializer_->Advance(seat.trainer);
+  }
+  Time next = exchange_ ? Train(*exchange_) : kNever;
+  for (Seat& seat : seats_) next = std::min(next, seat.trainer.Supervise(plan));
+  return next;
 }
 
 void Worker::Describe(pb::Status& status) const {
   const bool trainer =
       std::ranges::any_of(seats_, [](const Seat& seat) { return seat.trainer.ready(); });
-  const std::optional<size_t> unreached = shards_ ? shards_->Unreached() : std::nullopt;
-  status.set_ready(trainer && shards_ && !unreached);
+  status.set_ready(trainer && exchange_ && exchange_->connected());
   status.set_generation(membership_.fence().generation);
-  if (shards_) status.set_step(shards_->newest());
+  if (exchange_) status.set_step(exchange_->newest());
 
   const std::string away = membership_.Awaited();
-  if (unreached) {
-    status.set_waiting(
-        fmt::format("ps-{} does not answer{}{}", *unreached, away.empty() ? "" : "; ", away));
-  } else if (!shards_) {
-    status.set_waiting(away.empty() ? "the servers do not hold the weights yet" : away);
+  const std::string awaited = exchange_ ? exchange_->Awaited() : "";
+  if (!exchange_) {
+    status.set_waiting(away.empty() ? "the job does not hold its weights yet" : away);
   } else if (!trainer && !HasFinalWeights()) {
     status.set_waiting("no trainer has started yet");
+  } else if (!awaited.empty()) {
+    status.set_waiting(fmt::format("{}{}{}", awaited, away.empty() ? "" : "; ", away));
   }
   if (const auto& dismissal = membership_.dismissal()) status.set_message(dismissal->reason());
 }
@@ -112,200 +124,83 @@ void Worker::FollowPlan() {
     }
   }
   if (plan->has_declaration()) {
-    initial_.reset();
-    initial_weights_ = {};
+    initializer_.reset();
+  } else if (!initializer_ && plan->initializer() == membership_.identity().instance) {
+    initializer_.emplace(host_, plan->spec());
   }
-  if (shards_ && shards_->fence() != membership_.fence()) {
+  if (exchange_ && exchange_->fence() != membership_.fence()) {
     env_.Log(Severity::kInfo, "the job has gone back to a checkpoint");
-    shards_.reset();
-    results_.reset();
-    once_.reset();
-    carried_.clear();
-    for (Seat& seat : seats_) {
-      Withdraw(seat);
-      seat.trainer.OnRollback();
-    }
+    exchange_.reset();
+    GoBack();
   }
-  if (plan->has_declaration() && (!shards_ || LastStep(*plan) > last_step_)) {
+  if (plan->has_declaration() && (!exchange_ || LastStep(*plan) > last_step_)) {
     agenda_.emplace(plan->declaration(), plan->spec(), plan->stages());
     last_step_ = LastStep(*plan);
   }
-  if (!shards_ && plan->open()) shards_.emplace(env_, membership_.fence(), *plan);
-}
+  if (!exchange_ && plan->open()) exchange_.emplace(env_, membership_);
+  if (!exchange_) return;
 
-void Worker::OnAssignment(const pb::Assignment& assignment) {
+  const Exchange::Upset upset = exchange_->FollowPlan();
+  if (upset == Exchange::Upset::kEarlierWeights) GoBack();
+  if (upset != Exchange::Upset::kNone) carried_.clear();
   for (Seat& seat : seats_) {
-    if (seat.trainer.index() != assignment.index() || seat.life != assignment.life() ||
-        seat.assignment >= assignment.number()) {
-      continue;
-    }
-    seat.assignment = assignment.number();
-    seat.step = Step{assignment.step()};
-    seat.queue.clear();
-    seat.carried = {assignment.carried().begin(), assignment.carried().end()};
-    const pb::Task* task = seat.trainer.task();
-    for (const uint32_t micro_batch : assignment.micro_batches()) {
-      if (task == nullptr || task->step() != seat.step || task->micro_batch() != micro_batch) {
-        seat.queue.push_back(MicroBatch{micro_batch});
-      }
-    }
+    if (upset != Exchange::Upset::kNone) seat.trainer.Void();
+    if (!exchange_->connected()) Withdraw(seat);
   }
 }
 
-void Worker::OnResult(const Trainer& trainer, Trainer::Result result) {
-  const pb::Task& task = result.task;
-  if (task.kind() == pb::Task::KIND_COMPUTE && shards_) {
-    if (!result.outcome.ok()) {
-      pb::Message message = shards_->fence().Stamp();
-      pb::Mishap& mishap = *message.mutable_mishap();
-      mishap.set_step(task.step());
-      mishap.set_micro_batch(task.micro_batch());
-      mishap.set_attempt(
-          Draw(membership_.identity().instance, trainer.index(), trainer.restarts()));
-      mishap.set_error(std::string(result.outcome.status().message()));
-      shards_->lead().Send(message);
-      return;
-    }
-    pb::Push push;
-    push.set_step(task.step());
-    push.set_micro_batches(agenda_->MicroBatches(Step{task.step()}));
-    push.set_samples(agenda_->BatchSize(Step{task.step()}));
-    push.mutable_contribution()->set_micro_batch(task.micro_batch());
-    push.mutable_contribution()->set_trainer(trainer.index());
-    push.mutable_contribution()->set_weights_step(task.weights_step());
-    *push.mutable_outcome() = *std::move(result.outcome);
-    shards_->Push(std::move(push), std::move(result.output));
+void Worker::GoBack() {
+  results_.reset();
+  once_.reset();
+  carried_.clear();
+  for (Seat& seat : seats_) {
+    Withdraw(seat);
+    seat.trainer.OnRollback();
   }
-  if (!result.outcome.ok()) return;
-  if (task.kind() == pb::Task::KIND_INITIALIZE && !membership_.plan()->has_declaration()) {
-    *initial_.emplace().mutable_declaration() = trainer.declaration();
-    *initial_->mutable_updates() = result.outcome->updates();
-    initial_weights_ = std::move(result.output);
+}
+
+bool Worker::Admit(LinkId link, const pb::Message& message) {
+  if (exchange_ && exchange_->Admits(link, message)) return true;
+  // Its sender says it all again on the next link, when this worker may have caught up.
+  if (!membership_.coordinator().Owns(link)) {
+    env_.Close(link);
+    OnClosed(link);
   }
-  if (task.kind() == pb::Task::KIND_ONCE) {
+  return false;
+}
+
+void Worker::OnResult(Trainer& trainer, Trainer::Result result) {
+  const pb::Task::Kind kind = result.task.kind();
+  if (kind == pb::Task::KIND_COMPUTE) {
+    if (exchange_) OnGradient(trainer, std::move(result), *exchange_);
+  } else if (kind == pb::Task::KIND_INITIALIZE) {
+    if (initializer_) initializer_->OnInitialized(trainer, std::move(result));
+  } else if (!result.outcome.ok()) {
+    return;
+  } else if (kind == pb::Task::KIND_ONCE) {
     once_.emplace().set_index(trainer.program().passed());
     *once_->mutable_stage() = *trainer.program().stage();
     once_->mutable_stage()->set_result(result.outcome->data());
+  } else if (kind == pb::Task::KIND_FINISH) {
+    if (result.task.chief()) results_ = *std::move(result.outcome);
+  } else if (exchange_) {
+    exchange_->OnChoreDone(trainer, result.payload);
   }
-  if (task.kind() == pb::Task::KIND_FINISH && task.chief()) results_ = *std::move(result.outcome);
 }
 
-void Worker::OnFetch(const pb::Extent& extent) {
-  if (!initial_ || extent.step() != 0 || extent.array() >= Arrays(initial_->declaration())) return;
-  const uint64_t floats = initial_weights_.size() / sizeof(float) / Arrays(initial_->declaration());
-  if (!Range{0, floats}.Contains(RangeOf(extent))) return;
+void Worker::OnInitialFetch(const pb::Extent& extent) {
+  Slice data = initializer_->Read(extent);
+  if (data.empty()) return;
   pb::Message message = membership_.fence().Stamp();
   *message.mutable_chunk() = extent;
-  const uint64_t first = extent.array() * floats;
-  membership_.coordinator().Send(
-      message, initial_weights_.Floats({first + extent.begin(), first + extent.end()}));
-}
-
-void Worker::MaybeInitialize() {
-  const pb::Plan& plan = *membership_.plan();
-  if (plan.initializer() != membership_.identity().instance || initial_ ||
-      AnyTask([](const pb::Task&) { return true; })) {
-    return;
-  }
-  const auto seat = std::ranges::find_if(seats_, [](const Seat& s) { return s.trainer.idle(); });
-  if (seat == seats_.end()) return;
-  pb::Task task;
-  task.set_kind(pb::Task::KIND_INITIALIZE);
-  task.set_seed(TaskSeed(plan.spec().seed(), Step{}, MicroBatch{}));
-  seat->trainer.Run(task, {});
-}
-
-Time Worker::Train(ShardClient& shards) {
-  if (const std::optional<Step> step = shards.step()) {
-    const bool staged = IsStaged(membership_.plan()->declaration());
-    carried_.erase(carried_.begin(), carried_.lower_bound({Next(*step), MicroBatch{}}));
-    for (Seat& seat : seats_) {
-      if (staged) Guide(seat, shards);
-      MaybeCompute(seat, shards, *step);
-    }
-    if (!staged) MaybeFinish(shards);
-  }
-  // Ahead of the gradients, so that the lead knows who is idle by the time it commits the step.
-  SendRoster(shards);
-  return shards.Advance();
-}
-
-// A stale queue is dropped only here, with whole weights in hand. So a worker that cannot keep up
-// with some shard looks busy, and is not waited for again at every step.
-void Worker::MaybeCompute(Seat& seat, const ShardClient& shards, Step weights_step) {
-  if (seat.step <= weights_step) seat.queue.clear();
-  std::erase_if(seat.queue, [&](MicroBatch i) { return shards.HasPushed(seat.step, i); });
-  if (seat.queue.empty() || seat.step != Next(weights_step) || !seat.trainer.idle() ||
-      !IsInLoop(seat.trainer, seat.step)) {
-    return;
-  }
-  const MicroBatch micro_batch = seat.queue.front();
-  pb::Task task;
-  if (seat.carried.contains(micro_batch)) {
-    const auto carried = carried_.find({seat.step, micro_batch});
-    if (carried == carried_.end()) return;
-    task.set_data(carried->second);
-  }
-  seat.queue.pop_front();
-  task.set_chief(IsChief(seat));
-  task.set_kind(pb::Task::KIND_COMPUTE);
-  task.set_step(seat.step);
-  task.set_weights_step(weights_step);
-  task.set_micro_batch(micro_batch);
-  task.set_seed(agenda_->Seed(seat.step, micro_batch));
-  const std::vector<uint64_t> samples = agenda_->Samples(seat.step, micro_batch);
-  task.mutable_samples()->Assign(samples.begin(), samples.end());
-  seat.trainer.Run(task, shards.weights());
-}
-
-void Worker::MaybeFinish(const ShardClient& shards) {
-  const uint64_t chief = membership_.plan()->chief();
-  if (chief == 0 || !HasFinalWeights()) return;
-  bool needs_chief = chief == membership_.identity().instance && !results_ &&
-                     !AnyTask([](const pb::Task& task) { return task.chief(); });
-  for (Seat& seat : seats_) {
-    if (!seat.trainer.idle()) continue;
-    pb::Task task;
-    task.set_kind(pb::Task::KIND_FINISH);
-    task.set_step(shards.newest());
-    task.set_chief(std::exchange(needs_chief, false));
-    seat.trainer.Run(task, shards.weights());
-  }
-  for (Seat& seat : seats_) {
-    if (needs_chief) seat.trainer.Revive();
-  }
-}
-
-void Worker::SendRoster(ShardClient& shards) {
-  if (!shards.lead().answered()) return last_roster_.clear();
-  pb::Message message = shards.fence().Stamp();
-  pb::Roster& roster = *message.mutable_roster();
-  const bool connected = !shards.Unreached();
-  for (Seat& seat : seats_) {
-    if (!connected || !seat.trainer.ready() || !IsInLoop(seat.trainer, Next(shards.newest()))) {
-      Withdraw(seat);
-      continue;
-    }
-    seat.offered = true;
-    seat.trainer.OnCaughtUp();
-    pb::Roster::Trainer& entry = *roster.add_trainers();
-    entry.set_index(seat.trainer.index());
-    entry.set_life(seat.life);
-    entry.set_assignment(seat.assignment);
-    entry.set_left(seat.queue.size() + (seat.trainer.idle() ? 0 : 1));
-    entry.set_pace_nanoseconds(seat.trainer.pace().count());
-  }
-  if (std::string news = message.SerializeAsString(); news != last_roster_) {
-    last_roster_ = std::move(news);
-    roster.set_sequence(++rosters_);
-    shards.lead().Send(message);
-  }
+  membership_.coordinator().Send(message, std::move(data));
 }
 
 Time Worker::Report() {
   pb::Report report;
-  report.set_leaving(leaving_);
-  const bool at_last_step = shards_ && shards_->step() == LastStep(*membership_.plan());
+  report.set_leaving(leaving_.has_value());
+  if (exchange_) exchange_->Describe(report);
+  const bool at_last_step = exchange_ && exchange_->step() == LastStep(*membership_.plan());
   for (const Seat& seat : seats_) {
     const Trainer& trainer = seat.trainer;
     if (trainer.ready()) report.set_ready(true);
@@ -315,11 +210,20 @@ Time Worker::Report() {
     if (!trainer.failure().empty()) report.set_failure(trainer.failure());
     report.set_trainer_restarts(report.trainer_restarts() + trainer.restarts());
   }
-  if (initial_) *report.mutable_snapshot() = *initial_;
+  if (initializer_ && initializer_->done()) {
+    *report.mutable_declaration() = initializer_->declaration();
+    *report.mutable_snapshot() = initializer_->snapshot();
+    *report.mutable_survey() = initializer_->survey();
+  }
   if (auto proposal = Proposal()) *report.mutable_proposal() = *std::move(proposal);
   if (results_) *report.mutable_results() = *results_;
   return membership_.Report(std::move(report), membership_.fence().generation,
-                            shards_ ? shards_->newest() : Step{});
+                            exchange_ ? exchange_->newest() : Step{});
+}
+
+bool Worker::MayLeave() const {
+  return leaving_ && (!exchange_ || !exchange_->IsNeededFor(*leaving_) ||
+                      !membership_.coordinator().answered() || env_.Now() >= leave_by_);
 }
 
 Time Worker::Leave(ExitStatus status) {
@@ -330,13 +234,6 @@ Time Worker::Leave(ExitStatus status) {
     return leave_by_;
   env_.Exit(status);
   return kNever;
-}
-
-void Worker::Withdraw(Seat& seat) {
-  if (!std::exchange(seat.offered, false)) return;
-  ++seat.life;
-  seat.assignment = 0;
-  seat.queue.clear();
 }
 
 Worker::Seat* Worker::FindSeat(LinkId link) {
@@ -351,7 +248,7 @@ bool Worker::AnyTask(bool (*test)(const pb::Task&)) const {
 }
 
 bool Worker::HasFinalWeights() const {
-  return shards_ && shards_->step() && IsFinalStep(*membership_.plan(), *shards_->step());
+  return exchange_ && exchange_->step() && IsFinalStep(*membership_.plan(), *exchange_->step());
 }
 
 bool Worker::IsChief(const Seat& seat) const {

@@ -10,9 +10,11 @@
 #include <vector>
 
 #include "core/model/agenda.h"
+#include "core/node/loopback.h"
 #include "core/node/membership.h"
 #include "core/node/node.h"
-#include "core/worker/shard_client.h"
+#include "core/worker/exchange.h"
+#include "core/worker/initializer.h"
 #include "core/worker/trainer.h"
 
 namespace paceline {
@@ -25,8 +27,9 @@ class Worker final : public Node {
   void OnMessage(LinkId link, const pb::Message& message, Slice payload) override;
   void OnClosed(LinkId link) override;
   void OnTrainerExit(LinkId link, const TrainerExit& exit);
-  // Hands its work back and exits.
-  void OnTerminate() override { leaving_ = true; }
+  // Hands its work back and exits. If it is the last to hold the weights, it first waits for a
+  // checkpoint, for a limited time.
+  void OnTerminate() override;
   Time Advance() override;
   void Describe(pb::Status& status) const override;
 
@@ -43,21 +46,30 @@ class Worker final : public Node {
   };
 
   void FollowPlan();
-  void OnAssignment(const pb::Assignment& assignment);
-  void OnResult(const Trainer& trainer, Trainer::Result result);
-  void OnFetch(const pb::Extent& extent);
-
-  void MaybeInitialize();
-  Time Train(ShardClient& shards);
-  void MaybeCompute(Seat& seat, const ShardClient& shards, Step weights_step);
-  void MaybeFinish(const ShardClient& shards);
-  void SendRoster(ShardClient& shards);
+  // The trainers' programs have got further than the job now is.
+  void GoBack();
+  // Closes the link unless the exchange takes the message.
+  bool Admit(LinkId link, const pb::Message& message);
+  void OnResult(Trainer& trainer, Trainer::Result result);
+  void OnInitialFetch(const pb::Extent& extent);
+  Time Work(const pb::Plan& plan);
   Time Report();
+  [[nodiscard]] bool MayLeave() const;
   Time Leave(ExitStatus status);
 
+  // For steps.
+  void OnAssignment(const pb::Assignment& assignment);
+  void OnGradient(const Trainer& trainer, Trainer::Result result, Exchange& exchange);
+  Time Train(Exchange& exchange);
+  void MaybeCompute(Seat& seat, Exchange& exchange, Step weights_step);
+  void MaybeFinish(const Exchange& exchange);
+  void SendRoster(Exchange& exchange);
+  [[nodiscard]] Aggregator::Expected Expected(const Exchange& exchange) const;
+
   // For a job whose program decides its steps.
-  void Guide(Seat& seat, const ShardClient& shards);
-  void MaybeCall(Trainer& trainer, const ShardClient& shards);
+  void CheckExit(Seat& seat);
+  void Guide(Seat& seat, const Exchange& exchange);
+  void MaybeCall(Trainer& trainer, const Exchange& exchange);
   [[nodiscard]] bool IsInLoop(const Trainer& trainer, Step step) const;
   [[nodiscard]] bool IsChief(const Seat& seat) const;
   [[nodiscard]] bool HasRunOnce() const;
@@ -68,22 +80,22 @@ class Worker final : public Node {
   [[nodiscard]] bool AnyTask(bool (*test)(const pb::Task&)) const;
   [[nodiscard]] bool HasFinalWeights() const;
 
-  Environment& env_;
+  Loopback env_;
   TrainerHost& host_;
   Membership membership_;
   std::vector<Seat> seats_;
   Step furthest_{};
-  bool leaving_ = false;
+  std::optional<Step> leaving_;  // After which step.
   Time leave_by_ = kNever;
 
   // Until checkpoint 0 is durable.
-  std::optional<pb::Snapshot> initial_;
-  Slice initial_weights_;
+  std::optional<Initializer> initializer_;
 
   // Of the current generation.
   std::optional<Agenda> agenda_;
   Step last_step_{};  // That it knows.
-  std::optional<ShardClient> shards_;
+  std::optional<Exchange> exchange_;
+  LinkId roster_link_ = LinkId::kNone;
   std::string last_roster_;
   uint64_t rosters_ = 0;
   std::optional<pb::Outcome> results_;

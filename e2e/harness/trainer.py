@@ -5,92 +5,28 @@ for task in trainer.train({"w": [0.0]}, steps=2, lr=0.1):
 """
 
 import ctypes
+import runpy
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from ctypes import POINTER, c_char_p, c_double, c_float, c_uint8, c_uint32, c_uint64, c_void_p
+from ctypes import POINTER, c_char_p, c_double, c_float, c_uint64, c_void_p
+from pathlib import Path
 from typing import Any
 
 Tensors = dict[str, list[float]]
 Group = dict[str, Any]  # An optimizer's "algorithm", and its fields as in torch.optim.
 
 _ALGORITHMS = ["sgd", "adam", "adamw", "adagrad", "rmsprop"]
-_FLAGS = ["nesterov", "amsgrad", "centered", "maximize"]
-_AMOUNTS = ["lr", "weight_decay", "momentum", "dampening", "beta1", "beta2", "eps", "alpha"]
-_AMOUNTS += ["lr_decay", "initial_accumulator_value"]
 _INITIALIZE, _COMPUTE, _FINISH = range(3)
 
-
-class _Job(ctypes.Structure):
-    _fields_ = (("seed", c_uint64), ("trainer", c_uint32), ("threads", c_uint32))
-
-
-class _Optimizer(ctypes.Structure):
-    _fields_ = (
-        ("algorithm", c_uint32),
-        *((name, c_uint8) for name in _FLAGS),
-        *((name, c_double) for name in _AMOUNTS),
-    )
+# The package's structs, without the package, which would take this trainer's place.
+_STRUCTS = runpy.run_path(str(Path(__file__).parents[2] / "python/paceline/_core/library.py"))
+_Job, _Optimizer, _Tensor, _Declaration, _Task, _Outcome = (
+    _STRUCTS[name] for name in ("Job", "Optimizer", "Tensor", "Declaration", "Task", "Outcome")
+)
 
 
-class _Tensor(ctypes.Structure):
-    _fields_ = (
-        ("name", c_char_p),
-        ("shape", POINTER(c_uint64)),
-        ("rank", c_uint32),
-        *((name, c_uint32) for name in ("group", "kind", "dtype")),
-        ("aliases", c_void_p),
-        ("alias_count", c_uint32),
-        ("hidden", c_uint8),
-    )
-
-
-class _Declaration(ctypes.Structure):
-    _fields_ = (
-        ("tensors", POINTER(_Tensor)),
-        ("groups", POINTER(_Optimizer)),
-        ("tensor_count", c_uint32),
-        ("group_count", c_uint32),
-        ("clip_grad_norm", c_double),
-        ("clip_grad_value", c_double),
-        ("data_size", c_uint64),
-        ("batch_size", c_uint64),
-        ("steps", c_uint64),
-        ("shuffle", c_uint8),
-        ("drop_last", c_uint8),
-        ("catch_writes", c_uint8),
-    )
-
-
-class _Task(ctypes.Structure):
-    _fields_ = (
-        ("kind", c_uint32),
-        ("micro_batch", c_uint32),
-        ("step", c_uint64),
-        ("seed", c_uint64),
-        ("samples", POINTER(c_uint64)),
-        ("sample_count", c_uint64),
-        ("weights", POINTER(c_float)),
-        ("output", POINTER(c_float)),
-        ("chief", c_uint8),
-        ("floats", c_uint64),
-        ("data", c_void_p),
-        ("data_bytes", c_uint64),
-    )
-
-
-class _Outcome(ctypes.Structure):
-    _fields_ = (
-        ("weight", c_double),
-        ("absent", POINTER(c_uint8)),
-        ("groups", POINTER(_Optimizer)),
-        ("data", c_char_p),
-        ("data_bytes", c_uint64),
-        ("updates", c_void_p),
-    )
-
-
-def _optimizers(groups: list[Group]) -> ctypes.Array[_Optimizer]:
+def _optimizers(groups: list[Group]) -> Any:
     numbered = (g | {"algorithm": _ALGORITHMS.index(g.get("algorithm", "sgd"))} for g in groups)
     return (_Optimizer * len(groups))(*(_Optimizer(**group) for group in numbered))
 
@@ -98,10 +34,10 @@ def _optimizers(groups: list[Group]) -> ctypes.Array[_Optimizer]:
 class Task:
     """A micro-batch. The loop's body sets `gradient`, and may change `weight` and `groups`."""
 
-    def __init__(self, raw: _Task, weights: Tensors, groups: list[Group]) -> None:
+    def __init__(self, raw: Any, weights: Tensors, groups: list[Group]) -> None:
         self.step: int = raw.step
         self.micro_batch: int = raw.micro_batch
-        self.samples: list[int] = raw.samples[: raw.sample_count]
+        self.samples: list[int] = ctypes.cast(raw.samples, POINTER(c_uint64))[: raw.sample_count]
         self.weights = weights
         self.gradient: Tensors = {}  # A tensor that is left out has none.
         self.weight: float = raw.sample_count
@@ -152,7 +88,7 @@ class Trainer:
         def write(values: Tensors) -> None:
             for name, tensor in values.items():
                 for i, value in enumerate(tensor, start=begins[name]):
-                    raw.output[i] = value
+                    ctypes.cast(raw.output, POINTER(c_float))[i] = value
 
         raw = _Task()
         while raw.kind != _FINISH:
@@ -161,11 +97,12 @@ class Trainer:
             if raw.kind == _INITIALIZE:
                 write(initial)
             elif raw.kind == _COMPUTE:
-                weights = {n: raw.weights[at : at + len(initial[n])] for n, at in begins.items()}
+                floats = ctypes.cast(raw.weights, POINTER(c_float))
+                weights = {n: floats[at : at + len(initial[n])] for n, at in begins.items()}
                 task = Task(raw, weights, groups)
                 yield task
                 write(task.gradient)
-                absent = (c_uint8 * len(initial))(*(name not in task.gradient for name in initial))
+                absent = bytes(name not in task.gradient for name in initial)
                 outcome = ctypes.byref(_Outcome(task.weight, absent, _optimizers(task.groups)))
             elif raw.chief:
                 self.is_chief = True

@@ -43,6 +43,7 @@ class Link : private FrameReader::Sink {
   // Drops whatever is queued or half read. The owner hears nothing more.
   void Close();
 
+  [[nodiscard]] Medium medium() const { return medium_; }
   void set_limits(FrameReader::Limits limits) { reader_.set_limits(limits); }
   // Everything that was sent has left this process.
   [[nodiscard]] virtual bool flushed() const { return queue_.empty(); }

@@ -69,6 +69,11 @@ void Network::Send(LinkId link, const pb::Message& message, Slice payload) {
   }
 }
 
+bool Network::SharesMemory(LinkId link) const {
+  const auto found = links_.find(link);
+  return found != links_.end() && found->second->medium() == Medium::kSharedMemory;
+}
+
 void Network::Close(LinkId link) {
   std::erase(broken_, link);
   strangers_.erase(link);

@@ -34,6 +34,7 @@ class Network final : private Link::Owner {
   // As in Environment.
   LinkId Connect(const pb::Endpoints& peer, pb::Transport transport);
   void Send(LinkId link, const pb::Message& message, Slice payload);
+  [[nodiscard]] bool SharesMemory(LinkId link) const;
   void Close(LinkId link);
 
   // A link to a child process, which needs no token.

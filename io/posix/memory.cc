@@ -3,8 +3,11 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
+#include <fstream>
 #include <memory>
 #include <string>
 #include <utility>
@@ -74,6 +77,15 @@ absl::StatusOr<Slice> MapShared(Fd memory) {
   void* address = mmap(nullptr, file.st_size, PROT_READ, MAP_SHARED, memory.get(), 0);
   if (address == MAP_FAILED) return SystemError("map", "shared memory");
   return Slice(std::make_shared<Mapping>(address, file.st_size, std::move(memory), /*ours=*/false));
+}
+
+uint64_t MemoryLimit() {
+  uint64_t limit = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+  for (const char* path :
+       {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
+    if (uint64_t bytes = 0; std::ifstream(path) >> bytes) limit = std::min(limit, bytes);
+  }
+  return limit;
 }
 
 MemoryUse TensorMemoryUse() { return {allocations, allocated_bytes}; }

@@ -26,4 +26,7 @@ struct MemoryUse {
 };
 MemoryUse TensorMemoryUse();
 
+// Of the container that this process is in, or else of the machine.
+uint64_t MemoryLimit();
+
 }  // namespace paceline

@@ -216,7 +216,7 @@ absl::Status Blueprint::AddRole(pb::Role role, const char* field, const Json& sp
 
 uint32_t Blueprint::Replicas(pb::Role role) const {
   if (role == pb::ROLE_COORDINATOR) return 1;
-  return role == pb::ROLE_PS ? spec_.parameter_servers().replicas() : spec_.workers().replicas();
+  return role == pb::ROLE_PS ? ServerCount(spec_) : spec_.workers().replicas();
 }
 
 std::string Blueprint::ClaimName() const {

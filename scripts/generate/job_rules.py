@@ -72,7 +72,7 @@ def _check_storage(storage: Json) -> None:
 
 
 def _check_available(spec: Json) -> None:
-    for field, words in [("mode", ["sync"]), ("strategy", ["ps", "auto"])]:
+    for field, words in [("mode", ["sync"])]:
         available = " or ".join(words)
         message = f"is not available in this version; use {available}"
         require(at(spec, field), " || ".join(f'self == "{word}"' for word in words), message)

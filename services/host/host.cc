@@ -41,7 +41,8 @@ absl::StatusOr<std::unique_ptr<Host>> Host::Create(pb::Role role, uint32_t index
 
 Host::Host(pb::Role role, uint32_t index, HostOptions options, Token token, Tls tls)
     : options_(std::move(options)),
-      identity_{role, index, RandomId()},
+      identity_{
+          .role = role, .index = index, .instance = RandomId(), .memory_bytes = MemoryLimit()},
       token_(std::move(token)),
       tls_(std::move(tls)),
       signals_(loop_, [this] { terminating_ = true; }),
@@ -68,7 +69,7 @@ absl::Status Host::Listen(Extras extras) {
   endpoints.set_http(Advertised(http_->port()));
 
   // With TLS there is no way to the weights around it.
-  if (identity_.role == pb::ROLE_PS && !encrypted()) {
+  if (identity_.role != pb::ROLE_COORDINATOR && !encrypted()) {
     ASSIGN_OR_RETURN(const uint16_t port, network_.ListenTcp({options_.host, options_.tcp_port}));
     endpoints.set_tcp(Advertised(port));
     endpoints.set_local(fmt::format("paceline-{:016x}", identity_.instance));

@@ -46,6 +46,9 @@ class Host final : public Environment {
   [[nodiscard]] double UnixSeconds() const override;
   LinkId Connect(const pb::Endpoints& peer, pb::Transport transport) override;
   void Send(LinkId link, const pb::Message& message, Slice payload) override;
+  [[nodiscard]] bool SharesMemory(LinkId link) const override {
+    return network_.SharesMemory(link);
+  }
   void Close(LinkId link) override { network_.Close(link); }
   Slice Allocate(size_t bytes, Sharing sharing) override;
   void Log(Severity severity, std::string_view text) override;

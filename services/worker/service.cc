@@ -12,6 +12,7 @@
 #include "core/worker/worker.h"
 #include "io/posix/child.h"
 #include "services/host/host.h"
+#include "services/worker/costs.h"
 #include "trainer/channel.h"
 
 namespace paceline {
@@ -70,6 +71,8 @@ class WorkerProcess final : private TrainerHost {
       found->second.process->Signal(SIGKILL);
     }
   }
+
+  pb::Costs MeasureCosts() override { return paceline::MeasureCosts(); }
 
   // The exit is the signal, not the socket's end, which a forked child may be holding open.
   void OnExit(LinkId link, const Child::Exit& exit) {

@@ -49,6 +49,7 @@ class Optimizer(ctypes.Structure):
         *_each(c_uint8, "nesterov amsgrad centered maximize"),
         *_each(c_double, "lr weight_decay momentum dampening beta1 beta2 eps alpha lr_decay"),
         ("initial_accumulator_value", c_double),
+        ("options", c_char_p),
     )
 
 
@@ -60,6 +61,9 @@ class Tensor(ctypes.Structure):
         ("aliases", POINTER(c_char_p)),
         ("alias_count", c_uint32),
         ("hidden", c_uint8),
+        ("deviation", ctypes.c_float),
+        ("admit_after", c_uint32),
+        ("evict_after", c_uint64),
     )
 
 
@@ -93,6 +97,8 @@ class Task(ctypes.Structure):
         ("floats", c_uint64),
         ("data", c_void_p),
         ("data_bytes", c_uint64),
+        ("absent", c_void_p),
+        ("offer", c_uint8),
     )
 
 
@@ -104,6 +110,7 @@ class Outcome(ctypes.Structure):
         ("data", c_char_p),
         ("data_bytes", c_uint64),
         ("updates", POINTER(c_uint64)),
+        ("retract", c_uint8),
     )
 
 

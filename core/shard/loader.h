@@ -1,0 +1,38 @@
+// Fills an empty shard from a checkpoint, or from another shard's image.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "core/node/dialer.h"
+#include "core/node/download.h"
+#include "core/shard/shard.h"
+
+namespace paceline {
+
+class Loader {
+ public:
+  // `source` must be valid, and of the shard's step.
+  Loader(Environment& env, Shard& shard, const pb::Snapshot& source,
+         std::optional<uint32_t> server);
+
+  Download& download() { return download_; }
+  // Takes in what has arrived and asks for more, again if the link has changed. Returns whether the
+  // shard is whole.
+  bool Advance(Dialer& source, Fence fence);
+  // Of a trainer's own optimizer.
+  [[nodiscard]] Slice own_state() const { return own_state_.Sub(0, source_.own_state_bytes()); }
+
+ private:
+  void Store(const Download::Chunk& chunk);
+
+  Shard& shard_;
+  pb::Snapshot source_;
+  std::vector<Section> sections_;
+  Download download_;
+  LinkId asked_ = LinkId::kNone;
+  Slice carried_;
+  Slice own_state_;
+};
+
+}  // namespace paceline

@@ -1,0 +1,21 @@
+// What a step makes of a buffer, such as BatchNorm's statistics, from each micro-batch's value of
+// it.
+#pragma once
+
+#include <span>
+
+#include "kernels/mean.h"
+#include "proto/model.pb.h"
+
+namespace paceline {
+
+// Merges `values` pairwise, in the tree of kernels/mean.h. Two floats that differ become their
+// weighted mean, and all else takes the left one's bits. Each element is on its own, so it does not
+// matter where a shard ends.
+void MergeBuffer(pb::TensorInfo::Dtype dtype, std::span<const kernels::Term> values,
+                 std::span<float> out);
+
+// With this weight, a subtree's merged value can stand in for its terms.
+float TreeWeight(std::span<const kernels::Term> terms);
+
+}  // namespace paceline

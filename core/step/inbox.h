@@ -1,0 +1,60 @@
+// Receives pushes and their parts, in any order, and yields each as a whole parcel.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <tuple>
+#include <vector>
+
+#include "core/node/buffer_pool.h"
+#include "core/step/tally.h"
+
+namespace paceline {
+
+class Inbox {
+ public:
+  // For gradients of the floats in `range`.
+  Inbox(Environment& env, const pb::Declaration& declaration, Range range);
+
+  // From now on it takes only steps `first` to `last`.
+  void Expect(Step first, Step last);
+
+  // As in Node, for a push or a part. Receive() returns false if the sender talks nonsense.
+  Slice Place(LinkId link, const pb::Message& message, size_t bytes);
+  bool Receive(LinkId link, const pb::Message& message, Slice payload);
+  // Forgets what that link has left unfinished.
+  void OnClosed(LinkId link);
+
+  struct Delivery {
+    LinkId link;
+    Parcel parcel;
+  };
+  // In the order in which they became whole.
+  std::vector<Delivery> Take(Step step);
+
+ private:
+  using Key = std::tuple<LinkId, Step, uint64_t>;
+  struct Assembly {
+    Parcel parcel;
+    bool has_push = false;
+    bool has_rows = false;
+    std::set<uint64_t> buckets;  // Where each begins.
+    uint64_t streamed_floats = 0;
+  };
+
+  [[nodiscard]] bool Expects(uint64_t step) const { return first_ <= step && step <= last_; }
+  // Nothing unless it lies within the range.
+  Slice PlaceOfBucket(Assembly& assembly, const pb::Part& part, size_t bytes);
+
+  RowFormat row_format_;
+  Range range_;
+  BufferPool dense_pool_;
+  BufferPool rows_pool_;
+  Step first_{1};
+  Step last_{};
+  std::map<Key, Assembly> unfinished_;
+  std::multimap<Step, Delivery> whole_;
+};
+
+}  // namespace paceline

@@ -1,0 +1,73 @@
+// A worker's gradients on their way. It keeps each until its step is over, and sends every shard
+// its part, again if a link breaks or the shards change.
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "core/node/buffer_pool.h"
+#include "core/node/dialer.h"
+#include "core/tables/rows.h"
+
+namespace paceline {
+
+class Outbox {
+ public:
+  // What one shard is to get, and how much of that it has been sent.
+  struct Route {
+    Range dense;
+    std::optional<uint32_t> rows;  // As which holder of the tables.
+    bool carried = false;
+
+    LinkId link = LinkId::kNone;
+    uint64_t sent = 0;
+  };
+  // The buckets of one gradient that have gone ahead of it.
+  struct Stream {
+    uint64_t number = 0;
+    std::vector<Range> buckets;
+  };
+
+  Outbox(Environment& env, const pb::Plan& plan);
+
+  // Each `dense` covers the whole model, and is lent. Rows are copied.
+  void Offer(Stream& stream, Step step, const Slice& dense, Range bucket);
+  void Add(pb::Push push, Slice dense, std::span<const RowList> rows, Stream stream);
+  [[nodiscard]] bool Has(Step step, MicroBatch micro_batch) const;
+
+  // Nothing of that step or an earlier one can count any more.
+  void DropThrough(Step step);
+  // Forgets everything, though shards may still be reading it.
+  void Abandon();
+
+  void Deliver(Dialer& shard, Fence fence, Route& route);
+
+ private:
+  struct Entry {
+    Step step;
+    uint64_t number = 0;
+    Slice dense;
+    Range bucket;  // Empty for the push itself.
+    pb::Push push;
+    std::vector<PackedRows> rows;  // By holder.
+  };
+
+  // Offers all that the stream lacks. Returns false if it cannot be completed.
+  bool Complete(Stream& stream, Step step, const Slice& dense);
+  void SendPush(const Entry& entry, Dialer& shard, Fence fence, const Route& route, bool streamed);
+
+  Environment& env_;
+  RowFormat row_format_;
+  std::vector<TablePlace> places_;
+  size_t holders_;
+  Sharing sharing_;
+  BufferPool pool_;
+
+  std::deque<Entry> entries_;
+  uint64_t dropped_ = 0;
+  uint64_t numbers_ = 0;
+};
+
+}  // namespace paceline

@@ -1,0 +1,177 @@
+// The worker's part in a step: it offers its trainers to the lead, runs what they are assigned, and
+// sends on what they compute.
+#include <algorithm>
+#include <utility>
+
+#include "core/random.h"
+#include "core/worker/worker.h"
+
+namespace paceline {
+
+void Worker::OnAssignment(const pb::Assignment& assignment) {
+  for (Seat& seat : seats_) {
+    if (seat.trainer.index() != assignment.index() || seat.life != assignment.life() ||
+        seat.assignment >= assignment.number()) {
+      continue;
+    }
+    seat.assignment = assignment.number();
+    seat.step = Step{assignment.step()};
+    seat.queue.clear();
+    seat.carried = {assignment.carried().begin(), assignment.carried().end()};
+    const pb::Task* task = seat.trainer.computing();
+    for (const uint32_t micro_batch : assignment.micro_batches()) {
+      if (task == nullptr || task->step() != seat.step || task->micro_batch() != micro_batch) {
+        seat.queue.push_back(MicroBatch{micro_batch});
+      }
+    }
+  }
+}
+
+void Worker::OnGradient(const Trainer& trainer, Trainer::Result result, Exchange& exchange) {
+  const Step step{result.task.step()};
+  const MicroBatch micro_batch{result.task.micro_batch()};
+  if (!result.outcome.ok()) {
+    pb::Message message = exchange.LeadFence().Stamp();
+    pb::Mishap& mishap = *message.mutable_mishap();
+    mishap.set_step(step);
+    mishap.set_micro_batch(micro_batch);
+    mishap.set_attempt(Draw(membership_.identity().instance, trainer.index(), trainer.restarts()));
+    mishap.set_error(std::string(result.outcome.status().message()));
+    if (Dialer* lead = exchange.lead()) lead->Send(message);
+    return;
+  }
+  Aggregator& aggregator = exchange.aggregator();
+  aggregator.DropThrough(exchange.newest());
+  if (step <= exchange.newest() || aggregator.Has(step, micro_batch)) return;
+
+  Parcel parcel{.dense = std::move(result.output)};
+  parcel.rows.counts.Swap(result.outcome->mutable_rows());
+  parcel.rows.payload = std::move(result.payload);
+  parcel.push.set_step(step);
+  parcel.push.set_micro_batches(agenda_->MicroBatches(step));
+  parcel.push.set_samples(agenda_->BatchSize(step));
+  pb::Piece& piece = *parcel.push.add_pieces();
+  piece.mutable_contribution()->set_micro_batch(micro_batch);
+  piece.mutable_contribution()->set_trainer(trainer.index());
+  piece.mutable_contribution()->set_weights_step(result.task.weights_step());
+  *piece.mutable_outcome() = *std::move(result.outcome);
+  aggregator.Add(std::move(parcel), std::move(result.stream), Expected(exchange), trainer.pace());
+}
+
+Time Worker::Train(Exchange& exchange) {
+  // A replica applies its step here, but gradients wait until the lead has heard who is idle.
+  exchange.Apply();
+  exchange.Keep(seats_.front().trainer);
+  const bool staged = IsStaged(membership_.plan()->declaration());
+  for (Seat& seat : seats_) {
+    if (staged) CheckExit(seat);
+  }
+  if (const std::optional<Step> step = exchange.step(); step && !leaving_) {
+    carried_.erase(carried_.begin(), carried_.lower_bound({Next(*step), MicroBatch{}}));
+    for (Seat& seat : seats_) {
+      if (staged) Guide(seat, exchange);
+      MaybeCompute(seat, exchange, *step);
+    }
+    if (!staged) MaybeFinish(exchange);
+  }
+  for (uint32_t i = 0; i < seats_.size(); ++i) exchange.Serve(seats_[i].trainer, i);
+  SendRoster(exchange);
+  Aggregator& aggregator = exchange.aggregator();
+  const Time next = aggregator.empty() ? kNever : aggregator.Flush(Expected(exchange));
+  return std::min(next, exchange.Advance());
+}
+
+// A stale queue is dropped only here, with whole weights in hand. So a worker that cannot keep up
+// with some shard looks busy, and is not waited for again at every step.
+void Worker::MaybeCompute(Seat& seat, Exchange& exchange, Step weights_step) {
+  const Aggregator& aggregator = exchange.aggregator();
+  if (seat.step <= weights_step) seat.queue.clear();
+  std::erase_if(seat.queue, [&](MicroBatch i) { return aggregator.Has(seat.step, i); });
+  if (seat.queue.empty() || seat.step != Next(weights_step) || !seat.trainer.idle() ||
+      !IsInLoop(seat.trainer, seat.step)) {
+    return;
+  }
+  const MicroBatch micro_batch = seat.queue.front();
+  const auto carried = carried_.find({seat.step, micro_batch});
+  if (seat.carried.contains(micro_batch) && carried == carried_.end()) return;
+  seat.queue.pop_front();
+  pb::Task task = ComputeTask(*agenda_, seat.step, micro_batch);
+  if (seat.carried.contains(micro_batch)) task.set_data(carried->second);
+  task.set_chief(IsChief(seat));
+  // What goes ahead in buckets cannot be summed with anything.
+  task.set_offer(
+      seats_.size() == 1 && exchange.CopiesGradients() &&
+      aggregator.IsAlone(micro_batch, agenda_->MicroBatches(seat.step), Expected(exchange)));
+  seat.trainer.Run(task, exchange.weights());
+}
+
+void Worker::MaybeFinish(const Exchange& exchange) {
+  const uint64_t chief = membership_.plan()->chief();
+  if (chief == 0 || !HasFinalWeights()) return;
+  bool needs_chief = chief == membership_.identity().instance && !results_ &&
+                     !AnyTask([](const pb::Task& task) { return task.chief(); });
+  for (Seat& seat : seats_) {
+    if (!seat.trainer.idle()) continue;
+    pb::Task task;
+    task.set_kind(pb::Task::KIND_FINISH);
+    task.set_step(exchange.newest());
+    task.set_chief(std::exchange(needs_chief, false));
+    seat.trainer.Run(task, exchange.weights());
+  }
+  for (Seat& seat : seats_) {
+    if (needs_chief) seat.trainer.Revive();
+  }
+}
+
+void Worker::SendRoster(Exchange& exchange) {
+  const bool connected = exchange.connected() && !leaving_;
+  pb::Message message = exchange.LeadFence().Stamp();
+  pb::Roster& roster = *message.mutable_roster();
+  for (Seat& seat : seats_) {
+    if (!connected || !seat.trainer.ready() || !IsInLoop(seat.trainer, Next(exchange.newest()))) {
+      Withdraw(seat);
+      continue;
+    }
+    seat.offered = true;
+    seat.trainer.OnCaughtUp();
+    const pb::Task* task = seat.trainer.task();
+    // Between two steps its optimizer keeps it busy, but not for a micro-batch's time.
+    const bool busy = !seat.trainer.idle() && (task == nullptr || !IsChore(*task));
+    pb::Roster::Trainer& entry = *roster.add_trainers();
+    entry.set_index(seat.trainer.index());
+    entry.set_life(seat.life);
+    entry.set_assignment(seat.assignment);
+    entry.set_left(seat.queue.size() + (busy ? 1 : 0));
+    entry.set_pace_nanoseconds(seat.trainer.pace().count());
+  }
+  Dialer* lead = exchange.lead();
+  if (lead == nullptr || !lead->answered()) return;
+  std::string news = message.SerializeAsString();
+  if (std::exchange(roster_link_, lead->link()) != lead->link() || news != last_roster_) {
+    last_roster_ = std::move(news);
+    roster.set_sequence(++rosters_);
+    lead->Send(message);
+  }
+}
+
+// Through shared memory, a sum would only be one more pass.
+Aggregator::Expected Worker::Expected(const Exchange& exchange) const {
+  Aggregator::Expected expected;
+  if (!exchange.CopiesGradients()) return expected;
+  const Step step = Next(exchange.newest());
+  for (const Seat& seat : seats_) {
+    if (seat.step == step) expected.insert(seat.queue.begin(), seat.queue.end());
+    const pb::Task* task = seat.trainer.computing();
+    if (task != nullptr && task->step() == step) expected.insert(task->micro_batch());
+  }
+  return expected;
+}
+
+void Worker::Withdraw(Seat& seat) {
+  if (!std::exchange(seat.offered, false)) return;
+  ++seat.life;
+  seat.assignment = 0;
+  seat.queue.clear();
+}
+
+}  // namespace paceline
