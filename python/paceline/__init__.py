@@ -12,12 +12,16 @@ from typing import TYPE_CHECKING
 
 from paceline._core import launch
 from paceline._core.errors import UsageError
+from paceline._core.serving import ExportedTable, open_table
 
 if TYPE_CHECKING:
     from paceline import arrays
+    from paceline._torch.embedding import Embedding
     from paceline._torch.job import Job, distribute
 
-__all__ = ["Job", "UsageError", "arrays", "distribute"]
+__all__ = ["Embedding", "ExportedTable", "Job", "UsageError", "arrays", "distribute", "open_table"]
+
+_NEED_TORCH = {"Embedding": "embedding", "Job": "job", "distribute": "job"}
 
 launch.join()
 
@@ -26,8 +30,6 @@ def __getattr__(name: str) -> object:
     """PyTorch is imported only by programs that use it."""
     if name == "arrays":
         return importlib.import_module("paceline.arrays")
-    if name not in ("Job", "distribute"):
+    if name not in _NEED_TORCH:
         raise AttributeError(f"module 'paceline' has no attribute {name!r}")
-    from paceline._torch import job
-
-    return getattr(job, name)
+    return getattr(importlib.import_module(f"paceline._torch.{_NEED_TORCH[name]}"), name)

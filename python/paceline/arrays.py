@@ -4,7 +4,7 @@
     for indices in job.batches(len(x), batch_size=256, epochs=5, shuffle=True):
         job.push(gradients_at(job.weights, x[indices], y[indices]))
 
-The servers hold the weights and run the optimizer, so such a program needs `paceline run`.
+The job holds the weights and runs the optimizer, so such a program needs `paceline run`.
 """
 
 import contextlib
@@ -95,7 +95,7 @@ def distribute(
 
     Args:
         weights: What is trained, in float32.
-        optimizer: What the servers run.
+        optimizer: What the job runs.
         buffers: State that is not trained. Each micro-batch may push a new value: floats are
             averaged, and other types take the first micro-batch's.
         clip_grad_norm: Scales the whole step's gradient down to this Euclidean norm.
@@ -116,11 +116,11 @@ class Job(Program):
     ) -> None:
         if not hasattr(optimizer, "_algorithm"):
             raise UsageError(
-                f"the servers cannot run {type(optimizer).__name__}: use SGD, Adam, AdamW, Adagrad "
+                f"the job cannot run {type(optimizer).__name__}: use SGD, Adam, AdamW, Adagrad "
                 "or RMSprop of paceline.arrays"
             )
         if not (launched := launch.claim()):
-            raise UsageError("paceline.arrays needs servers: start this with `paceline run -- ...`")
+            raise UsageError("paceline.arrays needs a job: start this with `paceline run -- ...`")
         super().__init__(launched)
         self._launched, self._optimizer, self._clipping = launched, optimizer, clipping
         self._weights = {name: np.array(value) for name, value in weights.items()}

@@ -8,6 +8,7 @@ from ctypes import (
     POINTER,
     c_char_p,
     c_double,
+    c_float,
     c_int,
     c_int64,
     c_uint8,
@@ -18,10 +19,12 @@ from ctypes import (
 from pathlib import Path
 from typing import Any
 
-Algorithm = enum.IntEnum("Algorithm", "SGD ADAM ADAMW ADAGRAD RMSPROP", start=0)
-Kind = enum.IntEnum("Kind", "PARAMETER CONSTANT BUFFER", start=0)
+Algorithm = enum.IntEnum("Algorithm", "SGD ADAM ADAMW ADAGRAD RMSPROP OWN", start=0)
+Kind = enum.IntEnum("Kind", "PARAMETER CONSTANT BUFFER TABLE KEYED_TABLE", start=0)
 StageKind = enum.IntEnum("StageKind", "LOOP CALL", start=0)
-TaskKind = enum.IntEnum("TaskKind", "INITIALIZE COMPUTE FINISH ONCE PROCEED", start=0)
+TaskKind = enum.IntEnum(
+    "TaskKind", "INITIALIZE COMPUTE FINISH ONCE PROCEED APPLY SAVE LOAD", start=0
+)
 
 # As NumPy and PyTorch name them, in the header's order.
 DTYPES = (
@@ -61,7 +64,7 @@ class Tensor(ctypes.Structure):
         ("aliases", POINTER(c_char_p)),
         ("alias_count", c_uint32),
         ("hidden", c_uint8),
-        ("deviation", ctypes.c_float),
+        ("deviation", c_float),
         ("admit_after", c_uint32),
         ("evict_after", c_uint64),
     )
@@ -114,6 +117,10 @@ class Outcome(ctypes.Structure):
     )
 
 
+class Ids(ctypes.Structure):
+    _fields_ = (("table", c_uint32), ("ids", c_void_p), ("count", c_uint64))
+
+
 class Preview(ctypes.Structure):
     _fields_ = (
         *_each(c_uint64, "seed epoch sample_count"),
@@ -126,11 +133,16 @@ _FALLIBLE: dict[str, list[Any]] = {
     "declare": [c_void_p, POINTER(Declaration), POINTER(c_uint64)],
     "begin": [c_void_p, POINTER(Stage)],
     "next": [c_void_p, POINTER(Task)],
+    "gather": [c_void_p, POINTER(Ids), c_void_p],
+    "prefetch": [c_void_p, POINTER(Ids), c_uint32],
+    "scatter": [c_void_p, POINTER(Ids), c_void_p],
+    "offer": [c_void_p, c_uint64, c_uint64],
     "log": [c_void_p, c_char_p, c_double],
     "complete": [c_void_p, POINTER(Outcome)],
     "warn": [c_void_p, c_char_p],
     "fail": [c_void_p, c_char_p],
     "look_ahead": [POINTER(Job), POINTER(Stage), c_uint64, c_uint32, POINTER(Preview)],
+    "first_rows": [c_uint64, POINTER(Tensor), c_void_p, c_uint64, c_void_p],
 }
 
 

@@ -1,5 +1,6 @@
 """One call of `batches`: which steps it takes, and what each of their micro-batches holds."""
 
+import math
 import operator
 from ctypes import c_uint64
 from dataclasses import dataclass
@@ -9,9 +10,11 @@ from paceline._core import library
 from paceline._core.errors import UsageError
 
 
-def _count(name: str, value: object, least: int) -> int:
+def whole_number(name: str, value: object, least: int, most: float = math.inf) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__") or operator.index(value) < least:
         raise UsageError(f"{name} must be a whole number from {least}, not {value!r}")
+    if operator.index(value) > most:
+        raise UsageError(f"{name} must be at most {most}, not {value!r}")
     return operator.index(value)
 
 
@@ -36,8 +39,8 @@ class Request:
     @classmethod
     def check(cls, batching: Batching, epochs: int | None, steps: int | None) -> "Request":
         batching = batching._replace(
-            data_size=_count("the dataset's length", batching.data_size, 1),
-            batch_size=_count("batch_size", batching.batch_size, 1),
+            data_size=whole_number("the dataset's length", batching.data_size, 1),
+            batch_size=whole_number("batch_size", batching.batch_size, 1),
         )
         if batching.batches == 0:
             raise UsageError(
@@ -47,8 +50,8 @@ class Request:
         if epochs is not None and steps is not None:
             raise UsageError("give batches() either epochs= or steps=, not both")
         if steps is not None:
-            return cls(batching, _count("steps", steps, 0), whole_epochs=False)
-        epochs = _count("epochs", 1 if epochs is None else epochs, 0)
+            return cls(batching, whole_number("steps", steps, 0), whole_epochs=False)
+        epochs = whole_number("epochs", 1 if epochs is None else epochs, 0)
         return cls(batching, epochs * batching.batches, whole_epochs=True)
 
 

@@ -16,6 +16,7 @@ from paceline._core.trainer import Outcome, Task, Trainer
 
 T = TypeVar("T")
 
+_KEEPERS_TASKS = (TaskKind.APPLY, TaskKind.SAVE, TaskKind.LOAD)
 _LEFT_THE_BODY = (
     "the loop over job.batches() was left before its end, by break, return, an exit or an "
     "exception. Other trainers cannot follow that: give the loop steps=, or decide between two "
@@ -68,6 +69,7 @@ class Program(abc.ABC):
         self._abandoned: str | None = None  # Why the program cannot go on.
         self._chief = False
         self._cleared_at = 0
+        self._kept: Task | None = None  # What the program's own optimizers are doing.
 
         # Of the body that is running.
         self._task: Task | None = None
@@ -78,7 +80,8 @@ class Program(abc.ABC):
     @property
     def step(self) -> int:
         """In the body, the step being computed, from 1. Outside, the steps that are over."""
-        return self._task.step if self._task else self._loop.last_step if self._loop else 0
+        task = self._task or self._kept
+        return task.step if task else self._loop.last_step if self._loop else 0
 
     @property
     def epoch(self) -> int:
@@ -158,6 +161,10 @@ class Program(abc.ABC):
     def _finish_body(self, task: Task, outcome: Outcome) -> None:
         """Adds the gradient to the outcome."""
 
+    def _keep(self, task: Task) -> Outcome:
+        """Steps, saves or loads the program's own optimizers."""
+        raise AssertionError("the program has declared no optimizer of its own")
+
     def _aside(self) -> contextlib.AbstractContextManager[None]:
         """Around what only this trainer does, to undo what that does to the program's state."""
         return contextlib.nullcontext()
@@ -210,6 +217,13 @@ class Program(abc.ABC):
             task = self._trainer.next()
             if task.kind == TaskKind.INITIALIZE:
                 self._trainer.complete(self._initialize(task))
+                continue
+            if task.kind in _KEEPERS_TASKS:
+                # Whatever the program does next begins by seeding the generators again.
+                randomness.seed_all(task.seed)
+                self._kept = task
+                self._trainer.complete(self._keep(task))
+                self._kept = None
                 continue
             self._chief = task.chief
             self._follow(task)

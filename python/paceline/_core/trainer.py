@@ -1,14 +1,33 @@
 """Where a program's tasks come from: the worker that started it or, alone, the program itself."""
 
 import ctypes
+import json
+import os
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from ctypes import c_char_p, c_uint64
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
 from paceline._core import library
+from paceline._core.errors import UsageError
 from paceline._core.library import Kind, StageKind, TaskKind
+
+# Both are contiguous.
+Ids = NDArray[np.int64]
+Rows = NDArray[np.float32]
+
+
+class Keying(NamedTuple):
+    """How a keyed table makes and forgets its rows."""
+
+    deviation: float = 0
+    admit_after: int = 0
+    evict_after: int = 0
 
 
 @dataclass
@@ -20,6 +39,27 @@ class TensorInfo:
     group: int = 0
     aliases: tuple[str, ...] = ()
     hidden: bool = False
+    keying: Keying = field(default_factory=Keying)
+
+    def describe(self) -> library.Tensor:
+        return library.Tensor(
+            name=_encode(self.name),
+            shape=_array(c_uint64, self.shape),
+            rank=len(self.shape),
+            group=self.group,
+            kind=self.kind,
+            dtype=library.DTYPES.index(self.dtype),
+            aliases=_array(c_char_p, [_encode(alias) for alias in self.aliases]),
+            alias_count=len(self.aliases),
+            hidden=self.hidden,
+            **self.keying._asdict(),
+        )
+
+    def first_rows(self, seed: int, ids: Ids, rows: Rows) -> None:
+        """Writes what a keyed table holds for these ids while they have no rows."""
+        library.load().paceline_first_rows(
+            seed, self.describe(), ids.ctypes.data, ids.size, rows.ctypes.data
+        )
 
 
 class Task(NamedTuple):
@@ -32,6 +72,9 @@ class Task(NamedTuple):
     weights: int = 0
     output: int = 0
     floats: int = 0
+    seed: int = 0
+    absent: bytes = b""
+    offer: bool = False
 
 
 @dataclass
@@ -41,6 +84,7 @@ class Outcome:
     groups: Sequence[library.Optimizer] = ()
     data: bytes = b""
     updates: Sequence[int] = ()
+    retract: bool = False
 
 
 class Trainer(Protocol):
@@ -61,6 +105,15 @@ def _array(ctype: type, items: Sequence[object]) -> object:
     return (ctype * len(items))(*items) if items else None  # type: ignore[operator]
 
 
+def _bytes_at(address: int | None, count: int) -> bytes:
+    """Unlike ctypes.string_at(), it takes more than 2 GiB."""
+    return (ctypes.c_char * count).from_address(address).raw if address and count else b""
+
+
+def _list_of(table: int, ids: Ids) -> library.Ids:
+    return library.Ids(table, ids.ctypes.data, ids.size)
+
+
 class LaunchedTrainer:
     def __init__(self) -> None:
         self._library = library.load()
@@ -68,6 +121,14 @@ class LaunchedTrainer:
         self._task = library.Task()
         self._library.paceline_connect(self._handle)
         self.job: library.Job = self._library.paceline_get_job(self._handle).contents
+        self._tensor_count = 0
+        # Unlike the other calls, a lookup is made wherever the program uses its model.
+        self._process, self._gathering = os.getpid(), threading.Lock()
+
+    def is_all_on_servers(self, has_tables: bool) -> bool:
+        """Whether the job's strategy is `ps`, or will be once it has such a model."""
+        strategy = json.loads(self.job.spec).get("strategy", "STRATEGY_AUTO")
+        return strategy == "STRATEGY_PS" or (strategy == "STRATEGY_AUTO" and not has_tables)
 
     def declare(
         self,
@@ -77,20 +138,8 @@ class LaunchedTrainer:
         clip_grad_value: float | None,
     ) -> list[int]:
         """Returns where each tensor starts, in floats."""
-        described = [
-            library.Tensor(
-                name=_encode(tensor.name),
-                shape=_array(c_uint64, tensor.shape),
-                rank=len(tensor.shape),
-                group=tensor.group,
-                kind=tensor.kind,
-                dtype=library.DTYPES.index(tensor.dtype),
-                aliases=_array(c_char_p, [_encode(alias) for alias in tensor.aliases]),
-                alias_count=len(tensor.aliases),
-                hidden=tensor.hidden,
-            )
-            for tensor in tensors
-        ]
+        self._tensor_count = len(tensors)
+        described = [tensor.describe() for tensor in tensors]
         declaration = library.Declaration(
             tensors=_array(library.Tensor, described),
             groups=_array(library.Optimizer, groups),
@@ -110,11 +159,34 @@ class LaunchedTrainer:
     def next(self) -> Task:
         task = self._task
         self._library.paceline_next(self._handle, task)
-        data = ctypes.string_at(task.data, task.data_bytes)
+        data = _bytes_at(task.data, task.data_bytes)
+        absent = _bytes_at(task.absent, self._tensor_count if task.kind == TaskKind.APPLY else 0)
         return Task(
             *(task.kind, task.step, task.micro_batch, bool(task.chief), data),
             *(task.weights, task.output or 0, task.floats),
+            seed=task.seed,
+            absent=absent,
+            offer=bool(task.offer),
         )
+
+    def gather(self, table: int, ids: Ids, rows: Rows) -> None:
+        if os.getpid() != self._process:
+            raise UsageError(
+                "a table's rows reach only the trainer itself, and not a process that it forks, "
+                "such as a DataLoader's worker: look them up in the body"
+            )
+        with self._gathering:
+            self._library.paceline_gather(self._handle, _list_of(table, ids), rows.ctypes.data)
+
+    def prefetch(self, lists: Sequence[tuple[int, Ids]]) -> None:
+        described = _array(library.Ids, [_list_of(*each) for each in lists])
+        self._library.paceline_prefetch(self._handle, described, len(lists))
+
+    def scatter(self, table: int, ids: Ids, gradients: Rows) -> None:
+        self._library.paceline_scatter(self._handle, _list_of(table, ids), gradients.ctypes.data)
+
+    def offer(self, begin: int, end: int) -> None:
+        self._library.paceline_offer(self._handle, begin, end)
 
     def complete(self, outcome: Outcome) -> None:
         described = library.Outcome(
@@ -124,6 +196,7 @@ class LaunchedTrainer:
             outcome.data,
             len(outcome.data),
             _array(c_uint64, outcome.updates),
+            outcome.retract,
         )
         self._library.paceline_complete(self._handle, described)
 

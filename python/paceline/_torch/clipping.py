@@ -16,14 +16,17 @@ Tensors = torch.Tensor | Iterable[torch.Tensor]
 
 @contextlib.contextmanager
 def watch_clipping(
-    clipping: Clipping, trained: Sequence[torch.Tensor], micro_batches: int
+    clipping: Clipping,
+    trained: Sequence[torch.Tensor],
+    micro_batches: int,
+    in_body: Callable[[], bool],
 ) -> Iterator[None]:
     """A call that repeats what distribute() was given does nothing. Any other is an error."""
 
     def is_the_jobs(
         option: str, given: float | None, limit: float, tensors: list[torch.Tensor]
     ) -> bool:
-        if limit == math.inf or (given is None and micro_batches == 1):
+        if not in_body() or limit == math.inf or (given is None and micro_batches == 1):
             return False
         clipped = set(map(id, tensors))
         if clipped.isdisjoint(map(id, trained)):
@@ -42,8 +45,11 @@ def watch_clipping(
         if not is_the_jobs("clip_grad_norm", clipping.norm, max_norm, tensors):
             return real_by_norm(tensors, max_norm, norm_type, *rest, **named)
         if float(norm_type) != 2:
-            raise UsageError("the servers clip by the Euclidean norm: leave norm_type out")
-        return utils.get_total_norm([p.grad for p in tensors if p.grad is not None])
+            raise UsageError("the job clips by the Euclidean norm: leave norm_type out")
+        gradients = [p.grad for p in tensors if p.grad is not None]
+        return utils.get_total_norm(
+            [g.coalesce().values() if g.is_sparse else g for g in gradients]
+        )
 
     def with_norm(parameters: Tensors, max_norm: float, *rest: Any, **named: Any) -> None:
         tensors = _listed(parameters)

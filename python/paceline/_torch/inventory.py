@@ -11,7 +11,9 @@ from paceline._core import library
 from paceline._core.errors import UsageError
 from paceline._core.library import Kind
 from paceline._core.trainer import TensorInfo
-from paceline._torch.optimizers import ServerOptimizer
+from paceline._torch.optimizers import JobOptimizer
+from paceline._torch.sparsity import SparseWeights
+from paceline._torch.tables import Table
 
 
 @dataclass
@@ -20,12 +22,15 @@ class Entry:
     info: TensorInfo
     # Where a buffer is registered. A module may put another tensor there at any time.
     homes: list[tuple[nn.Module, str]] = field(default_factory=list)
+    table: Table | None = None
+    # Whether its optimizer expects sparse gradients.
+    sparse: bool = False
 
 
 def take_inventory(
-    model: nn.Module, optimizers: Sequence[ServerOptimizer], extra_buffers: dict[str, torch.Tensor]
+    model: nn.Module, optimizers: Sequence[JobOptimizer], extra_buffers: dict[str, torch.Tensor]
 ) -> list[Entry]:
-    """Trained parameters come first, and buffers last."""
+    """In the order of their kinds: trained parameters, constants, buffers, and tables."""
     entries: dict[int, Entry] = {}
 
     def add(name: str, tensor: torch.Tensor, kind: Kind) -> Entry:
@@ -39,11 +44,6 @@ def take_inventory(
     for name, parameter in model.named_parameters():
         add(name, parameter, Kind.CONSTANT)
     for prefix, module in model.named_modules():
-        if getattr(module, "sparse", False) and isinstance(module, nn.Embedding | nn.EmbeddingBag):
-            raise UsageError(
-                f"{prefix or 'the model'} has sparse gradients, which this version lacks: "
-                "use sparse=False"
-            )
         for name, buffer in module.named_buffers(recurse=False, remove_duplicate=False):
             add(f"{prefix}.{name}".lstrip("."), buffer, Kind.BUFFER).homes.append((module, name))
     for name, buffer in extra_buffers.items():
@@ -57,11 +57,18 @@ def take_inventory(
             else:
                 info.aliases += (name,)
 
-    groups = (group for each in optimizers for group in each.optimizer.param_groups)
-    for number, group in enumerate(groups):
+    sparse = SparseWeights(model)
+    groups = ((each, group) for each in optimizers for group in each.optimizer.param_groups)
+    for number, (optimizer, group) in enumerate(groups):
         for index, parameter in enumerate(group["params"]):
-            name = f"parameter {index} of group {number}"
-            _train(add(name, parameter, Kind.CONSTANT).info, number)
+            entry = add(f"parameter {index} of group {number}", parameter, Kind.CONSTANT)
+            _train(entry.info, number)
+            entry.sparse = sparse.stays_sparse(entry.info.name, parameter, optimizer, group)
+            if entry.sparse and not optimizer.is_own:
+                entry.table = sparse.make_table(entry.info, parameter)
+    for entry in entries.values():
+        if entry.table is None:
+            sparse.check_needs_no_table(entry.info.name, entry.tensor)
 
     _check_apart(list(entries.values()))
     return sorted(entries.values(), key=lambda entry: entry.info.kind)
@@ -77,7 +84,7 @@ def _check_storable(name: str, tensor: torch.Tensor) -> None:
         or str(tensor.dtype).removeprefix("torch.") not in library.DTYPES
     ):
         raise UsageError(
-            f"the servers cannot hold {name}, a {tensor.layout} tensor of {tensor.dtype}. Make it "
+            f"the job cannot hold {name}, a {tensor.layout} tensor of {tensor.dtype}. Make it "
             f"a dense one of {', '.join(library.DTYPES)}, or a plain attribute if it never changes"
         )
 
@@ -90,7 +97,7 @@ def _train(info: TensorInfo, group: int) -> None:
         )
     if info.dtype != "float32":
         raise UsageError(
-            f"{info.name} is {info.dtype}, but the servers train float32. Use model.float(), "
+            f"{info.name} is {info.dtype}, but a job trains float32. Use model.float(), "
             "with torch.autocast for lower precision, or leave it out of the optimizer"
         )
     info.kind, info.group = Kind.PARAMETER, group

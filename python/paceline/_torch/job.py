@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -23,10 +23,12 @@ from paceline._torch.attributes import AttributeWatch
 from paceline._torch.clipping import watch_clipping
 from paceline._torch.exchange import Clipping, Exchange
 from paceline._torch.inventory import Entry, take_inventory
-from paceline._torch.optimizers import ServerOptimizer
+from paceline._torch.optimizers import Closure, JobOptimizer, compared
+from paceline._torch.prefetching import Forecast
 from paceline._torch.scaling import JobScaler
 from paceline._torch.schedules import Schedules
-from paceline._torch.with_servers import WithServers
+from paceline._torch.tables import KeyedTable, Table
+from paceline._torch.with_worker import WithWorker
 
 T = TypeVar("T")
 
@@ -44,8 +46,8 @@ def distribute(
 
     Args:
         model: Its parameters become views of the job's weights when the first loop begins.
-        optimizer: One or several, which the servers run in their place. State that they have
-            loaded is kept.
+        optimizer: One or several. The job runs them once a step, from the state that they have
+            loaded.
         scheduler: One or several that are stepped every batch. The job moves them once a step,
             and the body's own call does nothing.
         clip_grad_norm: Scales the whole step's gradient down to this Euclidean norm.
@@ -81,10 +83,16 @@ class Job(Program):
         if not optimizers:
             raise UsageError("distribute() needs an optimizer")
         self._model, self._clipping = model, clipping
-        self._optimizers = [ServerOptimizer(optimizer) for optimizer in optimizers]
-        take_inventory(model, self._optimizers, {})  # To raise its errors here.
+        self._optimizers = [JobOptimizer(optimizer) for optimizer in optimizers]
+        entries = take_inventory(model, self._optimizers, {})  # To raise its errors here.
+        if launch.trainer and launch.trainer.is_all_on_servers(any(e.table for e in entries)):
+            for optimizer in self._optimizers:
+                optimizer.check_servers_can_run()
         self._launched = launch.claim()
         super().__init__(self._launched or LoneTrainer())
+        for entry in entries:
+            if isinstance(entry.table, KeyedTable):
+                entry.table.seed = self._trainer.job.seed
         self._scaler = JobScaler(scaler, optimizers) if scaler and scaler.is_enabled() else None
         self._schedules = Schedules(schedulers, optimizers, lambda: self._task is not None)
         for optimizer in self._optimizers:
@@ -92,10 +100,15 @@ class Job(Program):
 
         self._exchange: Exchange
         self._attributes: AttributeWatch
+        self._forecast: Forecast
         self._trained: list[torch.Tensor] = []
+        self._tables: list[Table] = []
+        self._in_body = (
+            False  # Unlike `_task`, it ends before the optimizers of a lone program run.
+        )
         # Of the body that is running: the hyperparameters that each optimizer stepped with, and
         # the gradients as they were when the first did.
-        self._stepped: dict[ServerOptimizer, list[library.Optimizer]] = {}
+        self._stepped: dict[JobOptimizer, list[library.Optimizer]] = {}
         self._gradients_then: list[tuple[torch.Tensor | None, int]] = []
 
     def batches(
@@ -130,13 +143,42 @@ class Job(Program):
         def loader(loop: Loop) -> Iterator[Callable[[Task, Piece], Any]]:
             self._check_parameters()
             with (
-                watch_clipping(self._clipping, self._trained, loop.micro_batches),
+                watch_clipping(
+                    self._clipping, self._trained, loop.micro_batches, lambda: self._in_body
+                ),
                 loading.loader(dataset, collate_fn, loader_options, loop) as load,
             ):
-                yield load
+                try:
+                    yield lambda task, piece: self._enter_body(load(task, piece))
+                finally:
+                    self._leave_body()
             self._schedules.advance_to(loop.last_step)
 
         return Batches(request.steps, lambda: self._run(request, loader))
+
+    def prefetch(self, ids: Mapping[nn.Module, torch.Tensor]) -> None:
+        """Fetches the rows that these embeddings are about to look up, in one round trip.
+
+        It changes no result. The job does it by itself for ids that are views of the batch.
+        """
+        self._body("prefetch()")
+        tables = {id(table.weight): table for table in self._tables}
+        weights = [(id(module.weight), some) for module, some in ids.items()]
+        self._exchange.prefetch([(tables[key], some) for key, some in weights if key in tables])
+
+    def _enter_body(self, batch: T) -> T:
+        self._in_body = True
+        for table in self._tables:
+            table.enter_body()
+        self._forecast.begin(batch)
+        return batch
+
+    def _leave_body(self) -> None:
+        if self._in_body:
+            self._in_body = False
+            self._forecast.end()
+            for table in self._tables:
+                table.leave_body()
 
     def _parameters(self) -> list[torch.Tensor]:
         return [parameter for optimizer in self._optimizers for parameter in optimizer.parameters()]
@@ -154,12 +196,17 @@ class Job(Program):
         self._trained = self._parameters()
         self._attributes = AttributeWatch(self._model, self._trainer.warn)
         if self._launched:
-            self._exchange = WithServers(self._launched, entries, self._optimizers, self._clipping)
+            self._exchange = WithWorker(self._launched, entries, self._optimizers, self._clipping)
         else:
             self._exchange = Alone(entries, self._clipping)
+        self._tables = [entry.table for entry in entries if entry.table]
+        self._forecast = Forecast(self._tables, self._exchange.prefetch)
 
     def _initialize(self, task: Task) -> Outcome:
         return self._exchange.initialize(task)
+
+    def _keep(self, task: Task) -> Outcome:
+        return self._exchange.keep(task)
 
     def _follow(self, task: Task) -> None:
         self._exchange.follow(task)
@@ -173,7 +220,7 @@ class Job(Program):
         if self._scaler:
             self._scaler.begin(task.step)
 
-    def _step_of(self, optimizer: ServerOptimizer) -> Callable[..., Any]:
+    def _step_of(self, optimizer: JobOptimizer) -> Callable[..., Any]:
         def step(closure: Callable[[], Any] | None = None) -> Any:
             if self._task is None:
                 raise UsageError(
@@ -183,19 +230,28 @@ class Job(Program):
                 loss = closure() if closure else None
             self._check_step(optimizer)
             self._stepped[optimizer] = optimizer.hyperparameters()
-            self._exchange.take(self._task, optimizer)
+            self._exchange.take(self._task, optimizer, Closure.of(loss) if closure else None)
             return loss
 
         step._wrapped_by_lr_sched = True  # type: ignore[attr-defined] # Schedulers leave it alone.
         return step
 
-    def _check_step(self, optimizer: ServerOptimizer) -> None:
+    def _check_step(self, optimizer: JobOptimizer) -> None:
         if optimizer in self._stepped:
             raise UsageError(
                 "the body called optimizer.step() twice, but the weights change only between "
                 "steps. Add the losses up and step once, or give each update its own step"
             )
-        optimizer.check_no_hooks()
+        optimizer.check_no_new_hooks()
+        groups = [group for each in self._optimizers for group in each.optimizer.param_groups]
+        for table in self._tables:
+            if groups[table.info.group].get("momentum") or groups[table.info.group].get(
+                "weight_decay"
+            ):
+                raise UsageError(
+                    f"{table.info.name} is a table, so its optimizer cannot take up momentum or "
+                    "weight_decay. Give it a parameter group of its own"
+                )
         self._check_parameters()
         if self._stepped:
             self._check_no_new_gradients()
@@ -227,7 +283,7 @@ class Job(Program):
         groups = []
         for optimizer in self._optimizers:
             now = optimizer.hyperparameters()
-            if _as_bytes(now) != _as_bytes(self._stepped.get(optimizer, now)):
+            if compared(now) != compared(self._stepped.get(optimizer, now)):
                 raise UsageError(
                     "the body changed a hyperparameter after optimizer.step(), so it would depend "
                     "on how often the body runs. Give the scheduler to distribute(), or set the "
@@ -235,22 +291,19 @@ class Job(Program):
                 )
             groups += now
         outcome.groups = groups
+        self._leave_body()
         self._exchange.finish(task, outcome)
         self._attributes.after_body()
 
     @contextlib.contextmanager
     def _aside(self) -> Iterator[None]:
         modes = [(module, module.training) for module in self._model.modules()]
-        before = [_as_bytes(optimizer.hyperparameters()) for optimizer in self._optimizers]
+        before = [compared(optimizer.hyperparameters()) for optimizer in self._optimizers]
         yield
-        if before != [_as_bytes(optimizer.hyperparameters()) for optimizer in self._optimizers]:
+        if before != [compared(optimizer.hyperparameters()) for optimizer in self._optimizers]:
             raise UsageError(
                 "the function of job.once() changed a hyperparameter, which only one trainer would "
                 "see. Return what it has measured, and step the scheduler after the call"
             )
         for module, training in modes:
             module.training = training
-
-
-def _as_bytes(groups: list[library.Optimizer]) -> list[bytes]:
-    return list(map(bytes, groups))

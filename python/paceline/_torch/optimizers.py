@@ -1,7 +1,7 @@
-"""Reads a torch.optim optimizer, for the servers to run in its place."""
+"""A torch.optim optimizer, which Paceline runs natively or else has the program run."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import optim
@@ -9,20 +9,20 @@ from torch import optim
 from paceline._core import library
 from paceline._core.errors import UsageError
 from paceline._core.library import Algorithm
+from paceline._torch import options
+from paceline._torch.options import Group
 
-Group = dict[str, Any]
-
-# AdamW is a subclass of Adam.
-_ALGORITHMS: dict[type[optim.Optimizer], Algorithm] = {
+_NATIVE: dict[type[optim.Optimizer], Algorithm] = {
     optim.SGD: Algorithm.SGD,
-    optim.AdamW: Algorithm.ADAMW,
+    optim.AdamW: Algorithm.ADAMW,  # Before Adam, whose subclass it is.
     optim.Adam: Algorithm.ADAM,
+    optim.SparseAdam: Algorithm.ADAM,
     optim.Adagrad: Algorithm.ADAGRAD,
     optim.RMSprop: Algorithm.RMSPROP,
 }
 _FLAGS = ("nesterov", "amsgrad", "centered", "maximize")
 _AMOUNTS = ("lr", "weight_decay", "momentum", "dampening", "eps", "alpha", "lr_decay")
-# In the order of the servers' arrays, which leave out those that a group does not use.
+# In the order of the native arrays, which leave out those that a group does not use.
 _STATE = (
     "exp_avg",
     "exp_avg_sq",
@@ -32,43 +32,73 @@ _STATE = (
     "grad_avg",
     "momentum_buffer",
 )
-_WAY_OUT = (
-    "Use SGD, Adam, AdamW, Adagrad or RMSprop; any other needs `strategy: allreduce`, which this "
-    "version lacks"
-)
 
 
-def _algorithm_of(optimizer: optim.Optimizer) -> Algorithm:
-    name = type(optimizer).__name__
-    if not isinstance(optimizer, optim.Optimizer):
-        raise UsageError(f"distribute() takes a torch.optim.Optimizer, not a {name}")
-    # Each class that has made an optimizer gets its own wrapper of the `step` that it inherits.
-    step = _unwrapped(type(optimizer).step)
-    for kind, algorithm in _ALGORITHMS.items():
-        if isinstance(optimizer, kind) and step is _unwrapped(kind.step):
-            return algorithm
-    raise UsageError(f"the servers cannot run {name}. {_WAY_OUT}")
+class Closure(NamedTuple):
+    """What the closure of optimizer.step() has returned."""
+
+    loss: float
+
+    @classmethod
+    def of(cls, returned: object) -> "Closure":
+        if isinstance(returned, torch.Tensor):
+            return cls(returned.detach().float().mean().item())
+        return cls(returned if isinstance(returned, int | float) else 0.0)
 
 
-def _unwrapped(function: Any) -> object:
+def compared(groups: Sequence[library.Optimizer]) -> list[bytes]:
+    """The same for the same hyperparameters."""
+    end = library.Optimizer.options.offset
+    return [bytes(group)[:end] + (group.options or b"") for group in groups]
+
+
+def _unwrapped(function: Any) -> Any:
     while hasattr(function, "__wrapped__"):
         function = function.__wrapped__
     return function
 
 
-class ServerOptimizer:
+def _has_hooks(optimizer: optim.Optimizer) -> bool:
+    # One that wraps another may not have called its base's constructor.
+    return any(getattr(optimizer, f"_optimizer_step_{when}_hooks", ()) for when in ("pre", "post"))
+
+
+class JobOptimizer:
     def __init__(self, optimizer: optim.Optimizer) -> None:
-        self._algorithm = _algorithm_of(optimizer)
-        self.optimizer = optimizer
-        self.check_no_hooks()
+        self.name = type(optimizer).__name__
+        if not isinstance(optimizer, optim.Optimizer):
+            raise UsageError(f"distribute() takes a torch.optim.Optimizer, not a {self.name}")
         if any(group.get("differentiable") for group in optimizer.param_groups):
+            raise UsageError("no gradient can flow through a job's steps: use differentiable=False")
+        self.optimizer = optimizer
+        self._step: Callable[..., object] = optimizer.step
+        # Each class that has made an optimizer gets its own wrapper of the `step` that it inherits.
+        step = _unwrapped(optimizer.step)
+        # The class of torch.optim whose step it takes, if any.
+        self.stock = next(
+            (
+                kind
+                for kind in type(optimizer).__mro__
+                if kind.__module__.startswith("torch.optim.")
+                and step is _unwrapped(getattr(kind, "step", None))
+            ),
+            None,
+        )
+        native = _NATIVE.get(self.stock) if self.stock and not _has_hooks(optimizer) else None
+        self._algorithm = Algorithm.OWN if native is None else native
+        self.is_own = native is None
+
+    def check_servers_can_run(self) -> None:
+        if self.is_own:
+            hooks = " with step hooks" if _has_hooks(self.optimizer) else ""
             raise UsageError(
-                f"the servers cannot run an optimizer with differentiable=True. {_WAY_OUT}"
+                f"the servers cannot run {self.name}{hooks}. Use SGD, Adam, AdamW, Adagrad or "
+                "RMSprop; any other needs `strategy: allreduce` or `strategy: hybrid`"
             )
 
-    def check_no_hooks(self) -> None:
-        if self.optimizer._optimizer_step_pre_hooks or self.optimizer._optimizer_step_post_hooks:
-            raise UsageError("the servers run no step hooks: call them in the loop's body instead")
+    def check_no_new_hooks(self) -> None:
+        if not self.is_own and _has_hooks(self.optimizer):
+            raise UsageError("register an optimizer's step hooks before distribute()")
 
     def parameters(self) -> list[torch.Tensor]:
         return [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
@@ -77,7 +107,27 @@ class ServerOptimizer:
         """Each group's, as they are now."""
         return [self._describe(group) for group in self.optimizer.param_groups]
 
+    def step(self, closure: Closure | None) -> None:
+        """The real step, over the gradients that the parameters have."""
+        losses = [torch.tensor(closure.loss)] if closure else []
+
+        def replay() -> torch.Tensor:
+            if not losses:
+                raise UsageError(
+                    f"{self.name} called its closure twice, but a step has one gradient. "
+                    "LBFGS needs max_iter=1 and no line search"
+                )
+            return losses.pop()
+
+        # The program may be in any of these modes when a step is due.
+        with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
+            self._step(*([replay] if closure else []))
+
     def _describe(self, group: Group) -> library.Optimizer:
+        if self.is_own:
+            rate = options.plain(group.get("lr"))
+            lr = rate if isinstance(rate, int | float) else 0
+            return library.Optimizer(Algorithm.OWN, lr=lr, options=options.encode(group))
         described = library.Optimizer(
             Algorithm.ADAMW if group.get("decoupled_weight_decay") else self._algorithm,
             **{name: bool(group[name]) for name in _FLAGS if name in group},

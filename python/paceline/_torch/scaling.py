@@ -52,8 +52,17 @@ class JobScaler:
 
     def _unscale_once(self, optimizer: Optimizer) -> None:
         if id(optimizer) not in self._unscaled:
+            if not self._unscaled:
+                self._separate_gradients()
             self._unscaled.add(id(optimizer))
             self._unscale(optimizer)
+
+    def _separate_gradients(self) -> None:
+        """Embeddings that are added up share one gradient, which would be unscaled for each."""
+        for optimizer in self._optimizers:
+            for parameter in (p for group in optimizer.param_groups for p in group["params"]):
+                if parameter.grad is not None and parameter.grad.is_sparse:
+                    parameter.grad = parameter.grad.clone()
 
     def _step(self, optimizer: Optimizer, *arguments: Any, **options: Any) -> Any:
         """An overflow is sent like any gradient, and the whole step is skipped for it."""

@@ -1,0 +1,124 @@
+"""F.embedding and F.embedding_bag over a table, with sparse gradients."""
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+import torch.nn.functional as F
+
+from paceline._core.errors import UsageError
+
+if TYPE_CHECKING:
+    from paceline._torch.tables import Table
+
+_ID_TYPES = (
+    *(torch.int64, torch.int32, torch.int16, torch.int8),
+    *(torch.uint64, torch.uint32, torch.uint16, torch.uint8),
+)
+
+
+def is_ids(value: object) -> bool:
+    return (
+        isinstance(value, torch.Tensor)
+        and value.dtype in _ID_TYPES
+        and value.layout == torch.strided
+        and not value.is_nested
+    )
+
+
+def flat_ids(name: str, ids: torch.Tensor) -> torch.Tensor:
+    """Contiguous and int64, which keeps the bits of a uint64."""
+    if not is_ids(ids):
+        given = type(ids).__name__
+        if isinstance(ids, torch.Tensor):
+            given = f"{'nested' if ids.is_nested else ids.layout} tensor of {ids.dtype}"
+        raise UsageError(f"{name} takes a dense tensor of whole numbers as ids, not a {given}")
+    return ids.to(torch.int64).contiguous().view(-1)
+
+
+def check_options(
+    name: str, max_norm: float | None, scale_grad_by_freq: bool, mode: str = ""
+) -> None:
+    if max_norm is not None:
+        raise UsageError(
+            f"max_norm would change {name} at every lookup, but only the optimizer may change a "
+            "table. Scale the rows that the lookup returns instead"
+        )
+    if scale_grad_by_freq:
+        raise UsageError(
+            f"{name} has sparse gradients, which do not go with scale_grad_by_freq: leave it out"
+        )
+    if mode == "max":
+        raise UsageError(
+            f"{name} has sparse gradients, which PyTorch lacks for mode='max': use sparse=False"
+        )
+
+
+class _Lookup(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        weight: torch.Tensor,
+        table: "Table",
+        ids: torch.Tensor,
+        shape: torch.Size,
+        padding: int | None,
+    ) -> torch.Tensor:
+        ctx.table, ctx.padding, ctx.size = table, padding, weight.shape
+        ctx.save_for_backward(ids, table.places_of(ids))
+        return table.rows(ids, shape, padding)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        ctx.table.check_can_learn()
+        ids, places = ctx.saved_tensors
+        if gradient.is_sparse:  # From a bag, which has left its padding out.
+            places, gradient = places[gradient._indices()[0]], gradient._values()
+        else:
+            gradient = gradient.reshape(len(ids), ctx.size[1])
+            if ctx.padding is not None:
+                real = ids != ctx.padding
+                places, gradient = places[real], gradient[real]
+        sparse = torch.sparse_coo_tensor(places[None], gradient, ctx.size, check_invariants=False)
+        return sparse, None, None, None, None
+
+
+def _look_up(
+    table: "Table", ids: torch.Tensor, shape: tuple[int, ...], padding: int | None
+) -> torch.Tensor:
+    with torch._C.DisableTorchFunctionSubclass():
+        rows: torch.Tensor = _Lookup.apply(table.weight, table, ids, shape, padding)  # type: ignore[no-untyped-call]
+    return rows
+
+
+def embedding(
+    table: "Table",
+    ids: torch.Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    scale_grad_by_freq: bool = False,
+    **_: object,
+) -> torch.Tensor:
+    check_options(table.info.name, max_norm, scale_grad_by_freq)
+    return _look_up(table, table.take_ids(ids), ids.shape, table.padding(padding_idx))
+
+
+def embedding_bag(
+    table: "Table",
+    ids: torch.Tensor,
+    offsets: torch.Tensor | None,
+    padding_idx: int | None,
+    **options: Any,
+) -> torch.Tensor:
+    """PyTorch's own, over the rows of these ids in their order."""
+    check_options(
+        table.info.name, options["max_norm"], options["scale_grad_by_freq"], options["mode"]
+    )
+    flat, padding = table.take_ids(ids), table.padding(padding_idx)
+    rows = _look_up(table, flat, flat.shape, padding)
+    places, padding_place = torch.arange(len(flat)), None
+    if padding is not None and (is_padding := flat == padding).any():
+        padding_place = int(places[is_padding][0])
+        places.masked_fill_(is_padding, padding_place)
+    options |= {"sparse": True, "padding_idx": padding_place}
+    offsets = None if offsets is None else offsets.long()
+    return F.embedding_bag(places.view(ids.shape), rows, offsets, **options)

@@ -1,0 +1,106 @@
+"""Sends gradients on their way while the backward pass computes the rest."""
+
+import ctypes
+import functools
+from collections.abc import Callable, Sequence
+
+import torch
+from torch.utils.hooks import RemovableHandle
+
+from paceline._core.memory import FLOAT_BYTES
+
+_RUN_FLOATS = (2 << 20) // FLOAT_BYTES
+# A retraction sends everything again. Offers stop once about one body in four has needed that.
+_RETRACTION_COST, _PATIENCE = 3, 9
+
+_memcmp = ctypes.CDLL(None).memcmp
+_memcmp.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t]
+
+
+def _has_same_bits(gradient: torch.Tensor, copy: torch.Tensor) -> bool:
+    gradient = gradient.to_dense().contiguous()
+    return not _memcmp(gradient.data_ptr(), copy.data_ptr(), copy.nbytes)
+
+
+class Offers:
+    """Parameter i lies from bounds[i] to bounds[i + 1], in floats."""
+
+    def __init__(
+        self,
+        parameters: Sequence[torch.Tensor],
+        bounds: Sequence[int],
+        offer: Callable[[int, int], None],
+    ) -> None:
+        self._parameters, self._bounds, self._offer = parameters, bounds, offer
+        self._is_worthwhile = bounds[-1] - bounds[0] >= 2 * _RUN_FLOATS
+        self._hooks: list[RemovableHandle] = []
+        self._waste = 0
+
+        # Of the body that is running.
+        self._output: Sequence[torch.Tensor] = ()  # Empty while nothing is to be offered.
+        self._finished: dict[int, torch.Tensor] = {}
+        # Runs of finished gradients that are too short so far, each under both of its ends.
+        self._firsts: dict[int, int] = {}
+        self._ends: dict[int, int] = {}
+        self._unconfirmed: set[int] = set()
+        self._has_offered = False
+
+    def begin(self, output: Sequence[torch.Tensor]) -> None:
+        """For a body whose gradient has a network to cross."""
+        if not self._is_worthwhile:
+            return
+        self._output = output
+        if not self._hooks:
+            self._hooks = [self._hook(index) for index in range(len(self._parameters))]
+
+    def stop(self) -> None:
+        self._output = ()
+
+    def confirm(self, index: int, gradient: torch.Tensor, copy: torch.Tensor) -> bool:
+        """Whether it was offered as it is now. No version counter sees a write through `.data`."""
+        if index not in self._unconfirmed or not _has_same_bits(gradient, copy):
+            return False
+        self._unconfirmed.remove(index)
+        return True
+
+    def finish(self) -> bool:
+        """Returns whether the body's offers must be retracted."""
+        retract = bool(self._unconfirmed)
+        if self._has_offered:
+            self._waste = max(0, self._waste + (_RETRACTION_COST if retract else -1))
+        if self._waste >= _PATIENCE:
+            self._is_worthwhile = False
+            while self._hooks:
+                self._hooks.pop().remove()
+        self._output, self._has_offered = (), False
+        for each in (self._finished, self._firsts, self._ends, self._unconfirmed):
+            each.clear()
+        return retract
+
+    def _hook(self, index: int) -> RemovableHandle:
+        parameter = self._parameters[index]
+        was_trained = parameter.requires_grad  # A frozen one takes no hook, but may be thawed.
+        hook: RemovableHandle = parameter.requires_grad_().register_post_accumulate_grad_hook(
+            functools.partial(self._on_gradient, index)
+        )
+        parameter.requires_grad_(was_trained)
+        return hook
+
+    def _on_gradient(self, index: int, parameter: torch.Tensor) -> None:
+        if not self._output or index in self._finished:
+            return
+        if (gradient := parameter.grad) is None or gradient.is_sparse:
+            return
+        self._finished[index] = gradient
+        first, end = self._firsts.pop(index, index), self._ends.pop(index + 1, index + 1)
+        if self._bounds[end] - self._bounds[first] < _RUN_FLOATS:
+            self._firsts[end], self._ends[first] = first, end
+            return
+        self._firsts.pop(end, None)
+        self._ends.pop(first, None)
+        run = range(first, end)
+        with torch.no_grad():
+            torch._foreach_copy_([self._output[i] for i in run], [self._finished[i] for i in run])
+        self._unconfirmed.update(run)
+        self._has_offered = True
+        self._offer(self._bounds[first], self._bounds[end])

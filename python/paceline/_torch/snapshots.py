@@ -1,0 +1,99 @@
+"""All that an optimizer remembers, as bytes.
+
+Its state_dict() would not do: loading one casts tensors to their parameter's type, and it lacks
+what an optimizer keeps in attributes, such as a counter or another optimizer.
+"""
+
+import collections
+import io
+import pickle
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.optim import Optimizer
+
+from paceline._core.errors import UsageError
+
+_LEAVES = (type(None), int, float, complex, str, bytes, torch.Tensor, np.ndarray, np.generic)
+_GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState)
+_SEQUENCES = (list, tuple, set, collections.deque)
+
+
+def is_data(value: object) -> bool:
+    if isinstance(value, dict):
+        return all(map(is_data, (*value, *value.values())))
+    if isinstance(value, _SEQUENCES):
+        return all(map(is_data, value))
+    return isinstance(value, _LEAVES + _GENERATORS)
+
+
+def family(optimizer: Optimizer) -> list[Optimizer]:
+    """It, and those that it wraps."""
+    found = [optimizer]
+    for each in found:
+        for value in vars(each).values():
+            items = value.values() if isinstance(value, dict) else value
+            for item in items if isinstance(value, dict | list | tuple) else [value]:
+                if isinstance(item, Optimizer) and item not in found:
+                    found.append(item)
+    return found
+
+
+def memory_of(optimizer: Optimizer) -> dict[str, Any]:
+    """The attributes that its steps may have changed."""
+    return {
+        name: value
+        for name, value in vars(optimizer).items()
+        if name == "state"
+        or (
+            name not in ("param_groups", "defaults")
+            and not name.endswith("_hooks")
+            and is_data(value)
+        )
+    }
+
+
+class Snapshots:
+    """Parameters and their groups are saved by reference, and other tensors with their strides."""
+
+    def __init__(self, optimizers: Sequence[Optimizer]) -> None:
+        self._optimizers = optimizers
+
+    def _references(self) -> Iterator[object]:
+        for optimizer in self._optimizers:
+            yield from (optimizer, optimizer.param_groups, *optimizer.param_groups)
+            yield from (p for group in optimizer.param_groups for p in group["params"])
+
+    def save(self, value: object) -> bytes:
+        numbers = {id(each): number for number, each in enumerate(self._references())}
+        first_tensor = sum(1 for _ in self._references())
+        tensors: list[torch.Tensor] = []
+
+        class Pickler(pickle.Pickler):
+            def persistent_id(self, item: object) -> int | None:
+                if isinstance(item, torch.Tensor) and id(item) not in numbers:
+                    numbers[id(item)] = first_tensor + len(tensors)
+                    tensors.append(item)
+                return numbers.get(id(item))
+
+        outline, whole = io.BytesIO(), io.BytesIO()
+        try:
+            Pickler(outline, protocol=5).dump(value)
+        except (pickle.PicklingError, TypeError, AttributeError) as error:
+            problem = error
+        else:
+            torch.save((outline.getvalue(), tensors), whole)
+            return whole.getvalue()
+        raise UsageError(f"an optimizer's state must be data that can be pickled: {problem}")
+
+    def load(self, data: bytes) -> Any:
+        outline, tensors = torch.load(io.BytesIO(data), weights_only=False)
+        numbered = [*self._references(), *tensors]
+
+        class Unpickler(pickle.Unpickler):
+            def persistent_load(self, number: int) -> object:
+                return numbered[number]
+
+        return Unpickler(io.BytesIO(outline)).load()
