@@ -12,7 +12,8 @@ import torch.nn.functional as F
 from torch.utils.data import default_collate
 
 from e2e import reference
-from examples import cnn, encoder_decoder, language_model, resnet
+from e2e.python.comparing import first_rows
+from examples import cnn, encoder_decoder, language_model, recommender, resnet, word_model
 
 BODY_STREAM, SAMPLE_STREAM = 2, 3
 
@@ -163,6 +164,47 @@ def train_encoder_decoder(data, plan):
         optimizer.zero_grad()
         losses.append(loss.item())
     return model, losses
+
+
+def train_recommender(data, plan):
+    """With a row for each id below 100 in place of the keyed tables."""
+    dataset = recommender.load(data)
+    torch.manual_seed(plan.seed)
+    model = recommender.Recommender(dataset.tensors[-1].mean().item())
+    for name in ("users", "movies"):
+        rows = first_rows(f"{name}.weight", torch.arange(100), 16, 0.05, plan.seed)
+        setattr(model, name, torch.nn.Embedding.from_pretrained(rows, freeze=False))
+    return train(
+        model,
+        torch.optim.Adagrad(model.parameters(), lr=0.05, eps=1e-4),
+        dataset,
+        plan.batches(len(dataset), shuffle=True),
+        lambda _, *batch: F.mse_loss(model(*batch[:3]), batch[3]),
+    )
+
+
+class Several(list):
+    """Optimizers that act as one."""
+
+    def step(self):
+        for optimizer in self:
+            optimizer.step()
+
+    def zero_grad(self):
+        for optimizer in self:
+            optimizer.zero_grad()
+
+
+def train_word_model(data, plan):
+    dataset, _, counts = word_model.load(data)
+    torch.manual_seed(plan.seed)
+    model = word_model.WordModel(counts)
+    optimizers = [
+        torch.optim.SparseAdam([model.inputs.weight, model.outputs.weight], lr=3e-3, eps=1e-4),
+        torch.optim.Adam(model.lstm.parameters(), lr=3e-3, eps=1e-4),
+    ]
+    batches = plan.batches(len(dataset), shuffle=True)
+    return train(model, Several(optimizers), dataset, batches, lambda _, *batch: model(*batch))
 
 
 def train_distilgpt2(data, plan, length):

@@ -1,6 +1,7 @@
-"""What needs no servers to be seen: most refusals, the warning, and the job's own calls."""
+"""What needs no job to be seen: most refusals, the warning, and the job's own calls."""
 
 import atexit
+import copy
 import pickle
 import warnings
 
@@ -52,34 +53,33 @@ class Script:
                 action(self)
 
 
-class OwnStep(optim.SGD):
-    def step(self, closure=None):
-        pass
-
-
-def hooked(parameters):
-    optimizer = optim.SGD(parameters)
-    optimizer.register_step_post_hook(print)
-    return optimizer
-
-
 @pytest.mark.parametrize(
     ("make", "words"),
     [
-        (optim.LBFGS, "cannot run LBFGS. Use SGD.*allreduce"),
-        (optim.NAdam, "cannot run NAdam"),
-        (OwnStep, "cannot run OwnStep"),
         (lambda parameters: optim.Adam(parameters, differentiable=True), "differentiable"),
-        (hooked, "no step hooks: call them in the loop's body"),
         (lambda parameters: [optim.SGD(parameters), optim.Adam(parameters)], "another parameter"),
         (lambda _: [], "needs an optimizer"),
         (lambda _: optim.SGD, "takes a torch.optim.Optimizer"),
     ],
 )
-def test_optimizers_that_the_servers_lack(make, words):
+def test_optimizers_that_no_job_can_run(make, words):
     model = nn.Linear(2, 1)
     with refused(words):
         paceline.distribute(model, make(list(model.parameters())))
+
+
+@pytest.mark.parametrize("name", ["ASGD", "Adadelta", "Adafactor", "RAdam", "Rprop"])
+def test_any_other_optimizer_steps_as_it_does_in_pytorch(name):
+    model = nn.Linear(2, 1)
+    twin = copy.deepcopy(model)
+    optimizer, twins = (getattr(optim, name)(each.parameters()) for each in (model, twin))
+    for (x,) in paceline.distribute(model, optimizer).batches(DATA, 4):
+        for each, its_optimizer in ((model, optimizer), (twin, twins)):
+            each(x).square().mean().backward()
+            its_optimizer.step()
+            its_optimizer.zero_grad()
+
+    torch.testing.assert_close(model.state_dict(), twin.state_dict(), rtol=0, atol=0)
 
 
 def with_buffer(tensor):
@@ -103,12 +103,10 @@ def tied_by_data():
         (lambda: with_buffer(torch.eye(2).to_sparse()), "cannot hold extra.*dense"),
         (lambda: nn.Linear(2, 1, device="meta"), "on meta.*CPU"),
         (lambda: nn.LazyLinear(1), "run the model once"),
-        (lambda: nn.Embedding(3, 2, sparse=True), "sparse=False"),
-        (lambda: nn.Sequential(nn.EmbeddingBag(3, 2, sparse=True)), "0 has sparse gradients"),
         (tied_by_data, "0.weight and 1.weight .* same memory"),
     ],
 )
-def test_models_that_the_servers_cannot_hold(make, words):
+def test_models_that_no_job_can_hold(make, words):
     with refused(words):
         Script(make())
 

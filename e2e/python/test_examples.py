@@ -1,5 +1,6 @@
 """Each example ends where a plain loop does, after 50 steps with short batches among them."""
 
+import functools
 import gzip
 import importlib
 import sys
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+import paceline
 from e2e import reference
 from e2e.harness.program import ROOT
 
@@ -16,9 +18,16 @@ torch = pytest.importorskip("torch")
 
 from e2e.python import example_loops as loops  # noqa: E402
 from e2e.python.example_loops import Plan  # noqa: E402
-from examples import cnn, language_model  # noqa: E402
+from examples import cnn, language_model, recommender  # noqa: E402
 
 TOLERANCE = 1e-4
+
+each_strategy = pytest.mark.parametrize("strategy", ["ps", "allreduce", "hybrid"])
+
+
+@functools.cache
+def plain(name, data, plan):
+    return getattr(loops, f"train_{name}")(data, plan)
 
 
 @pytest.fixture(autouse=True)
@@ -50,6 +59,17 @@ def fortunes(tmp_path_factory):
     return path
 
 
+@pytest.fixture(scope="module")
+def ratings(tmp_path_factory):
+    path, generator = tmp_path_factory.mktemp("ratings") / "ratings.csv", np.random.default_rng(0)
+    lines = ["movieId,title,genres,userId,rating"]
+    for user, movie in generator.integers(60, size=(403, 2)):
+        genres = "|".join(["Drama", "Comedy", "Western"][: movie % 4])
+        lines.append(f'{movie},"Good, the Bad",{genres},{user},{1 + user % 3 + movie % 4 / 2}')
+    path.write_text("\n".join(lines))
+    return path
+
+
 def flags(data, plan):
     return [f"--data={data}", f"--steps={plan.steps}", f"--batch-size={plan.batch_size}"]
 
@@ -58,12 +78,14 @@ def flags(data, plan):
 def run_example(launch, tmp_path):
     """Runs an example to its end, and checks that every worker had a part in it."""
 
-    def run_example(name, data, plan, *arguments, workers, patience=200):
+    def run_example(name, data, plan, *arguments, workers, strategy="auto", patience=200):
         (arrivals := tmp_path / "arrivals").mkdir()
         run = launch(
             None,
             *("--workers", workers, "--set", f"spec.seed={plan.seed}"),
             *("--set", f"spec.microBatches={plan.micro_batches}"),
+            *("--set", f"spec.strategy={strategy}"),
+            *(("--ps", 2) if strategy in ("ps", "hybrid") else ()),
             *("--", sys.executable, Path(__file__).with_name("together.py"), arrivals, workers),
             *(ROOT / f"examples/{name}.py", *flags(data, plan), *arguments),
         )
@@ -113,27 +135,53 @@ def test_the_cnn_on_four_workers(run_example, clothes):
     check_accuracy(out, classifier(model), clothes)
 
 
-def test_the_residual_network_on_two_workers(run_example, clothes):
+@each_strategy
+def test_the_residual_network_on_two_workers(run_example, clothes, strategy):
     plan = Plan(batch_size=16, micro_batches=2, seed=2)
-    out = run_example("resnet", clothes, plan, workers=2)
-    model, losses = loops.train_resnet(clothes, plan)
+    out = run_example("resnet", clothes, plan, workers=2, strategy=strategy)
+    model, losses = plain("resnet", clothes, plan)
     check_job(out, state_of(model), losses)
     check_accuracy(out, classifier(model), clothes)
 
 
-def test_the_language_model_on_three_workers(run_example, fortunes):
+@each_strategy
+def test_the_language_model_on_several_workers(run_example, fortunes, strategy):
     plan = Plan(batch_size=10, micro_batches=4, seed=3)
-    out = run_example("language_model", fortunes, plan, workers=3)
-    model, losses = loops.train_language_model(fortunes, plan)
+    workers = 3 if strategy == "allreduce" else 2
+    out = run_example("language_model", fortunes, plan, workers=workers, strategy=strategy)
+    model, losses = plain("language_model", fortunes, plan)
     check_job(out, state_of(model), losses)
     assert max(line["gradNorm"] for line in out.ledger()) > 0.25, "nothing was clipped"
 
 
-def test_the_encoder_decoder_on_one_worker(run_example, fortunes):
+@each_strategy
+def test_the_encoder_decoder_on_one_worker(run_example, fortunes, strategy):
     plan = Plan(batch_size=25, micro_batches=3, seed=4)
-    out = run_example("encoder_decoder", fortunes, plan, workers=1)
-    model, losses = loops.train_encoder_decoder(fortunes, plan)
+    out = run_example("encoder_decoder", fortunes, plan, workers=1, strategy=strategy)
+    model, losses = plain("encoder_decoder", fortunes, plan)
     check_job(out, state_of(model), losses)
+
+
+def test_the_word_model_on_two_workers(run_example, fortunes):
+    plan = Plan(batch_size=8, micro_batches=2, seed=7)
+    out = run_example("word_model", fortunes, plan, workers=2, strategy="hybrid")
+    model, losses = loops.train_word_model(fortunes, plan)
+    check_job(out, state_of(model), losses)
+
+
+def test_the_recommender_on_one_worker(run_example, ratings):
+    plan = Plan(batch_size=32, micro_batches=3, seed=8)
+    out = run_example("recommender", ratings, plan, f"--test={ratings}", workers=1)
+    model, losses = loops.train_recommender(ratings, plan)
+
+    weights = {name: value for name, value in load_file(out.model).items() if ".ids" not in name}
+    for name in ("users.weight", "movies.weight"):
+        table = paceline.open_table(out.model, name, seed=plan.seed, std=0.05)
+        weights[name], _ = table.lookup(np.arange(100))
+    check_weights(weights, state_of(model))
+    error = recommender.error_of(model, recommender.load(ratings))
+    assert out.result()["metrics"]["testRmse"] == pytest.approx(error, abs=TOLERANCE)
+    assert error < 0.5 * losses[0] ** 0.5
 
 
 def test_each_place_of_the_language_models_batches_reads_on_in_the_text(fortunes):
@@ -161,6 +209,7 @@ def run_alone(name, monkeypatch, plan, *arguments):
         ("resnet", "clothes"),
         ("language_model", "fortunes"),
         ("encoder_decoder", "fortunes"),
+        ("word_model", "fortunes"),
     ],
 )
 def test_an_example_trains_alone(name, data, request, monkeypatch, capsys):
