@@ -1,5 +1,8 @@
 #include "core/spec/job_rules.h"
 
+#include <string>
+#include <string_view>
+
 #include "core/spec/limits.h"
 #include "fmt/core.h"
 
@@ -23,10 +26,10 @@ double CountParameters(const pb::Synthetic& model) {
 }
 
 // Leaves out the first and last layer's weights, whose sizes depend on the data.
-double CountParameters(const pb::Mlp& model) {
+double CountParameters(const google::protobuf::RepeatedField<int32_t>& hidden) {
   double total = 0;
   double inputs = 0;
-  for (const int32_t width : model.hidden()) {
+  for (const int32_t width : hidden) {
     total += (inputs + 1) * width;
     inputs = width;
   }
@@ -52,6 +55,72 @@ void CheckOwnProgram(const pb::Workers& workers, Problems& problems) {
   }
 }
 
+void CheckData(const pb::JobSpec& spec, Problems& problems) {
+  const pb::ModelSpec& model = spec.model();
+  if (model.has_synthetic() && problems.IsGiven("spec.data")) {
+    problems.Add("spec.data", "a synthetic model takes no data");
+  }
+  if (!model.has_mlp() && !model.has_recommender()) return;
+  if (IsLeftOut(problems, "spec.data")) {
+    problems.Add("spec.data",
+                 model.has_mlp() ? "is required by model.mlp" : "is required by model.recommender");
+  } else if (model.has_mlp() && spec.data().has_csv()) {
+    problems.Add("spec.data.csv", "model.mlp reads data.idx");
+  } else if (model.has_recommender() && spec.data().has_idx()) {
+    problems.Add("spec.data.idx", "model.recommender reads data.csv");
+  }
+}
+
+void CheckSyntheticTable(const pb::Synthetic::Table& table, const std::string& path,
+                         Problems& problems) {
+  const bool ever_new = table.distribution() == pb::Synthetic::Table::DISTRIBUTION_NEW;
+  if (ever_new && table.has_rows()) {
+    problems.Add(path + ".rows", "cannot be given with distribution: new, whose ids never end");
+  }
+  if (!ever_new && problems.IsKnown(path + ".distribution") &&
+      IsLeftOut(problems, path + ".rows")) {
+    problems.Add(path + ".rows", "is required without distribution: new");
+  }
+  if (table.keyed() || !problems.IsKnown(path + ".keyed")) return;
+  if (ever_new) problems.Add(path + ".distribution", "new needs keyed: true");
+  if (table.admit_after() > 1) problems.Add(path + ".admitAfter", "needs keyed: true");
+  if (table.has_evict_after()) problems.Add(path + ".evictAfter", "needs keyed: true");
+}
+
+void CheckSynthetic(const pb::Synthetic& model, Problems& problems) {
+  constexpr std::string_view kTensors = "spec.model.synthetic.tensors";
+  constexpr std::string_view kTables = "spec.model.synthetic.tables";
+  double parameters = CountParameters(model);
+  CheckSize(parameters, kTensors, problems);
+  if (!problems.IsKnown(kTensors) || !problems.IsKnown(kTables)) return;
+  if (model.tensors().empty() && model.tables().empty()) {
+    problems.Add(kTensors, "must not be empty without tables");
+  }
+  if (model.tensors_size() + model.tables_size() > kMaxTensors) {
+    problems.Add(kTables,
+                 fmt::format("a model may have at most {} tensors and tables", kMaxTensors));
+  }
+  const bool tensors_fit = parameters <= static_cast<double>(kMaxParameters);
+  for (int i = 0; i < model.tables_size(); ++i) {
+    const pb::Synthetic::Table& table = model.tables(i);
+    CheckSyntheticTable(table, fmt::format("{}[{}]", kTables, i), problems);
+    if (!table.keyed()) parameters += static_cast<double>(table.rows()) * table.width();
+  }
+  if (tensors_fit) CheckSize(parameters, kTables, problems);
+}
+
+void CheckOptimizerOfTables(const pb::OptimizerSpec& optimizer, Problems& problems) {
+  constexpr std::string_view kOthers = "cannot train tables; use sgd, adagrad or adam";
+  if (optimizer.has_adamw()) problems.Add("spec.optimizer.adamw", kOthers);
+  if (optimizer.has_rmsprop()) problems.Add("spec.optimizer.rmsprop", kOthers);
+  if (optimizer.sgd().momentum() != 0) {
+    problems.Add("spec.optimizer.sgd.momentum", "must be 0 for a model with tables");
+  }
+  if (optimizer.adam().amsgrad()) {
+    problems.Add("spec.optimizer.adam.amsgrad", "must be false for a model with tables");
+  }
+}
+
 void CheckBuiltInModel(const pb::JobSpec& spec, Problems& problems) {
   for (const char* path : {"spec.model", "spec.optimizer", "spec.batchSize"}) {
     if (IsLeftOut(problems, path)) problems.Add(path, "is required without workers.command");
@@ -64,18 +133,27 @@ void CheckBuiltInModel(const pb::JobSpec& spec, Problems& problems) {
   } else if (synthetic && problems.IsGiven("spec.epochs")) {
     problems.Add("spec.epochs", "a synthetic model has no data to pass over; use steps");
   }
-  if (spec.model().has_mlp() && IsLeftOut(problems, "spec.data")) {
-    problems.Add("spec.data", "is required by model.mlp");
-  }
-  if (synthetic && problems.IsGiven("spec.data")) {
-    problems.Add("spec.data", "a synthetic model takes no data");
-  }
+  CheckData(spec, problems);
   if (spec.has_batch_size() && spec.micro_batches() > spec.batch_size()) {
     problems.Add("spec.microBatches", fmt::format("must be at most batchSize ({}), not {}",
                                                   spec.batch_size(), spec.micro_batches()));
   }
-  CheckSize(CountParameters(spec.model().mlp()), "spec.model.mlp.hidden", problems);
-  CheckSize(CountParameters(spec.model().synthetic()), "spec.model.synthetic.tensors", problems);
+  const pb::ModelSpec& model = spec.model();
+  CheckSize(CountParameters(model.mlp().hidden()), "spec.model.mlp.hidden", problems);
+  CheckSize(CountParameters(model.recommender().hidden()), "spec.model.recommender.hidden",
+            problems);
+  if (synthetic) CheckSynthetic(model.synthetic(), problems);
+  if (model.has_recommender() || !model.synthetic().tables().empty()) {
+    CheckOptimizerOfTables(spec.optimizer(), problems);
+  }
+}
+
+void CheckServers(const pb::JobSpec& spec, Problems& problems) {
+  const bool needed = spec.strategy() == pb::STRATEGY_PS || spec.strategy() == pb::STRATEGY_HYBRID;
+  if (needed && spec.parameter_servers().replicas() == 0) {
+    problems.Add("spec.parameterServers.replicas",
+                 "must be at least 1 with strategy ps or hybrid; allreduce needs no servers");
+  }
 }
 
 void CheckOptimizer(const pb::OptimizerSpec& optimizer, Problems& problems) {
@@ -112,6 +190,7 @@ void CheckJobRules(const pb::JobSpec& spec, Problems& problems) {
     CheckBuiltInModel(spec, problems);
   }
   CheckOptimizer(spec.optimizer(), problems);
+  CheckServers(spec, problems);
   CheckStorage(problems);
 }
 

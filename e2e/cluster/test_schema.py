@@ -26,6 +26,13 @@ SYNTHETIC = {
     "model": {"synthetic": {"tensors": [{"shape": [4]}]}},
     "optimizer": {"adam": {}},
 }
+TABLE = {"rows": 9, "width": 2, "ids": 3}
+GROWING = {"keyed": True, "width": 2, "ids": 3, "distribution": "new"}
+TABLES = SYNTHETIC | {"model": {"synthetic": {"tables": [TABLE]}}}
+RECOMMENDER = MLP | {
+    "model": {"recommender": {"embeddings": [{"column": "user"}], "target": "rating"}},
+    "data": {"csv": {"train": "/train.csv"}},
+}
 PROGRAM = {"workers": {"command": ["./train", ""]}}
 TEMPLATE = {"spec": {"containers": [{"name": "main", "resources": {"limits": {"cpu": 1}}}]}}
 
@@ -47,6 +54,7 @@ def edited(spec, changes):
 
 def label(value):
     bases = {id(MLP): "mlp", id(SYNTHETIC): "synthetic", id(PROGRAM): "program"}
+    bases |= {id(TABLES): "tables", id(RECOMMENDER): "recommender"}
     return bases.get(id(value)) or ascii(value)[:70]
 
 
@@ -111,6 +119,17 @@ def edit(cluster, jobs, create):
         (MLP, {}),
         (SYNTHETIC, {}),
         (PROGRAM, {}),
+        (TABLES, {}),
+        (RECOMMENDER, {}),
+        *[(MLP, {"strategy": strategy}) for strategy in ("allreduce", "hybrid")],
+        (MLP, {"parameterServers.replicas": 0}),
+        *[(MLP, {"strategy": "allreduce", "parameterServers.replicas": n}) for n in (0, 2)],
+        (MLP, {"parameterServers": {"partitions": 1, "memoryBudget": "16Gi"}}),
+        (MLP, {"coordinator": {"memoryBudget": "1G", "diskBudget": "1T"}}),
+        (RECOMMENDER, {"optimizer": {"adam": {"weightDecay": 0.1, "amsgrad": False}}}),
+        (RECOMMENDER, {"model.recommender.numeric": ["é" * 127] * 1024, "data.csv.test": "/t"}),
+        (TABLES, {"model.synthetic.tables": [GROWING | {"admitAfter": 2, "evictAfter": 1}] * 256}),
+        (SYNTHETIC, {"model.synthetic.tables": [], "optimizer": {"rmsprop": {}}}),
         (MLP, {"seed": 2**63 - 1}),
         (MLP, {"epochs": None, "steps": 10**12}),
         (MLP, {"microBatches": 8}),
@@ -186,13 +205,34 @@ def test_the_server_and_the_program_both_accept(judge, base, changes):
         (MLP, {"storage.claimName": "runs", "storage.size": "1Gi"}),
         (MLP, {"storage.claimName": "runs", "storage.storageClassName": "fast"}),
         *[(MLP, {"mode": mode}) for mode in ("async", "easgd", "diloco")],
-        *[(MLP, {"strategy": strategy}) for strategy in ("allreduce", "hybrid")],
         *[(MLP, {block: {}}) for block in ("async", "easgd", "diloco", "profile")],
         (SYNTHETIC, {"optimizer.adam.beta1": 1}),
         (SYNTHETIC, {"model.synthetic.tensors": []}),
         (SYNTHETIC, {"model.synthetic.slowTrainers": [2**31]}),
         (SYNTHETIC, {"steps": None, "epochs": 1}),
         (SYNTHETIC, {"data": MLP["data"]}),
+        (SYNTHETIC, {"model.synthetic.tensors": None}),
+        (TABLES, {"model.synthetic.tensors": [{}] * 65536, "model.synthetic.tables": [TABLE]}),
+        *[(MLP, {"strategy": s, "parameterServers.replicas": 0}) for s in ("ps", "hybrid")],
+        (MLP, {"parameterServers.partitions": 0}),
+        (MLP, {"workers.memoryBudget": "16GB"}),
+        (MLP, {"data.idx": None, "data.csv": {"train": "/train.csv"}}),
+        (RECOMMENDER, {"data.csv": None, "data.idx": {"directory": "/data"}}),
+        (RECOMMENDER, {"data": None}),
+        (RECOMMENDER, {"data.csv.train": None}),
+        (RECOMMENDER, {"model.recommender.target": None}),
+        (RECOMMENDER, {"model.recommender.embeddings": []}),
+        (RECOMMENDER, {"model.recommender.embeddings": [{"column": "é" * 128}]}),
+        *[
+            (base, {"optimizer": {}, f"optimizer.{field}": value})
+            for base in (RECOMMENDER, TABLES)
+            for field, value in [
+                ("adamw", {}),
+                ("rmsprop", {}),
+                ("sgd.momentum", 0.5),
+                ("adam.amsgrad", True),
+            ]
+        ],
         (PROGRAM, {"workers.command": ["", "x"]}),
         *[(PROGRAM, {field: value}) for field, value in (MLP | {"steps": 1}).items()],
     ],
@@ -200,6 +240,22 @@ def test_the_server_and_the_program_both_accept(judge, base, changes):
 )
 def test_the_server_and_the_program_both_blame_the_field(judge, base, changes):
     judge(manifest(edited(base, changes)), blamed=f"spec.{list(changes)[-1]}")
+
+
+@pytest.mark.parametrize(
+    ("table", "field"),
+    [
+        ({"width": 2, "ids": 3}, "rows"),
+        (GROWING | {"rows": 9}, "rows"),
+        (GROWING | {"keyed": False}, "distribution"),
+        (TABLE | {"admitAfter": 2}, "admitAfter"),
+        (TABLE | {"evictAfter": 2}, "evictAfter"),
+    ],
+    ids=label,
+)
+def test_both_blame_the_field_of_a_table(judge, table, field):
+    spec = edited(TABLES, {"model.synthetic.tables": [TABLE, table]})
+    judge(manifest(spec), blamed=f"spec.model.synthetic.tables[1].{field}")
 
 
 def test_a_job_needs_a_spec_and_a_length(judge):
@@ -244,6 +300,9 @@ def test_any_other_name_is_refused(judge, name):
         (MLP | {"storage": {"size": "1Gi"}}, "storage.size", "2Gi"),
         (SYNTHETIC, "model.synthetic.tensors", [{"shape": [5]}]),
         (SYNTHETIC, "model.synthetic.gradient", "fixed"),
+        (TABLES, "model.synthetic.tables", [TABLE | {"ids": 4}]),
+        (RECOMMENDER, "model.recommender.embeddings", [{"column": "user", "width": 8}]),
+        (RECOMMENDER, "data.csv.train", "/other.csv"),
         (PROGRAM, "workers.command", ["./other"]),
     ],
     ids=label,
@@ -257,9 +316,9 @@ def test_what_makes_the_job_cannot_be_edited(edit, spec, path, value):
 
 MAY_CHANGE = {
     "transport": "tcp",
-    "workers": {"replicas": 5, "trainers": 2, "template": TEMPLATE},
-    "parameterServers": {"replicas": 3, "template": TEMPLATE},
-    "coordinator": {"template": TEMPLATE},
+    "workers": {"replicas": 5, "trainers": 2, "template": TEMPLATE, "memoryBudget": "1Gi"},
+    "parameterServers": {"replicas": 3, "template": TEMPLATE, "partitions": 2},
+    "coordinator": {"template": TEMPLATE, "diskBudget": "1Gi"},
     "checkpoint": {"everySteps": 5, "keep": 1},
     "backoffLimit": 1,
     "stepTimeoutSeconds": 5,
@@ -290,6 +349,11 @@ def test_the_rest_can_be_edited(edit, spec, changes):
 def test_a_template_is_kept_whole(create):
     stored = create(edited(MLP, {"workers.template": TEMPLATE}))
     assert stored["spec"]["workers"]["template"] == TEMPLATE
+
+
+def test_servers_that_were_left_out_stay_left_out(create):
+    """An empty `parameterServers` would mean one server, and so another strategy."""
+    assert "parameterServers" not in create(MLP)["spec"]
 
 
 def test_kubectl_scales_a_job_that_never_mentioned_workers(cluster, namespace, jobs, create):

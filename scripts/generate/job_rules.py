@@ -11,12 +11,17 @@ from scripts.generate.text import Json
 _OWN_PROGRAM = "has(self.workers.command) && size(self.workers.command) > 0"
 _MLP = "has(self.model) && has(self.model.mlp)"
 _SYNTHETIC = "has(self.model) && has(self.model.synthetic)"
+_RECOMMENDER = "has(self.model) && has(self.model.recommender)"
 
 
 def add(spec: Json) -> None:
     _check_own_program(spec)
     _check_built_in_model(spec)
+    _check_data(spec)
+    _check_synthetic(at(spec, "model.synthetic"))
     _check_optimizer(at(spec, "optimizer"))
+    _check_optimizer_of_tables(spec)
+    _check_servers(spec)
     _check_storage(at(spec, "storage"))
     _check_available(spec)
 
@@ -44,10 +49,67 @@ def _check_built_in_model(spec: Json) -> None:
     _need(spec, "steps", f"{built_in} && !has(self.epochs)", "a job needs epochs or steps")
     _forbid(spec, "steps", "has(self.epochs)", "cannot be given with epochs; choose one")
     _forbid(spec, "epochs", _SYNTHETIC, "a synthetic model has no data to pass over; use steps")
-    _need(spec, "data", f"{built_in} && {_MLP}", "is required by model.mlp")
-    _forbid(spec, "data", _SYNTHETIC, "a synthetic model takes no data")
     too_many = "has(self.batchSize) && self.microBatches > self.batchSize"
     _forbid(spec, "microBatches", too_many, "must be at most batchSize")
+
+
+def _has(path: str) -> str:
+    """Whether a field is given, and each of its parents."""
+    names = path.split(".")
+    return " && ".join(f"has(self.{'.'.join(names[: i + 1])})" for i in range(len(names)))
+
+
+def _check_data(spec: Json) -> None:
+    _forbid(spec, "data", _SYNTHETIC, "a synthetic model takes no data")
+    for model, chosen, right, wrong in [
+        ("mlp", _MLP, "idx", "csv"),
+        ("recommender", _RECOMMENDER, "csv", "idx"),
+    ]:
+        _need(spec, "data", f"!({_OWN_PROGRAM}) && {chosen}", f"is required by model.{model}")
+        rule = f"!({chosen} && {_has(f'data.{wrong}')})"
+        message = f"model.{model} reads data.{right}"
+        require(spec, rule, message, field=f"data.{wrong}", reason=FORBIDDEN)
+
+
+def _check_synthetic(model: Json) -> None:
+    count = " + ".join(f"(has(self.{x}) ? size(self.{x}) : 0)" for x in ("tensors", "tables"))
+    require(model, f"{count} > 0", "must not be empty without tables", field="tensors")
+    most = at(model, "tensors")["maxItems"]
+    message = f"a model may have at most {most} tensors and tables"
+    require(model, f"{count} <= {most}", message, field="tables")
+
+    table = at(model, "tables")["items"]
+    ever_new = 'self.distribution == "new"'
+    _forbid(table, "rows", ever_new, "cannot be given with distribution: new, whose ids never end")
+    _need(table, "rows", f"!({ever_new})", "is required without distribution: new")
+    _forbid(table, "distribution", f"{ever_new} && !self.keyed", "new needs keyed: true")
+    _forbid(table, "admitAfter", "self.admitAfter > 1 && !self.keyed", "needs keyed: true")
+    _forbid(table, "evictAfter", "!self.keyed", "needs keyed: true")
+
+
+def _check_optimizer_of_tables(spec: Json) -> None:
+    synthetic = f"{_has('model.synthetic.tables')} && size(self.model.synthetic.tables) > 0"
+    tables = f"({_RECOMMENDER} || {synthetic})"
+    others = "cannot train tables; use sgd, adagrad or adam"
+    for name, value, message in [
+        ("adamw", None, others),
+        ("rmsprop", None, others),
+        ("sgd.momentum", "0.0", "must be 0 for a model with tables"),
+        ("adam.amsgrad", "false", "must be false for a model with tables"),
+    ]:
+        field = f"optimizer.{name}"
+        chosen = _has(field) + (f" && self.{field} != {value}" if value else "")
+        require(spec, f"!({tables} && {chosen})", message, field=field, reason=FORBIDDEN)
+
+
+def _check_servers(spec: Json) -> None:
+    none = "has(self.parameterServers) && self.parameterServers.replicas == 0"
+    require(
+        spec,
+        f'!({none} && self.strategy in ["ps", "hybrid"])',
+        "must be at least 1 with strategy ps or hybrid; allreduce needs no servers",
+        field="parameterServers.replicas",
+    )
 
 
 def _check_optimizer(optimizer: Json) -> None:

@@ -168,7 +168,8 @@ spec:
               strategy:
                 description: 'Where a sync job''s parameters live.
 
-                  - `auto`: Decided when the job first starts, and recorded.
+                  - `auto`: `allreduce` without servers, `hybrid` with servers and tables, and
+                  otherwise `ps`. Decided when the job first starts, and recorded.
 
                   - `ps`: All parameters on servers.
 
@@ -257,6 +258,13 @@ spec:
                     description: On Kubernetes, the workers' pod template.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
+                  memoryBudget:
+                    description: 'The memory that each worker may use, such as 16Gi. Left out:
+                      its container''s limit, or else its machine''s memory.'
+                    type: string
+                    minLength: 1
+                    maxLength: 16
+                    pattern: ^[1-9][0-9]*[MGT]i?$
                 default: {}
                 x-kubernetes-validations:
                 - rule: has(self.command) == has(oldSelf.command)
@@ -270,20 +278,36 @@ spec:
                 type: object
                 properties:
                   replicas:
-                    description: How many servers share the weights.
+                    description: 'How many servers share the weights. `strategy: allreduce`
+                      starts none.'
                     type: integer
                     format: int32
-                    minimum: 1
+                    minimum: 0
                     maximum: 256
                     default: 1
                   template:
                     description: On Kubernetes, the servers' pod template.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
+                  partitions:
+                    description: 'Over how many servers each table is split, or all of them
+                      if there are fewer. Left out: chosen for each table from its size and
+                      measured costs.'
+                    type: integer
+                    format: int32
+                    minimum: 1
+                    maximum: 65536
+                  memoryBudget:
+                    description: 'The memory that each server may use, such as 16Gi. Left out:
+                      its container''s limit, or else its machine''s memory.'
+                    type: string
+                    minLength: 1
+                    maxLength: 16
+                    pattern: ^[1-9][0-9]*[MGT]i?$
               model:
                 description: A built-in model, unless `workers.command` is given. Give exactly
-                  one of mlp and synthetic. Kubernetes ignores a field with no value, so write
-                  {} for all defaults.
+                  one of mlp, synthetic and recommender. Kubernetes ignores a field with no
+                  value, so write {} for all defaults.
                 type: object
                 properties:
                   mlp:
@@ -313,13 +337,10 @@ spec:
                   synthetic:
                     description: Tensors of given shapes with made-up gradients, for benchmarks.
                     type: object
-                    required:
-                    - tensors
                     properties:
                       tensors:
-                        description: The model's parameters.
+                        description: The model's dense parameters. Required without `tables`.
                         type: array
-                        minItems: 1
                         maxItems: 65536
                         items:
                           type: object
@@ -339,7 +360,7 @@ spec:
                             the job and create it again
                           reason: FieldValueForbidden
                       gradient:
-                        description: 'How gradients are made up.
+                        description: 'How their gradients are made up.
 
                           - `quadratic`: The weights minus a target drawn for (seed, step, micro-batch):
                           a stale weight shows.
@@ -381,10 +402,246 @@ spec:
                         minimum: 1
                         maximum: 1000000
                         default: 10.0
+                      tables:
+                        description: Tables, whose gradient is each row that was read minus
+                          a target.
+                        type: array
+                        maxItems: 256
+                        items:
+                          type: object
+                          required:
+                          - width
+                          - ids
+                          properties:
+                            rows:
+                              description: 'How many different ids there are. Required, except
+                                with `distribution: new`.'
+                              type: integer
+                              format: int64
+                              minimum: 1
+                              maximum: 274877906944
+                            keyed:
+                              description: Its ids are any 64-bit integers, and a row is made
+                                by its first update.
+                              type: boolean
+                              default: false
+                            width:
+                              description: The floats of a row.
+                              type: integer
+                              format: int32
+                              minimum: 1
+                              maximum: 4096
+                            ids:
+                              description: The ids that each micro-batch reads, repeats included.
+                              type: integer
+                              format: int32
+                              minimum: 0
+                              maximum: 1048576
+                            distribution:
+                              description: 'How they are drawn.
+
+                                - `uniform`: Every id is as likely.
+
+                                - `zipf`: The n-th id is about 1/n times as likely as the first.
+
+                                - `new`: No id comes twice, so that a keyed table grows at every
+                                step.'
+                              type: string
+                              enum:
+                              - uniform
+                              - zipf
+                              - new
+                              default: uniform
+                            admitAfter:
+                              description: An id of a keyed table gets its row once it has been
+                                in this many steps.
+                              type: integer
+                              format: int32
+                              minimum: 1
+                              maximum: 1000000
+                              default: 1
+                            evictAfter:
+                              description: 'An id of a keyed table is forgotten after this many
+                                steps without it. Left out: never.'
+                              type: integer
+                              format: int64
+                              minimum: 1
+                              maximum: 1000000000000
+                          x-kubernetes-validations:
+                          - rule: '!(has(self.rows) && self.distribution == "new")'
+                            message: 'cannot be given with distribution: new, whose ids never
+                              end'
+                            fieldPath: .rows
+                            reason: FieldValueForbidden
+                          - rule: has(self.rows) || !(!(self.distribution == "new"))
+                            message: 'is required without distribution: new'
+                            fieldPath: .rows
+                            reason: FieldValueRequired
+                          - rule: '!(has(self.distribution) && self.distribution == "new" &&
+                              !self.keyed)'
+                            message: 'new needs keyed: true'
+                            fieldPath: .distribution
+                            reason: FieldValueForbidden
+                          - rule: '!(has(self.admitAfter) && self.admitAfter > 1 && !self.keyed)'
+                            message: 'needs keyed: true'
+                            fieldPath: .admitAfter
+                            reason: FieldValueForbidden
+                          - rule: '!(has(self.evictAfter) && !self.keyed)'
+                            message: 'needs keyed: true'
+                            fieldPath: .evictAfter
+                            reason: FieldValueForbidden
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: tables cannot be changed once the job is created; delete
+                            the job and create it again
+                          reason: FieldValueForbidden
+                    x-kubernetes-validations:
+                    - rule: '(has(self.tensors) ? size(self.tensors) : 0) + (has(self.tables)
+                        ? size(self.tables) : 0) > 0'
+                      message: must not be empty without tables
+                      fieldPath: .tensors
+                    - rule: '(has(self.tensors) ? size(self.tensors) : 0) + (has(self.tables)
+                        ? size(self.tables) : 0) <= 65536'
+                      message: a model may have at most 65536 tensors and tables
+                      fieldPath: .tables
+                    - rule: has(self.tensors) == has(oldSelf.tensors)
+                      message: tensors cannot be added or removed once the job is created; delete
+                        the job and create it again
+                      fieldPath: .tensors
+                      reason: FieldValueForbidden
+                    - rule: has(self.tables) == has(oldSelf.tables)
+                      message: tables cannot be added or removed once the job is created; delete
+                        the job and create it again
+                      fieldPath: .tables
+                      reason: FieldValueForbidden
+                  recommender:
+                    description: Embeddings of categorical columns and an MLP, which predict
+                      a number. Columns are named as in the header of `data.csv`, in any letter
+                      case.
+                    type: object
+                    required:
+                    - embeddings
+                    - target
+                    properties:
+                      embeddings:
+                        description: A table for each categorical column.
+                        type: array
+                        minItems: 1
+                        maxItems: 256
+                        items:
+                          type: object
+                          required:
+                          - column
+                          properties:
+                            column:
+                              description: A column of integer ids or of text.
+                              type: string
+                              minLength: 1
+                              maxLength: 255
+                              pattern: ^[^\x00]*$
+                              x-kubernetes-validations:
+                              - rule: size(bytes(self)) <= 255
+                                message: must be at most 255 bytes long
+                            width:
+                              description: The floats of a row.
+                              type: integer
+                              format: int32
+                              minimum: 1
+                              maximum: 4096
+                              default: 16
+                            deviation:
+                              description: The standard deviation of a row's first values.
+                              type: number
+                              format: double
+                              minimum: 0
+                              maximum: 1000000
+                              default: 0.01
+                            admitAfter:
+                              description: An id gets its row once it has been in this many
+                                steps.
+                              type: integer
+                              format: int32
+                              minimum: 1
+                              maximum: 1000000
+                              default: 1
+                            evictAfter:
+                              description: 'An id is forgotten after this many steps without
+                                it. Left out: never.'
+                              type: integer
+                              format: int64
+                              minimum: 1
+                              maximum: 1000000000000
+                            text:
+                              description: Every cell is text, numbers too. Otherwise text is
+                                refused among mostly whole numbers.
+                              type: boolean
+                              default: false
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: embeddings cannot be changed once the job is created; delete
+                            the job and create it again
+                          reason: FieldValueForbidden
+                      numeric:
+                        description: Columns of numbers, which are standardized and follow the
+                          embeddings.
+                        type: array
+                        maxItems: 1024
+                        items:
+                          type: string
+                          minLength: 1
+                          maxLength: 255
+                          pattern: ^[^\x00]*$
+                          x-kubernetes-validations:
+                          - rule: size(bytes(self)) <= 255
+                            message: must be at most 255 bytes long
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: numeric cannot be changed once the job is created; delete
+                            the job and create it again
+                          reason: FieldValueForbidden
+                      hidden:
+                        description: 'The widths of the hidden layers. Left out: a linear model.'
+                        type: array
+                        maxItems: 1024
+                        items:
+                          type: integer
+                          format: int32
+                          minimum: 1
+                          maximum: 1048576
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: hidden cannot be changed once the job is created; delete
+                            the job and create it again
+                          reason: FieldValueForbidden
+                      target:
+                        description: The column of numbers to predict.
+                        type: string
+                        minLength: 1
+                        maxLength: 255
+                        pattern: ^[^\x00]*$
+                        x-kubernetes-validations:
+                        - rule: size(bytes(self)) <= 255
+                          message: must be at most 255 bytes long
+                        - rule: self == oldSelf
+                          message: target cannot be changed once the job is created; delete
+                            the job and create it again
+                          reason: FieldValueForbidden
+                    x-kubernetes-validations:
+                    - rule: has(self.numeric) == has(oldSelf.numeric)
+                      message: numeric cannot be added or removed once the job is created; delete
+                        the job and create it again
+                      fieldPath: .numeric
+                      reason: FieldValueForbidden
+                    - rule: has(self.hidden) == has(oldSelf.hidden)
+                      message: hidden cannot be added or removed once the job is created; delete
+                        the job and create it again
+                      fieldPath: .hidden
+                      reason: FieldValueForbidden
                 x-kubernetes-validations:
-                - rule: '(has(self.mlp) ? 1 : 0) + (has(self.synthetic) ? 1 : 0) == 1'
-                  message: needs exactly one of mlp and synthetic; Kubernetes ignores a field
-                    with no value, so write {} for all defaults
+                - rule: '(has(self.mlp) ? 1 : 0) + (has(self.synthetic) ? 1 : 0) + (has(self.recommender)
+                    ? 1 : 0) == 1'
+                  message: needs exactly one of mlp, synthetic and recommender; Kubernetes ignores
+                    a field with no value, so write {} for all defaults
                 - rule: has(self.mlp) == has(oldSelf.mlp)
                   message: mlp cannot be added or removed once the job is created; delete the
                     job and create it again
@@ -395,9 +652,14 @@ spec:
                     the job and create it again
                   fieldPath: .synthetic
                   reason: FieldValueForbidden
+                - rule: has(self.recommender) == has(oldSelf.recommender)
+                  message: recommender cannot be added or removed once the job is created; delete
+                    the job and create it again
+                  fieldPath: .recommender
+                  reason: FieldValueForbidden
               data:
-                description: The samples of a built-in model. Give idx. Kubernetes ignores a
-                  field with no value, so write {} for all defaults.
+                description: The samples of a built-in model. Give exactly one of idx and csv.
+                  Kubernetes ignores a field with no value, so write {} for all defaults.
                 type: object
                 properties:
                   idx:
@@ -420,14 +682,68 @@ spec:
                           message: directory cannot be changed once the job is created; delete
                             the job and create it again
                           reason: FieldValueForbidden
+                  csv:
+                    description: Rows of text under a header, for `model.recommender`. Cells
+                      are separated by commas, tabs, semicolons or pipes. A file may be gzipped.
+                    type: object
+                    required:
+                    - train
+                    properties:
+                      train:
+                        description: The path of the samples to train on.
+                        type: string
+                        minLength: 1
+                        maxLength: 4095
+                        pattern: ^[^\x00]*$
+                        x-kubernetes-validations:
+                        - rule: size(bytes(self)) <= 4095
+                          message: must be at most 4095 bytes long
+                        - rule: self == oldSelf
+                          message: train cannot be changed once the job is created; delete the
+                            job and create it again
+                          reason: FieldValueForbidden
+                      test:
+                        description: 'The path of the samples to score the final model on. Left
+                          out: it is not scored.'
+                        type: string
+                        minLength: 1
+                        maxLength: 4095
+                        pattern: ^[^\x00]*$
+                        x-kubernetes-validations:
+                        - rule: size(bytes(self)) <= 4095
+                          message: must be at most 4095 bytes long
+                        - rule: self == oldSelf
+                          message: test cannot be changed once the job is created; delete the
+                            job and create it again
+                          reason: FieldValueForbidden
+                      decimalComma:
+                        description: Numbers are written as 3,5 in place of 3.5.
+                        type: boolean
+                        default: false
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: decimalComma cannot be changed once the job is created; delete
+                            the job and create it again
+                          reason: FieldValueForbidden
+                    x-kubernetes-validations:
+                    - rule: has(self.test) == has(oldSelf.test)
+                      message: test cannot be added or removed once the job is created; delete
+                        the job and create it again
+                      fieldPath: .test
+                      reason: FieldValueForbidden
                 x-kubernetes-validations:
-                - rule: '(has(self.idx) ? 1 : 0) == 1'
-                  message: needs idx; Kubernetes ignores a field with no value, so write {}
-                    for all defaults
+                - rule: '(has(self.idx) ? 1 : 0) + (has(self.csv) ? 1 : 0) == 1'
+                  message: needs exactly one of idx and csv; Kubernetes ignores a field with
+                    no value, so write {} for all defaults
                 - rule: has(self.idx) == has(oldSelf.idx)
                   message: idx cannot be added or removed once the job is created; delete the
                     job and create it again
                   fieldPath: .idx
+                  reason: FieldValueForbidden
+                - rule: has(self.csv) == has(oldSelf.csv)
+                  message: csv cannot be added or removed once the job is created; delete the
+                    job and create it again
+                  fieldPath: .csv
                   reason: FieldValueForbidden
               optimizer:
                 description: The optimizer of a built-in model. The algorithms have the formulas
@@ -1243,6 +1559,21 @@ spec:
                     description: On Kubernetes, the coordinator's pod template.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
+                  memoryBudget:
+                    description: 'The memory that the coordinator may use, such as 1Gi. Left
+                      out: its container''s limit, or else its machine''s memory.'
+                    type: string
+                    minLength: 1
+                    maxLength: 16
+                    pattern: ^[1-9][0-9]*[MGT]i?$
+                  diskBudget:
+                    description: 'The disk space that the job''s files may use. Left out: on
+                      Kubernetes, the size of the claim that the operator makes; otherwise no
+                      limit.'
+                    type: string
+                    minLength: 1
+                    maxLength: 16
+                    pattern: ^[1-9][0-9]*[MGT]i?$
               activeDeadlineSeconds:
                 description: On Kubernetes, the job fails this long after it was started or
                   last resumed.
@@ -1328,20 +1659,63 @@ spec:
               message: a synthetic model has no data to pass over; use steps
               fieldPath: .epochs
               reason: FieldValueForbidden
-            - rule: has(self.data) || !(!(has(self.workers.command) && size(self.workers.command)
-                > 0) && has(self.model) && has(self.model.mlp))
-              message: is required by model.mlp
-              fieldPath: .data
-              reason: FieldValueRequired
-            - rule: '!(has(self.data) && has(self.model) && has(self.model.synthetic))'
-              message: a synthetic model takes no data
-              fieldPath: .data
-              reason: FieldValueForbidden
             - rule: '!(has(self.microBatches) && has(self.batchSize) && self.microBatches >
                 self.batchSize)'
               message: must be at most batchSize
               fieldPath: .microBatches
               reason: FieldValueForbidden
+            - rule: '!(has(self.data) && has(self.model) && has(self.model.synthetic))'
+              message: a synthetic model takes no data
+              fieldPath: .data
+              reason: FieldValueForbidden
+            - rule: has(self.data) || !(!(has(self.workers.command) && size(self.workers.command)
+                > 0) && has(self.model) && has(self.model.mlp))
+              message: is required by model.mlp
+              fieldPath: .data
+              reason: FieldValueRequired
+            - rule: '!(has(self.model) && has(self.model.mlp) && has(self.data) && has(self.data.csv))'
+              message: model.mlp reads data.idx
+              fieldPath: .data.csv
+              reason: FieldValueForbidden
+            - rule: has(self.data) || !(!(has(self.workers.command) && size(self.workers.command)
+                > 0) && has(self.model) && has(self.model.recommender))
+              message: is required by model.recommender
+              fieldPath: .data
+              reason: FieldValueRequired
+            - rule: '!(has(self.model) && has(self.model.recommender) && has(self.data) && has(self.data.idx))'
+              message: model.recommender reads data.csv
+              fieldPath: .data.idx
+              reason: FieldValueForbidden
+            - rule: '!((has(self.model) && has(self.model.recommender) || has(self.model) &&
+                has(self.model.synthetic) && has(self.model.synthetic.tables) && size(self.model.synthetic.tables)
+                > 0) && has(self.optimizer) && has(self.optimizer.adamw))'
+              message: cannot train tables; use sgd, adagrad or adam
+              fieldPath: .optimizer.adamw
+              reason: FieldValueForbidden
+            - rule: '!((has(self.model) && has(self.model.recommender) || has(self.model) &&
+                has(self.model.synthetic) && has(self.model.synthetic.tables) && size(self.model.synthetic.tables)
+                > 0) && has(self.optimizer) && has(self.optimizer.rmsprop))'
+              message: cannot train tables; use sgd, adagrad or adam
+              fieldPath: .optimizer.rmsprop
+              reason: FieldValueForbidden
+            - rule: '!((has(self.model) && has(self.model.recommender) || has(self.model) &&
+                has(self.model.synthetic) && has(self.model.synthetic.tables) && size(self.model.synthetic.tables)
+                > 0) && has(self.optimizer) && has(self.optimizer.sgd) && has(self.optimizer.sgd.momentum)
+                && self.optimizer.sgd.momentum != 0.0)'
+              message: must be 0 for a model with tables
+              fieldPath: .optimizer.sgd.momentum
+              reason: FieldValueForbidden
+            - rule: '!((has(self.model) && has(self.model.recommender) || has(self.model) &&
+                has(self.model.synthetic) && has(self.model.synthetic.tables) && size(self.model.synthetic.tables)
+                > 0) && has(self.optimizer) && has(self.optimizer.adam) && has(self.optimizer.adam.amsgrad)
+                && self.optimizer.adam.amsgrad != false)'
+              message: must be false for a model with tables
+              fieldPath: .optimizer.adam.amsgrad
+              reason: FieldValueForbidden
+            - rule: '!(has(self.parameterServers) && self.parameterServers.replicas == 0 &&
+                self.strategy in ["ps", "hybrid"])'
+              message: must be at least 1 with strategy ps or hybrid; allreduce needs no servers
+              fieldPath: .parameterServers.replicas
             - rule: '!has(self.async)'
               message: is not available in this version, whose only mode is sync; remove it
               fieldPath: .async
