@@ -7,6 +7,7 @@ function(fuzzer name)
   add_dependencies(fuzzers fuzz_${name})
 endfunction()
 
+fuzzer(csv paceline_builtin)
 fuzzer(frames paceline_io)
 fuzzer(idx paceline_builtin)
 fuzzer(job paceline_core)

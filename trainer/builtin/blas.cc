@@ -35,7 +35,7 @@ absl::StatusOr<Blas> Blas::Load(int threads) {
   void* const set_threads = sgemm == nullptr ? nullptr : dlsym(library, "openblas_set_num_threads");
   if (set_threads == nullptr) {
     return absl::FailedPreconditionError(fmt::format(
-        "the built-in MLP needs OpenBLAS; install libopenblas0-pthread ({})", dlerror()));
+        "this built-in model needs OpenBLAS; install libopenblas0-pthread ({})", dlerror()));
   }
   reinterpret_cast<decltype(&openblas_set_num_threads)>(set_threads)(threads);
   return Blas(sgemm);

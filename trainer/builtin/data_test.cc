@@ -1,7 +1,6 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <unistd.h>
-#include <zlib.h>
 
 #include <filesystem>
 #include <fstream>
@@ -11,6 +10,7 @@
 
 #include "trainer/builtin/dataset.h"
 #include "trainer/builtin/idx.h"
+#include "trainer/builtin/test_support.h"
 
 namespace paceline {
 namespace {
@@ -18,7 +18,6 @@ namespace {
 using ::testing::AllOf;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
-using Bytes = std::vector<uint8_t>;
 
 // A header for `shape`, then `count` values that count up from 0.
 Bytes Idx(const std::vector<uint32_t>& shape, size_t count) {
@@ -28,20 +27,6 @@ Bytes Idx(const std::vector<uint32_t>& shape, size_t count) {
   }
   for (size_t i = 0; i < count; ++i) bytes.push_back(i);
   return bytes;
-}
-
-Bytes Gzip(Bytes plain) {
-  z_stream stream = {};
-  EXPECT_EQ(deflateInit2(&stream, 6, Z_DEFLATED, 16 + MAX_WBITS, 8, Z_DEFAULT_STRATEGY), Z_OK);
-  Bytes packed(deflateBound(&stream, plain.size()) + 16);
-  stream.next_in = plain.data();
-  stream.avail_in = plain.size();
-  stream.next_out = packed.data();
-  stream.avail_out = packed.size();
-  EXPECT_EQ(deflate(&stream, Z_FINISH), Z_STREAM_END);
-  packed.resize(stream.total_out);
-  deflateEnd(&stream);
-  return packed;
 }
 
 Bytes Join(Bytes first, const Bytes& second) {
@@ -158,7 +143,7 @@ TEST_F(ImageDatasetTest, NamesATruncatedFile) {
 }
 
 TEST_F(ImageDatasetTest, RefusesAnOversizedFileUnread) {
-  std::filesystem::resize_file(directory_ / "train-labels-idx1-ubyte", kMaxIdxBytes + 1);
+  std::filesystem::resize_file(directory_ / "train-labels-idx1-ubyte", kMaxDataBytes + 1);
   EXPECT_THAT(Error(), HasSubstr("train-labels-idx1-ubyte: 2147483649 bytes is over the limit"));
 }
 

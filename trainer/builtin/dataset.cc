@@ -3,23 +3,18 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <cstdio>
 #include <filesystem>
-#include <memory>
 #include <string_view>
 #include <system_error>
+#include <vector>
 
 #include "core/status_macros.h"
+#include "trainer/builtin/data_file.h"
 
 namespace paceline {
 namespace {
 
 namespace fs = std::filesystem;
-
-absl::Status BadFile(const fs::path& path, std::string_view cause) {
-  return absl::InvalidArgumentError(fmt::format("{}: {}", path.string(), cause));
-}
 
 absl::StatusOr<fs::path> Find(const fs::path& directory, std::string_view name) {
   for (const std::string_view suffix : {"", ".gz"}) {
@@ -35,21 +30,8 @@ absl::StatusOr<fs::path> Find(const fs::path& directory, std::string_view name) 
 }
 
 absl::StatusOr<IdxArray> ReadIdx(const fs::path& path, uint8_t rank) {
-  std::error_code error;
-  const uintmax_t size = fs::file_size(path, error);
-  if (error) return BadFile(path, error.message());
-  if (size > kMaxIdxBytes) {
-    return BadFile(path, fmt::format("{} bytes is over the limit of {}", size, kMaxIdxBytes));
-  }
-
-  const auto close = [](std::FILE* file) { std::fclose(file); };
-  const std::unique_ptr<std::FILE, decltype(close)> file(std::fopen(path.c_str(), "rbe"));
-  if (file == nullptr) return BadFile(path, std::generic_category().message(errno));
-  const auto bytes = std::make_unique_for_overwrite<uint8_t[]>(size);
-  const size_t count = std::fread(bytes.get(), 1, size, file.get());
-  if (std::ferror(file.get()) != 0) return BadFile(path, std::generic_category().message(errno));
-
-  absl::StatusOr<IdxArray> array = ParseIdx({bytes.get(), count}, rank);
+  ASSIGN_OR_RETURN(const std::vector<uint8_t> bytes, ReadDataFile(path));
+  absl::StatusOr<IdxArray> array = ParseIdx(bytes, rank);
   if (!array.ok()) return BadFile(path, std::string(array.status().message()));
   return array;
 }

@@ -9,15 +9,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "trainer/builtin/data_file.h"
 
 namespace paceline {
-
-// Of a file, and of its content once unpacked.
-inline constexpr uint64_t kMaxIdxBytes = uint64_t{1} << 31;
-
-// A gzipped file may unpack to this many times its size, or to the allowance if that is more.
-inline constexpr uint64_t kMaxGzipRatio = 100;
-inline constexpr uint64_t kGzipAllowanceBytes = uint64_t{64} << 20;
 
 // Row-major unsigned bytes. No dimension is zero.
 struct IdxArray {

@@ -4,17 +4,30 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+
 namespace paceline {
 
 // A row-major tensor of floats.
 struct ModelTensor {
+  // As in trainer/paceline.h. A table is in no buffer but that of the initial weights.
+  enum class Kind { kParameter, kConstant, kTable, kKeyedTable };
+
   std::string name;
   std::vector<uint64_t> shape;
+  Kind kind = Kind::kParameter;
+
+  // Of a keyed table.
+  float deviation = 0;
+  uint32_t admit_after = 0;
+  uint64_t evict_after = 0;
 
   uint64_t size() const {
     uint64_t size = 1;
@@ -32,15 +45,36 @@ struct TensorBuffer {
   Float* operator[](size_t tensor) const { return base + offsets[tensor]; }
 };
 
+// A model's way to the rows of its tables.
+class TableRows {
+ public:
+  // In any order and with any repeats.
+  struct Ids {
+    size_t table = 0;  // Among the model's tensors.
+    std::span<const int64_t> ids;
+  };
+
+  virtual ~TableRows() = default;
+
+  // Fetches at once what the calls of Gather() will need.
+  virtual absl::Status Prefetch(std::span<const Ids> lists) = 0;
+  virtual absl::Status Gather(const Ids& ids, std::span<float> rows) = 0;
+  // Adds a row for each id to the micro-batch's gradient.
+  virtual absl::Status Scatter(const Ids& ids, std::span<const float> gradients) = 0;
+};
+
 class Model {
  public:
   using Input = TensorBuffer<const float>;
   using Output = TensorBuffer<float>;
+  // Is told that a part of the gradient's buffer is final. The parts do not overlap.
+  using Offer = std::function<absl::Status(std::span<const float>)>;
 
   struct MicroBatch {
     uint64_t step = 0;
     uint32_t number = 0;
     std::span<const uint64_t> samples;  // Each below data_size().
+    Offer offer;                        // Empty if offers would not help.
   };
 
   struct Result {
@@ -58,11 +92,12 @@ class Model {
 
   // Writes the gradient of the mean loss, and returns that loss if the model has one. Nobody else
   // may write to a buffer that has been an output.
-  virtual std::optional<double> Compute(const MicroBatch& micro_batch, Input weights,
-                                        Output gradient) = 0;
+  virtual absl::StatusOr<std::optional<double>> Compute(const MicroBatch& micro_batch,
+                                                        Input weights, Output gradient,
+                                                        TableRows& tables) = 0;
 
   // What the chief reports about the final weights.
-  virtual std::vector<Result> Evaluate(Input weights) = 0;
+  virtual absl::StatusOr<std::vector<Result>> Evaluate(Input weights, TableRows& tables) = 0;
 };
 
 }  // namespace paceline

@@ -1,46 +1,21 @@
 #include <gmock/gmock.h>
-#include <google/protobuf/text_format.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <numbers>
-#include <numeric>
 #include <random>
 #include <vector>
 
-#include "core/random.h"
 #include "trainer/builtin/mlp.h"
 #include "trainer/builtin/optimizer.h"
-#include "trainer/builtin/synthetic.h"
+#include "trainer/builtin/test_support.h"
 
 namespace paceline {
 namespace {
 
 using ::testing::ElementsAre;
 using ::testing::FieldsAre;
-
-pb::JobSpec Spec(const std::string& text) {
-  pb::JobSpec spec;
-  EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(text, &spec));
-  return spec;
-}
-
-// A model's tensors, each after `gap` unused floats. It starts as NaNs, which nothing may read.
-struct Buffer {
-  explicit Buffer(const Model& model, size_t gap = 0) {
-    for (const ModelTensor& tensor : model.tensors()) {
-      offsets.push_back(values.size() + gap);
-      values.resize(offsets.back() + tensor.size(), std::nanf(""));
-    }
-  }
-  Model::Input in() const { return {values.data(), offsets}; }
-  Model::Output out() { return {values.data(), offsets}; }
-
-  std::vector<float> values;
-  std::vector<uint64_t> offsets;
-};
 
 LabelledImages RandomImages(uint32_t count, uint32_t side, uint32_t classes, uint32_t seed) {
   std::mt19937 random(seed);
@@ -59,12 +34,6 @@ LabelledImages TestSet(uint32_t side) { return RandomImages(600, side, kClasses,
 
 std::unique_ptr<Model> Mlp(const std::vector<size_t>& hidden, uint32_t side, int threads = 1) {
   return MakeMlp(hidden, {TrainSet(side), TestSet(side), kClasses}, Blas::Load(threads).value());
-}
-
-std::vector<uint64_t> Samples(size_t count) {
-  std::vector<uint64_t> samples(count);
-  std::iota(samples.rbegin(), samples.rend(), 0);
-  return samples;
 }
 
 struct Score {
@@ -97,10 +66,9 @@ Score ReferenceScore(const std::vector<size_t>& widths, const std::vector<double
 }
 
 TEST(Mlp, NamesAndShapesItsTensorsAsSequentialDoes) {
-  EXPECT_THAT(
-      Mlp({5}, 2)->tensors(),
-      ElementsAre(FieldsAre("0.weight", ElementsAre(5, 4)), FieldsAre("0.bias", ElementsAre(5)),
-                  FieldsAre("2.weight", ElementsAre(3, 5)), FieldsAre("2.bias", ElementsAre(3))));
+  EXPECT_THAT(Mlp({5}, 2)->tensors(),
+              ElementsAre(IsTensor("0.weight", {5, 4}), IsTensor("0.bias", {5}),
+                          IsTensor("2.weight", {3, 5}), IsTensor("2.bias", {3})));
 }
 
 TEST(Mlp, InitialWeightsAreUniformWithinTheInverseRootOfTheFanIn) {
@@ -129,7 +97,7 @@ TEST(Mlp, GradientMatchesFiniteDifferences) {
     for (float& weight : weights.values) weight *= 2;  // So that more ReLUs switch between samples.
     for (const size_t count : {7, 530, 1}) {
       const std::vector<uint64_t> samples = Samples(count);
-      const auto loss = model->Compute({1, 0, samples}, weights.in(), gradient.out());
+      const auto loss = Compute(*model, {1, 0, samples}, weights, gradient);
       std::vector<double> moved(weights.values.begin(), weights.values.end());
       const double expected = ReferenceScore(widths, moved, train, samples).loss;
       EXPECT_NEAR(loss.value(), expected, 1e-6);
@@ -149,7 +117,8 @@ TEST(Mlp, EvaluatesTheWholeTestSet) {
   model->Initialize(4, weights.out());
   const Score expected = ReferenceScore(
       {6, kClasses}, {weights.values.begin(), weights.values.end()}, TestSet(3), Samples(600));
-  EXPECT_THAT(model->Evaluate(weights.in()),
+  FakeRows rows;
+  EXPECT_THAT(model->Evaluate(weights.in(), rows).value(),
               ElementsAre(FieldsAre("testAccuracy", testing::DoubleNear(expected.accuracy, 1e-9)),
                           FieldsAre("testLoss", testing::DoubleNear(expected.loss, 1e-6))));
 }
@@ -161,7 +130,7 @@ TEST(Mlp, BitsDoNotDependOnAlignmentOrOnEarlierWork) {
     const auto compute = [&](size_t count, size_t gap) {
       Buffer weights(*model, gap), gradient(*model, gap);
       model->Initialize(5, weights.out());
-      model->Compute({1, 0, Samples(count)}, weights.in(), gradient.out());
+      Compute(*model, {1, 0, Samples(count)}, weights, gradient);
       std::vector<float> packed;
       for (size_t t = 0; t < tensors.size(); ++t) {
         packed.insert(packed.end(), gradient.in()[t], gradient.in()[t] + tensors[t].size());
@@ -178,59 +147,23 @@ TEST(Mlp, BitsDoNotDependOnAlignmentOrOnEarlierWork) {
   }
 }
 
-// The formula of docs/models.md.
-float Noise(uint64_t key, uint64_t i) {
-  return static_cast<float>((key + i * 0x9e3779b97f4a7c15) >> 40) / (1 << 23) - 1;
-}
-
-TEST(Synthetic, QuadraticGradientIsTheWeightsMinusTheTarget) {
-  const auto model = MakeSynthetic(
-      Spec("seed: 9 batch_size: 8 model { synthetic { tensors {} tensors { shape: [3, 7] } } }"),
-      0);
-  EXPECT_THAT(model->tensors(),
-              ElementsAre(FieldsAre("t0", ElementsAre()), FieldsAre("t1", ElementsAre(3, 7))));
-  EXPECT_EQ(model->data_size(), 8);
-  Buffer weights(*model, 1), gradient(*model, 1);
-  model->Initialize(0, weights.out());
-  const auto loss = model->Compute({.step = 5, .number = 2}, weights.in(), gradient.out());
-  double squares = 0;
-  for (size_t t = 0; t < 2; ++t) {
-    for (size_t i = 0; i < model->tensors()[t].size(); ++i) {
-      EXPECT_EQ(weights.in()[t][i], Noise(Draw(9, 0, t), i));
-      EXPECT_EQ(gradient.in()[t][i], weights.in()[t][i] - Noise(Draw(9, 1, 5, 2, t), i));
-      squares += std::pow(gradient.in()[t][i], 2);
-    }
-  }
-  EXPECT_DOUBLE_EQ(loss.value(), squares / 2 / 22);
-}
-
-TEST(Synthetic, FixedGradientIsWrittenOnlyWhereItIsMissing) {
-  const auto model = MakeSynthetic(
-      Spec("seed: 9 model { synthetic { tensors { shape: 4 } gradient: GRADIENT_FIXED } }"), 0);
-  Buffer weights(*model), first(*model), second(*model);
-  uint64_t step = 0;
-  const auto last_element = [&](uint32_t micro_batch, Buffer& buffer) {
-    EXPECT_FALSE(model->Compute({++step, micro_batch}, weights.in(), buffer.out()).has_value());
-    return buffer.values[3];
+TEST(Mlp, OffersEachLargeLayerOnceItIsFinalWithTheSmallOnesAfterIt) {
+  const auto model = Mlp({130, 130, 20}, 12);
+  Buffer weights(*model, 3), gradient(*model, 3);
+  std::ranges::fill(gradient.values, 0);
+  model->Initialize(6, weights.out());
+  std::vector<std::pair<size_t, size_t>> ranges;
+  std::vector<float> offered(gradient.values.size());
+  const auto offer = [&](std::span<const float> part) {
+    const size_t begin = part.data() - gradient.values.data();
+    ranges.emplace_back(begin, begin + part.size());
+    std::ranges::copy(part, &offered[begin]);
+    return absl::OkStatus();
   };
-  const auto expected = [](uint32_t micro_batch) { return Noise(Draw(9, 2, micro_batch, 0), 3); };
-
-  EXPECT_EQ(last_element(0, first), expected(0));
-  EXPECT_EQ(last_element(0, second), expected(0));
-  first.values[3] = 42;  // Survives only if the buffer is left alone.
-  EXPECT_EQ(last_element(0, first), 42);
-  EXPECT_EQ(last_element(1, first), expected(1));
-  model->Initialize(0, first.out());
-  EXPECT_EQ(last_element(1, first), expected(1));
-}
-
-TEST(Synthetic, ASlowTrainerWaitsLonger) {
-  const auto model = MakeSynthetic(
-      Spec("model { synthetic { tensors {} compute_milliseconds: 2 slow_trainers: 3 } }"), 3);
-  Buffer weights(*model), gradient(*model);
-  const auto start = std::chrono::steady_clock::now();
-  model->Compute({}, weights.in(), gradient.out());
-  EXPECT_GE(std::chrono::steady_clock::now() - start, std::chrono::microseconds(19999));
+  Compute(*model, {1, 0, Samples(600), offer}, weights, gradient);
+  EXPECT_THAT(ranges, ElementsAre(FieldsAre(gradient.offsets[2], gradient.values.size()),
+                                  FieldsAre(gradient.offsets[0], gradient.offsets[2])));
+  EXPECT_TRUE(offered == gradient.values);
 }
 
 TEST(BuiltinOptimizer, AnEpochEndsWithAShortBatch) {
@@ -244,15 +177,17 @@ TEST(BuiltinOptimizer, CarriesEveryFieldAndPyTorchsDefaults) {
     return BaseOptimizer(Spec("optimizer {" + text + "}"));
   };
   EXPECT_THAT(base("sgd { lr: 1 weight_decay: 2 momentum: 3 dampening: 4 nesterov: true }"),
-              FieldsAre(PACELINE_SGD, 1, 0, 0, 0, 1, 2, 3, 4, 0, 0, 0, 0, 0, 0));
+              FieldsAre(PACELINE_SGD, 1, 0, 0, 0, 1, 2, 3, 4, 0, 0, 0, 0, 0, 0, nullptr));
   EXPECT_THAT(base("adam { lr: 1 weight_decay: 2 beta1: 3 beta2: 4 eps: 5 amsgrad: true }"),
-              FieldsAre(PACELINE_ADAM, 0, 1, 0, 0, 1, 2, 0, 0, 3, 4, 5, 0, 0, 0));
-  EXPECT_THAT(base("adamw {}"),
-              FieldsAre(PACELINE_ADAMW, 0, 0, 0, 0, 1e-3, 0.01, 0, 0, 0.9, 0.999, 1e-8, 0, 0, 0));
-  EXPECT_THAT(base("adagrad { weight_decay: 2 lr_decay: 3 initial_accumulator_value: 4 }"),
-              FieldsAre(PACELINE_ADAGRAD, 0, 0, 0, 0, 0.01, 2, 0, 0, 0, 0, 1e-10, 0, 3, 4));
-  EXPECT_THAT(base("rmsprop { weight_decay: 2 momentum: 3 centered: true }"),
-              FieldsAre(PACELINE_RMSPROP, 0, 0, 1, 0, 0.01, 2, 3, 0, 0, 0, 1e-8, 0.99, 0, 0));
+              FieldsAre(PACELINE_ADAM, 0, 1, 0, 0, 1, 2, 0, 0, 3, 4, 5, 0, 0, 0, nullptr));
+  EXPECT_THAT(base("adamw {}"), FieldsAre(PACELINE_ADAMW, 0, 0, 0, 0, 1e-3, 0.01, 0, 0, 0.9, 0.999,
+                                          1e-8, 0, 0, 0, nullptr));
+  EXPECT_THAT(
+      base("adagrad { weight_decay: 2 lr_decay: 3 initial_accumulator_value: 4 }"),
+      FieldsAre(PACELINE_ADAGRAD, 0, 0, 0, 0, 0.01, 2, 0, 0, 0, 0, 1e-10, 0, 3, 4, nullptr));
+  EXPECT_THAT(
+      base("rmsprop { weight_decay: 2 momentum: 3 centered: true }"),
+      FieldsAre(PACELINE_RMSPROP, 0, 0, 1, 0, 0.01, 2, 3, 0, 0, 0, 1e-8, 0.99, 0, 0, nullptr));
 }
 
 TEST(BuiltinOptimizer, ScalesTheRateWithTheBatch) {

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <google/protobuf/util/json_util.h>
 
+#include <array>
 #include <cstdio>
 #include <memory>
 #include <string>
@@ -13,7 +14,9 @@
 #include "proto/job.pb.h"
 #include "trainer/builtin/mlp.h"
 #include "trainer/builtin/optimizer.h"
+#include "trainer/builtin/recommender.h"
 #include "trainer/builtin/synthetic.h"
+#include "trainer/builtin/worker_rows.h"
 #include "trainer/paceline.h"
 
 namespace paceline {
@@ -22,10 +25,8 @@ namespace {
 constexpr int kFailed = 1;
 constexpr int kBadInput = 2;
 
-// Turns the result of a libpaceline call into a status.
-absl::Status Check(int result) {
-  return result == 0 ? absl::OkStatus() : absl::UnavailableError(paceline_error());
-}
+constexpr uint32_t kDenseGroup = 0;
+constexpr uint32_t kTableGroup = 1;
 
 absl::StatusOr<pb::JobSpec> ParseSpec(const char* json) {
   pb::JobSpec spec;
@@ -37,6 +38,12 @@ absl::StatusOr<pb::JobSpec> ParseSpec(const char* json) {
 
 absl::StatusOr<std::unique_ptr<Model>> MakeModel(const pb::JobSpec& spec, const paceline_job& job) {
   if (spec.model().has_synthetic()) return MakeSynthetic(spec, job.trainer);
+  if (spec.model().has_recommender()) {
+    const pb::Recommender& recommender = spec.model().recommender();
+    ASSIGN_OR_RETURN(RecommenderData data, ReadRecommenderData(recommender, spec.data().csv()));
+    ASSIGN_OR_RETURN(const Blas blas, Blas::Load(static_cast<int>(job.threads)));
+    return MakeRecommender(recommender, std::move(data), blas);
+  }
   if (!spec.model().has_mlp()) {
     return absl::InvalidArgumentError("the job has no built-in model; set spec.model");
   }
@@ -46,6 +53,25 @@ absl::StatusOr<std::unique_ptr<Model>> MakeModel(const pb::JobSpec& spec, const 
   return MakeMlp({hidden.begin(), hidden.end()}, std::move(data), blas);
 }
 
+// It points into `tensor`.
+paceline_tensor Declared(const ModelTensor& tensor) {
+  paceline_tensor declared = {.name = tensor.name.c_str(),
+                              .shape = tensor.shape.data(),
+                              .rank = static_cast<uint32_t>(tensor.shape.size()),
+                              .group = kDenseGroup,
+                              .kind = PACELINE_PARAMETER,
+                              .deviation = tensor.deviation,
+                              .admit_after = tensor.admit_after,
+                              .evict_after = tensor.evict_after};
+  using enum ModelTensor::Kind;
+  if (tensor.kind == kConstant) declared.kind = PACELINE_CONSTANT;
+  if (tensor.kind == kTable || tensor.kind == kKeyedTable) {
+    declared.kind = tensor.kind == kTable ? PACELINE_TABLE : PACELINE_KEYED_TABLE;
+    declared.group = kTableGroup;
+  }
+  return declared;
+}
+
 // Does a worker's tasks with a model.
 class TaskLoop {
  public:
@@ -53,6 +79,7 @@ class TaskLoop {
       : trainer_(trainer),
         spec_(spec),
         model_(model),
+        rows_(trainer),
         optimizer_(BaseOptimizer(spec)),
         steps_(TotalSteps(spec, model.data_size())) {}
 
@@ -60,27 +87,35 @@ class TaskLoop {
     RETURN_IF_ERROR(Declare());
     while (true) {
       paceline_task task;
-      RETURN_IF_ERROR(Check(paceline_next(trainer_, &task)));
+      RETURN_IF_ERROR(CallStatus(paceline_next(trainer_, &task)));
       if (task.kind == PACELINE_FINISH) return Finish(task);
       RETURN_IF_ERROR(task.kind == PACELINE_INITIALIZE ? Initialize(task) : Compute(task));
     }
   }
 
  private:
+  std::array<paceline_optimizer, 2> GroupsAt(double rate) const {
+    std::array groups = {optimizer_, optimizer_};
+    groups[kDenseGroup].lr = groups[kTableGroup].lr = rate;
+    groups[kTableGroup].weight_decay = 0;
+    return groups;
+  }
+
   absl::Status Declare() {
     const std::vector<ModelTensor> model_tensors = model_.tensors();
     std::vector<paceline_tensor> tensors;
     tensors.reserve(model_tensors.size());
+    uint32_t group_count = 1;
     for (const ModelTensor& tensor : model_tensors) {
-      tensors.push_back({.name = tensor.name.c_str(),
-                         .shape = tensor.shape.data(),
-                         .rank = static_cast<uint32_t>(tensor.shape.size())});
+      tensors.push_back(Declared(tensor));
+      if (tensors.back().group == kTableGroup) group_count = 2;
     }
+    const auto groups = GroupsAt(optimizer_.lr);
     const paceline_declaration declaration = {
         .tensors = tensors.data(),
-        .groups = &optimizer_,
+        .groups = groups.data(),
         .tensor_count = static_cast<uint32_t>(tensors.size()),
-        .group_count = 1,
+        .group_count = group_count,
         .clip_grad_norm = spec_.optimizer().clip_grad_norm(),
         .clip_grad_value = spec_.optimizer().clip_grad_value(),
         .data_size = model_.data_size(),
@@ -90,39 +125,49 @@ class TaskLoop {
         .drop_last = false,
     };
     offsets_.resize(tensors.size());
-    return Check(paceline_declare(trainer_, &declaration, offsets_.data()));
+    return CallStatus(paceline_declare(trainer_, &declaration, offsets_.data()));
   }
 
   absl::Status Initialize(const paceline_task& task) {
     model_.Initialize(task.seed, {task.output, offsets_});
-    return Check(paceline_complete(trainer_, nullptr));
+    return CallStatus(paceline_complete(trainer_, nullptr));
   }
 
   absl::Status Compute(const paceline_task& task) {
-    const std::optional<double> loss =
-        model_.Compute({task.step, task.micro_batch, {task.samples, task.sample_count}},
-                       {task.weights, offsets_}, {task.output, offsets_});
-    if (loss.has_value()) RETURN_IF_ERROR(Check(paceline_log(trainer_, "loss", *loss)));
+    Model::MicroBatch micro_batch = {
+        task.step, task.micro_batch, {task.samples, task.sample_count}};
+    if (task.offer != 0) {
+      micro_batch.offer = [&](std::span<const float> part) {
+        const auto begin = static_cast<uint64_t>(part.data() - task.output);
+        return CallStatus(paceline_offer(trainer_, begin, begin + part.size()));
+      };
+    }
+    ASSIGN_OR_RETURN(
+        const std::optional<double> loss,
+        model_.Compute(micro_batch, {task.weights, offsets_}, {task.output, offsets_}, rows_));
+    if (loss.has_value()) RETURN_IF_ERROR(CallStatus(paceline_log(trainer_, "loss", *loss)));
 
-    paceline_optimizer optimizer = optimizer_;
-    optimizer.lr = ScheduledRate(spec_.optimizer().schedule(), optimizer_.lr, task.step, steps_);
+    const auto groups =
+        GroupsAt(ScheduledRate(spec_.optimizer().schedule(), optimizer_.lr, task.step, steps_));
     const paceline_outcome outcome = {.weight = static_cast<double>(task.sample_count),
-                                      .groups = &optimizer};
-    return Check(paceline_complete(trainer_, &outcome));
+                                      .groups = groups.data()};
+    return CallStatus(paceline_complete(trainer_, &outcome));
   }
 
   absl::Status Finish(const paceline_task& task) {
     if (task.chief != 0) {
-      for (const Model::Result& result : model_.Evaluate({task.weights, offsets_})) {
-        RETURN_IF_ERROR(Check(paceline_log(trainer_, result.name.c_str(), result.value)));
+      ASSIGN_OR_RETURN(const auto results, model_.Evaluate({task.weights, offsets_}, rows_));
+      for (const Model::Result& result : results) {
+        RETURN_IF_ERROR(CallStatus(paceline_log(trainer_, result.name.c_str(), result.value)));
       }
     }
-    return Check(paceline_complete(trainer_, nullptr));
+    return CallStatus(paceline_complete(trainer_, nullptr));
   }
 
   paceline_trainer* const trainer_;
   const pb::JobSpec& spec_;
   Model& model_;
+  WorkerRows rows_;
   const paceline_optimizer optimizer_;
   const uint64_t steps_;
   std::vector<uint64_t> offsets_;
@@ -140,7 +185,7 @@ int Fail(paceline_trainer* trainer, const absl::Status& cause, int exit_status) 
 
 int RunBuiltinTrainer() {
   paceline_trainer* trainer = nullptr;
-  const absl::Status connected = Check(paceline_connect(&trainer));
+  const absl::Status connected = CallStatus(paceline_connect(&trainer));
   if (!connected.ok()) return Fail(nullptr, connected, kFailed);
   const std::unique_ptr<paceline_trainer, decltype(&paceline_close)> closer(trainer,
                                                                             paceline_close);
