@@ -180,10 +180,7 @@ spec:
 
                   - `allreduce`: All parameters on workers.
 
-                  - `hybrid`: Dense parameters on workers, embeddings on servers.
-
-
-                  This version takes only ps or auto.'
+                  - `hybrid`: Dense parameters on workers, embeddings on servers.'
                 type: string
                 enum:
                 - auto
@@ -192,8 +189,6 @@ spec:
                 - hybrid
                 default: auto
                 x-kubernetes-validations:
-                - rule: self == "ps" || self == "auto"
-                  message: is not available in this version; use ps or auto
                 - rule: self == oldSelf
                   message: strategy cannot be changed once the job is created; delete the job
                     and create it again

@@ -82,6 +82,16 @@ TEST(JobRules, ASyntheticTablesFieldsFitTogether) {
             "spec.model.synthetic.tensors: must not be empty without tables");
 }
 
+TEST(JobRules, ADefaultInAListEqualsOneLeftOutOnResuming) {
+  const auto with_width = [](const char* width) {
+    const Override change = {"spec.model.recommender.embeddings[0].width", width};
+    return ReadJob(kRecommenderJob, "job.yaml", {&change, 1}).value().spec();
+  };
+  const pb::JobSpec recorded = Resolve(with_width("null"));
+  EXPECT_TRUE(Resume(recorded, with_width("16")).ok());
+  EXPECT_FALSE(Resume(recorded, with_width("8")).ok());
+}
+
 TEST(JobRules, OnlyStrategiesWithServersNeedOne) {
   const auto problems = [](const char* strategy, const char* servers) {
     return ProblemsAfter({{"strategy", strategy}, {"parameterServers.replicas", servers}});

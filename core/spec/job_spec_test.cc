@@ -362,9 +362,9 @@ TEST(ReadJob, RefusesBadValues) {
       {"spec.steps", "99999999999999999999", "must be at most 1000000000000,"},
       {"spec.seed", "9223372036854775808", "must be a 64-bit integer"},
       {"spec.seed", "9007199254740993.0", "must be a 64-bit integer"},
-      {"spec.workers", "4", "expected a mapping with replicas, trainers, threads, command or"},
+      {"spec.workers", "4", "expected a mapping with replicas, trainers, threads, command, "},
       {"spec.workers.template", "a", "expected a mapping, found \"a\""},
-      {"spec.parameterServers.replicas", "0", "must be at least 1"},
+      {"spec.parameterServers.replicas", "-1", "must be at least 0"},
       {"spec.transport", "udp", "expected auto, tcp or grpc, found \"udp\""},
       {"spec.transport", "1", "expected auto, tcp or grpc"},
       {"spec.suspend", "1", "expected true or false"},
@@ -385,8 +385,6 @@ TEST(ReadJob, RefusesBadValues) {
       {"spec.optimizer.clipGradNorm", "0", "must be above 0"},
       {"spec.optimizer.lrScaling", "sqrt", "needs baseBatchSize"},
       {"spec.mode", "diloco", "\"diloco\" is not available in this version; use sync"},
-      {"spec.strategy", "allreduce", "\"allreduce\" is not available in this version; use ps or"},
-      {"spec.strategy", "hybrid", "\"hybrid\" is not available"},
       {"spec.async", "{push: delta, maxStaleness: 64}", "is not available"},
       {"spec.easgd", "{period: 10, movingRate: 0.045, rho: 0}", "is not available"},
       {"spec.diloco", "{period: 50, outerLr: 0.7, outerMomentum: 0.9}", "is not available"},
@@ -551,7 +549,7 @@ TEST(Resolve, WritesOutWhatMayNeverChange) {
     batch_size: 8
     micro_batches: 2
     mode: MODE_SYNC
-    strategy: STRATEGY_PS
+    strategy: STRATEGY_ALLREDUCE
     workers { threads: 1 }
     model {
       synthetic {
@@ -600,7 +598,7 @@ TEST(Resume, AcceptsTheSameJobOnOtherProcesses) {
   const absl::StatusOr<pb::JobSpec> spec = ResumeWith(kSynthetic, sets);
   ASSERT_TRUE(spec.ok()) << spec.status();
   EXPECT_EQ(spec->micro_batches(), 2);
-  EXPECT_EQ(spec->strategy(), pb::STRATEGY_PS);
+  EXPECT_EQ(spec->strategy(), pb::STRATEGY_ALLREDUCE);
   EXPECT_EQ(spec->workers().replicas(), 5);
   EXPECT_EQ(spec->transport(), pb::TRANSPORT_GRPC);
   EXPECT_TRUE(Resume(*spec, Read(kSynthetic).spec()).ok());
