@@ -4,12 +4,17 @@ import argparse
 import sys
 from collections.abc import Callable, Iterator
 
-from bench import dense, kubernetes, pytorch, report, servers, workers
+from bench import dense, kubernetes, pytorch, report, servers, strategies, tables, workers
 from bench.measure import COMPUTE_MS, QUICK, Effort
 
 PARTS: dict[str, Callable[[Effort], Iterator[report.Figure]]] = {
     "dense": dense.measure,
     "pytorch": pytorch.measure,
+    "sparse": tables.sparse,
+    "partitions": tables.partitions,
+    "size": tables.size,
+    "hybrid": strategies.hybrid,
+    "aggregation": strategies.aggregation,
     "death": workers.death,
     "kills": workers.kills,
     "slow": workers.slow,

@@ -3,17 +3,21 @@
 import contextlib
 import itertools
 import json
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from e2e.harness import jobs
+from e2e.harness.by_hand import ByHand
+from e2e.harness.job import Job
+from e2e.harness.namespaces import Network
 from e2e.harness.process import Json
-from e2e.harness.program import ROOT
+from e2e.harness.program import LIBRARY, ROOT
 from e2e.harness.run import Run
 
 COMPUTE_MS = 50
@@ -37,20 +41,77 @@ QUICK = Effort(
 
 
 @contextlib.contextmanager
+def scratch() -> Iterator[Path]:
+    """On the project's disk, because the usual temporary directory may be memory."""
+    (ROOT / "build").mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="bench-", dir=ROOT / "build") as folder:
+        yield Path(folder)
+
+
+def _endless(spec: Json) -> Json:
+    return spec | {"steps": jobs.ENDLESS, "checkpoint": {"everySteps": jobs.ENDLESS}}
+
+
+def _warm_up(job: Job, spec: Json) -> None:
+    job.poll_interval = 0.1  # We share the job's cores.
+    job.wait_for_step(1)
+    job.wait_for(lambda: job.status()["workers"] == spec["workers"]["replicas"], "the workers")
+    job.wait_for_step(job.out.step() + WARM_UP_STEPS)
+
+
+@contextlib.contextmanager
 def steady(spec: Json) -> Iterator[Run]:
     """A job that is warm, takes no checkpoint by itself, and runs until the block ends."""
-    spec = spec | {"steps": jobs.ENDLESS, "checkpoint": {"everySteps": jobs.ENDLESS}}
-    # On the project's disk, because the usual temporary directory may be memory.
-    (ROOT / "build").mkdir(exist_ok=True)
-    with (
-        tempfile.TemporaryDirectory(prefix="bench-", dir=ROOT / "build") as folder,
-        Run(spec, Path(folder) / "out") as run,
-    ):
-        run.poll_interval = 0.1  # We share the job's cores.
-        run.wait_for_step(1)
-        run.wait_for(lambda: run.status()["workers"] == spec["workers"]["replicas"], "the workers")
-        run.wait_for_step(run.out.step() + WARM_UP_STEPS)
+    with scratch() as folder, Run(_endless(spec), folder / "out") as run:
+        _warm_up(run, spec)
         yield run
+
+
+@contextlib.contextmanager
+def over_links(spec: Json, megabits: int) -> Iterator[ByHand]:
+    """A job with each role in a network namespace of its own, behind a link of that rate."""
+    with (
+        scratch() as folder,
+        contextlib.closing(Network(ByHand.names_of(spec))) as network,
+        network.inside("hub"),
+        ByHand(spec, folder, hosts=network.hosts) as job,
+    ):
+        network.limit(megabits)
+        job.poll_interval = 0.1
+        for name in job.names:
+            with network.inside(name):
+                job.start(name)
+        yield job
+
+
+@contextlib.contextmanager
+def steady_over_links(spec: Json, megabits: int) -> Iterator[ByHand]:
+    with over_links(_endless(spec), megabits) as job:
+        job.wait_for_step(1)
+        job.wait_for_trainers(range(spec["workers"]["replicas"]))
+        _warm_up(job, spec)
+        yield job
+
+
+@contextlib.contextmanager
+def python_job(flags: Sequence[object], module: str, *arguments: object) -> Iterator[Run]:
+    """With this checkout's package."""
+    checkout = ("env", f"PYTHONPATH={ROOT}:{ROOT / 'python'}", f"PACELINE_LIBRARY={LIBRARY}")
+    command = (*flags, "--", sys.executable, "-m", module, *arguments)
+    with scratch() as folder, Run(None, folder / "out", *command, wrapper=checkout) as run:
+        run.poll_interval = 0.1  # We share the job's cores.
+        yield run
+
+
+def next_times(job: Job, steps: int) -> list[float]:
+    """Of the last commit so far, and of that many more."""
+    first = job.out.step()
+    job.wait_for_step(first + steps)
+    return [line["time"] for line in job.out.ledger()[first - 1 : first + steps]]
+
+
+def median_step_ms(job: Job, steps: int) -> float:
+    return statistics.median(gaps_ms(next_times(job, steps)))
 
 
 def peer(module: str, *arguments: object) -> Json:

@@ -1,40 +1,24 @@
 """Real PyTorch programs: two examples beside DDP, and a tiny model beside a plain loop."""
 
 import statistics
-import sys
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 
-from bench.measure import Effort, peer, rate
+from bench.measure import Effort, next_times, peer, python_job, rate
 from bench.peers.ddp import CNN, LANGUAGE_MODEL, TINY, Workload
 from bench.report import Figure, Target, spread
 from e2e.harness import jobs
-from e2e.harness.program import LIBRARY, ROOT
-from e2e.harness.run import Run
 
 WORKLOADS = (CNN, LANGUAGE_MODEL, TINY)
 
 
 def step_ms(workload: Workload) -> float:
     """The mean, from when every trainer is warm."""
-    arguments = (
-        *("--workers", workload.workers, "--ps", 1, "--", sys.executable, "-m", workload.module),
-        *("--steps", jobs.ENDLESS, "--batch-size", workload.batch_size),
-    )
-    checkout = ("env", f"PYTHONPATH={ROOT}:{ROOT / 'python'}", f"PACELINE_LIBRARY={LIBRARY}")
-    # On the project's disk, because the usual temporary directory may be memory.
-    (ROOT / "build").mkdir(exist_ok=True)
-    with (
-        tempfile.TemporaryDirectory(prefix="bench-", dir=ROOT / "build") as folder,
-        Run(None, Path(folder) / "out", *arguments, wrapper=checkout) as run,
-    ):
-        run.poll_interval = 0.1  # We share the job's cores.
+    arguments = ("--steps", jobs.ENDLESS, "--batch-size", workload.batch_size)
+    with python_job(("--workers", workload.workers), workload.module, *arguments) as run:
+        run.wait_for_step(1)
         run.wait_for_trainers(range(workload.workers))
-        first = run.out.step() + workload.warm_up_steps
-        last = first + workload.steps
-        run.wait_for_step(last)
-        return 1000 / rate([line["time"] for line in run.out.ledger()[first - 1 : last]])
+        run.wait_for_step(run.out.step() + workload.warm_up_steps)
+        return 1000 / rate(next_times(run, workload.steps))
 
 
 def measure(effort: Effort) -> Iterator[Figure]:

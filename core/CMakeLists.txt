@@ -33,5 +33,6 @@ paceline_library(memory_files SOURCES testing/memory_file_system.cc PUBLIC pacel
 
 paceline_test(core
   SOURCES model/agenda_test.cc model/model_test.cc shard/shard_test.cc step/buffers_test.cc
-          step/dispatcher_test.cc storage/storage_test.cc worker/program_test.cc
-  LINK paceline_core paceline_memory_files)
+          step/dispatcher_test.cc storage/storage_test.cc tables/tables_test.cc
+          worker/program_test.cc
+  LINK paceline_core paceline_memory_files absl::flat_hash_set)

@@ -66,6 +66,7 @@ def undisturbed(tmp_path_factory):
         for field in ("computeMilliseconds", "slowTrainers", "slowdown"):
             plain["model"].get("synthetic", {}).pop(field, None)
         plain["workers"] = plain["parameterServers"] = {"replicas": 1}
+        plain["strategy"] = "ps"
         key = json.dumps(plain, sort_keys=True)
         if key not in digests:
             with Run(plain, tmp_path_factory.mktemp("undisturbed") / "out") as run:

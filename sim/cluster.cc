@@ -2,6 +2,7 @@
 
 #include "core/coordinator/coordinator.h"
 #include "core/server/server.h"
+#include "core/spec/job_spec.h"
 #include "core/worker/worker.h"
 
 namespace paceline::sim {
@@ -132,7 +133,7 @@ void Cluster::OnExit(Process& process, std::optional<ExitStatus> status) {
 
 uint32_t Cluster::Replicas(pb::Role role) const {
   if (role == pb::ROLE_COORDINATOR) return 1;
-  return role == pb::ROLE_PS ? spec().parameter_servers().replicas() : spec().workers().replicas();
+  return role == pb::ROLE_PS ? ServerCount(spec()) : spec().workers().replicas();
 }
 
 }  // namespace paceline::sim

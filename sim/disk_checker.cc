@@ -38,6 +38,44 @@ bool Carries(const Checkpoint& checkpoint, const std::vector<std::string>& state
          stored == expected;
 }
 
+bool HasTablesAndOwnState(const Checkpoint& checkpoint, const Reference::StepResult& truth) {
+  return std::ranges::all_of(checkpoint.contents(), [&](const Array& array) {
+    if (array.number < kOwnStateArray) return true;
+    std::vector<std::byte> bytes(array.floats.bytes());
+    if (!checkpoint.Read(array.number, array.floats, bytes).ok()) return false;
+    if (array.number > kOwnStateArray) {
+      return Hash(bytes) == truth.sections.at(array.number - kFirstSectionArray);
+    }
+    return Hash(std::span(bytes).first(checkpoint.manifest().own_state_bytes())) == truth.own_state;
+  });
+}
+
+// What the model's file should have under each name.
+std::map<std::string, std::string> Exported(const Job& job, const Reference& reference) {
+  const auto text = [](const auto& numbers) {
+    const std::span bytes = std::as_bytes(std::span(numbers));
+    return std::string(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  };
+  std::map<std::string, std::string> tensors;
+  auto table = reference.tables().begin();
+  for (size_t i = 0; i < job.layout().tensors().size(); ++i) {
+    const pb::TensorInfo& info = InfoOf(job.declaration(), i);
+    if (IsTable(info)) {
+      std::vector<float> rows;
+      for (const uint64_t id : table->Ids()) table->Read(id, rows);
+      tensors[info.name()] = text(rows);
+      if (IsKeyed(info)) tensors[info.name() + ".ids"] = text(table->Ids());
+      ++table;
+    } else if (!info.hidden()) {
+      const Range range = job.layout().tensors()[i];
+      tensors[info.name()] =
+          text(reference.weights().subspan(range.begin, range.size())).substr(0, Bytes(info));
+      for (const std::string& alias : info.aliases()) tensors[alias] = tensors[info.name()];
+    }
+  }
+  return tensors;
+}
+
 }  // namespace
 
 DiskChecker::DiskChecker(World& world, const Job& job, const Reference& reference, Disk& disk)
@@ -54,8 +92,16 @@ void DiskChecker::OnSend(Process& from, const pb::Message& message, const Slice&
     CheckCheckpointIsDurable(message.plan().origin().step());
     lines_.erase(lines_.upper_bound(message.plan().origin().step()), lines_.end());
   }
+  if (const pb::Lineup& lineup = message.plan().lineup();
+      lineup.open() && lineup.number() > lineup_) {
+    lineup_ = lineup.number();
+    if (job_.strategy() == pb::STRATEGY_ALLREDUCE) {
+      lines_.erase(lines_.upper_bound(lineup.verdict().step()), lines_.end());
+    }
+  }
   for (const pb::StepRecord& record : message.records().records()) {
-    if (!lines_.contains(record.step())) lines_[record.step()] = ToJson(record) + "\n";
+    if (from.role() == pb::ROLE_WORKER && message.lineup() != lineup_) break;
+    lines_[record.step()].insert(ToJson(record) + "\n");
   }
   if (message.has_durable()) {
     CheckCheckpointIsDurable(message.durable().checkpoint_step());
@@ -139,12 +185,12 @@ void DiskChecker::CheckLedger() {
   std::string_view rest = disk_.files().Peek(LedgerPath()).value_or("");
   // The last line may be torn.
   for (uint64_t step = 1; rest.find('\n') != std::string_view::npos; ++step) {
-    const auto line = lines_.find(step);
-    if (line == lines_.end() || !rest.starts_with(line->second)) {
+    const std::string line(rest.substr(0, rest.find('\n') + 1));
+    if (!lines_[step].contains(line)) {
       return world_.Fail("line {} of the ledger is not the step that this generation committed",
                          step);
     }
-    rest.remove_prefix(line->second.size());
+    rest.remove_prefix(line.size());
   }
 }
 
@@ -162,10 +208,11 @@ void DiskChecker::CheckCheckpoint(const std::string& path) {
     const Range all{0, job_.layout().floats()};
     std::vector<std::byte> bytes(all.bytes());
     const bool fresh = manifest.step() == 0 && job_.initial_updates().empty();
-    bool same = fresh || (manifest.arrays() == truth.arrays.size() &&
+    bool same = fresh || (manifest.arrays() == Arrays(job_.declaration()) &&
                           std::ranges::equal(manifest.updates(), truth.updates));
     same = same && reference_.BeginsWith(manifest.stages()) && Carries(*checkpoint, truth.carried);
-    for (uint32_t i = 0; i < manifest.arrays(); ++i) {
+    same = same && (manifest.step() == 0 || HasTablesAndOwnState(*checkpoint, truth));
+    for (uint32_t i = 0; i < std::min<size_t>(manifest.arrays(), truth.arrays.size()); ++i) {
       same = same && checkpoint->Read(i, all, bytes).ok() && truth.arrays[i].Matches(all, bytes);
     }
     if (!same) world_.Fail("{} differs from the plain loop's state", path);
@@ -179,28 +226,15 @@ void DiskChecker::CheckCheckpoint(const std::string& path) {
 
 void DiskChecker::CheckModel(FileSystem& files, const std::string& digest) {
   const absl::StatusOr<StoredWeights> model = OpenWeights(files, ModelPath(kRoot));
-  const pb::Declaration& declaration = job_.declaration();
-  std::map<std::string, int> names;
-  for (int i = 0; i < declaration.tensors_size(); ++i) {
-    if (declaration.tensors(i).hidden()) continue;
-    names[declaration.tensors(i).name()] = i;
-    for (const std::string& alias : declaration.tensors(i).aliases()) names[alias] = i;
-  }
-  if (!model.ok() || model->tensors.size() != names.size()) {
+  std::map<std::string, std::string> truth = Exported(job_, reference_);
+  if (!model.ok() || model->tensors.size() != truth.size()) {
     return world_.Fail("the job succeeded without a whole, durable model");
   }
   const std::string_view bytes = *disk_.files().PeekDurable(ModelPath(kRoot));
   if (Sha256(bytes) != digest) world_.Fail("the result's digest is not the model's");
-  for (const auto& [name, i] : names) {
-    const pb::TensorInfo& info = declaration.tensors(i);
-    const Range range = job_.layout().tensors()[i];
-    const auto stored = std::ranges::find(model->tensors, name,
-                                          [](const auto& tensor) { return tensor.info.name(); });
-    const auto truth =
-        std::as_bytes(reference_.weights().subspan(range.begin, range.size())).first(Bytes(info));
-    if (stored == model->tensors.end() || stored->info.dtype() != info.dtype() ||
-        !std::ranges::equal(AsBytes(bytes.substr(stored->offset, truth.size())), truth)) {
-      world_.Fail("the model's {} differs from the plain loop's", name);
+  for (const StoredWeights::Tensor& stored : model->tensors) {
+    if (bytes.substr(stored.offset, Bytes(stored.info)) != truth[stored.info.name()]) {
+      world_.Fail("the model's {} differs from the plain loop's", stored.info.name());
     }
   }
 }

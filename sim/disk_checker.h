@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <string>
 
 #include "sim/disk.h"
@@ -38,8 +39,10 @@ class DiskChecker final : public Observer {
   uint64_t checked_version_ = 0;
   uint64_t generation_ = 0;
   uint64_t incarnation_ = 0;
-  // The ledger's line for each step that is committed and has not been rolled back.
-  std::map<uint64_t, std::string> lines_;
+  // The ledger's lines for each step that is committed and has not been rolled back. Members of a
+  // lineup may have had different copies of a micro-batch.
+  std::map<uint64_t, std::set<std::string>> lines_;
+  uint64_t lineup_ = 0;
   uint64_t cut_generation_ = 0;
   // The steps of the checkpoints that were found right, by a hash of their manifests.
   std::map<uint64_t, uint64_t> checked_;

@@ -8,7 +8,9 @@
 #include <string>
 
 #include "core/model/declaration.h"
+#include "core/model/placement.h"
 #include "core/node/download.h"
+#include "sim/tables.h"
 #include "sim/world.h"
 
 namespace paceline::sim {
@@ -24,7 +26,7 @@ enum Stream : uint8_t { kJobStream, kWeightStream, kAbsenceStream, kOverflowStre
 pb::Hyperparameters DrawOptimizer(Random& random) {
   pb::Hyperparameters group;
   group.set_algorithm(static_cast<pb::Hyperparameters::Algorithm>(
-      random.Between(0, pb::Hyperparameters::Algorithm_MAX)));
+      random.Between(0, pb::Hyperparameters::ALGORITHM_RMSPROP)));
   group.set_lr(random.Pick({0.003, 0.05}));
   group.set_weight_decay(random.Pick({0.0, 0.1}));
   group.set_momentum(random.Pick({0.0, 0.9}));
@@ -55,7 +57,34 @@ void AddUntrained(pb::Declaration& model, Random& random) {
   model.mutable_tensors()->SwapElements(last, random.Between(0, last));
 }
 
-pb::Declaration DrawDeclaration(bool crowded, Random& random) {
+void AddTable(pb::Declaration& model, Random& random) {
+  using Group = pb::Hyperparameters;
+  pb::TensorInfo& table = *model.add_tensors();
+  table.set_name("e" + std::to_string(model.tensors_size()));
+  table.set_group(model.groups_size());
+  Group& group = *model.add_groups() = DrawOptimizer(random);
+  group.set_algorithm(
+      random.Pick({Group::ALGORITHM_SGD, Group::ALGORITHM_ADAM, Group::ALGORITHM_ADAGRAD}));
+  group.clear_weight_decay();
+  group.clear_momentum();
+  group.clear_nesterov();
+  group.clear_amsgrad();
+
+  const bool keyed = random.Chance(0.5);
+  table.set_kind(keyed ? pb::TensorInfo::KIND_KEYED_TABLE : pb::TensorInfo::KIND_TABLE);
+  table.add_shape(keyed ? 0 : random.Between(1, 40));
+  // Now and then so wide that its records take several chunks.
+  table.add_shape(random.Chance(0.01) ? 9000 : random.Pick({1, 3, 20}));
+  if (keyed) {
+    table.set_deviation(1);
+    table.set_admit_after(random.Pick({0, 1, 2, 3}));
+    table.set_evict_after(random.Pick({0, 1, 2, 5}));
+  }
+  const int last = model.tensors_size() - 1;
+  model.mutable_tensors()->SwapElements(last, random.Between(0, last));
+}
+
+pb::Declaration DrawDeclaration(bool crowded, pb::Strategy strategy, Random& random) {
   pb::Declaration model;
   for (uint64_t i = random.Between(1, 2); i > 0; --i) *model.add_groups() = DrawOptimizer(random);
   for (uint64_t i = random.Between(1, 5); i > 0; --i) {
@@ -64,6 +93,13 @@ pb::Declaration DrawDeclaration(bool crowded, Random& random) {
     tensor.set_group(random.Between(0, model.groups_size() - 1));
     if (random.Chance(0.9)) tensor.add_shape(random.Between(1, 37));
     if (random.Chance(0.6)) tensor.add_shape(random.Between(1, crowded ? 150 : 400));
+  }
+  if (strategy != pb::STRATEGY_PS && random.Chance(0.4)) {
+    model.mutable_groups(0)->set_algorithm(pb::Hyperparameters::ALGORITHM_OWN);
+    model.mutable_groups(0)->set_options(std::to_string(model.groups(0).lr()));
+  }
+  if (random.Chance(strategy == pb::STRATEGY_HYBRID ? 0.9 : 0.4)) {
+    for (uint64_t i = random.Between(1, 3); i > 0; --i) AddTable(model, random);
   }
   model.set_clip_grad_norm(random.Pick({0.0, 0.0, 0.5, 30.0}));
   model.set_clip_grad_value(random.Pick({0.0, 0.0, 0.2}));
@@ -119,7 +155,11 @@ Job::Job(uint64_t seed) : Job(seed % kCrowdedEvery == 0, Random(Draw(seed, kJobS
 
 Job::Job(bool crowded, Random random)
     : crowded_(crowded),
-      declaration_(DrawDeclaration(crowded, random)),
+      // A crowd that all-reduces has too many links to simulate in good time.
+      strategy_(crowded
+                    ? pb::STRATEGY_PS
+                    : random.Pick({pb::STRATEGY_PS, pb::STRATEGY_ALLREDUCE, pb::STRATEGY_HYBRID})),
+      declaration_(DrawDeclaration(crowded, strategy_, random)),
       layout_(declaration_),
       noise_(2 * kStretchFloats),
       compute_(random.Lapse(1ms, 300ms)),
@@ -146,6 +186,9 @@ Job::Job(bool crowded, Random random)
   pb::JobSpec& spec = *file_.mutable_spec();
   spec.set_seed(random.Between(0, 1 << 30));
   spec.set_micro_batches(crowded ? random.Pick({8, 100, kCrowd}) : random.Between(1, 8));
+  const bool implied =
+      strategy_ == pb::STRATEGY_ALLREDUCE || strategy_ == Decide(pb::STRATEGY_AUTO, declaration_);
+  if (!implied || random.Chance(0.5)) spec.set_strategy(strategy_);
   spec.mutable_workers()->add_command("train");
   // Whether a job gives up is not in question here: faults must not be able to use this up.
   spec.set_backoff_limit(1000);
@@ -154,8 +197,13 @@ Job::Job(bool crowded, Random random)
 }
 
 void Job::Rearrange(pb::JobSpec& spec, Random& random) const {
-  spec.mutable_parameter_servers()->set_replicas(random.Between(1, 5));
-  spec.mutable_workers()->set_replicas(crowded_ ? kCrowd : random.Between(1, 8));
+  spec.clear_parameter_servers();
+  if (strategy_ != pb::STRATEGY_ALLREDUCE) {
+    spec.mutable_parameter_servers()->set_replicas(random.Between(1, 5));
+    if (random.Chance(0.7)) spec.mutable_parameter_servers()->set_partitions(random.Between(1, 6));
+  }
+  spec.mutable_workers()->set_replicas(
+      crowded_ ? kCrowd : random.Between(1, strategy_ == pb::STRATEGY_PS ? 8 : 5));
   spec.mutable_workers()->set_trainers(crowded_ ? 1 : random.Pick({1, 1, 2, 3}));
   spec.set_transport(
       random.Pick({pb::TRANSPORT_AUTO, pb::TRANSPORT_AUTO, pb::TRANSPORT_TCP, pb::TRANSPORT_GRPC}));
@@ -172,8 +220,17 @@ void Job::Initialize(const pb::Task& task, uint64_t begin, float* arrays) const 
   FillGaps(layout_, begin, 0, weights);
   for (uint32_t array = 1; array < initial_arrays_; ++array) {
     // Small and positive, as suits both a mean and a mean square.
-    std::transform(weights, weights + kStretchFloats, weights + array * layout_.floats(),
+    std::transform(weights, weights + kStretchFloats, weights + array * layout_.initial_floats(),
                    [&](float weight) { return (weight + static_cast<float>(array)) / 64; });
+  }
+  if (begin > 0) return;
+  for (const uint32_t table : layout_.tables()) {
+    for (uint32_t array = 0; array < initial_arrays_; ++array) {
+      float* values = arrays + array * layout_.initial_floats() + layout_.initial_offsets()[table];
+      for (uint64_t i = 0; i < Elements(InfoOf(declaration_, table)); ++i) {
+        values[i] = InitialValue(table, array, i);
+      }
+    }
   }
 }
 
@@ -196,7 +253,7 @@ void Job::Differentiate(const pb::Task& task, uint64_t begin, const float* weigh
   }
   if (Random random(Draw(task.seed(), kOverflowStream)); random.Chance(overflow_)) {
     const uint64_t i = random.Between(0, tensors.size() - 1);
-    if (declaration_.tensors(i).dtype() != pb::TensorInfo::DTYPE_F32) return;
+    if (declaration_.tensors(i).dtype() != pb::TensorInfo::DTYPE_F32 || tensors[i].empty()) return;
     const uint64_t at = random.Between(tensors[i].begin, tensors[i].end - 1);
     Fill({at, at + 1}, begin, std::numeric_limits<float>::infinity(), gradient);
   }
@@ -204,6 +261,19 @@ void Job::Differentiate(const pb::Task& task, uint64_t begin, const float* weigh
 
 uint64_t Job::Digest(uint64_t begin, const float* weights) {
   return Hash(std::as_bytes(std::span(weights, kStretchFloats)), begin);
+}
+
+void Job::ApplyOwn(Range tensor, std::string_view options, const float* gradient, float* weights,
+                   float* momentum) {
+  const float rate = std::stof(std::string(options));
+  for (uint64_t i = tensor.begin; i < tensor.end; ++i) {
+    momentum[i] = momentum[i] / 2 + gradient[i];
+    weights[i] -= rate * momentum[i];
+  }
+}
+
+std::string Job::SaveOwn(std::span<const float> momentum) {
+  return std::string(reinterpret_cast<const char*>(momentum.data()), momentum.size_bytes()) + "!";
 }
 
 pb::Outcome Job::OutcomeOf(const pb::Task& task, uint64_t digest) const {
@@ -221,6 +291,7 @@ pb::Outcome Job::OutcomeOf(const pb::Task& task, uint64_t digest) const {
   if (scheduled_) *outcome.mutable_groups() = declaration_.groups();
   for (pb::Hyperparameters& group : *outcome.mutable_groups()) {
     group.set_lr(group.lr() / static_cast<double>(task.step()));
+    if (IsOwn(group)) group.set_options(std::to_string(group.lr()));
   }
   return outcome;
 }

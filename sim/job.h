@@ -8,6 +8,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -38,6 +39,12 @@ class Job {
                      float* gradient) const;
   static uint64_t Digest(uint64_t begin, const float* weights);
 
+  // What a trainer's own optimizer does to a tensor, with its momentum and its group's options.
+  static void ApplyOwn(Range tensor, std::string_view options, const float* gradient,
+                       float* weights, float* momentum);
+  // The state that it saves, whose size is no whole number of floats.
+  static std::string SaveOwn(std::span<const float> momentum);
+
   // The loss that it logs stands for the digest of the weights that were read.
   [[nodiscard]] pb::Outcome OutcomeOf(const pb::Task& task, uint64_t digest) const;
   static double LossOf(uint64_t digest) { return static_cast<double>(digest >> 32); }
@@ -45,10 +52,12 @@ class Job {
   [[nodiscard]] const pb::TrainingJob& file() const { return file_; }
   [[nodiscard]] const pb::Declaration& declaration() const { return declaration_; }
   [[nodiscard]] const Layout& layout() const { return layout_; }
+  [[nodiscard]] pb::Strategy strategy() const { return strategy_; }
   // At its start, if the program decides the job's steps.
   [[nodiscard]] const std::optional<Script>& script() const { return script_; }
   // Empty unless the job starts with optimizer state.
   [[nodiscard]] const std::vector<uint64_t>& initial_updates() const { return initial_updates_; }
+  [[nodiscard]] uint32_t initial_arrays() const { return initial_arrays_; }
   // How long a micro-batch takes at most, on a trainer that is well.
   [[nodiscard]] Duration compute() const { return compute_; }
   // The step, if any, whose first micro-batch always raises. The job may end before it.
@@ -62,6 +71,7 @@ class Job {
   [[nodiscard]] bool IsAbsent(const pb::Task& task, uint32_t tensor) const;
 
   bool crowded_;
+  pb::Strategy strategy_;
   pb::Declaration declaration_;
   Layout layout_;
   pb::TrainingJob file_;

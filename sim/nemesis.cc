@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/coordinator/coordinator.h"
+#include "core/spec/job_spec.h"
 
 namespace paceline::sim {
 namespace {
@@ -131,7 +132,7 @@ Nemesis::Nemesis(World& world, const Reference& reference, Cluster& cluster, Net
       if (random_.Chance(breadth)) repertoire_.push_back(&fault);
     }
   }
-  for (uint64_t i = random_.Between(1, 10); i > 0; --i) SetTrap(/*soon=*/false);
+  for (uint64_t i = random_.Between(1, 14); i > 0; --i) SetTrap(/*soon=*/false);
 
   const auto chance = [&] { return random_.Pick({0.0, 0.0, 0.01, 0.1, 0.3}); };
   network_.SetWeather({chance() / 3, chance(), chance(), random_.Lapse(2ms, 2s)});
@@ -151,7 +152,7 @@ Time Nemesis::Calm() { return kLastStrike + kLongestFault; }
 
 void Nemesis::SetTrap(bool soon) {
   const uint64_t steps = reference_.steps();
-  const uint64_t servers = cluster_.spec().parameter_servers().replicas();
+  const uint64_t servers = std::max<uint64_t>(ServerCount(cluster_.spec()), 1);
   const uint64_t workers = cluster_.spec().workers().replicas();
   const uint64_t pieces = steps * cluster_.spec().micro_batches();
   // With about how many of each an undisturbed run has.
@@ -169,6 +170,12 @@ void Nemesis::SetTrap(bool soon) {
       {pb::Message::kTask, pieces + workers},
       {pb::Message::kOutcome, pieces / 2 + workers},
       {pb::Message::kDismissal, 1},
+      {pb::Message::kHolding, pieces * servers},
+      {pb::Message::kPart, pieces * servers},
+      {pb::Message::kFound, pieces},
+      {pb::Message::kGreeting, 2 * workers * workers},
+      {pb::Message::kImage, workers},
+      {pb::Message::kMean, steps * workers * workers / 2 + 1},
   };
   if (const uint64_t stages = reference_.stages().size(); stages > 0) {
     choices.push_back({pb::Message::kStage, stages * workers / 2 + 1});

@@ -31,6 +31,7 @@ class Network::End final : public Port {
   }
 
   void Send(const pb::Message& message, Slice payload) override;
+  [[nodiscard]] bool shares_memory() const override;
   void Close() override;
   void Abort(Duration notice) override;
 
@@ -98,6 +99,8 @@ void Network::End::Send(const pb::Message& message, Slice payload) {
   }
 }
 
+bool Network::End::shares_memory() const { return link_.shares_memory; }
+
 void Network::End::Close() {
   Shut();
   peer().ArriveAt(std::max(peer().last_arrival_, world_.now() + network_.Latency()), {});
@@ -136,7 +139,10 @@ void Network::End::Begin() {
   if (message == nullptr) return Notify();
   if (payload.empty() || (link_.shares_memory && IsShared(payload))) return Finish();
 
-  landing_ = process_->node().Place(id_, *message, payload.size());
+  const Packet packet = arrived_.front();  // The node may close the link.
+  Slice landing = process_->node().Place(id_, *packet.message, packet.payload.size());
+  if (shut_) return;
+  landing_ = std::move(landing);
   if (landing_.empty()) {
     arrived_.pop_front();
     reading_ = false;
@@ -185,16 +191,20 @@ void Network::Listen(Process& process) {
 
 LinkId Network::Connect(Process& from, const std::string& address, pb::Transport transport) {
   Link& link = *links_.emplace_back(std::make_unique<Link>(*this));
-  world_.After(Latency(), [this, &link, address, transport] { Accept(link, address, transport); });
+  const auto listener = listeners_.find(address);
+  link.shares_memory = transport == pb::TRANSPORT_AUTO && listener != listeners_.end() &&
+                       listener->second->host() == from.host();
+  world_.After(Latency(), [this, &link, address] { Accept(link, address); });
   return link.dialer.Open(from);
 }
 
-void Network::Accept(Link& link, const std::string& address, pb::Transport transport) {
+void Network::Accept(Link& link, const std::string& address) {
   const Process& from = *link.dialer.process();
   const auto listener = listeners_.find(address);
   Process* to = listener == listeners_.end() ? nullptr : listener->second;
   bool refused = to == nullptr || !to->alive() || !link.dialer.open();
   if (!refused && from.host() != to->host()) {
+    refused = link.shares_memory;
     for (const Host& host : {hosts_[from.host()], hosts_[to->host()]}) {
       refused = refused || world_.now() < host.broken_until;
       link.stalled_until = std::max(link.stalled_until, host.stalled_until);
@@ -204,8 +214,6 @@ void Network::Accept(Link& link, const std::string& address, pb::Transport trans
     link.acceptor.Shut();
     return link.dialer.Reset(1ms);
   }
-  link.shares_memory = from.host() == to->host() && transport == pb::TRANSPORT_AUTO &&
-                       from.role() == pb::ROLE_WORKER && to->role() == pb::ROLE_PS;
   const LinkId id = link.acceptor.Open(*to);
   world_.Trace("{} accepts link {} from {}", to->name(), static_cast<uint64_t>(id), from.name());
 }

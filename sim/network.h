@@ -48,7 +48,7 @@ class Network {
     Time broken_until{};
   };
 
-  void Accept(Link& link, const std::string& address, pb::Transport transport);
+  void Accept(Link& link, const std::string& address);
   void Cut(Link& link);
   Link* PickLink(const Process& process, bool receiving);
   Duration Latency();

@@ -10,7 +10,7 @@ namespace paceline::sim {
 namespace {
 
 constexpr uint32_t kMaxSpins = 100;
-constexpr size_t kMaxTracedBytes = 240;
+constexpr size_t kMaxTracedBytes = 600;
 
 class SharedBuffer final : public Buffer {
  public:
@@ -104,6 +104,11 @@ void Process::Send(LinkId link, const pb::Message& message, Slice payload) {
   }
 }
 
+bool Process::SharesMemory(LinkId link) const {
+  const auto port = ports_.find(link);
+  return port != ports_.end() && port->second->shares_memory();
+}
+
 void Process::Close(LinkId link) {
   if (const auto port = ports_.extract(link)) port.mapped()->Close();
 }
@@ -182,7 +187,14 @@ void Process::Trace(std::string_view verb, LinkId link, const pb::Message& messa
   if (brief.has_plan()) brief.mutable_plan()->clear_spec();
   if (brief.plan().has_declaration()) brief.mutable_plan()->mutable_declaration()->Clear();
   if (brief.has_report()) brief.mutable_report()->clear_endpoints();
-  if (brief.has_push()) brief.mutable_push()->clear_outcome();
+  if (brief.has_report()) brief.mutable_report()->clear_declaration();
+  for (int i = 0; i < brief.push().pieces_size(); ++i) {
+    brief.mutable_push()->mutable_pieces(i)->clear_outcome();
+  }
+  for (int i = 0; i < brief.plan().lineup().members_size(); ++i) {
+    brief.mutable_plan()->mutable_lineup()->mutable_members(i)->clear_endpoints();
+    brief.mutable_plan()->mutable_lineup()->mutable_members(i)->clear_instance();
+  }
   if (brief.holding().has_ready()) brief.mutable_holding()->mutable_ready()->clear_squares();
   world_.Trace("{} {} on link {}: {}{}", name_, verb, static_cast<uint64_t>(link),
                brief.ShortDebugString().substr(0, kMaxTracedBytes),

@@ -25,6 +25,7 @@ class Port {
   virtual ~Port() = default;
 
   virtual void Send(const pb::Message& message, Slice payload) = 0;
+  [[nodiscard]] virtual bool shares_memory() const = 0;
   // The owner is done with it. What was sent still arrives.
   virtual void Close() = 0;
   // The owner has died. What was sent may be lost, and the other end learns within `notice`.
@@ -68,6 +69,7 @@ class Process final : public Environment {
   [[nodiscard]] double UnixSeconds() const override;
   LinkId Connect(const pb::Endpoints& peer, pb::Transport transport) override;
   void Send(LinkId link, const pb::Message& message, Slice payload) override;
+  [[nodiscard]] bool SharesMemory(LinkId link) const override;
   void Close(LinkId link) override;
   Slice Allocate(size_t bytes, Sharing sharing) override;
   void Log(Severity severity, std::string_view text) override;

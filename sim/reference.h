@@ -11,6 +11,7 @@
 
 #include "core/model/agenda.h"
 #include "sim/job.h"
+#include "sim/tables.h"
 
 namespace paceline::sim {
 
@@ -30,6 +31,7 @@ class Reference {
   struct StepResult {
     // How it was made. Empty for step 0.
     std::vector<Fingerprint> gradients;
+    std::vector<uint64_t> rows_read;  // Each micro-batch's digest.
     uint64_t samples = 0;
     double norm = 0;
     bool skipped = false;
@@ -37,6 +39,8 @@ class Reference {
     std::vector<Fingerprint> arrays;
     std::vector<uint64_t> updates;
     std::vector<std::string> carried;  // By micro-batch.
+    uint64_t own_state = 0;            // The hash of what a trainer's optimizer would save.
+    std::vector<uint64_t> sections;    // A hash of each.
     uint64_t digest = 0;
   };
 
@@ -51,15 +55,20 @@ class Reference {
   [[nodiscard]] const StepResult& at(uint64_t step) const { return steps_.at(step); }
   // After the last step.
   [[nodiscard]] std::span<const float> weights() const { return arrays_[0]; }
+  [[nodiscard]] const std::vector<PlainTable>& tables() const { return tables_; }
 
  private:
   void Initialize();
   void Run(const Loop& loop, uint64_t steps);
   void Train(const SampleOrder& order, Step step, StepResult& result);
+  void UpdateDense(uint32_t tensor, const pb::Hyperparameters& group, const kernels::Mean& gradient,
+                   kernels::Clip clip);
   void Record(StepResult& result) const;
 
   const Job& job_;
   std::vector<std::vector<float>> arrays_;
+  std::vector<float> momentum_;  // Of a trainer's optimizer, once it has made an update.
+  std::vector<PlainTable> tables_;
   std::vector<uint64_t> updates_;
   std::vector<std::vector<float>> gradients_;
   std::vector<std::string> carried_;

@@ -5,6 +5,7 @@
 #include "proto/status.pb.h"
 #include "sim/cluster.h"
 #include "sim/disk_checker.h"
+#include "sim/lineup_checker.h"
 #include "sim/nemesis.h"
 #include "sim/step_checker.h"
 
@@ -43,10 +44,13 @@ Report Simulate(uint64_t seed, Tracer tracer) {
   const bool undisturbed = world.random().Chance(0.03);
   StepChecker step_checker(world, job, reference, undisturbed);
   DiskChecker disk_checker(world, job, reference, disk);
+  LineupChecker lineup_checker(world, reference, cluster);
   // Last, so that the checkers have seen a message before it is used as a cue.
   std::optional<Nemesis> nemesis;
   if (!undisturbed && job.script() && world.random().Chance(0.05)) {
     trainers.TemptChief();
+  } else if (!undisturbed && job.strategy() != pb::STRATEGY_PS && world.random().Chance(0.1)) {
+    lineup_checker.KillOneMember();
   } else if (!undisturbed) {
     nemesis.emplace(world, reference, cluster, network, disk, trainers);
   }

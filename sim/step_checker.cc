@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/model/placement.h"
 #include "proto/status.pb.h"
 
 namespace paceline::sim {
@@ -28,6 +29,7 @@ void StepChecker::OnSend(Process& from, const pb::Message& message, const Slice&
     generation_ = message.generation();
     instances_.clear();
     shards_.clear();
+    step_.reset();
     last_progress_ = world_.now();
     longest_step_ = {};
   }
@@ -55,29 +57,42 @@ void StepChecker::OnReceive(Process& at, const pb::Message& message, const Slice
   if (shard == nullptr || !message.has_push()) return;
   if (message.generation() != generation_) return world_.Count("pushes from old generations");
   const pb::Push& push = message.push();
-  const uint32_t micro_batch = push.contribution().micro_batch();
-  if (push.step() != shard->step + 1 || !shard->arrived[push.step()].insert(micro_batch).second) {
-    return world_.Count("stale or repeated pushes");
-  }
-  if (push.outcome().logged().at("loss") != Job::LossOf(reference_.at(shard->step).digest)) {
-    world_.Fail("micro-batch {} of step {} counts at {}, but was computed at other weights",
-                micro_batch, push.step(), at.name());
-  }
-  if (!reference_.at(push.step())
-           .gradients.at(micro_batch)
-           .Matches(shard->range, payload.bytes())) {
-    world_.Fail("micro-batch {} of step {} counts at {}, but its gradient is wrong or torn",
-                micro_batch, push.step(), at.name());
+  if (push.pieces_size() > 1) world_.Count("sums of subtrees");
+  if (push.streamed()) world_.Count("gradients sent in buckets");
+  for (const pb::Piece& piece : push.pieces()) {
+    const uint32_t micro_batch = piece.contribution().micro_batch();
+    if (push.step() != shard->step + 1 || !shard->arrived[push.step()].insert(micro_batch).second) {
+      world_.Count("stale or repeated pushes");
+      continue;
+    }
+    const Reference::StepResult& truth = reference_.at(push.step());
+    const auto& logged = piece.outcome().logged();
+    if (logged.at("loss") != Job::LossOf(reference_.at(shard->step).digest) ||
+        logged.at("rows") != Job::LossOf(truth.rows_read.at(micro_batch))) {
+      world_.Fail("micro-batch {} of step {} counts at {}, but was computed at other weights",
+                  micro_batch, push.step(), at.name());
+    }
+    if (push.pieces_size() == 1 && !push.streamed() &&
+        !truth.gradients.at(micro_batch).Matches(shard->range, payload.bytes())) {
+      world_.Fail("micro-batch {} of step {} counts at {}, but its gradient is wrong or torn",
+                  micro_batch, push.step(), at.name());
+    }
   }
 }
 
 void StepChecker::OnAdvanced(Process& process) {
   if (process.role() == pb::ROLE_COORDINATOR) return CheckStall(process);
   const uint32_t index = process.identity().index;
-  if (index >= instances_.size() || instances_[index] != process.identity().instance) return;
+  const bool server = index < instances_.size() && instances_[index] == process.identity().instance;
+  if (!server && job_.strategy() != pb::STRATEGY_ALLREDUCE) return;
   pb::Status status;
   process.node().Describe(status);
   if (status.generation() != generation_ || !status.ready()) return;
+  if (step_ && status.step() > step_) {
+    step_ = status.step();
+    CheckPace(status.step());
+  }
+  if (!server) return;
 
   Shard& shard = shards_[index];
   shard.server = &process;
@@ -88,19 +103,18 @@ void StepChecker::OnAdvanced(Process& process) {
   }
   CheckApplied(process, status.step());
   shard.step = status.step();
-  if (index == 0) CheckPace();
 }
 
 void StepChecker::OnPlan(const pb::Plan& plan) {
   std::vector<uint64_t> instances;
   for (const pb::Plan::Server& server : plan.servers()) instances.push_back(server.instance());
-  if (!shards_.empty()) {
+  if (step_) {
     if (instances == instances_ && plan.origin().step() == origin_) return;
     return world_.Fail("generation {} was started twice", generation_);
   }
   instances_ = std::move(instances);
-  origin_ = plan.origin().step();
-  for (const Range range : job_.layout().Shards(instances_.size())) {
+  step_ = origin_ = plan.origin().step();
+  for (const Range range : ServerRanges(job_.layout(), plan.spec(), instances_.size())) {
     shards_.push_back({.range = range, .step = origin_});
   }
 }
@@ -139,16 +153,15 @@ void StepChecker::CheckApplied(const Process& server, uint64_t step) {
   }
 }
 
-void StepChecker::CheckPace() {
+void StepChecker::CheckPace(uint64_t step) {
   const Duration took = world_.now() - std::exchange(last_progress_, world_.now());
   longest_step_ = std::max(longest_step_, took);
   const Duration alone = job_.file().spec().micro_batches() * (job_.compute() + 1ms);
   // Each stage that begins first has the user's code before it, and may be a call.
-  const Duration stages =
-      std::ranges::count(reference_.stages(), shards_[0].step - 1, &pb::Stage::step) *
-      (2 * job_.compute() + kStageOverhead);
-  if (undisturbed_ && shards_[0].step > 1 && took > alone + stages + kStepOverhead) {
-    world_.Fail("step {} took {:.3f} s with nothing wrong", shards_[0].step, ToSeconds(took));
+  const Duration stages = std::ranges::count(reference_.stages(), step - 1, &pb::Stage::step) *
+                          (2 * job_.compute() + kStageOverhead);
+  if (undisturbed_ && step > 1 && took > alone + stages + kStepOverhead) {
+    world_.Fail("step {} took {:.3f} s with nothing wrong", step, ToSeconds(took));
   }
 }
 
@@ -162,7 +175,7 @@ void StepChecker::CheckStall(Process& coordinator) {
   if (was_away || !status.waiting().empty()) last_explained_ = now;
 
   // What counts as a stall grows with how long steps have taken.
-  const bool stepping = !shards_.empty() && shards_[0].step < reference_.steps();
+  const bool stepping = step_ && step_ < reference_.steps();
   const Duration stall = now - std::max(last_progress_, last_explained_);
   if (stall > kLongestUnexplainedStall + (stepping ? 3 * longest_step_ : Duration())) {
     world_.Fail("the job has stalled for {:.1f} s, and its status does not say why",

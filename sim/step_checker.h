@@ -6,6 +6,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <set>
 #include <utility>
 #include <vector>
@@ -36,7 +37,7 @@ class StepChecker final : public Observer {
   void OnPlan(const pb::Plan& plan);
   void CheckRecord(const pb::StepRecord& record);
   void CheckApplied(const Process& server, uint64_t step);
-  void CheckPace();
+  void CheckPace(uint64_t step);
   void CheckStall(Process& coordinator);
   Shard* ShardOf(const Process& process);
 
@@ -49,6 +50,7 @@ class StepChecker final : public Observer {
   uint64_t generation_ = 0;
   std::vector<uint64_t> instances_;
   uint64_t origin_ = 0;
+  std::optional<uint64_t> step_;  // The furthest, once it has begun.
   std::vector<Shard> shards_;
   Time last_progress_{};
   Duration longest_step_{};

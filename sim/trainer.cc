@@ -1,6 +1,8 @@
 #include "sim/trainer.h"
 
 #include <algorithm>
+#include <cstring>
+#include <optional>
 #include <utility>
 
 #include "core/worker/worker.h"
@@ -39,6 +41,7 @@ class TrainerProcess final : public Port {
             if (running()) Receive(message, payload, generation);
           });
   }
+  [[nodiscard]] bool shares_memory() const override { return true; }
   void Close() override { Stop(); }
   void Abort(Duration /*notice*/) override { Stop(); }
 
@@ -78,10 +81,14 @@ class TrainerProcess final : public Port {
         stretches_.at((message.mapping().offset() + at) / kStretchFloats) =
             payload.Floats({at, at + kStretchFloats});
       }
+    } else if (message.has_found()) {
+      OnFound(payload);
     } else if (const char* objection = Objection(message.task())) {
       Fail(objection);
     } else if (message.task().kind() == pb::Task::KIND_PROCEED) {
       Proceed(message.task(), generation);
+    } else if (IsChore(message.task())) {
+      DoChore(message.task(), payload);
     } else {
       Start(message.task(), payload);
     }
@@ -89,12 +96,14 @@ class TrainerProcess final : public Port {
 
   [[nodiscard]] const char* Objection(const pb::Task& task) const {
     if (busy_ || stretches_.empty()) return "was given a task out of turn";
+    if (task.kind() == pb::Task::KIND_SAVE || task.kind() == pb::Task::KIND_LOAD) return nullptr;
     if (task.step() < task_.step()) return "was sent back to an earlier step";
     if (task.kind() == pb::Task::KIND_INITIALIZE) return nullptr;
     if (std::ranges::any_of(stretches_, &Slice::empty)) {
       return "was given a task without all the weights";
     }
-    return FitsScript(task) ? nullptr : "was given a task that its program is not at";
+    return IsChore(task) || FitsScript(task) ? nullptr
+                                             : "was given a task that its program is not at";
   }
 
   [[nodiscard]] bool FitsScript(const pb::Task& task) const {
@@ -193,13 +202,108 @@ class TrainerProcess final : public Port {
     task_ = task;
     output_ = output;
     digest_ = 0;
+    retracts_ = false;
     After(Third(), [this] {
       Compute(0);
-      After(Third(), [this] {
-        Compute(1);
-        After(Third(), [this] { Complete(); });
+      if (task_.offer()) Offer();
+      if (task_.kind() != pb::Task::KIND_COMPUTE) return GoOn();
+      LookUp();
+    });
+  }
+
+  void GoOn() {
+    After(Third(), [this] {
+      Compute(1);
+      if (retracts_) output_.floats()[0] = first_float_;
+      After(Third(), [this] { Complete(); });
+    });
+  }
+
+  // Of the stretches that are done. Now and then one is wrong, until later.
+  void Offer() {
+    retracts_ = world_.random().Chance(0.2);
+    if (retracts_) first_float_ = std::exchange(output_.floats()[0], 1e9F);
+    for (size_t i = 0; i < stretches_.size(); i += 2) {
+      if (world_.random().Chance(0.3)) continue;
+      pb::Message reply;
+      reply.mutable_offer()->set_begin(i * kStretchFloats);
+      reply.mutable_offer()->set_end((i + 1) * kStretchFloats);
+      Reply(std::move(reply));
+    }
+  }
+
+  void LookUp() {
+    RowUse& use = rows_.emplace(job_.declaration(), task_);
+    if (use.floats == 0) {
+      use.Differentiate({});
+      return GoOn();
+    }
+    pb::Message reply;
+    reply.mutable_lookup()->set_offset(lookup_offset_ = world_.random().Between(0, 99));
+    for (size_t table = 0; table < use.ids.size(); ++table) {
+      pb::Lookup::List& list = *reply.mutable_lookup()->add_lists();
+      list.set_tensor(use.tensors[table]);
+      list.set_ids(use.ids[table].data(), use.ids[table].size() * sizeof(uint64_t));
+    }
+    looking_up_ = true;
+    Reply(std::move(reply));
+  }
+
+  void OnFound(const Slice& buffer) {
+    if (!std::exchange(looking_up_, false)) return Fail("got rows that it had not asked for");
+    rows_->Differentiate({buffer.floats() + lookup_offset_, rows_->floats});
+    GoOn();
+  }
+
+  // Always in the same memory, so that a worker which keeps it is found out.
+  Slice Payload(std::span<const std::byte> first, std::span<const std::byte> second) {
+    const size_t size = first.size() + second.size();
+    if (payload_.size() < size) payload_ = HeapSlice(2 * size);
+    std::ranges::copy(second, std::ranges::copy(first, payload_.bytes().begin()).out);
+    return payload_.Sub(0, size);
+  }
+
+  Slice PackRows(pb::Outcome& outcome) {
+    (*outcome.mutable_logged())["rows"] = Job::LossOf(rows_->digest);
+    std::vector<uint64_t> ids;
+    for (const std::vector<uint64_t>& list : rows_->ids) {
+      outcome.add_rows(list.size());
+      ids.insert(ids.end(), list.begin(), list.end());
+    }
+    return Payload(std::as_bytes(std::span(ids)), std::as_bytes(std::span(rows_->gradients)));
+  }
+
+  void DoChore(const pb::Task& task, const Slice& payload) {
+    busy_ = true;
+    if (task.kind() == pb::Task::KIND_APPLY) task_ = task;
+    After(world_.random().Lapse(10us, slow_ ? 5s : 1ms), [this, task, payload] {
+      momentum_.resize(job_.layout().floats());
+      if (task.kind() == pb::Task::KIND_APPLY) Apply(task, payload.floats());
+      if (task.kind() == pb::Task::KIND_LOAD) {
+        std::memcpy(momentum_.data(), payload.floats(), payload.size() - 1);
+      }
+      world_.Count(task.kind() == pb::Task::KIND_APPLY ? "own updates" : "own states moved");
+      After(world_.random().Lapse(10us, 1ms), [this, saves = task.kind() == pb::Task::KIND_SAVE] {
+        busy_ = false;
+        const std::string state = saves ? Job::SaveOwn(momentum_) : "";
+        pb::Message reply;
+        reply.mutable_outcome();
+        Reply(std::move(reply), Payload(std::as_bytes(std::span(state)), {}));
       });
     });
+  }
+
+  // Only the first group is ever its own.
+  void Apply(const pb::Task& task, float* weights) {
+    for (uint32_t i = 0; i < job_.layout().tensors().size(); ++i) {
+      const pb::TensorInfo& info = InfoOf(job_.declaration(), i);
+      if (info.kind() != pb::TensorInfo::KIND_PARAMETER || info.group() != 0 ||
+          std::ranges::count(task.absent(), i) > 0) {
+        continue;
+      }
+      Job::ApplyOwn(job_.layout().tensors()[i], task.data().c_str(),
+                    weights + job_.layout().floats(), weights, momentum_.data());
+    }
   }
 
   // One half of every block, so that each shard's part can tear.
@@ -227,7 +331,10 @@ class TrainerProcess final : public Port {
     if (task_.kind() == pb::Task::KIND_ONCE) {
       reply.mutable_outcome()->set_data(Script::ResultOf(digest_, id_));
     }
-    Reply(std::move(reply));
+    reply.mutable_outcome()->set_retract(retracts_);
+    Slice rows =
+        task_.kind() == pb::Task::KIND_COMPUTE ? PackRows(*reply.mutable_outcome()) : Slice();
+    Reply(std::move(reply), std::move(rows));
     if (task_.kind() != pb::Task::KIND_FINISH) return;
     chief_ = task_.chief() && digest_ == all_.reference_.at(all_.reference_.steps()).digest;
     logged_["loss"] = Job::LossOf(digest_);
@@ -245,9 +352,9 @@ class TrainerProcess final : public Port {
     return raises_ && ++all_.raised_[{task_.step(), task_.micro_batch()}] <= 2;
   }
 
-  void Reply(pb::Message message) {
-    Later(outbound_, [this, message = std::move(message)] {
-      worker_.Post([this, message] { worker_.Deliver(link_, message, {}); });
+  void Reply(pb::Message message, Slice payload = {}) {
+    Later(outbound_, [this, message = std::move(message), payload = std::move(payload)] {
+      worker_.Post([this, message, payload] { worker_.Deliver(link_, message, payload); });
     });
   }
 
@@ -316,6 +423,13 @@ class TrainerProcess final : public Port {
   pb::Task task_;
   Slice output_;
   uint64_t digest_ = 0;
+  bool retracts_ = false;
+  float first_float_ = 0;
+  std::optional<RowUse> rows_;
+  bool looking_up_ = false;
+  uint64_t lookup_offset_ = 0;
+  Slice payload_;
+  std::vector<float> momentum_;
 };
 
 class Trainers::Host final : public TrainerHost {
@@ -329,6 +443,12 @@ class Trainers::Host final : public TrainerHost {
     return trainer.link();
   }
   void Kill(LinkId trainer) override { started_.at(trainer)->Kill(); }
+  pb::Costs MeasureCosts() override {
+    pb::Costs costs;
+    costs.set_row(static_cast<double>(all_.world_.random().Between(0, 100)));
+    costs.set_message(static_cast<double>(all_.world_.random().Between(0, 100)));
+    return costs;
+  }
 
  private:
   Trainers& all_;

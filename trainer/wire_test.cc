@@ -82,18 +82,38 @@ TEST(WireTest, EncodesWhatAProgramOfStagesSays) {
   ExpectSays(EncodeWarning("odd"), "warning: 'odd'");
 }
 
+TEST(WireTest, EncodesWhatTablesAndBucketsNeed) {
+  const paceline_tensor table{.name = "t",
+                              .kind = PACELINE_KEYED_TABLE,
+                              .deviation = 2,
+                              .admit_after = 3,
+                              .evict_after = 4};
+  const paceline_optimizer own{.algorithm = PACELINE_OWN, .options = "{}"};
+  ExpectSays(EncodeDeclaration({&table, &own, 1, 1}),
+             "declaration { groups { algorithm: ALGORITHM_OWN options: '{}' } tensors { name: 't' "
+             "kind: KIND_KEYED_TABLE deviation: 2 admit_after: 3 evict_after: 4 } }");
+  constexpr std::array<uint64_t, 1> kFive = {5};
+  const IdList list{2, kFive};
+  ExpectSays(EncodeLookup({&list, 1}, 9),
+             R"(lookup { lists { tensor: 2 ids: "\5\0\0\0\0\0\0\0" } offset: 9 })");
+  ExpectSays(EncodeOffer(3, 8), "offer { begin: 3 end: 8 }");
+  const paceline_outcome outcome{.retract = 1};
+  ExpectSays(EncodeOutcome(&outcome, 1, 1, {}, kFive), "outcome { rows: 5 retract: true }");
+}
+
 TEST(WireTest, AnyBytesMakeAnError) { ExpectSays(EncodeError("a\xff"), "error: 'a\uFFFD'"); }
 
 TEST(WireTest, DecodesWhatAWorkerSends) {
   EXPECT_THAT(Heard<Welcome>(
                   "job: 9 welcome { seed: 5 trainer: 3 threads: 2 spec: '{}' micro_batches: 4 }"),
               FieldsAre(5, 3, 2, "{}", 4));
-  EXPECT_THAT(Heard<Placement>("placement { offsets: [0, 16] floats: 4096 }"),
-              FieldsAre(ElementsAre(0, 16), 4096));
+  EXPECT_THAT(Heard<Placement>("placement { offsets: [0, 16] floats: 4096 initial_floats: 5000 }"),
+              FieldsAre(ElementsAre(0, 16), 4096, 5000));
   EXPECT_THAT(Heard<Mapping>("mapping {}"), FieldsAre(0));
-  EXPECT_THAT(Heard<Task>("task { kind: KIND_FINISH step: 8 weights_step: 7 micro_batch: 2 seed: 6 "
-                          "samples: [4, 1] chief: true data: 'x' }"),
-              FieldsAre(PACELINE_FINISH, 8, 2, 6, ElementsAre(4, 1), true, "x"));
+  EXPECT_THAT(
+      Heard<Task>("task { kind: KIND_FINISH step: 8 weights_step: 7 micro_batch: 2 seed: 6 "
+                  "samples: [4, 1] chief: true data: 'x' absent: [3] offer: true }"),
+      FieldsAre(PACELINE_FINISH, 8, 2, 6, ElementsAre(4, 1), true, "x", 7, ElementsAre(3), true));
   EXPECT_THROW(Heard<Task>("pull {}"), std::runtime_error);
 }
 

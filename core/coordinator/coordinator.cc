@@ -53,7 +53,9 @@ void Coordinator::OnMessage(LinkId link, const pb::Message& message, Slice paylo
     if (servers_ == 0 && message.lineup() != directory_.state().lineup().number()) break;
     directory_.ledger()->Add(record);
     progress_.Add(record);
+    mishaps_.OnCommitted(Step{record.step()});
   }
+  if (message.has_mishap()) mishaps_.Add(message.mishap());
   if (message.has_fetch()) OnFetch(link, message.fetch());
   if (Download* download = collection_ ? collection_->download(link) : nullptr) {
     if (message.has_chunk()) download->OnChunk(message.chunk(), std::move(payload));
@@ -203,6 +205,7 @@ absl::Status Coordinator::MaybeFinish() {
 }
 
 void Coordinator::MaybeHalt() {
+  if (!mishaps_.failure().empty()) return End("Failed", kExitFailed, mishaps_.failure());
   const Member* leader = Intact() ? Leader() : nullptr;
   if (leader == nullptr || !leader->report.has_halt()) return;
   const pb::Halt& halt = leader->report.halt();

@@ -21,6 +21,7 @@
 #include "core/model/agenda.h"
 #include "core/model/placement.h"
 #include "core/node/node.h"
+#include "core/step/mishaps.h"
 #include "core/storage/job_directory.h"
 
 namespace paceline {
@@ -118,6 +119,7 @@ class Coordinator final : public Node {
   LineupPicker picker_;
   pb::Plan plan_;
   Progress progress_;
+  Mishaps mishaps_;  // Of workers that all-reduce, since a lineup does not outlast them.
 
   // The checkpoint that this generation started from, if this incarnation started it.
   std::optional<Checkpoint> origin_;

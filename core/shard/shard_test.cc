@@ -11,6 +11,7 @@
 
 #include "core/random.h"
 #include "core/step/exact_sum.h"
+#include "core/testing/heap.h"
 #include "core/testing/models.h"
 
 namespace paceline {
@@ -20,19 +21,6 @@ using ::testing::AllOf;
 using ::testing::HasSubstr;
 
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
-
-// A shard needs only memory.
-class Heap final : public Environment {
- public:
-  [[nodiscard]] Time Now() const override { return {}; }
-  [[nodiscard]] double UnixSeconds() const override { return 0; }
-  LinkId Connect(const pb::Endpoints&, pb::Transport) override { return LinkId::kNone; }
-  void Send(LinkId, const pb::Message&, Slice) override {}
-  void Close(LinkId) override {}
-  Slice Allocate(size_t bytes, Sharing) override { return HeapSlice(bytes); }
-  void Log(Severity, std::string_view) override {}
-  void Exit(ExitStatus) override {}
-};
 
 struct Piece {
   uint32_t micro_batch = 0;
@@ -48,8 +36,9 @@ class Shards {
     pb::Plan plan;
     *plan.mutable_declaration() = model;
     plan.mutable_spec()->set_micro_batches(micro_batches);
+    plan.mutable_spec()->set_strategy(pb::STRATEGY_PS);
     for (uint32_t i = 0; i < count; ++i) plan.add_servers();
-    for (uint32_t i = 0; i < count; ++i) shards_.emplace_back(heap_, plan, i);
+    for (uint32_t i = 0; i < count; ++i) shards_.emplace_back(heap_, plan, i, Step{});
   }
 
   [[nodiscard]] pb::Push PushOf(const Piece& piece) const {
@@ -57,12 +46,14 @@ class Shards {
     push.set_step(Next(shards_[0].step()));
     push.set_micro_batches(micro_batches_);
     push.set_samples(model_.batch_size());
-    push.mutable_contribution()->set_micro_batch(piece.micro_batch);
-    push.mutable_contribution()->set_trainer(piece.micro_batch);
-    push.mutable_contribution()->set_weights_step(shards_[0].step());
-    push.mutable_outcome()->set_weight(piece.weight);
-    push.mutable_outcome()->mutable_absent()->Assign(piece.absent.begin(), piece.absent.end());
-    *push.mutable_outcome()->mutable_groups() = model_.groups();
+    push.add_pieces();
+    push.mutable_pieces(0)->mutable_contribution()->set_micro_batch(piece.micro_batch);
+    push.mutable_pieces(0)->mutable_contribution()->set_trainer(piece.micro_batch);
+    push.mutable_pieces(0)->mutable_contribution()->set_weights_step(shards_[0].step());
+    push.mutable_pieces(0)->mutable_outcome()->set_weight(piece.weight);
+    push.mutable_pieces(0)->mutable_outcome()->mutable_absent()->Assign(piece.absent.begin(),
+                                                                        piece.absent.end());
+    *push.mutable_pieces(0)->mutable_outcome()->mutable_groups() = model_.groups();
     return push;
   }
 
@@ -75,8 +66,8 @@ class Shards {
   void Offer(const Piece& piece, const Slice& gradient) {
     const pb::Push push = PushOf(piece);
     for (Shard& shard : shards_) {
-      if (!shard.Wants(push)) continue;
-      EXPECT_EQ(shard.Add(push, gradient.Floats(shard.range())), absl::OkStatus());
+      if (!shard.tally().Wants(push)) continue;
+      EXPECT_EQ(shard.tally().Add({push, gradient.Floats(shard.range())}), absl::OkStatus());
     }
   }
   void Offer(const Piece& piece, float value) { Offer(piece, Constant(value)); }
@@ -85,14 +76,17 @@ class Shards {
   double Commit() {
     ExactSum squares;
     bool finite = true;
+    bool weightless = false;
     for (Shard& shard : shards_) {
-      EXPECT_TRUE(shard.complete());
+      EXPECT_TRUE(shard.tally().complete());
       const pb::Ready ready = shard.Measure();
       finite = finite && ready.finite();
+      weightless = ready.weightless();
       squares.Add(std::vector<uint64_t>(ready.squares().begin(), ready.squares().end()));
     }
     pb::Verdict verdict;
-    verdict.set_skip(!finite || shards_[0].Record().skipped());
+    verdict.set_skip(!finite || weightless);
+    verdict.set_step(Next(shards_[0].step()));
     verdict.set_scale(1);
     for (Shard& shard : shards_) shard.Apply(verdict);
     return finite ? std::sqrt(squares.Value()) : kNan;
@@ -164,7 +158,7 @@ TEST(ShardTest, AMicroBatchCountsOnceAndTheFirstCopyWins) {
   Shards shards(ModelOf({1}), 2);
   shards.Offer({0}, 1);
   shards.Offer({0}, 100);
-  EXPECT_FALSE(shards.first().complete());
+  EXPECT_FALSE(shards.first().tally().complete());
   shards.Offer({1}, 3);
   shards.Commit();
   EXPECT_FLOAT_EQ(shards.Weight(0), -0.2F);
@@ -175,16 +169,16 @@ TEST(ShardTest, OnlyWorkAtTheOpenStepsWeightsIsWanted) {
   const pb::Push stale = shards.PushOf({0});
   shards.Offer({0}, 1);
   shards.Commit();
-  EXPECT_FALSE(shards.first().Wants(stale));
+  EXPECT_FALSE(shards.first().tally().Wants(stale));
 
   pb::Push push = shards.PushOf({0});
-  EXPECT_TRUE(shards.first().Wants(push));
-  push.mutable_contribution()->set_weights_step(0);
-  EXPECT_FALSE(shards.first().Wants(push));
+  EXPECT_TRUE(shards.first().tally().Wants(push));
+  push.mutable_pieces(0)->mutable_contribution()->set_weights_step(0);
+  EXPECT_FALSE(shards.first().tally().Wants(push));
   push.set_step(3);
-  push.mutable_contribution()->set_weights_step(2);
-  EXPECT_FALSE(shards.first().Wants(push));
-  EXPECT_FALSE(shards.first().Wants(shards.PushOf({1})));
+  push.mutable_pieces(0)->mutable_contribution()->set_weights_step(2);
+  EXPECT_FALSE(shards.first().tally().Wants(push));
+  EXPECT_FALSE(shards.first().tally().Wants(shards.PushOf({1})));
 }
 
 TEST(ShardTest, NothingIsWantedAfterTheLastStep) {
@@ -193,7 +187,7 @@ TEST(ShardTest, NothingIsWantedAfterTheLastStep) {
   Shards shards(model, 1);
   shards.Offer({0}, 1);
   shards.Commit();
-  EXPECT_FALSE(shards.first().Wants(shards.PushOf({0})));
+  EXPECT_FALSE(shards.first().tally().Wants(shards.PushOf({0})));
 }
 
 TEST(ShardTest, UnequalWeightsGiveOneLargeBatchAndZeroAddsNothing) {
@@ -244,7 +238,7 @@ TEST(ShardTest, AnOverflowInOneShardSkipsTheStepInAllAndLeavesNoTrace) {
 TEST(ShardTest, AStepWithoutWeightIsSkipped) {
   Shards shards(ModelOf({1}), 1);
   shards.Offer({.weight = 0}, kNan);
-  EXPECT_TRUE(shards.first().Record().skipped());
+  EXPECT_TRUE(shards.first().Measure().weightless());
   shards.Commit();
   EXPECT_EQ(shards.Weight(0), 0);
 }
@@ -253,31 +247,34 @@ TEST(ShardTest, TrainersThatDisagreeOnTheRateAreRefusedWithBothValues) {
   Shards shards(ModelOf({1}), 2);
   shards.Offer({0}, 1);
   pb::Push push = shards.PushOf({1});
-  push.mutable_outcome()->mutable_groups(0)->set_lr(0.25);
-  const absl::Status status = shards.first().Add(push, shards.Constant(1));
+  push.mutable_pieces(0)->mutable_outcome()->mutable_groups(0)->set_lr(0.25);
+  const absl::Status status = shards.first().tally().Add({push, shards.Constant(1)});
   EXPECT_TRUE(absl::IsFailedPrecondition(status));
   EXPECT_THAT(status.ToString(),
               AllOf(HasSubstr("trainers 0 and 1"), HasSubstr("lr is 0.1 against 0.25")));
-  EXPECT_FALSE(shards.first().complete());
+  EXPECT_FALSE(shards.first().tally().complete());
 }
 
 TEST(ShardTest, AMalformedPushIsRefused) {
   Shards shards(ModelOf({1}), 1);
   Shard& shard = shards.first();
   const Slice gradient = shards.Constant(1);
-  EXPECT_TRUE(absl::IsInvalidArgument(shard.Add(shards.PushOf({0}), HeapSlice(4))));
-  EXPECT_TRUE(absl::IsInvalidArgument(shard.Add(shards.PushOf({.weight = -1}), gradient)));
-  EXPECT_TRUE(absl::IsInvalidArgument(shard.Add(shards.PushOf({.absent = {1}}), gradient)));
-  EXPECT_TRUE(shard.Held().empty());
+  EXPECT_TRUE(absl::IsInvalidArgument(shard.tally().Add({shards.PushOf({0}), HeapSlice(4)})));
+  EXPECT_TRUE(
+      absl::IsInvalidArgument(shard.tally().Add({shards.PushOf({.weight = -1}), gradient})));
+  EXPECT_TRUE(
+      absl::IsInvalidArgument(shard.tally().Add({shards.PushOf({.absent = {1}}), gradient})));
+  EXPECT_TRUE(shard.tally().Held().empty());
 }
 
-TEST(ShardTest, ABufferIsLentAgainOnlyWhenNobodyHoldsIt) {
-  Shards shards(ModelOf({1}), 1);
-  Slice held = shards.first().LendBuffer();
+TEST(BufferPoolTest, ABufferIsLentAgainOnlyWhenNobodyHoldsIt) {
+  Heap heap;
+  BufferPool pool(heap, Sharing::kPrivate);
+  Slice held = pool.Lend(64);
   const float* address = held.floats();
-  EXPECT_NE(shards.first().LendBuffer().floats(), address);
+  EXPECT_NE(pool.Lend(64).floats(), address);
   held = {};
-  EXPECT_EQ(shards.first().LendBuffer().floats(), address);
+  EXPECT_EQ(pool.Lend(64).floats(), address);
 }
 
 TEST(ShardTest, FollowsAPlainLoopWithTheSameBitsForAnyCutAndArrivalOrder) {

@@ -14,7 +14,6 @@
 namespace paceline {
 namespace {
 
-constexpr size_t kMaxAttempts = 3;
 constexpr Duration kShortestStall = std::chrono::seconds(2);
 // As in torch.nn.utils.clip_grad_norm_.
 constexpr double kClipEpsilon = 1e-6;
@@ -84,12 +83,7 @@ void Lead::OnMishap(const pb::Mishap& mishap) {
       holders_[mishap.micro_batch()] == shards_.size()) {
     return;
   }
-  std::set<uint64_t>& attempts = failed_attempts_[MicroBatch{mishap.micro_batch()}];
-  attempts.insert(mishap.attempt());
-  if (attempts.size() == kMaxAttempts) {
-    failure_ = fmt::format("micro-batch {} of step {} failed {} times: {}", mishap.micro_batch(),
-                           mishap.step(), kMaxAttempts, mishap.error());
-  }
+  mishaps_.Add(mishap);
 }
 
 void Lead::OnHolding(LinkId link, const pb::Holding& holding) {
@@ -126,13 +120,13 @@ Time Lead::Advance(const pb::Plan& plan, bool ledger_has_room) {
   const bool final = halt_ || IsFinalStep(plan, Step{verdict_.step()});
   if (snapshotter_.IsDue(verdict_, commit, final)) OrderSnapshot();
   InformFollowers();
-  if (failure_.empty() && !halt_) Deal();
+  if (mishaps_.failure().empty() && !halt_) Deal();
   const Time now = env_.Now();
   return std::min(dispatcher_.NextDeal(now), now < StalledAt() ? StalledAt() : kNever);
 }
 
 void Lead::Describe(pb::Report& report) const {
-  if (!failure_.empty()) report.set_failure(failure_);
+  if (!mishaps_.failure().empty()) report.set_failure(mishaps_.failure());
   if (halt_) *report.mutable_halt() = *halt_;
   report.set_waiting(Awaited());
 }
@@ -149,7 +143,7 @@ void Lead::OpenNextStep() {
   const uint32_t count = open_step() <= last_step_ ? agenda_.MicroBatches(open_step()) : 0;
   opened_ = env_.Now();
   holders_.assign(count, 0);
-  failed_attempts_.clear();
+  mishaps_.OnCommitted(Step{verdict_.step()});
   for (Follower& shard : shards_) {
     shard.holds.assign(count, false);
     shard.ready.reset();

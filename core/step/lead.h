@@ -7,7 +7,6 @@
 
 #include <map>
 #include <optional>
-#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -17,6 +16,7 @@
 #include "core/shard/shard.h"
 #include "core/shard/snapshotter.h"
 #include "core/step/dispatcher.h"
+#include "core/step/mishaps.h"
 
 namespace paceline {
 
@@ -92,7 +92,7 @@ class Lead {
 
   pb::Verdict verdict_;
   bool ledger_has_room_ = true;
-  std::string failure_;
+  Mishaps mishaps_;
   std::optional<pb::Halt> halt_;
   std::vector<Follower> shards_;  // The servers, then the lineup's members.
   std::map<LinkId, Worker> workers_;
@@ -101,7 +101,6 @@ class Lead {
   // Of the open step.
   Time opened_{};
   std::vector<uint32_t> holders_;  // How many shards hold each micro-batch.
-  std::map<MicroBatch, std::set<uint64_t>> failed_attempts_;
 };
 
 }  // namespace paceline

@@ -129,6 +129,12 @@ class StorageTest : public testing::Test {
 
 using MemoryFileSystemTest = StorageTest;
 using LedgerTest = StorageTest;
+bool Has(const Checkpoint& checkpoint, uint32_t array, Range floats) {
+  return std::ranges::any_of(checkpoint.contents(), [&](const Array& each) {
+    return each.number == array && each.floats.Contains(floats);
+  });
+}
+
 using CheckpointTest = StorageTest;
 using SafetensorsTest = StorageTest;
 using JobDirectoryTest = StorageTest;
@@ -254,8 +260,8 @@ TEST_F(CheckpointTest, ReadsBackWhatWasWritten) {
   std::vector<float> floats(2);
   ASSERT_OK(checkpoint.Read(0, {16, 18}, std::as_writable_bytes(std::span(floats))));
   EXPECT_THAT(floats, ElementsAre(19, 20));
-  EXPECT_FALSE(checkpoint.Has(1, {0, 1}));
-  EXPECT_FALSE(checkpoint.Has(0, {0, kBlockFloats + 1}));
+  EXPECT_FALSE(Has(checkpoint, 1, {0, 1}));
+  EXPECT_FALSE(Has(checkpoint, 0, {0, kBlockFloats + 1}));
 }
 
 TEST_F(CheckpointTest, CarriedStateOfAnySizeFollowsTheArrays) {
@@ -270,8 +276,8 @@ TEST_F(CheckpointTest, CarriedStateOfAnySizeFollowsTheArrays) {
   ASSERT_OK(directory.Commit(*writer, manifest));
 
   const Checkpoint checkpoint = Checkpoint::Open(files_, PathOf(1)).value();
-  EXPECT_TRUE(checkpoint.Has(kCarriedArray, {0, 4}));
-  EXPECT_FALSE(checkpoint.Has(kCarriedArray, {0, 5}));
+  EXPECT_TRUE(Has(checkpoint, kCarriedArray, {0, 4}));
+  EXPECT_FALSE(Has(checkpoint, kCarriedArray, {0, 5}));
   const Slice packed = HeapSlice(4 * sizeof(float));
   for (const Range part : {Range{0, 1}, Range{1, 4}}) {
     ASSERT_OK(checkpoint.Read(kCarriedArray, part, packed.Floats(part).bytes()));

@@ -14,6 +14,7 @@ Exchange::Exchange(Environment& env, Membership& membership)
       membership_(membership),
       fence_(membership.fence()),
       all_reduces_(AllReduces(plan().spec())),
+      has_own_optimizer_(HasOwnOptimizer(plan().declaration())),
       outbox_(env, plan()),
       aggregator_(env, plan(), outbox_) {
   if (plan().servers().empty()) return;
@@ -22,6 +23,7 @@ Exchange::Exchange(Environment& env, Membership& membership)
 }
 
 Exchange::Upset Exchange::FollowPlan() {
+  if (!plan().open()) return Upset::kNone;  // A new coordinator has yet to hear from the servers.
   const pb::Lineup& lineup = plan().lineup();
   if (lineup.number() > heard_) {
     heard_ = lineup.number();
@@ -45,7 +47,7 @@ Exchange::Upset Exchange::Enter(uint32_t rank) {
     upset = ahead ? Upset::kEarlierWeights : Upset::kNewWeights;
     aggregator_.Abandon();
     replica_.emplace(env_, plan());
-    lost_ = lagging_ = false;
+    lost_ = false;
   }
   replica_->Enter(lineup, /*first=*/rank == 0);
   lineup_.emplace(env_, fence_, plan(), rank, *replica_, membership_.coordinator(),
@@ -129,11 +131,12 @@ Time Exchange::Advance() {
 
 void Exchange::Keep(Trainer& keeper) {
   Keeper* optimizer = HasState() ? replica_->keeper() : nullptr;
+  // It would hold the others up from the moment that it joined.
+  lagging_ = has_own_optimizer_ && !keeper.ready() && !keeper.done();
   if (optimizer == nullptr) return;
   if (optimizer->IsLost(keeper.process())) {
     env_.Log(Severity::kWarning, "the optimizer's state is lost with its trainer");
     lost_ = true;
-    lagging_ = false;
     quit_ = lineup_.has_value();
     return lineup_.reset();
   }
@@ -184,6 +187,18 @@ std::span<const Slice> Exchange::weights() const {
 
 Dialer* Exchange::lead() {
   return servers_ ? &servers_->dialer(0) : lineup_ ? &lineup_->lead() : nullptr;
+}
+
+void Exchange::OnMishap(const pb::Mishap& mishap) {
+  pb::Message message = LeadFence().Stamp();
+  *message.mutable_mishap() = mishap;
+  if (Dialer* dialer = lead()) dialer->Send(message);
+  // The trainer may take the optimizer's state with it, and that the lead and its count. While this
+  // member lacks the micro-batch, no step can have torn its weights.
+  if (HasState() && mishap.step() == Next(replica_->shard().step()) &&
+      replica_->shard().tally().piece(MicroBatch{mishap.micro_batch()}) == nullptr && lineup_) {
+    membership_.coordinator().Send(message);
+  }
 }
 
 std::string Exchange::Awaited() const {

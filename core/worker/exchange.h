@@ -61,6 +61,7 @@ class Exchange {
   // Null between two lineups.
   Dialer* lead();
   [[nodiscard]] Fence LeadFence() const { return servers_ ? fence_ : fence_.Within(heard_); }
+  void OnMishap(const pb::Mishap& mishap);
   // What keeps it from taking part in steps, or empty.
   [[nodiscard]] std::string Awaited() const;
   [[nodiscard]] bool connected() const;
@@ -81,6 +82,7 @@ class Exchange {
   Membership& membership_;
   Fence fence_;
   bool all_reduces_;
+  bool has_own_optimizer_;
   Outbox outbox_;
   Aggregator aggregator_;
 

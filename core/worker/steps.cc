@@ -31,14 +31,12 @@ void Worker::OnGradient(const Trainer& trainer, Trainer::Result result, Exchange
   const Step step{result.task.step()};
   const MicroBatch micro_batch{result.task.micro_batch()};
   if (!result.outcome.ok()) {
-    pb::Message message = exchange.LeadFence().Stamp();
-    pb::Mishap& mishap = *message.mutable_mishap();
+    pb::Mishap mishap;
     mishap.set_step(step);
     mishap.set_micro_batch(micro_batch);
     mishap.set_attempt(Draw(membership_.identity().instance, trainer.index(), trainer.restarts()));
     mishap.set_error(std::string(result.outcome.status().message()));
-    if (Dialer* lead = exchange.lead()) lead->Send(message);
-    return;
+    return exchange.OnMishap(mishap);
   }
   Aggregator& aggregator = exchange.aggregator();
   aggregator.DropThrough(exchange.newest());

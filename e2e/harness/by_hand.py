@@ -40,11 +40,7 @@ class ByHand(Job):
     ) -> None:
         """Every role gets `flags`, and listens on its entry in `hosts` or else on loopback."""
         super().__init__(folder / "out")
-        self.names = [
-            "coordinator-0",
-            *(f"ps-{i}" for i in range(spec["parameterServers"]["replicas"])),
-            *(f"worker-{i}" for i in range(spec["workers"]["replicas"])),
-        ]
+        self.names = self.names_of(spec)
         self._hosts = hosts or {}
         self.coordinator = f"{self._hosts.get('coordinator-0', LOOPBACK)}:{_free_port()}"
         self.token_file = folder / "token"
@@ -52,6 +48,15 @@ class ByHand(Job):
         self._file = jobs.write(spec, folder / "job.yaml")
         self._flags = flags
         self._started: dict[Role, tuple[subprocess.Popen[bytes], Path]] = {}
+
+    @staticmethod
+    def names_of(spec: Json) -> list[str]:
+        servers = 0 if spec.get("strategy") == "allreduce" else spec["parameterServers"]["replicas"]
+        return [
+            "coordinator-0",
+            *(f"ps-{i}" for i in range(servers)),
+            *(f"worker-{i}" for i in range(spec["workers"]["replicas"])),
+        ]
 
     def start(self, name: str, token_file: Path | None = None) -> Role:
         """Starts a role, whether or not an earlier one of that name is alive."""

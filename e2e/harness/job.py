@@ -68,10 +68,10 @@ class Job(abc.ABC):
     def wait_for_step(self, step: int) -> None:
         self.wait_for(lambda: self.out.step() >= step, f"step {step}")
 
-    def advance(self, steps: int) -> None:
-        """Asks a server, since the ledger stands still while the coordinator is away."""
-        goal = self.status("ps-0")["step"] + steps
-        self.wait_for(lambda: self.status("ps-0")["step"] >= goal, f"step {goal} on ps-0")
+    def advance(self, steps: int, name: str = "ps-0") -> None:
+        """Asks a member, since the ledger stands still while the coordinator is away."""
+        goal = self.status(name)["step"] + steps
+        self.wait_for(lambda: self.status(name)["step"] >= goal, f"step {goal} on {name}")
 
     def wait_for_trainers(self, trainers: Iterable[int], since: float = 0) -> None:
         wanted = set(trainers)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from e2e.harness.process import Json
 
@@ -42,6 +43,18 @@ def synthetic(
         "optimizer": {"adam": {"lr": 0.01}, "clipGradNorm": 50},
         "checkpoint": {"everySteps": 20},
     } | spec
+
+
+# Rows repeat within and across micro-batches, and the last table leaves most servers untouched.
+TABLES = [
+    {"rows": 5000, "width": 20, "ids": 300, "distribution": "zipf"},
+    {"rows": 400, "width": 7, "ids": 30, "keyed": True, "admitAfter": 2, "evictAfter": 6},
+    {"rows": 3, "width": 1, "ids": 1},
+]
+
+
+def with_tables(strategy: str, *, model: Json | None = None, **spec: Any) -> Json:
+    return synthetic(model={"tables": TABLES} | (model or {}), strategy=strategy, **spec)
 
 
 def mlp(

@@ -69,6 +69,19 @@ class Network:
     def heal(self, name: str) -> None:
         self._ip("hub", f"link set dev {name} master hub")
 
+    def limit(self, megabits: int) -> None:
+        """Each host's link then carries that many a second, each way."""
+        shape = ["root", "tbf", "rate", f"{megabits}mbit", "burst", "64kb", "latency", "50ms"]
+        for name in self.hosts:
+            for side, device in ((name, "eth0"), ("hub", name)):
+                with self.inside(side):
+                    subprocess.run(["tc", "qdisc", "add", "dev", device, *shape], check=True)
+
+    def separate(self, one: str, other: str) -> None:
+        """These two lose each other's packets, and still reach all the rest."""
+        for name, peer in ((one, other), (other, one)):
+            self._ip(name, f"route add blackhole {self.hosts[peer]}")
+
     def close(self) -> None:
         for namespace in self._namespaces.values():
             os.close(namespace)

@@ -1,0 +1,39 @@
+// Counts the errors of micro-batches that could still have counted.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <map>
+#include <set>
+#include <string>
+#include <utility>
+
+#include "core/types.h"
+#include "proto/protocol.pb.h"
+
+namespace paceline {
+
+class Mishaps {
+ public:
+  void Add(const pb::Mishap& mishap) {
+    std::set<uint64_t>& attempts = attempts_[{mishap.step(), mishap.micro_batch()}];
+    attempts.insert(mishap.attempt());
+    if (attempts.size() < kMaxAttempts || !failure_.empty()) return;
+    failure_ = fmt::format("micro-batch {} of step {} failed {} times: {}", mishap.micro_batch(),
+                           mishap.step(), kMaxAttempts, mishap.error());
+  }
+  void OnCommitted(Step step) {
+    attempts_.erase(attempts_.begin(), attempts_.lower_bound({step + 1, 0}));
+  }
+
+  // Why the job cannot go on, or empty.
+  [[nodiscard]] const std::string& failure() const { return failure_; }
+
+ private:
+  static constexpr size_t kMaxAttempts = 3;
+
+  std::map<std::pair<uint64_t, uint32_t>, std::set<uint64_t>> attempts_;
+  std::string failure_;
+};
+
+}  // namespace paceline
