@@ -1,5 +1,5 @@
 add_executable(paceline
-  checkpoints.cc cluster.cc control.cc job_file.cc main.cc
+  checkpoints.cc cluster.cc control.cc job_file.cc main.cc plan.cc plan_text.cc
   launcher/console.cc launcher/fleet.cc launcher/launcher.cc launcher/supervised.cc)
 target_link_libraries(paceline
   PRIVATE paceline_builtin paceline_operator paceline_rpc paceline_services CLI11::CLI11)

@@ -15,6 +15,7 @@
 #include "cli/job_file.h"
 #include "cli/launcher/fleet.h"
 #include "cli/launcher/launcher.h"
+#include "cli/plan.h"
 #include "core/status_macros.h"
 #include "operator/service.h"
 #include "services/coordinator/service.h"
@@ -80,6 +81,19 @@ class CommandLine {
     AddJobFlags(run);
     run.add_option("--out", out_, "The job's directory [runs/<name>]")->type_name("DIR");
     run.footer("To train with your own program: paceline run [OPTIONS] -- COMMAND...");
+
+    CLI::App& plan = Add(kJobs, "plan", "Show where a job's tensors go, and what each role needs",
+                         [this]() -> Outcome {
+                           ASSIGN_OR_RETURN(const pb::TrainingJob job, LoadJob(job_));
+                           return PrintPlan(job, !separate_hosts_, json_);
+                         });
+    AddJobFlags(plan);
+    plan.add_flag("--separate-hosts", separate_hosts_,
+                  "Plan for a host or pod for each process [all on this machine]");
+    plan.add_flag("--json", json_, "Print JSON, with every tensor");
+    plan.footer(
+        "It starts one trainer, writes no files, and exits with 2 if the job does not fit its "
+        "budgets.\nFor your own program: paceline plan [OPTIONS] -- COMMAND...");
 
     AddJobFlags(Add(kJobs, "validate", "Check a job file", [this]() -> Outcome {
       ASSIGN_OR_RETURN(const pb::TrainingJob job, LoadJob(job_));
@@ -194,10 +208,8 @@ class CommandLine {
     coordinator.add_option("--status-token", member_.status_token)->group(kHidden);
     AddHostFlags(coordinator);
 
-    CLI::App& server =
-        Add(kRoles, "ps", "Hold a shard of the weights", [this] { return RunServer(member_); });
-    AddMemberFlags(server);
-    server.add_option("--tcp-port", member_.tcp_port, "The port for tensors over TCP [any]");
+    AddMemberFlags(
+        Add(kRoles, "ps", "Hold a shard of the weights", [this] { return RunServer(member_); }));
 
     CLI::App& worker =
         Add(kRoles, "worker", "Run trainers", [this] { return RunWorker(member_, path_); });
@@ -213,7 +225,9 @@ class CommandLine {
     command.add_option("-f,--file", job_.file, "The job, in YAML or JSON")->type_name("FILE");
     command.add_option("--workers", job_.workers, "Workers, in place of the file's [2]")
         ->type_name("N");
-    command.add_option("--ps", job_.servers, "Parameter servers, in place of the file's [1]")
+    command
+        .add_option("--ps", job_.servers,
+                    "Parameter servers, in place of the file's [0, or 1 for ps and hybrid]")
         ->type_name("N");
     command.add_option("--set", job_.overrides, "Change a field, as in spec.steps=300")
         ->type_name("PATH=VALUE")
@@ -276,6 +290,7 @@ class CommandLine {
     command.add_option("--index", member_.index, "Its place among those of its role, from 0")
         ->required();
     AddHostFlags(command);
+    command.add_option("--tcp-port", member_.tcp_port, "The port for tensors over TCP [any]");
   }
 
   void AddHostFlags(CLI::App& command) {
@@ -319,6 +334,7 @@ class CommandLine {
   std::optional<uint64_t> step_;
   uint32_t workers_ = 0;
   bool json_ = false;
+  bool separate_hosts_ = false;
   bool wait_ = false;
   bool all_namespaces_ = false;
 };

@@ -9,7 +9,8 @@ paceline_library(core
     coordinator/checkpoints.cc coordinator/collection.cc coordinator/coordinator.cc
     coordinator/generations.cc coordinator/lineup_picker.cc coordinator/lineups.cc
     coordinator/members.cc coordinator/stages.cc coordinator/status.cc
-    planning/partitioner.cc
+    coordinator/budgets.cc
+    planning/dealing.cc planning/fit.cc planning/forecast.cc planning/partitioner.cc
     model/agenda.cc model/carried.cc model/contents.cc model/declaration.cc model/layout.cc
     model/placement.cc
     node/buffer.cc node/buffer_pool.cc node/dialer.cc node/download.cc node/loopback.cc
@@ -28,6 +29,10 @@ paceline_library(core
          absl::status absl::statusor fmt::fmt
   PRIVATE absl::flat_hash_map absl::flat_hash_set nlohmann_json::nlohmann_json OpenSSL::Crypto
           PkgConfig::xxhash)
+
+paceline_test(planning
+  SOURCES planning/forecast_test.cc planning/partitioner_test.cc
+  LINK paceline_core)
 
 paceline_library(memory_files SOURCES testing/memory_file_system.cc PUBLIC paceline_core)
 

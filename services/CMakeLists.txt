@@ -3,6 +3,6 @@ paceline_library(services
     coordinator/api.cc coordinator/service.cc
     host/host.cc host/process_service.cc host/routes.cc host/status_board.cc
     ps/service.cc
-    worker/costs.cc worker/service.cc
+    worker/child_trainers.cc worker/costs.cc worker/rehearsal.cc worker/service.cc
   PUBLIC paceline_io
   PRIVATE paceline_rpc PkgConfig::prometheus)

@@ -21,12 +21,13 @@ constexpr Duration kLinger = std::chrono::milliseconds(750);
 
 }  // namespace
 
-Coordinator::Coordinator(Environment& env, JobDirectory directory)
+Coordinator::Coordinator(Environment& env, JobDirectory directory, uint64_t memory_bytes)
     : env_(env),
       directory_(std::move(directory)),
       servers_(ServerCount(directory_.spec())),
       members_(env, directory_.state()),
       picker_(env.Now()),
+      budgets_(memory_bytes),
       progress_(checkpoint_step()),
       ledger_chore_(env),
       checkpoint_chore_(env),
@@ -87,6 +88,7 @@ Time Coordinator::Advance() {
           std::string(status.message()));
     }
   }
+  if (!ending_ && directory_.claimed()) KeepBudgets();
   if (!ending_) MaybeHalt();
   if (!ending_) MaybeLeave();
   if (ending_) {
@@ -202,6 +204,15 @@ absl::Status Coordinator::MaybeFinish() {
   env_.Log(Severity::kInfo, "the job has succeeded");
   ending_ = {std::move(result), kExitSucceeded, env_.Now() + kLinger};
   return absl::OkStatus();
+}
+
+void Coordinator::KeepBudgets() {
+  if (const absl::Status fits = budgets_.Review(directory_, plan_, members_); !fits.ok()) {
+    return End("Failed", kExitBadInput, std::string(fits.message()));
+  }
+  if (budgets_.allowance().SerializeAsString() != plan_.allowance().SerializeAsString()) {
+    *Amend().mutable_allowance() = budgets_.allowance();
+  }
 }
 
 void Coordinator::MaybeHalt() {

@@ -13,6 +13,7 @@
 #include <string>
 #include <vector>
 
+#include "core/coordinator/budgets.h"
 #include "core/coordinator/chore.h"
 #include "core/coordinator/collection.h"
 #include "core/coordinator/lineup_picker.h"
@@ -28,7 +29,8 @@ namespace paceline {
 
 class Coordinator final : public Node {
  public:
-  Coordinator(Environment& env, JobDirectory directory);
+  // `memory_bytes` is what its container or machine has, or 0.
+  Coordinator(Environment& env, JobDirectory directory, uint64_t memory_bytes = 0);
 
   Slice Place(LinkId link, const pb::Message& message, size_t bytes) override;
   void OnMessage(LinkId link, const pb::Message& message, Slice payload) override;
@@ -71,6 +73,7 @@ class Coordinator final : public Node {
   absl::Status Collect(pb::Manifest manifest, std::span<const Collection::Holder> holders);
   absl::Status MaybeFinish();
   void MaybeOpen();
+  void KeepBudgets();
   void MaybeHalt();
   void MaybeLeave();
   void Publish();
@@ -117,6 +120,7 @@ class Coordinator final : public Node {
   uint32_t servers_;
   Members members_;
   LineupPicker picker_;
+  BudgetKeeper budgets_;
   pb::Plan plan_;
   Progress progress_;
   Mishaps mishaps_;  // Of workers that all-reduce, since a lineup does not outlast them.

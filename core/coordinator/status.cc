@@ -3,6 +3,7 @@
 
 #include "core/coordinator/coordinator.h"
 #include "core/node/membership.h"
+#include "core/spec/strategy.h"
 #include "proto/status.pb.h"
 
 namespace paceline {
@@ -15,6 +16,9 @@ void Coordinator::Describe(pb::Status& status) const {
   status.set_generation(directory_.state().generation());
   status.set_incarnation(directory_.state().incarnation());
   status.set_workers(members_.ConnectedWorkers());
+  if (const pb::Strategy strategy = directory_.spec().strategy(); strategy != pb::STRATEGY_AUTO) {
+    status.set_strategy(StrategyWord(strategy));
+  }
   if (wanted_workers_) status.set_wanted_workers(*wanted_workers_);
   if (const auto loss = progress_.loss()) status.set_loss(*loss);
   if (const auto rate = progress_.samples_per_second()) status.set_samples_per_second(*rate);
@@ -30,6 +34,7 @@ void Coordinator::Describe(pb::Status& status) const {
   }
   for (const std::string& warning : warnings_) status.add_warnings(warning);
   if (!last_refusal_.empty()) status.add_warnings(last_refusal_);
+  if (!budgets_.last_refusal().empty()) status.add_warnings(budgets_.last_refusal());
 
   if (!ending_) return status.set_waiting(Awaited());
   const pb::Result& result = ending_->result;

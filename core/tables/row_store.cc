@@ -8,7 +8,6 @@ namespace {
 
 // Large enough that the allocator gives a page back to the system.
 constexpr uint64_t kKeptPageFloats = 1 << 18;
-constexpr uint64_t kKeptEntryBytes = 40;
 
 }  // namespace
 

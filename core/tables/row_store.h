@@ -19,6 +19,9 @@ namespace paceline {
 using Slot = uint64_t;
 inline constexpr Slot kNoSlot = std::numeric_limits<Slot>::max();
 
+// What an image needs beside each record that it keeps.
+inline constexpr uint64_t kKeptEntryBytes = 40;
+
 class RowImage;
 
 class RowStore {

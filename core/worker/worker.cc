@@ -204,6 +204,10 @@ Time Worker::Report() {
   for (const Seat& seat : seats_) {
     const Trainer& trainer = seat.trainer;
     if (trainer.ready()) report.set_ready(true);
+    // So that a model that cannot fit is refused before anybody makes its weights.
+    if (trainer.ready() && !membership_.plan()->has_declaration()) {
+      *report.mutable_declaration() = trainer.declaration();
+    }
     if (at_last_step && (trainer.idle() || trainer.done())) report.set_can_finish(true);
     for (const std::string& warning : trainer.warnings()) report.add_warnings(warning);
     if (!trainer.refusal().empty()) report.set_refusal(trainer.refusal());

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdlib>
 #include <fstream>
 #include <memory>
 #include <string>
@@ -85,7 +86,9 @@ uint64_t MemoryLimit() {
        {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
     if (uint64_t bytes = 0; std::ifstream(path) >> bytes) limit = std::min(limit, bytes);
   }
-  return limit;
+  const char* told = std::getenv(kMemoryLimitVariable);
+  const uint64_t bytes = told != nullptr ? std::strtoull(told, nullptr, 10) : 0;
+  return bytes > 0 ? std::min(limit, bytes) : limit;
 }
 
 MemoryUse TensorMemoryUse() { return {allocations, allocated_bytes}; }

@@ -26,6 +26,9 @@ struct MemoryUse {
 };
 MemoryUse TensorMemoryUse();
 
+// In bytes. The operator sets it, since a container cannot always see its own cgroup.
+inline constexpr const char* kMemoryLimitVariable = "PACELINE_MEMORY_LIMIT";
+
 // Of the container that this process is in, or else of the machine.
 uint64_t MemoryLimit();
 

@@ -39,6 +39,10 @@ absl::StatusOr<std::unique_ptr<Host>> Host::Create(pb::Role role, uint32_t index
   return std::unique_ptr<Host>(new Host(role, index, options, std::move(token), std::move(tls)));
 }
 
+std::unique_ptr<Host> Host::CreateAlone(pb::Role role) {
+  return std::unique_ptr<Host>(new Host(role, 0, {}, Token::Generate(), {}));
+}
+
 Host::Host(pb::Role role, uint32_t index, HostOptions options, Token token, Tls tls)
     : options_(std::move(options)),
       identity_{

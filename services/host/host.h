@@ -28,6 +28,9 @@ class Host final : public Environment {
   static absl::StatusOr<std::unique_ptr<Host>> Create(pb::Role role, uint32_t index,
                                                       const HostOptions& options);
 
+  // For a process that will not listen, and so needs no token from anybody.
+  static std::unique_ptr<Host> CreateAlone(pb::Role role);
+
   absl::Status Listen(Extras extras = {});
   // Drives the node until it exits.
   ExitStatus Run(Node& node);

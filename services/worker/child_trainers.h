@@ -1,0 +1,43 @@
+// Runs trainers as children of this process.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "core/worker/trainer_host.h"
+#include "io/posix/child.h"
+#include "services/host/host.h"
+
+namespace paceline {
+
+class ChildTrainers final : public TrainerHost {
+ public:
+  using OnTrainerExit = std::function<void(LinkId, const TrainerExit&)>;
+
+  // They write to trainer-<index>.log in `log_directory`, or if that is empty, to our standard
+  // error.
+  ChildTrainers(Host& host, std::string log_directory, OnTrainerExit on_exit);
+
+  absl::StatusOr<LinkId> Start(uint32_t index, const pb::Workers& spec) override;
+  void Kill(LinkId trainer) override;
+  pb::Costs MeasureCosts() override;
+
+ private:
+  struct Running {
+    uint32_t index = 0;
+    std::unique_ptr<Child> process;
+  };
+
+  void OnExit(LinkId link, const Child::Exit& exit);
+  void Announce();
+
+  Host& host_;
+  std::string log_directory_;
+  OnTrainerExit on_exit_;
+  std::string executable_ = OwnExecutable();
+  std::map<LinkId, Running> running_;
+};
+
+}  // namespace paceline
