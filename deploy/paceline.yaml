@@ -1920,6 +1920,13 @@ spec:
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - type
+              strategy:
+                description: ps, allreduce or hybrid, once that is decided. It never changes
+                  afterwards.
+                type: string
+              claimSize:
+                description: The size with which the operator made that claim, if it did.
+                type: string
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

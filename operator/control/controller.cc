@@ -128,7 +128,8 @@ Controller::Notes* Controller::NotesFor(const JobKey& key, const Job* job) {
   }
   Notes& notes = notes_[key];
   lock.unlock();
-  std::string source = fmt::format("{} {} {}", job->uid, job->generation, job->status.image());
+  std::string source = fmt::format("{} {} {} {} {}", job->uid, job->generation, job->status.image(),
+                                   job->status.strategy(), job->status.claim_size());
   if (notes.drawn_from != source) {
     notes = {std::move(source), Blueprint::Draw(*job, options_.defaults)};
   }

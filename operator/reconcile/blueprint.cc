@@ -10,7 +10,9 @@
 #include "core/node/membership.h"
 #include "core/spec/job_spec.h"
 #include "core/spec/json.h"
+#include "core/spec/strategy.h"
 #include "core/status_macros.h"
+#include "io/posix/memory.h"
 #include "io/token.h"
 #include "operator/kube/resources.h"
 
@@ -165,6 +167,7 @@ absl::StatusOr<Blueprint> Blueprint::Draw(const Job& job, Defaults defaults) {
   blueprint.object_name_ = job.key.name + "-" + Hash(job.uid).substr(0, 6);
   blueprint.defaults_ = std::move(defaults);
   if (job.status.has_image()) blueprint.defaults_.image = job.status.image();
+  if (job.status.has_claim_size()) blueprint.defaults_.storage_size = job.status.claim_size();
 
   const Json file = {{"apiVersion", kJobs.api_version},
                      {"kind", kJobs.kind},
@@ -182,16 +185,35 @@ absl::StatusOr<Blueprint> Blueprint::Draw(const Job& job, Defaults defaults) {
   RETURN_IF_ERROR(blueprint.AddRole(pb::ROLE_WORKER, "workers", file["spec"]));
 
   pb::JobSpec& spec = *read->mutable_spec();
-  spec.clear_coordinator();
+  if (spec.has_coordinator()) spec.mutable_coordinator()->clear_template_();
   spec.mutable_workers()->clear_template_();
   if (spec.has_parameter_servers()) spec.mutable_parameter_servers()->clear_template_();
   blueprint.spec_ = spec;
-  pb::TrainingJob for_processes = WithoutOperatorFields(*std::move(read));
-  blueprint.job_file_ = ToJson(for_processes);
-  for_processes.mutable_spec()->mutable_workers()->clear_replicas();
-  DropDefaults(for_processes);
-  blueprint.spec_hash_ = Hash(ToJson(for_processes));
+  blueprint.spec_.set_strategy(ParseStrategy(job.status.strategy()).value_or(spec.strategy()));
+  blueprint.WriteJobFile(WithoutOperatorFields(*std::move(read)));
   return blueprint;
+}
+
+void Blueprint::WriteJobFile(pb::TrainingJob job) {
+  pb::TrainingJob hashed = job;
+  pb::JobSpec& spec = *hashed.mutable_spec();
+  spec.mutable_workers()->clear_replicas();
+  // What counts is how many servers there are, and not how the spec says so.
+  if (const uint32_t servers = Replicas(pb::ROLE_PS); servers > 0) {
+    spec.mutable_parameter_servers()->set_replicas(static_cast<int32_t>(servers));
+  } else {
+    spec.clear_parameter_servers();
+    spec.set_strategy(pb::STRATEGY_ALLREDUCE);
+  }
+  DropDefaults(hashed);
+  spec_hash_ = Hash(ToJson(hashed));
+
+  // The chart's size may be any quantity, and a budget may not.
+  static const std::regex byte_count("[1-9][0-9]{0,9}[MGT]i?");
+  if (!job.spec().coordinator().has_disk_budget() && std::regex_match(ClaimSize(), byte_count)) {
+    job.mutable_spec()->mutable_coordinator()->set_disk_budget(ClaimSize());
+  }
+  job_file_ = ToJson(job);
 }
 
 absl::Status Blueprint::AddRole(pb::Role role, const char* field, const Json& spec) {
@@ -222,6 +244,14 @@ uint32_t Blueprint::Replicas(pb::Role role) const {
 std::string Blueprint::ClaimName() const {
   return spec_.storage().has_claim_name() ? spec_.storage().claim_name() : object_name_;
 }
+
+std::string Blueprint::ClaimSize() const {
+  const pb::StorageSpec& storage = spec_.storage();
+  if (storage.has_claim_name()) return "";
+  return storage.has_size() ? storage.size() : defaults_.storage_size;
+}
+
+bool Blueprint::WorkersMayHoldState() const { return spec_.strategy() != pb::STRATEGY_PS; }
 
 std::string Blueprint::WorkerSelector() const {
   return fmt::format("{}={},{}={}", kJobLabel, key_.name, kRoleLabel, RoleName(pb::ROLE_WORKER));
@@ -289,11 +319,10 @@ Json Blueprint::MakeSecret(const std::string& token) const {
 
 Json Blueprint::MakeClaim() const {
   const pb::StorageSpec& storage = spec_.storage();
-  const std::string& size = storage.has_size() ? storage.size() : defaults_.storage_size;
   const std::string& kind =
       storage.has_storage_class_name() ? storage.storage_class_name() : defaults_.storage_class;
   Json spec = {{"accessModes", {"ReadWriteOnce"}},
-               {"resources", {{"requests", {{"storage", size}}}}}};
+               {"resources", {{"requests", {{"storage", ClaimSize()}}}}}};
   if (!kind.empty()) spec["storageClassName"] = kind;
   return {{"metadata", Metadata(object_name_)}, {"spec", spec}};
 }
@@ -330,7 +359,7 @@ Json Blueprint::Arguments(Place place) const {
   arguments.push_back(fmt::format("--index={}", place.index));
   arguments.push_back(
       fmt::format("--coordinator={}.{}:{}", Place().Name(), object_name_, kGrpcPort));
-  if (place.role == pb::ROLE_PS) arguments.push_back(fmt::format("--tcp-port={}", kTensorPort));
+  arguments.push_back(fmt::format("--tcp-port={}", kTensorPort));
   return arguments;
 }
 
@@ -344,13 +373,17 @@ void Blueprint::CompleteMain(Place place, const Json& pod_security, Json& contai
        {"valueFrom", {{"secretKeyRef", {{"name", object_name_}, {"key", "token"}}}}}});
   container["env"].push_back(
       {{"name", "PACELINE_POD_IP"}, {"valueFrom", {{"fieldRef", FieldOfPod("status.podIP")}}}});
+  // Not in the job's file, so that a new limit replaces only this role's pods.
+  container["env"].push_back(
+      {{"name", kMemoryLimitVariable},
+       {"valueFrom", {{"resourceFieldRef", {{"resource", "limits.memory"}}}}}});
 
   const auto listen = [&](const char* name, int port) {
     container["ports"].push_back({{"name", name}, {"containerPort", port}});
   };
   listen("paceline-grpc", kGrpcPort);
   listen("paceline-http", kHttpPort);
-  if (place.role == pb::ROLE_PS) listen("paceline-tcp", kTensorPort);
+  if (place.role != pb::ROLE_COORDINATOR) listen("paceline-tcp", kTensorPort);
 
   Json liveness = Probe("/healthz", 5, 3);
   liveness["terminationGracePeriodSeconds"] = 1;  // A frozen process makes no use of more.

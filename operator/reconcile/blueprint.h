@@ -20,11 +20,15 @@ class Blueprint {
   // The error lists what is wrong with the spec.
   static absl::StatusOr<Blueprint> Draw(const Job& job, Defaults defaults);
 
-  // Without its templates.
+  // Without its templates, and with the strategy that was decided, if any.
   [[nodiscard]] const pb::JobSpec& spec() const { return spec_; }
   [[nodiscard]] uint32_t Replicas(pb::Role role) const;
   [[nodiscard]] const std::string& image() const { return defaults_.image; }
   [[nodiscard]] std::string ClaimName() const;
+  // Empty if the claim is the user's.
+  [[nodiscard]] std::string ClaimSize() const;
+  // Whether the job's state is, or may turn out to be, in its workers.
+  [[nodiscard]] bool WorkersMayHoldState() const;
   [[nodiscard]] std::string WorkerSelector() const;
 
   // Of what the processes read from the spec, and of what a role's pods are made from. Both depend
@@ -50,6 +54,7 @@ class Blueprint {
   };
 
   absl::Status AddRole(pb::Role role, const char* field, const Json& spec);
+  void WriteJobFile(pb::TrainingJob job);
   [[nodiscard]] Json Labels() const;
   [[nodiscard]] Json Metadata(const std::string& name) const;
   [[nodiscard]] Json Arguments(Place place) const;

@@ -17,6 +17,46 @@ Json WorkerFrom(const char* worker_template) {
   return DrawWith(worker_template)->MakePod({pb::ROLE_WORKER, 1}, "pod");
 }
 
+Blueprint DrawSpec(const char* fields) {
+  Json spec = *ParseYaml(fields, "test");
+  spec["workers"]["command"] = {"train"};
+  return *Blueprint::Draw({.key = {"ns", "job"}, .uid = "u", .spec = Dump(spec)}, {});
+}
+
+TEST(BlueprintTest, HasServersOnlyIfTheStrategyMayNeedThem) {
+  for (const auto& [fields, servers] : std::map<const char*, uint32_t>{
+           {"{}", 0},
+           {"parameterServers: {replicas: 0}", 0},
+           {"{strategy: allreduce, parameterServers: {replicas: 2}}", 0},
+           {"parameterServers: {}", 1},
+           {"strategy: hybrid", 1},
+           {"parameterServers: {replicas: 2}", 2}}) {
+    EXPECT_EQ(DrawSpec(fields).Replicas(pb::ROLE_PS), servers) << fields;
+  }
+  EXPECT_NE(DrawSpec("{}").spec_hash(), DrawSpec("parameterServers: {}").spec_hash());
+}
+
+TEST(BlueprintTest, AWorkerListensForTensorsAndIsToldItsMemoryLimit) {
+  const Json main = WorkerFrom("{}")["spec"]["containers"][0];
+  EXPECT_THAT(Dump(main["args"]), testing::HasSubstr("--tcp-port=7402"));
+  EXPECT_EQ(Find(main["ports"], "name", "paceline-tcp")["containerPort"], 7402);
+  EXPECT_EQ(TextAt(Find(main["env"], "name", "PACELINE_MEMORY_LIMIT"), "valueFrom",
+                   "resourceFieldRef", "resource"),
+            "limits.memory");
+}
+
+TEST(BlueprintTest, TheDiskBudgetIsTheSizeOfOurClaimUnlessGiven) {
+  for (const auto& [fields, budget] : std::map<const char*, std::string>{
+           {"{}", "10Gi"},
+           {"storage: {size: 3Gi}", "3Gi"},
+           {"storage: {claimName: mine}", ""},
+           {"{storage: {size: 3Gi}, coordinator: {diskBudget: 5Gi}}", "5Gi"}}) {
+    const Json pod = DrawSpec(fields).MakePod({}, "pod");
+    const Json file = ParseJson(TextAt(pod, "metadata", "annotations", "paceline.dev/job-file"));
+    EXPECT_EQ(TextAt(file, "spec", "coordinator", "diskBudget"), budget) << fields;
+  }
+}
+
 TEST(BlueprintTest, KeepsAllOfATemplate) {
   const char* text = R"(
       metadata: {labels: {team: a}, annotations: {note: b}}

@@ -64,6 +64,9 @@ class Pass {
     }
     status_.set_selector(blueprint().WorkerSelector());
     status_.set_claim_name(blueprint().ClaimName());
+    if (const std::string size = blueprint().ClaimSize(); !size.empty()) {
+      status_.set_claim_size(size);
+    }
     // So that kubectl shows a zero, and not a blank.
     status_.set_step(status_.step());
     status_.set_restarts(status_.restarts());
@@ -176,8 +179,10 @@ class Pass {
       }
     }
     Delete(pod);
-    // A server or a coordinator that is leaving takes a checkpoint first. Nobody needs a worker.
-    if (pod.place.role == pb::ROLE_WORKER || !MayStillRun(pod)) return true;
+    // Whoever is the last to hold a part of the job takes a checkpoint before it leaves, and a
+    // successor would cut that short.
+    const bool holds = pod.place.role != pb::ROLE_WORKER || blueprint().WorkersMayHoldState();
+    if (!holds || !MayStillRun(pod)) return true;
     Report({kWaiting, pod.place.Name() + " is leaving"});
     return false;
   }

@@ -58,6 +58,7 @@ class ReconcilerTest : public testing::Test {
     hearing_.status.emplace().set_state("Running");
     hearing_.status->set_step(step);
     hearing_.status->set_steps(9);
+    hearing_.status->set_strategy(strategy_);
   }
 
   Json& PodOf(const std::string& process) {
@@ -105,7 +106,9 @@ class ReconcilerTest : public testing::Test {
 
   Json job_ = ParseJson(R"({
       "metadata": {"namespace": "ns", "name": "job", "uid": "u", "generation": 1},
-      "spec": {"backoffLimit": 2, "workers": {"replicas": 2, "command": ["train"]}}})");
+      "spec": {"backoffLimit": 2, "workers": {"replicas": 2, "command": ["train"]},
+               "parameterServers": {"replicas": 1}}})");
+  std::string strategy_ = "ps";  // That the coordinator reports.
   Defaults defaults_{.image = "paceline:1"};
   std::map<std::string, Json> pods_;
   bool set_up_ = false;
@@ -247,6 +250,58 @@ TEST_F(ReconcilerTest, AWorkerIsReplacedAtOnceAndAServerOnceItHasLeftOrIsOverdue
   EXPECT_THAT(Pass(), ElementsAre("create worker-0"));
   now_ += absl::Seconds(30);
   EXPECT_THAT(Pass(), ElementsAre("create ps-0"));
+}
+
+TEST_F(ReconcilerTest, AWorkerThatHoldsWeightsIsReplacedOnceItHasLeft) {
+  strategy_ = "hybrid";
+  RunUntilTraining();
+  Evict(PodOf("worker-0"));
+  EXPECT_THAT(Pass(), IsEmpty());
+  Reap();
+  EXPECT_THAT(Pass(), ElementsAre("create worker-0"));
+}
+
+TEST_F(ReconcilerTest, AnAllReduceJobNeverGetsServers) {
+  spec().erase("parameterServers");
+  strategy_ = "allreduce";
+  RunUntilTraining();
+  EXPECT_EQ(pods_.size(), 3);
+  spec()["parameterServers"]["replicas"] = 2;
+  EXPECT_THAT(Pass(), IsEmpty());
+
+  spec()["suspend"] = true;
+  hearing_ = {};
+  for (int i = 0; i < 5; ++i) Pass(), Reap();
+  ASSERT_EQ(Status("state"), "Suspended");
+  spec()["suspend"] = false;
+  EXPECT_THAT(Pass(), ElementsAre("create coordinator-0", "create worker-0", "create worker-1"));
+}
+
+TEST_F(ReconcilerTest, AJobThatNeedsServersKeepsOne) {
+  RunUntilTraining();
+  spec()["parameterServers"]["replicas"] = 0;
+  EXPECT_THAT(Pass(), IsEmpty());
+  spec().erase("parameterServers");
+  EXPECT_THAT(Pass(), IsEmpty());
+}
+
+TEST_F(ReconcilerTest, LearnsTheStrategyFromACoordinatorThatItNeverHeard) {
+  Pass();
+  Exit("coordinator-0", 130, R"({"state": "Stopping", "strategy": "hybrid"})");
+  Pass();
+  EXPECT_EQ(Status("strategy"), "hybrid");
+}
+
+TEST_F(ReconcilerTest, TheDiskBudgetStaysWithTheClaimWhenTheDefaultChanges) {
+  defaults_.storage_size = "7Gi";
+  RunUntilTraining();
+  defaults_.storage_size = "1Gi";
+  EXPECT_THAT(Pass(), IsEmpty());
+  Exit("coordinator-0", 1);
+  Pass();
+  const Json file =
+      ParseJson(TextAt(PodOf("coordinator-0"), "metadata", "annotations", "paceline.dev/job-file"));
+  EXPECT_EQ(TextAt(file, "spec", "coordinator", "diskBudget"), "7Gi");
 }
 
 TEST_F(ReconcilerTest, ScalingTouchesOnlyTheLastWorkers) {

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <set>
 
+#include "core/spec/strategy.h"
 #include "core/types.h"
 
 namespace paceline::kube {
@@ -23,6 +24,7 @@ pb::Status ParseReport(const std::string& text) {
   pb::Status status;
   status.set_state(TextAt(report, "state"));
   status.set_message(TextAt(report, "message"));
+  status.set_strategy(TextAt(report, "strategy"));
   status.set_weights_digest(TextAt(report, "weightsDigest"));
   status.set_step(IntegerAt(report, "step").value_or(0));
   if (const auto steps = IntegerAt(report, "steps")) status.set_steps(*steps);
@@ -47,6 +49,7 @@ void RecordProgress(const pb::Status& coordinator, pb::TrainingJobStatus& status
   if (coordinator.has_checkpoint_step()) {
     status.set_checkpoint_step(static_cast<int64_t>(coordinator.checkpoint_step()));
   }
+  if (ParseStrategy(coordinator.strategy())) status.set_strategy(coordinator.strategy());
   if (coordinator.has_loss()) status.set_loss(coordinator.loss());
   if (!std::isfinite(status.loss())) status.clear_loss();
 }

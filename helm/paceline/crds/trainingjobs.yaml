@@ -1915,3 +1915,10 @@ spec:
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - type
+              strategy:
+                description: ps, allreduce or hybrid, once that is decided. It never changes
+                  afterwards.
+                type: string
+              claimSize:
+                description: The size with which the operator made that claim, if it did.
+                type: string
