@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Callable, Iterator
 
-from bench import dense, kubernetes, pytorch, report, servers, strategies, tables, workers
+from bench import dense, kubernetes, plan, pytorch, report, servers, strategies, tables, workers
 from bench.measure import COMPUTE_MS, QUICK, Effort
 
 PARTS: dict[str, Callable[[Effort], Iterator[report.Figure]]] = {
@@ -21,6 +21,7 @@ PARTS: dict[str, Callable[[Effort], Iterator[report.Figure]]] = {
     "frozen": workers.frozen,
     "checkpoint": servers.checkpoint,
     "recovery": servers.recovery,
+    "plan": plan.measure,
     "pods": kubernetes.pods,
     "fleet": kubernetes.fleet,
 }
