@@ -99,3 +99,16 @@ def test_a_model_beyond_the_machine_is_refused_before_anybody_makes_it(launch):
     message = failure(run, BAD_INPUT)
     assert "initial weights 512.0 GiB" in message
     assert "its container's or machine's memory" in message
+
+
+def test_a_small_worker_is_turned_away_and_the_job_goes_on(by_hand, monkeypatch):
+    job = by_hand(jobs.synthetic(servers=0, shapes=[(1 << 20,)], steps=jobs.ENDLESS))
+    job.start("coordinator-0")
+    job.start("worker-0")
+    job.wait_for_step(1)
+    monkeypatch.setenv("PACELINE_MEMORY_LIMIT", str(40 << 20))
+    small = job.start("worker-1")
+    assert job.exit_status(small) == BAD_INPUT
+    assert "memory is 40.0 MiB" in job.log(small)
+    assert "a worker needs" in job.status()["warnings"][0]
+    job.wait_for_step(job.out.step() + 5)
