@@ -26,6 +26,7 @@ constexpr size_t kMaxTextBytes = 1024;
 pb::Status Gist(const pb::Status& status) {
   pb::Status gist;
   gist.set_state(Abridge(status.state(), kMaxTextBytes));
+  gist.set_strategy(Abridge(status.strategy(), kMaxTextBytes));
   gist.set_waiting(Abridge(status.waiting(), kMaxTextBytes));
   for (int i = std::max(status.warnings_size() - kMaxWarnings, 0); i < status.warnings_size();
        ++i) {
