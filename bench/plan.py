@@ -20,11 +20,11 @@ STEPS = 40
 BUDGET_MIB = 384
 
 DENSE = [(2048, 2048)] * 4
-TABLES = [
+TABLES: list[Json] = [
     {"rows": 1_000_000, "width": 32, "ids": 4096},
     {"rows": 50_000, "width": 16, "ids": 4096, "distribution": "zipf"},
 ]
-GROWING = [{"keyed": True, "width": 64, "ids": 2048, "distribution": "new"}]
+GROWING: list[Json] = [{"keyed": True, "width": 64, "ids": 2048, "distribution": "new"}]
 
 
 def job(shapes: list[tuple[int, int]], tables: list[Json], ms: int = 50, **spec: object) -> Json:
@@ -64,7 +64,7 @@ def traffic(role: Role, transport: str) -> tuple[float, float]:
     return step, role.metric("paceline_link_bytes_total", transport=transport)
 
 
-def compare(name: str, pairs: list[tuple[float, float]], *, target: bool = True) -> Figure:
+def compare(name: str, pairs: Iterable[tuple[float, float]], *, target: bool = True) -> Figure:
     """Shows the process whose forecast is furthest off."""
     planned, measured = max(pairs, key=lambda pair: abs(pair[0] / pair[1] - 1))
     return Figure(
@@ -129,7 +129,7 @@ def with_checkpoints(spec: Json) -> Figure:
 
 
 def until_halted(strategy: str, transport: str) -> Figure:
-    tables = [*GROWING, {"keyed": True, "rows": 100_000, "width": 32, "ids": 4096}]
+    tables: list[Json] = [*GROWING, {"keyed": True, "rows": 100_000, "width": 32, "ids": 4096}]
     spec = job(DENSE[:1], tables, 0, strategy=strategy, transport=transport, steps=10_000)
     spec["checkpoint"] = {"everySteps": 10, "keep": 1}
     role, field = ("worker", "workers") if strategy == "allreduce" else ("ps", "parameterServers")

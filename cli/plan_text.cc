@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <functional>
+#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -63,15 +63,17 @@ std::string TensorsText(const pb::Preview& preview, bool tables) {
     if (table == tables) tensors.push_back(&tensor);
   }
   if (tensors.empty()) return "";
-  std::vector<const Tensor*> listed = tensors;
-  std::ranges::stable_sort(listed, std::greater(), &Tensor::bytes);
+  std::vector<size_t> listed(tensors.size());
+  std::iota(listed.begin(), listed.end(), 0);
+  std::ranges::sort(listed, {}, [&](size_t i) { return std::pair(~tensors[i]->bytes(), i); });
   listed.resize(std::min(listed.size(), kMaxListed));
 
   std::vector<TextRow> rows = {{"TENSOR", "SHAPE", "SIZE", "ON", "WHY"}};
   if (tables) rows = {{"TABLE", "SHAPE", "SIZE", "ROWS READ", "PARTITIONS", "ON", "WHY"}};
   uint64_t other_bytes = 0;
-  for (const Tensor* tensor : tensors) {
-    if (std::ranges::count(listed, tensor) == 0) {
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const Tensor* tensor = tensors[i];
+    if (std::ranges::count(listed, i) == 0) {
       other_bytes += tensor->bytes();
       continue;
     }

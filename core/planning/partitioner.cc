@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
 #include <numeric>
 #include <utility>
 
@@ -110,8 +109,9 @@ std::vector<Partitioning> Partition(const pb::Declaration& declaration, const pb
   }
   std::vector<size_t> order(tables.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(),
-                           [&](size_t i) { return weights[i] / tables[i].spread.partitions(); });
+  std::ranges::sort(order, {}, [&](size_t i) {
+    return std::pair(-weights[i] / tables[i].spread.partitions(), i);
+  });
   std::vector<double> loads(ServerCount(spec));
   for (const size_t i : order) Assign(tables[i].spread, weights[i], loads);
   return tables;
