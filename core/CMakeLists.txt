@@ -12,7 +12,7 @@ paceline_library(core
     coordinator/budgets.cc
     planning/dealing.cc planning/fit.cc planning/forecast.cc planning/partitioner.cc
     model/agenda.cc model/carried.cc model/contents.cc model/declaration.cc model/layout.cc
-    model/placement.cc
+    model/mode.cc model/placement.cc
     node/buffer.cc node/buffer_pool.cc node/dialer.cc node/download.cc node/loopback.cc
     node/membership.cc
     storage/checkpoint.cc storage/file_system.cc storage/import.cc storage/job_directory.cc
@@ -20,11 +20,14 @@ paceline_library(core
     tables/keyed_rows.cc tables/lookup.cc tables/row_store.cc tables/rows.cc tables/table.cc
     shard/image.cc shard/loader.cc shard/shard.cc shard/snapshotter.cc
     step/aggregator.cc step/backlog.cc step/buffers.cc step/dispatcher.cc step/follower.cc
-    step/inbox.cc step/lead.cc step/outbox.cc step/tally.cc
-    server/server.cc server/shard_service.cc
+    step/inbox.cc step/lead.cc step/lockstep_lead.cc step/outbox.cc step/tally.cc step/verdict.cc
+    server/intake.cc server/server.cc server/shard_service.cc
+    modes/copy_client.cc modes/free_intake.cc modes/free_lead.cc modes/learner.cc
+    modes/local_model.cc
     lineup/all_reduce.cc lineup/keeper.cc lineup/replica.cc
     worker/exchange.cc worker/initializer.cc worker/program.cc worker/row_client.cc
-    worker/shard_client.cc worker/stages.cc worker/steps.cc worker/trainer.cc worker/worker.cc
+    worker/shard_client.cc worker/stages.cc worker/steps.cc worker/stints.cc worker/trainer.cc
+    worker/worker.cc
   PUBLIC paceline_kernels paceline_proto paceline_sample_order paceline_spec
          absl::status absl::statusor fmt::fmt
   PRIVATE absl::flat_hash_map absl::flat_hash_set nlohmann_json::nlohmann_json OpenSSL::Crypto

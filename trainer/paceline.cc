@@ -174,7 +174,8 @@ class Session {
                        .floats = task_.kind == PACELINE_INITIALIZE ? initial_floats_ : floats_,
                        .data = task_.data.data(),
                        .data_bytes = task_.data.size(),
-                       .offer = static_cast<uint8_t>(task_.offer)};
+                       .offer = static_cast<uint8_t>(task_.offer),
+                       .batch = task_.batch};
     if (task_.kind == PACELINE_LOAD) {
       loaded_ = MapPayload(frame, PROT_READ);
       task.data = reinterpret_cast<const char*>(loaded_.get());

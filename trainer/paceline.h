@@ -106,6 +106,9 @@ typedef struct {
   float deviation;      /* The standard deviation of a row's first values. */
   uint32_t admit_after; /* An id gets its row in the n-th step that has a gradient for it. */
   uint64_t evict_after; /* An id without a gradient for this many steps is forgotten. 0: never. */
+
+  uint8_t
+      shared; /* Of a buffer, in the modes async and easgd: trainers take each other's values. */
 } paceline_tensor;
 
 /* What every trainer of a job must agree on. */
@@ -138,8 +141,8 @@ enum {
   PACELINE_ONCE,    /* Make the stage's call for all trainers, and complete with its result. */
   PACELINE_PROCEED, /* The stage is over, and `data` is a call's result. Do not complete this. */
 
-  /* With PACELINE_OWN, each worker's first trainer keeps the optimizer, and gets these at any time
-   * that it asks for a task. */
+  /* With PACELINE_OWN, each worker's first trainer keeps the optimizer, or every trainer if they
+   * take steps of their own. It gets these at any time that it asks for a task. */
 
   /* Make `step` for those groups. `output` holds the weights, to be updated in place, and from
    * `floats` on the step's clipped gradient. `data` is each group's options, each ended by a NUL.
@@ -150,7 +153,8 @@ enum {
 };
 
 /* Pointers are valid until the next task. A trainer's steps never go backwards, except that
- * PACELINE_SAVE and PACELINE_LOAD have none. */
+ * PACELINE_SAVE and PACELINE_LOAD have none, and that in the mode diloco it may go through a
+ * round's local steps once for each of several micro-batch numbers. */
 typedef struct {
   uint32_t kind;
   uint32_t micro_batch;
@@ -170,6 +174,9 @@ typedef struct {
   uint64_t data_bytes;
   const uint8_t* absent; /* Of PACELINE_APPLY: for each tensor, whether it has no gradient. */
   uint8_t offer;         /* This gradient has a network to cross, so paceline_offer() will help. */
+  /* The step that `samples` and `seed` are of. It is `step`, except that in the modes async and
+   * easgd it may be an earlier one that has been handed out again. */
+  uint64_t batch;
 } paceline_task;
 
 typedef struct {
@@ -208,12 +215,12 @@ PACELINE_API int paceline_begin(paceline_trainer* trainer, const paceline_stage*
 PACELINE_API int paceline_next(paceline_trainer* trainer, paceline_task* task);
 
 /* Writes each id's row to `rows`, and makes none. It may be called from the first task after
- * PACELINE_INITIALIZE on, between stages too. Each distinct row is fetched once a task. An id that
- * is out of range fails the call, which names the table and the id. */
+ * PACELINE_INITIALIZE on, between stages too. A task keeps up to 64 MiB of rows, and fetches those
+ * once. An id that is out of range fails the call, which names the table and the id. */
 PACELINE_API int paceline_gather(paceline_trainer* trainer, const paceline_ids* ids, float* rows);
 
 /* Fetches, in one round trip for all tables, what this task's paceline_gather() is expected to
- * need. Ids that are out of range are passed over. */
+ * need. It passes over ids that are out of range, or past the first 2^20 ids or 64 MiB of rows. */
 PACELINE_API int paceline_prefetch(paceline_trainer* trainer, const paceline_ids* lists,
                                    uint32_t list_count);
 

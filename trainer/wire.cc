@@ -114,7 +114,7 @@ std::variant<Welcome, Placement, Mapping, Task, Found> Decode(std::string_view m
       case kTask:
         return ReadMessage(in.get_message(), &Task::kind, &Task::step, &Task::micro_batch,
                            &Task::seed, &Task::samples, &Task::chief, &Task::data,
-                           &Task::weights_step, &Task::absent, &Task::offer);
+                           &Task::weights_step, &Task::absent, &Task::offer, &Task::batch);
       case kFound:
         return Found();
       default:
@@ -138,6 +138,7 @@ std::string EncodeDeclaration(const paceline_declaration& declaration) {
       tensor.add_uint32(5, t.dtype);
       tensor.add_bool(6, t.hidden != 0);
       for (const std::string& alias : aliases) tensor.add_string(7, alias);
+      tensor.add_bool(11, t.shared != 0);
       if (t.kind != PACELINE_KEYED_TABLE) continue;
       tensor.add_float(8, t.deviation);
       tensor.add_uint32(9, t.admit_after);

@@ -43,6 +43,7 @@ struct Task {
   uint64_t weights_step = 0;
   std::vector<uint64_t> absent;
   bool offer = false;
+  uint64_t batch = 0;
 };
 
 struct Found {};

@@ -21,6 +21,7 @@ Collection::Collection(Environment& env, Fence fence, JobDirectory& directory,
   manifest_.set_step(holders[0].snapshot.step());
   manifest_.set_arrays(holders[0].snapshot.arrays());
   *manifest_.mutable_updates() = holders[0].snapshot.updates();
+  *manifest_.mutable_missing() = holders[0].snapshot.missing();
   manifest_.mutable_records()->Resize(static_cast<int>(sections_.size()), 0);
   for (const Holder& holder : holders) {
     pb::Snapshot part = holder.snapshot;

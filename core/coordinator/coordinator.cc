@@ -54,7 +54,7 @@ void Coordinator::OnMessage(LinkId link, const pb::Message& message, Slice paylo
     if (servers_ == 0 && message.lineup() != directory_.state().lineup().number()) break;
     directory_.ledger()->Add(record);
     progress_.Add(record);
-    mishaps_.OnCommitted(Step{record.step()});
+    mishaps_.Forget({0, record.step() + 1});
   }
   if (message.has_mishap()) mishaps_.Add(message.mishap());
   if (message.has_fetch()) OnFetch(link, message.fetch());

@@ -13,7 +13,7 @@
 #include "core/coordinator/coordinator.h"
 #include "core/node/membership.h"
 #include "core/status_macros.h"
-#include "core/step/lead.h"
+#include "core/step/verdict.h"
 
 namespace paceline {
 namespace {

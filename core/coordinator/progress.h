@@ -17,6 +17,9 @@ class Progress {
     if (record.step() <= step_) return;
     step_ = Step{record.step()};
     if (std::isfinite(record.loss())) loss_ = record.loss();
+    for (const pb::Contribution& contribution : record.contributions()) {
+      if (contribution.has_staleness()) staleness_ = contribution.staleness();
+    }
     if (!window_start_) {
       window_start_ = record.time();
       return;
@@ -33,6 +36,7 @@ class Progress {
 
   [[nodiscard]] Step step() const { return step_; }
   [[nodiscard]] std::optional<double> loss() const { return loss_; }
+  [[nodiscard]] std::optional<uint64_t> staleness() const { return staleness_; }
   [[nodiscard]] std::optional<double> samples_per_second() const { return samples_per_second_; }
   [[nodiscard]] std::optional<double> steps_per_second() const { return steps_per_second_; }
 
@@ -41,6 +45,7 @@ class Progress {
 
   Step step_;
   std::optional<double> loss_;
+  std::optional<uint64_t> staleness_;
   std::optional<double> samples_per_second_;
   std::optional<double> steps_per_second_;
   std::optional<double> window_start_;

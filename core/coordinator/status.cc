@@ -21,6 +21,7 @@ void Coordinator::Describe(pb::Status& status) const {
   }
   if (wanted_workers_) status.set_wanted_workers(*wanted_workers_);
   if (const auto loss = progress_.loss()) status.set_loss(*loss);
+  if (const auto staleness = progress_.staleness()) status.set_staleness(*staleness);
   if (const auto rate = progress_.samples_per_second()) status.set_samples_per_second(*rate);
   if (const auto rate = progress_.steps_per_second()) status.set_steps_per_second(*rate);
   if (const pb::Manifest* newest = directory_.newest()) {

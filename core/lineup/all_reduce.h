@@ -15,7 +15,7 @@
 #include "core/node/dialer.h"
 #include "core/shard/loader.h"
 #include "core/step/follower.h"
-#include "core/step/lead.h"
+#include "core/step/lockstep_lead.h"
 #include "core/step/outbox.h"
 
 namespace paceline {
@@ -84,7 +84,7 @@ class AllReduce {
   Dialer* server_;
   std::deque<Member> members_;
   std::map<LinkId, Guest> guests_;
-  std::optional<Lead> lead_;
+  std::optional<LockstepLead> lead_;
 
   Dialer* source_ = nullptr;  // Of the state, until the replica has that.
   std::optional<Loader> loader_;

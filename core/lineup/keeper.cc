@@ -49,6 +49,7 @@ void Keeper::OnChoreDone(LinkId process, const Slice& state) {
   // It may have been given by the keeper of an earlier replica.
   const std::optional<pb::Task::Kind> kind = std::exchange(in_hand_, std::nullopt);
   if (!kind) return;
+  timed_.insert(*kind);
   longest_ = std::max(longest_, env_.Now() - given_);
   waiting_since_ = env_.Now();
   if (kind == pb::Task::KIND_LOAD) holder_ = process;
@@ -60,6 +61,7 @@ void Keeper::OnChoreDone(LinkId process, const Slice& state) {
 }
 
 bool Keeper::IsLagging(Duration pace) const {
+  if (in_hand_ && !timed_.contains(*in_hand_)) return false;
   return has_work() && env_.Now() - waiting_since_ > std::max(kShortestLag, 3 * (pace + longest_));
 }
 

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 
 #include "core/node/node.h"
 
@@ -54,6 +55,7 @@ class Keeper {
 
   std::optional<pb::Task::Kind> in_hand_;
   Time given_{};
+  std::set<pb::Task::Kind> timed_;  // Until one has been, nobody knows how long it may take.
   Duration longest_{};
   Time waiting_since_{};
 };

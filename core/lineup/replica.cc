@@ -1,6 +1,6 @@
 #include "core/lineup/replica.h"
 
-#include "core/step/lead.h"
+#include "core/step/verdict.h"
 
 namespace paceline {
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/model/declaration.h"
+#include "core/model/mode.h"
 #include "core/spec/limits.h"
 #include "core/status_macros.h"
 #include "proto/job.pb.h"
@@ -20,21 +21,56 @@ Loop LoopOf(const pb::Stage& stage) {
 }  // namespace
 
 Agenda::Agenda(const pb::Declaration& declaration, const pb::JobSpec& spec, const Stages& stages)
-    : seed_(spec.seed()), micro_batches_(spec.micro_batches()) {
+    : seed_(spec.seed()), micro_batches_(spec.micro_batches()), round_length_(RoundLength(spec)) {
   if (!IsStaged(declaration)) {
-    loops_.push_back({.data_size = declaration.data_size(),
-                      .batch_size = declaration.batch_size(),
-                      .shuffle = declaration.shuffle(),
-                      .drop_last = declaration.drop_last()});
+    loops_.push_back({.loop = {.data_size = declaration.data_size(),
+                               .batch_size = declaration.batch_size(),
+                               .shuffle = declaration.shuffle(),
+                               .drop_last = declaration.drop_last()},
+                      .length = std::max(declaration.steps(), declaration.local_steps())});
   }
   for (const pb::Stage& stage : stages) {
-    if (stage.kind() == pb::Stage::KIND_LOOP) loops_.push_back(LoopOf(stage));
+    if (stage.kind() != pb::Stage::KIND_LOOP) continue;
+    Loop loop = LoopOf(stage);
+    loop.step = std::max(stage.step(), stage.local_step());
+    loops_.push_back({stage.step(), loop, std::max(stage.steps(), stage.local_steps())});
   }
 }
 
-SampleOrder Agenda::OrderAt(Step step) const {
-  const auto later = std::ranges::lower_bound(loops_, uint64_t{step}, {}, &Loop::step);
-  return {*std::prev(later), seed_, micro_batches_};
+Range Agenda::LocalSteps(Step step) const {
+  const Entry& entry =
+      *std::prev(std::ranges::lower_bound(loops_, uint64_t{step}, {}, &Entry::step));
+  const uint64_t before = (step - entry.step - 1) * round_length_;
+  const uint64_t first = entry.loop.step + 1;
+  return {first + before, first + std::min(before + round_length_, entry.length)};
+}
+
+uint64_t Agenda::BatchSize(Step step) const {
+  const Range local = LocalSteps(step);
+  const SampleOrder order = OrderAt(local.begin);
+  uint64_t samples = 0;
+  for (uint64_t i = local.begin; i < local.end; ++i) samples += order.BatchSize(Step{i});
+  return samples;
+}
+
+// Of two batches in a row, at most one is short, unless all are alike.
+uint32_t Agenda::MicroBatches(Step step) const {
+  const Range local = LocalSteps(step);
+  const SampleOrder order = OrderAt(local.begin);
+  return std::max(order.MicroBatches(Step{local.begin}),
+                  order.MicroBatches(Step{std::min(local.begin + 1, local.end - 1)}));
+}
+
+std::vector<uint64_t> Agenda::Samples(Step step, MicroBatch micro_batch) const {
+  const SampleOrder order = OrderAt(step);
+  if (micro_batch >= order.MicroBatches(step)) return {};
+  return order.Samples(step, micro_batch);
+}
+
+SampleOrder Agenda::OrderAt(uint64_t local_step) const {
+  const auto later = std::ranges::lower_bound(loops_, local_step, {},
+                                              [](const Entry& entry) { return entry.loop.step; });
+  return {std::prev(later)->loop, seed_, micro_batches_};
 }
 
 absl::Status Validate(const pb::Stage& stage, Step step) {
@@ -74,8 +110,9 @@ std::string Describe(const pb::Stage& stage) {
   if (stage.kind() != pb::Stage::KIND_LOOP) return "a call that runs once";
   return fmt::format(
       "a loop of {} steps over {} samples in batches of {} (from batch {} of epoch {}{}{})",
-      stage.steps(), stage.data_size(), stage.batch_size(), stage.batch(), stage.epoch(),
-      stage.shuffle() ? ", shuffled" : "", stage.drop_last() ? ", with drop_last" : "");
+      std::max(stage.steps(), stage.local_steps()), stage.data_size(), stage.batch_size(),
+      stage.batch(), stage.epoch(), stage.shuffle() ? ", shuffled" : "",
+      stage.drop_last() ? ", with drop_last" : "");
 }
 
 }  // namespace paceline

@@ -32,23 +32,32 @@ class Agenda {
   // All must be valid, and the spec resolved.
   Agenda(const pb::Declaration& declaration, const pb::JobSpec& spec, const Stages& stages = {});
 
-  // These take a step from 1 to the last.
-  [[nodiscard]] uint64_t BatchSize(Step step) const { return OrderAt(step).BatchSize(step); }
-  [[nodiscard]] uint32_t MicroBatches(Step step) const { return OrderAt(step).MicroBatches(step); }
-  [[nodiscard]] std::vector<uint64_t> Samples(Step step, MicroBatch micro_batch) const {
-    return OrderAt(step).Samples(step, micro_batch);
-  }
+  // These take a step from 1 to the last. In `diloco` that is a round of several local steps, and
+  // otherwise its own only one.
+  [[nodiscard]] Range LocalSteps(Step step) const;
+  [[nodiscard]] uint64_t BatchSize(Step step) const;
+  [[nodiscard]] uint32_t MicroBatches(Step step) const;
+
+  // These take a local step. A short batch has no samples for the last micro-batches.
+  [[nodiscard]] std::vector<uint64_t> Samples(Step step, MicroBatch micro_batch) const;
   // Step 0's is for the initial weights.
   [[nodiscard]] uint64_t Seed(Step step, MicroBatch micro_batch) const {
     return TaskSeed(seed_, step, micro_batch);
   }
 
  private:
-  [[nodiscard]] SampleOrder OrderAt(Step step) const;
+  struct Entry {
+    uint64_t step = 0;  // The job's steps before it.
+    Loop loop;          // In local steps, as is its length.
+    uint64_t length = 0;
+  };
+
+  [[nodiscard]] SampleOrder OrderAt(uint64_t local_step) const;
 
   uint64_t seed_;
   uint32_t micro_batches_;
-  std::vector<Loop> loops_;
+  uint64_t round_length_;
+  std::vector<Entry> loops_;
 };
 
 inline bool IsStaged(const pb::Declaration& declaration) { return declaration.steps() == 0; }

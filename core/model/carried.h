@@ -14,7 +14,9 @@
 
 namespace paceline {
 
-inline constexpr size_t kMaxCarriedBytes = 16 << 20;  // Of one micro-batch.
+// Of one micro-batch: what a trainer may carry, and that with a replica's optimizer in `diloco`.
+inline constexpr size_t kMaxCarriedBytes = 16 << 20;
+inline constexpr size_t kMaxStateBytes = size_t{1} << 36;
 
 using CarriedSizes = google::protobuf::RepeatedField<uint64_t>;
 

@@ -49,7 +49,8 @@ absl::Status Validate(const pb::Snapshot& snapshot, const pb::Declaration& decla
   bool valid = snapshot.arrays() >= 1 && snapshot.arrays() <= Arrays(declaration) &&
                snapshot.own_state_bytes() <= kMaxArrayFloats &&
                std::cmp_less_equal(snapshot.records_size(), sections.size());
-  for (const uint64_t bytes : snapshot.carried_bytes()) valid = valid && bytes <= kMaxCarriedBytes;
+  for (const uint64_t bytes : snapshot.carried_bytes()) valid = valid && bytes <= kMaxArrayFloats;
+  valid = valid && snapshot.missing_size() % 2 == 0 && std::ranges::is_sorted(snapshot.missing());
   for (int i = 0; valid && i < snapshot.records_size(); ++i) {
     valid = snapshot.records(i) <= kMaxArrayFloats / sections[i].record_floats();
   }

@@ -11,7 +11,6 @@
 #include <set>
 #include <string_view>
 
-#include "core/model/carried.h"
 #include "core/spec/limits.h"
 #include "core/status_macros.h"
 
@@ -171,6 +170,8 @@ absl::Status Validate(const pb::Declaration& declaration) {
     RETURN_IF_ERROR(ValidateGroup(group));
   }
 
+  RETURN_IF_ERROR(ValidateGroup(declaration.outer()));
+
   std::set<std::string> names;
   uint64_t parameters = 0;
   for (const pb::TensorInfo& tensor : declaration.tensors()) {
@@ -210,10 +211,6 @@ absl::Status Validate(const pb::Outcome& outcome, const pb::Declaration& declara
   if (outcome.logged().size() > kMaxLoggedNames) {
     return Invalid("{} names were logged, but the limit is {}", outcome.logged().size(),
                    kMaxLoggedNames);
-  }
-  if (outcome.data().size() > kMaxCarriedBytes) {
-    return Invalid("a micro-batch carries {} bytes, but the limit is {}", outcome.data().size(),
-                   kMaxCarriedBytes);
   }
   if (outcome.groups_size() != declaration.groups_size()) {
     return Invalid("a step has {} parameter groups, but {} were declared", outcome.groups_size(),
@@ -296,6 +293,7 @@ uint32_t Arrays(const pb::Hyperparameters& group) {
 }
 
 uint32_t DenseArrays(const pb::Declaration& declaration) {
+  if (declaration.has_outer()) return Arrays(declaration.outer());
   uint32_t arrays = 1;
   for (const pb::TensorInfo& tensor : declaration.tensors()) {
     if (tensor.kind() != pb::TensorInfo::KIND_PARAMETER) continue;
@@ -305,7 +303,7 @@ uint32_t DenseArrays(const pb::Declaration& declaration) {
 }
 
 uint32_t Arrays(const pb::Declaration& declaration) {
-  uint32_t arrays = 1;
+  uint32_t arrays = Arrays(declaration.outer());
   for (const pb::Hyperparameters& group : declaration.groups()) {
     arrays = std::max(arrays, Arrays(group));
   }

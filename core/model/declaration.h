@@ -62,8 +62,8 @@ std::vector<std::string_view> ExportedNames(const pb::TensorInfo& tensor);
 // "[256, 784]"
 std::string FormatShape(const pb::TensorInfo& tensor);
 
-// How many arrays are kept, of weights and the optimizer's state: for a group's tensors, for all
-// that are not tables, and for any.
+// How many arrays the job keeps, of weights and the optimizer's state: for a group's tensors, for
+// all that are not tables, and for any.
 uint32_t Arrays(const pb::Hyperparameters& group);
 uint32_t DenseArrays(const pb::Declaration& declaration);
 uint32_t Arrays(const pb::Declaration& declaration);

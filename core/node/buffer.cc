@@ -17,4 +17,10 @@ class HeapBuffer final : public Buffer {
 
 Slice HeapSlice(size_t size) { return Slice(std::make_shared<HeapBuffer>(size)); }
 
+Slice HeapCopy(std::string_view bytes) {
+  Slice copy = HeapSlice(bytes.size());
+  bytes.copy(reinterpret_cast<char*>(copy.floats()), bytes.size());
+  return copy;
+}
+
 }  // namespace paceline

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <memory>
 #include <span>
+#include <string_view>
 #include <utility>
 
 #include "core/types.h"
@@ -43,6 +44,9 @@ class Slice {
 
   [[nodiscard]] std::span<std::byte> bytes() const { return bytes_; }
   [[nodiscard]] float* floats() const { return reinterpret_cast<float*>(bytes_.data()); }
+  [[nodiscard]] std::string_view text() const {
+    return {reinterpret_cast<const char*>(bytes_.data()), bytes_.size()};
+  }
   [[nodiscard]] size_t size() const { return bytes_.size(); }
   [[nodiscard]] bool empty() const { return bytes_.empty(); }
 
@@ -62,5 +66,6 @@ class Slice {
 
 // Zeroed bytes from the heap, for small or short-lived uses.
 Slice HeapSlice(size_t size);
+Slice HeapCopy(std::string_view bytes);
 
 }  // namespace paceline

@@ -7,6 +7,7 @@
 #include "core/model/contents.h"
 #include "core/model/declaration.h"
 #include "core/model/layout.h"
+#include "core/model/mode.h"
 #include "core/model/placement.h"
 #include "core/node/download.h"
 #include "core/planning/dealing.h"
@@ -112,7 +113,8 @@ class Forecaster {
         arrays_(DenseArrays(prospect.declaration)),
         servers_(ServerCount(spec_)),
         workers_(spec_.workers().replicas()),
-        first_step_(BeyondShare(spec_)),
+        first_step_(RunsFree(spec_) ? 0 : BeyondShare(spec_)),
+        trainers_(workers_ * spec_.workers().trainers()),
         tables_(FactsOf(prospect)),
         shares_(Shares(spec_, /*sums=*/!prospect.shares_memory)),
         pushed_rows_(tables_.size()) {
@@ -181,7 +183,22 @@ class Forecaster {
     estimate.gradients = (pushes_ + (prospect_.shares_memory ? first_step_ : 0) + means) * bytes;
     estimate.sent = workers_ * bytes;
     estimate.received = pushes_ * bytes;
-    const double readers = std::min(computed_, workers_ * spec_.workers().trainers());
+    double readers = std::min(computed_, trainers_);
+    if (RunsFree(spec_)) {
+      // Each trainer has at most one push waiting, and a copy of the weights.
+      readers = trainers_;
+      estimate.gradients = 2 * trainers_ * bytes;
+      estimate.sent = estimate.received = bytes / StepsAPush();
+    } else if (spec_.mode() == pb::MODE_DILOCO && server == 0) {
+      // Each replica's state, then the next one as it arrives and as it is kept, and one on its
+      // way.
+      const double states = spec_.micro_batches() * InnerState();
+      estimate.state += states;
+      estimate.copy += states;
+      estimate.gradients += 2 * states + InnerState();
+      estimate.sent += states;
+      estimate.received += states;
+    }
     for (size_t i = 0; i < tables_.size(); ++i) {
       const pb::Spread& spread = prospect_.spreads[i];
       if ((server + servers_ - spread.first()) % servers_ >= spread.partitions()) continue;
@@ -189,7 +206,7 @@ class Forecaster {
       const double partitions = spread.partitions();
       AddPartition(i, partitions, estimate);
       const double read = table.read / partitions;
-      estimate.gradients += readers * read * table.row_bytes();
+      estimate.gradients += readers * read * table.row_bytes() * (RunsFree(spec_) ? 2 : 1);
       estimate.sent += computed_ * read * table.row_bytes();
       estimate.received += computed_ * read * kIdBytes +
                            pushed_rows_[i] / partitions * (table.row_bytes() + kIdBytes);
@@ -210,12 +227,42 @@ class Forecaster {
       estimate.weights = estimate.received = dense_;
       estimate.sent = pushes * dense_;
     }
+    if (spec_.mode() != pb::MODE_SYNC) AddLearners(share, estimate);
     for (size_t i = 0; i < tables_.size(); ++i) AddRows(i, share, estimate);
     if (prospect_.stored.arrays() == 0) {
       const double probe = tables_.empty() ? 0 : dense_;
       estimate.initial = 4 * static_cast<double>(layout_.initial_floats()) + probe;
     }
     return estimate.Finish(kRoleBytes + spec_.workers().trainers() * kTrainerBytes);
+  }
+
+  // Of one trainer's optimizer. That of its own is taken to be as large as Adam's.
+  [[nodiscard]] double InnerState() const {
+    if (!StepsLocally(spec_)) return 0;
+    pb::Declaration inner = prospect_.declaration;
+    inner.clear_outer();
+    return (HasOwnOptimizer(inner) ? 2 : DenseArrays(inner) - 1) * dense_;
+  }
+
+  [[nodiscard]] double StepsAPush() const {
+    return spec_.mode() == pb::MODE_EASGD ? static_cast<double>(spec_.easgd().period()) : 1;
+  }
+
+  void AddLearners(const WorkerShare& share, Estimate& estimate) const {
+    const double trainers = spec_.workers().trainers();
+    // Its own weights, and the job's as they land and as they are remembered.
+    estimate.weights +=
+        trainers * ((RunsFree(spec_) ? 2 : 1) + (StepsLocally(spec_) ? 1 : 0)) * dense_;
+    estimate.state += trainers * InnerState();
+    if (RunsFree(spec_)) {
+      estimate.gradients = trainers * (StepsLocally(spec_) ? 2 : 1) * dense_;
+      estimate.sent = estimate.received = dense_ / StepsAPush() / workers_;
+      return;
+    }
+    const double states = share.computed * InnerState();
+    estimate.gradients += trainers * dense_ + 2 * states + InnerState();
+    estimate.sent += states;
+    estimate.received += states;
   }
 
   void AddReplica(double pushes, Estimate& estimate) const {
@@ -268,9 +315,14 @@ class Forecaster {
     }
     double checkpoint =
         arrays_ * dense_ + static_cast<double>(prospect_.stored.own_state_bytes()) + tables;
+    double carried = 0;
     for (const uint64_t bytes : prospect_.stored.carried_bytes()) {
-      checkpoint += static_cast<double>(bytes);
+      carried += static_cast<double>(bytes);
     }
+    if (spec_.mode() == pb::MODE_DILOCO) {
+      carried = std::max(carried, spec_.micro_batches() * InnerState());
+    }
+    checkpoint += carried;
     pb::DiskNeed disk;
     disk.set_checkpoint(Whole(checkpoint));
     disk.set_tables(Whole(tables));
@@ -292,6 +344,7 @@ class Forecaster {
   double workers_;
   // The trainer that is ready first may get a whole step, and keeps that many more buffers.
   double first_step_;
+  double trainers_;
   std::vector<TableFacts> tables_;
   std::vector<WorkerShare> shares_;
 

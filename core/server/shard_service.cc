@@ -5,7 +5,11 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/model/mode.h"
+#include "core/modes/free_intake.h"
+#include "core/modes/free_lead.h"
 #include "core/spec/limits.h"
+#include "core/step/lockstep_lead.h"
 
 namespace paceline {
 
@@ -16,12 +20,18 @@ ShardService::ShardService(Environment& env, Fence fence, const pb::Plan& plan, 
       coordinator_(coordinator),
       shard_(env, plan, index, Step{plan.origin().step()}),
       snapshotter_(env, plan, shard_, shard_.step()),
-      loader_(std::in_place, env, shard_, plan.origin(), index),
-      follower_(env, plan.declaration(), shard_.range(), index) {
+      loader_(std::in_place, env, shard_, plan.origin(), index) {
   verdict_.set_step(step());
   verdict_.set_snapshot_step(step());
-  follower_.Open(Next(step()), /*ahead=*/0);
-  if (index == 0) lead_.emplace(env, fence, plan, verdict_, shard_, snapshotter_);
+  if (RunsFree(plan.spec())) {
+    intake_ = std::make_unique<FreeIntake>(env, plan.spec(), shard_, index);
+    if (index == 0) lead_ = std::make_unique<FreeLead>(env, fence, plan, verdict_, snapshotter_);
+    return;
+  }
+  intake_ = std::make_unique<LockstepIntake>(env, shard_, index);
+  if (index == 0) {
+    lead_ = std::make_unique<LockstepLead>(env, fence, plan, verdict_, shard_, snapshotter_);
+  }
 }
 
 ShardService::~ShardService() {
@@ -32,7 +42,7 @@ Slice ShardService::Place(LinkId link, const pb::Message& message, size_t bytes)
   if (message.has_chunk() && loader_) return loader_->download().Place(message.chunk(), bytes);
   if (!message.has_push() && !message.has_part()) return {};
   peers_.try_emplace(link);
-  return follower_.Place(link, message, bytes, shard_.tally());
+  return intake_->Place(link, message, bytes);
 }
 
 void ShardService::OnMessage(LinkId link, const pb::Message& message, Slice payload) {
@@ -52,14 +62,14 @@ void ShardService::OnMessage(LinkId link, const pb::Message& message, Slice payl
     return;
   }
 
-  Peer& peer = peers_[link];
+  peers_.try_emplace(link);
   if (message.has_pull()) {
-    peer.wants = std::max(peer.wants, {Step{message.pull().step()}});
+    OnPull(link, message.pull());
   } else if (message.has_lookup()) {
     OnLookup(link, message.lookup());
   } else if (message.has_push() || message.has_part()) {
-    follower_.OnMessage(link, message, std::move(payload));
-    Collect();
+    for (const LinkId faulty : intake_->OnMessage(link, message, std::move(payload)))
+      HangUp(faulty);
   } else if (lead_) {
     lead_->OnMessage(link, message);
   }
@@ -68,7 +78,7 @@ void ShardService::OnMessage(LinkId link, const pb::Message& message, Slice payl
 void ShardService::OnClosed(LinkId link) {
   if (to_lead_ && to_lead_->Owns(link)) to_lead_->OnClosed();
   if (lead_) lead_->OnClosed(link);
-  follower_.OnClosed(link);
+  intake_->OnClosed(link);
   peers_.erase(link);
 }
 
@@ -84,7 +94,6 @@ Time ShardService::Advance(const pb::Plan& plan) {
     standing_.set_lineup(lineup.number());
     if (lead_) lead_->OnLineup(lineup);
   }
-  if (shard_.tally().complete() && !follower_.ready()) follower_.SetReady(shard_.Measure());
   const Time next = lead_ ? RunAsLead(*lead_, plan) : RunAsFollower(plan);
 
   standing_.clear_verdict();
@@ -101,13 +110,26 @@ Step ShardService::RequestCheckpoint() {
 void ShardService::Describe(pb::Report& report) const {
   report.set_ready(!loader_);
   if (lead_ && !loader_) lead_->Describe(report);
-  if (!follower_.failure().empty()) report.set_failure(follower_.failure());
+  if (!intake_->failure().empty()) report.set_failure(intake_->failure());
   snapshotter_.Describe(report);
   *report.mutable_standing() = standing_;
 }
 
-// A worker asks only at its own step or an earlier one. What it gets at a later step can no longer
-// count.
+void ShardService::OnPull(LinkId link, const pb::Pull& pull) {
+  Peer& peer = peers_[link];
+  if (pull.number() == 0) {
+    peer.wants = std::max(peer.wants, {Step{pull.step()}});
+    return;
+  }
+  if (pull.seat() >= kMaxTrainersPerWorker) return HangUp(link);
+  Reader& copier = peer.copiers[pull.seat()];
+  if (pull.number() <= copier.number) return;
+  copier.number = pull.number();
+  copier.wants = Step{pull.step()};
+}
+
+// In lockstep, a worker asks only at its own step or an earlier one. What it gets at a later step
+// can no longer count.
 void ShardService::OnLookup(LinkId link, const pb::Lookup& message) {
   const absl::StatusOr<Lookup> lookup =
       Lookup::Read(message, shard_.declaration(), shard_.layout());
@@ -132,21 +154,17 @@ void ShardService::HangUp(LinkId link) {
   OnClosed(link);
 }
 
-void ShardService::Collect() {
-  follower_.Collect(shard_.tally());
-  for (const LinkId link : follower_.TakeFaulty()) HangUp(link);
-}
-
 Time ShardService::RunAsLead(Lead& lead, const pb::Plan& plan) {
-  if (std::optional<pb::Holding> news = follower_.News(LinkId::kNone, shard_.tally())) {
+  if (std::optional<pb::Holding> news = intake_->News(LinkId::kNone)) {
     pb::Message message;
     *message.mutable_holding() = *std::move(news);
     lead.OnMessage(LinkId::kNone, message);
   }
   backlog_.DropThrough(Step{snapshotter_.durable().ledger_step()});
-  const Time next = lead.Advance(plan, !backlog_.full());
+  Time next = lead.Advance(plan, !backlog_.full());
   verdict_ = lead.verdict();
-  if (verdict_.step() > step()) backlog_.Add(shard_.tally().Record(verdict_));
+  // Another push may have been waiting for this one.
+  if (verdict_.step() > step() && RunsFree(plan.spec())) next = env_.Now();
   Obey();
   return std::min(next, backlog_.Flush(coordinator_, fence_, env_.Now()));
 }
@@ -159,7 +177,7 @@ Time ShardService::RunAsFollower(const pb::Plan& plan) {
   if (!to_lead_) return kNever;
   to_lead_->MaybeDial();
   if (!to_lead_->open()) return to_lead_->next_dial();
-  if (std::optional<pb::Holding> news = follower_.News(to_lead_->link(), shard_.tally())) {
+  if (std::optional<pb::Holding> news = intake_->News(to_lead_->link())) {
     pb::Message message = fence_.Stamp();
     *message.mutable_holding() = *std::move(news);
     to_lead_->Send(message);
@@ -168,11 +186,10 @@ Time ShardService::RunAsFollower(const pb::Plan& plan) {
 }
 
 void ShardService::Obey() {
-  if (verdict_.step() == Next(step()) && follower_.ready()) {
+  if (intake_->CanApply(verdict_)) {
     // This verdict may have overtaken the one that first ordered the snapshot.
     if (snapshotter_.Owes(verdict_)) snapshotter_.Take();
-    shard_.Apply(verdict_);
-    follower_.Open(Next(step()), /*ahead=*/0);
+    intake_->Apply(verdict_, lead_ ? &backlog_ : nullptr);
   }
   // The weights go out first, so that the copy is made while the trainers compute.
   ServeWeights();
@@ -181,12 +198,30 @@ void ShardService::Obey() {
 
 void ShardService::ServeWeights() {
   for (auto& [link, peer] : peers_) {
+    for (auto& [seat, copier] : peer.copiers) ServeCopy(link, seat, copier);
     if (peer.wants <= peer.has || peer.wants > step()) continue;
     peer.has = step();
     pb::Message message = fence_.Stamp();
     message.mutable_weights()->set_step(step());
     env_.Send(link, message, shard_.arrays()[0]);
   }
+}
+
+// Other trainers' pushes change the weights while this one's work still counts.
+void ShardService::ServeCopy(LinkId link, uint32_t seat, Reader& copier) {
+  if (!copier.wants || copier.wants > step()) return;
+  copier.wants.reset();
+  const Slice& weights = shard_.arrays()[0];
+  if (copier.memory.empty()) {
+    copier.memory = env_.Allocate(weights.size(),
+                                  env_.SharesMemory(link) ? Sharing::kShared : Sharing::kPrivate);
+  }
+  std::ranges::copy(weights.bytes(), copier.memory.bytes().begin());
+  pb::Message message = fence_.Stamp();
+  message.mutable_weights()->set_step(step());
+  message.mutable_weights()->set_number(copier.number);
+  message.mutable_weights()->set_seat(seat);
+  env_.Send(link, message, copier.memory);
 }
 
 }  // namespace paceline

@@ -3,16 +3,17 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 
 #include "core/node/dialer.h"
 #include "core/node/node.h"
+#include "core/server/intake.h"
 #include "core/shard/loader.h"
 #include "core/shard/shard.h"
 #include "core/shard/snapshotter.h"
 #include "core/step/backlog.h"
-#include "core/step/follower.h"
 #include "core/step/lead.h"
 
 namespace paceline {
@@ -42,26 +43,30 @@ class ShardService {
   }
 
  private:
-  // A trainer has one lookup at a time, so the next one frees the last one's answer.
+  // A trainer has one request of a kind at a time, so the next one frees the last one's answer.
   struct Reader {
     uint64_t number = 0;
     Slice memory;
+    std::optional<Step> wants;  // A copy of the weights.
   };
   // Whoever has dialled this server. A reader gets the weights once for each pull, so one that is
   // slow or frozen never has more than one copy queued.
   struct Peer {
     std::optional<Step> wants;
     std::optional<Step> has;
-    std::map<uint32_t, Reader> readers;  // By seat.
+    // By seat.
+    std::map<uint32_t, Reader> readers;
+    std::map<uint32_t, Reader> copiers;
   };
 
+  void OnPull(LinkId link, const pb::Pull& pull);
   void OnLookup(LinkId link, const pb::Lookup& message);
   void HangUp(LinkId link);
-  void Collect();
   Time RunAsLead(Lead& lead, const pb::Plan& plan);
   Time RunAsFollower(const pb::Plan& plan);
   void Obey();
   void ServeWeights();
+  void ServeCopy(LinkId link, uint32_t seat, Reader& copier);
 
   Environment& env_;
   Fence fence_;
@@ -69,10 +74,10 @@ class ShardService {
   Shard shard_;
   Snapshotter snapshotter_;
   std::optional<Loader> loader_;
-  Follower follower_;
+  std::unique_ptr<Intake> intake_;
 
   // Shard 0 has the lead, and every other has a link to it.
-  std::optional<Lead> lead_;
+  std::unique_ptr<Lead> lead_;
   Backlog backlog_;
   std::optional<Dialer> to_lead_;
   pb::Verdict verdict_;

@@ -25,6 +25,10 @@ Image::Image(Shard& shard, Slice own_state, const Slice& memory)
   for (const std::string& state : shard.carried()) {
     if (!carried_.empty()) snapshot_.add_carried_bytes(state.size());
   }
+  for (const Range run : shard.batches().missing()) {
+    snapshot_.add_missing(run.begin);
+    snapshot_.add_missing(run.end);
+  }
   snapshot_.set_own_state_bytes(own_state_.size());
   for (const std::unique_ptr<Table>& table : shard.tables()) {
     for (std::unique_ptr<RowImage>& section :

@@ -29,6 +29,7 @@ Loader::Loader(Environment& env, Shard& shard, const pb::Snapshot& source,
       carried_(HeapSlice(CarriedFloats(source_.carried_bytes()) * sizeof(float))),
       own_state_(
           env.Allocate(FloatsFor(source_.own_state_bytes()) * sizeof(float), Sharing::kShared)) {
+  shard.batches() = BatchSet(source);
   std::copy_n(source.updates().begin(),
               std::min<size_t>(source.updates_size(), shard.updates().size()),
               shard.updates().begin());

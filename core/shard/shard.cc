@@ -79,7 +79,7 @@ pb::Ready Shard::Measure(const Slice& mean, bool counts_rows) {
 
 std::optional<pb::Task> Shard::Apply(const pb::Verdict& verdict, std::span<const Slice> means) {
   kernels::Clip clip{.scale = verdict.scale()};
-  if (declaration_.clip_grad_value() > 0) {
+  if (declaration_.clip_grad_value() > 0 && !declaration_.has_outer()) {
     clip.limit = static_cast<float>(declaration_.clip_grad_value());
   }
   // As in PyTorch, a tensor without a gradient sees neither decay nor momentum, nor a step.
@@ -115,8 +115,8 @@ std::optional<pb::Task> Shard::Apply(const pb::Verdict& verdict, std::span<const
   for (uint32_t i = 0; i < carried_.size(); ++i) carried_[i] = CarriedAfter(verdict, MicroBatch{i});
 
   std::optional<pb::Task> task;
-  if (own) task = OwnTask(updated);
-  step_ = Next(step_);
+  if (own && !declaration_.has_outer()) task = OwnTask(updated);
+  step_ = Step{verdict.step()};
   TallyOnly(tally_.range());
   return task;
 }
@@ -131,7 +131,8 @@ void Shard::Update(uint32_t tensor, Range part, const float* mean, kernels::Clip
   if (info.kind() == pb::TensorInfo::KIND_BUFFER) {
     return MergeBuffer(info.dtype(), gradient.terms, {weights, part.size()});
   }
-  const pb::Hyperparameters& group = GroupOf(tally_.groups(), info);
+  const pb::Hyperparameters& group =
+      declaration_.has_outer() ? declaration_.outer() : GroupOf(tally_.groups(), info);
   if (IsOwn(group)) return kernels::StoreClipped(mean, clip, part.size(), weights + range_.size());
 
   kernels::Parameters parameters{.weights = weights, .count = part.size()};

@@ -14,6 +14,7 @@
 #include <string>
 #include <vector>
 
+#include "core/model/batch_set.h"
 #include "core/model/layout.h"
 #include "core/node/node.h"
 #include "core/step/tally.h"
@@ -49,6 +50,8 @@ class Shard {
   std::vector<uint64_t>& updates() { return updates_; }
   // By micro-batch. Empty unless it is with the lead, or with one that may become that.
   std::vector<std::string>& carried() { return carried_; }
+  // Kept only if pushes count as they come.
+  BatchSet& batches() { return batches_; }
   // What a micro-batch starts from after the last verdict, even if that has yet to be applied.
   [[nodiscard]] const std::string& CarriedAfter(const pb::Verdict& verdict,
                                                 MicroBatch micro_batch) const;
@@ -84,6 +87,7 @@ class Shard {
   std::vector<std::unique_ptr<Table>> tables_;
   std::vector<uint64_t> updates_;
   std::vector<std::string> carried_;
+  BatchSet batches_;
 
   Tally tally_;
   // With many micro-batches, a server keeps their mean here so that Apply() need not sum again.

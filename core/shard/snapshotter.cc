@@ -41,14 +41,14 @@ bool Snapshotter::IsUnderWay(const pb::Verdict& verdict) const {
   return verdict.snapshot_step() > durable_.checkpoint_step();
 }
 
-// Steps never wait for a checkpoint. While one is being written, one that falls due by steps is
-// left out, and any other is put off.
-bool Snapshotter::IsDue(const pb::Verdict& verdict, bool just_committed, bool final) const {
+// Steps do not wait for their turn at the disk. While a checkpoint is being written, one that falls
+// due by steps is left out, and any other is put off.
+bool Snapshotter::IsDue(const pb::Verdict& verdict, uint64_t just_committed, bool final) const {
   if (verdict.step() <= durable_.checkpoint_step() || IsUnderWay(verdict)) return false;
   if (final) return true;
-  if (just_committed && every_steps_ > 0 && verdict.step() % every_steps_ == 0) return true;
+  if (every_steps_ > 0 && verdict.step() % every_steps_ < just_committed) return true;
   return touched_ == bytes() &&
-         (durable_.wanted_step() > taken_ || (just_committed && IsOverdue()));
+         (durable_.wanted_step() > taken_ || (just_committed > 0 && IsOverdue()));
 }
 
 bool Snapshotter::Prepare() {

@@ -25,9 +25,9 @@ class Snapshotter {
   void OnDurable(const pb::Durable& durable);
 
   // For the lead: whether the snapshot that `verdict` has ordered is still being written, and
-  // whether to order one of its step.
+  // whether to order one of its step, when so many steps have just been committed.
   [[nodiscard]] bool IsUnderWay(const pb::Verdict& verdict) const;
-  [[nodiscard]] bool IsDue(const pb::Verdict& verdict, bool just_committed, bool final) const;
+  [[nodiscard]] bool IsDue(const pb::Verdict& verdict, uint64_t just_committed, bool final) const;
 
   // Does a short piece of work if a snapshot is near. Returns whether it did.
   bool Prepare();

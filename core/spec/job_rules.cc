@@ -3,6 +3,9 @@
 #include <string>
 #include <string_view>
 
+#include <string>
+#include <utility>
+
 #include "core/spec/limits.h"
 #include "fmt/core.h"
 
@@ -171,6 +174,30 @@ void CheckOptimizer(const pb::OptimizerSpec& optimizer, Problems& problems) {
   }
 }
 
+void CheckMode(const pb::JobSpec& spec, Problems& problems) {
+  if (!problems.IsKnown("spec.mode")) return;
+  for (const auto& [mode, name] :
+       {std::pair(pb::MODE_ASYNC, "async"), std::pair(pb::MODE_EASGD, "easgd"),
+        std::pair(pb::MODE_DILOCO, "diloco")}) {
+    const std::string path = fmt::format("spec.{}", name);
+    if (spec.mode() != mode && problems.IsGiven(path)) {
+      problems.Add(path, fmt::format("needs mode: {}", name));
+    }
+  }
+  if (spec.mode() == pb::MODE_SYNC) return;
+  if (spec.strategy() == pb::STRATEGY_ALLREDUCE || spec.strategy() == pb::STRATEGY_HYBRID) {
+    problems.Add("spec.strategy", "must be ps or auto, unless the mode is sync");
+  } else if (spec.strategy() == pb::STRATEGY_AUTO && spec.parameter_servers().replicas() == 0) {
+    problems.Add("spec.parameterServers.replicas", "must be at least 1, unless the mode is sync");
+  }
+  if (spec.mode() == pb::MODE_ASYNC && spec.async().push() == pb::AsyncSpec::PUSH_GRADIENT) return;
+  for (const char* path : {"spec.model.recommender", "spec.model.synthetic.tables"}) {
+    if (problems.IsGiven(path)) {
+      problems.Add(path, "has tables, which need mode: sync, or async with push: gradient");
+    }
+  }
+}
+
 void CheckStorage(Problems& problems) {
   if (!problems.IsGiven("spec.storage.claimName")) return;
   for (const char* path : {"spec.storage.size", "spec.storage.storageClassName"}) {
@@ -191,6 +218,7 @@ void CheckJobRules(const pb::JobSpec& spec, Problems& problems) {
   }
   CheckOptimizer(spec.optimizer(), problems);
   CheckServers(spec, problems);
+  CheckMode(spec, problems);
   CheckStorage(problems);
 }
 

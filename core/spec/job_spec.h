@@ -36,8 +36,8 @@ pb::JobSpec Resolve(pb::JobSpec spec);
 
 // The resolved spec to run, if `requested` is the same job as the resolved spec `recorded`: they
 // differ only in fields marked `may_change`. A default written out equals one left out, and
-// `microBatches` and `strategy`, if left out, are taken from `recorded`. Otherwise the error is
-// FailedPrecondition, and names every differing field with both values.
+// `microBatches`, `strategy` and `easgd.movingRate`, if left out, are taken from `recorded`.
+// Otherwise the error is FailedPrecondition, and names every differing field with both values.
 absl::StatusOr<pb::JobSpec> Resume(const pb::JobSpec& recorded, const pb::JobSpec& requested);
 
 }  // namespace paceline

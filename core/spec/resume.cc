@@ -103,18 +103,29 @@ void CompareMessages(const std::string& path, const Message& was, const Message&
 
 uint32_t ServerCount(const pb::JobSpec& spec) {
   if (spec.strategy() == pb::STRATEGY_ALLREDUCE) return 0;
-  if (spec.strategy() != pb::STRATEGY_AUTO) return std::max(spec.parameter_servers().replicas(), 1);
+  if (spec.strategy() != pb::STRATEGY_AUTO || spec.mode() != pb::MODE_SYNC) {
+    return std::max(spec.parameter_servers().replicas(), 1);
+  }
   return spec.has_parameter_servers() ? spec.parameter_servers().replicas() : 0;
 }
 
 pb::JobSpec Resolve(pb::JobSpec spec) {
+  constexpr double kTotalMovingRate = 0.9;
+  const int64_t trainers = int64_t{spec.workers().replicas()} * spec.workers().trainers();
+  if (spec.mode() == pb::MODE_ASYNC || spec.mode() == pb::MODE_EASGD) spec.set_micro_batches(1);
   if (!spec.has_micro_batches()) {
-    const int64_t trainers = int64_t{spec.workers().replicas()} * spec.workers().trainers();
     const int64_t samples = spec.has_batch_size() ? spec.batch_size() : kMaxBatchSize;
     spec.set_micro_batches(
         static_cast<int32_t>(std::min({trainers, samples, int64_t{kMaxMicroBatches}})));
   }
   if (ServerCount(spec) == 0) spec.set_strategy(pb::STRATEGY_ALLREDUCE);
+  if (spec.mode() != pb::MODE_SYNC) spec.set_strategy(pb::STRATEGY_PS);
+  if (spec.mode() == pb::MODE_ASYNC) spec.mutable_async();
+  if (spec.mode() == pb::MODE_DILOCO) spec.mutable_diloco();
+  if (spec.mode() == pb::MODE_EASGD && !spec.easgd().has_moving_rate()) {
+    const auto exchanges = static_cast<double>(spec.easgd().period() * trainers);
+    spec.mutable_easgd()->set_moving_rate(kTotalMovingRate / exchanges);
+  }
   spec.mutable_workers();  // For its `threads`.
   spec::WriteOutDefaults(spec);
   return spec;
@@ -124,6 +135,10 @@ absl::StatusOr<pb::JobSpec> Resume(const pb::JobSpec& recorded, const pb::JobSpe
   pb::JobSpec resumed = requested;
   if (!resumed.has_micro_batches()) resumed.set_micro_batches(recorded.micro_batches());
   if (resumed.strategy() == pb::STRATEGY_AUTO) resumed.set_strategy(recorded.strategy());
+  if (recorded.has_easgd() && resumed.mode() == pb::MODE_EASGD &&
+      !resumed.easgd().has_moving_rate()) {
+    resumed.mutable_easgd()->set_moving_rate(recorded.easgd().moving_rate());
+  }
   resumed = Resolve(std::move(resumed));
 
   std::string report;

@@ -19,8 +19,7 @@ Aggregator::Aggregator(Environment& env, const pb::Plan& plan, Outbox& outbox)
       layout_(declaration_),
       row_format_(declaration_),
       tally_(declaration_, layout_, plan.spec().micro_batches()),
-      sharing_(SharingFor(plan.spec())),
-      sums_(env, sharing_),
+      sums_(env, SharingFor(plan.spec())),
       rows_(env, Sharing::kPrivate) {}
 
 bool Aggregator::IsAlone(MicroBatch micro_batch, uint32_t micro_batches,
@@ -64,13 +63,15 @@ Time Aggregator::Flush(const Expected& expected) {
 
 void Aggregator::DropThrough(Step step) {
   outbox_.DropThrough(step);
-  if (step_ <= step) held_.clear();
+  if (step_ == 0 || step_ > step) return;
+  step_ = {};
+  held_.clear();
+  rows_.Trim();
 }
 
 void Aggregator::Abandon() {
   outbox_.Abandon();
   held_.clear();
-  sums_ = BufferPool(env_, sharing_);
 }
 
 Range Aggregator::SubtreeAround(uint32_t micro_batch, uint32_t micro_batches,

@@ -26,6 +26,7 @@ class Aggregator {
   // For one micro-batch of the step that is open, whose trainer took `took`. Its rows must be
   // valid.
   void Add(Parcel parcel, Outbox::Stream stream, const Expected& expected, Duration took);
+  void SendAlone(Parcel parcel, Outbox::Stream stream);
   [[nodiscard]] bool Has(Step step, MicroBatch micro_batch) const;
   [[nodiscard]] bool empty() const { return held_.empty(); }
 
@@ -39,7 +40,6 @@ class Aggregator {
  private:
   [[nodiscard]] Range SubtreeAround(uint32_t micro_batch, uint32_t micro_batches,
                                     const Expected& expected) const;
-  void SendAlone(Parcel parcel, Outbox::Stream stream);
   void SendSum(Range subtree);
 
   Environment& env_;
@@ -48,7 +48,6 @@ class Aggregator {
   Layout layout_;
   RowFormat row_format_;
   Tally tally_;
-  Sharing sharing_;
   BufferPool sums_;
   BufferPool rows_;
 

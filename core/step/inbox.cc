@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/model/carried.h"
+
 namespace paceline {
 
 Inbox::Inbox(Environment& env, const pb::Declaration& declaration, Range range)
@@ -28,6 +30,7 @@ Slice Inbox::Place(LinkId link, const pb::Message& message, size_t bytes) {
   }
   const pb::Part& part = message.part();
   if (!Expects(part.step())) return {};
+  if (part.has_carried()) return bytes <= kMaxStateBytes ? HeapSlice(bytes) : Slice();
   if (part.rows().empty()) {
     return PlaceOfBucket(unfinished_[{link, Step{part.step()}, part.number()}], part, bytes);
   }
@@ -49,6 +52,8 @@ bool Inbox::Receive(LinkId link, const pb::Message& message, Slice payload) {
     assembly.has_push = true;
     parcel.push = push;
     if (!push.streamed()) parcel.dense = std::move(payload);
+  } else if (part.has_carried()) {
+    assembly.carried[part.carried()] = std::move(payload);
   } else if (!part.rows().empty()) {
     assembly.has_rows = true;
     parcel.rows = {part.rows(), std::move(payload)};
@@ -60,7 +65,14 @@ bool Inbox::Receive(LinkId link, const pb::Message& message, Slice payload) {
   }
 
   if (assembly.has_push && (assembly.has_rows || !parcel.push.has_rows()) &&
-      (assembly.streamed_floats == range_.size() || !parcel.push.streamed())) {
+      (assembly.streamed_floats == range_.size() || !parcel.push.streamed()) &&
+      assembly.carried.size() == parcel.push.carried_parts()) {
+    for (const auto& [piece, state] : assembly.carried) {
+      if (std::cmp_greater_equal(piece, parcel.push.pieces_size())) return false;
+      parcel.push.mutable_pieces(static_cast<int>(piece))
+          ->mutable_outcome()
+          ->set_data(state.bytes().data(), state.size());
+    }
     whole_.emplace(step, Delivery{link, std::move(parcel)});
     unfinished_.erase(entry);
   }
@@ -72,11 +84,11 @@ void Inbox::OnClosed(LinkId link) {
                 [&](const auto& entry) { return std::get<LinkId>(entry.first) == link; });
 }
 
-std::vector<Inbox::Delivery> Inbox::Take(Step step) {
+std::vector<Inbox::Delivery> Inbox::Take(Step last) {
   std::vector<Delivery> deliveries;
-  const auto [begin, end] = whole_.equal_range(step);
-  for (auto it = begin; it != end; ++it) deliveries.push_back(std::move(it->second));
-  whole_.erase(begin, end);
+  const auto end = whole_.upper_bound(last);
+  for (auto it = whole_.begin(); it != end; ++it) deliveries.push_back(std::move(it->second));
+  whole_.erase(whole_.begin(), end);
   return deliveries;
 }
 

@@ -30,8 +30,8 @@ class Inbox {
     LinkId link;
     Parcel parcel;
   };
-  // In the order in which they became whole.
-  std::vector<Delivery> Take(Step step);
+  // Those up to that step, and of each step in the order in which they became whole.
+  std::vector<Delivery> Take(Step last);
 
  private:
   using Key = std::tuple<LinkId, Step, uint64_t>;
@@ -41,6 +41,7 @@ class Inbox {
     bool has_rows = false;
     std::set<uint64_t> buckets;  // Where each begins.
     uint64_t streamed_floats = 0;
+    std::map<uint32_t, Slice> carried;  // By piece.
   };
 
   [[nodiscard]] bool Expects(uint64_t step) const { return first_ <= step && step <= last_; }

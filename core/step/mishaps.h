@@ -22,8 +22,9 @@ class Mishaps {
     failure_ = fmt::format("micro-batch {} of step {} failed {} times: {}", mishap.micro_batch(),
                            mishap.step(), kMaxAttempts, mishap.error());
   }
-  void OnCommitted(Step step) {
-    attempts_.erase(attempts_.begin(), attempts_.lower_bound({step + 1, 0}));
+  // Those steps are committed.
+  void Forget(Range steps) {
+    attempts_.erase(attempts_.lower_bound({steps.begin, 0}), attempts_.lower_bound({steps.end, 0}));
   }
 
   // Why the job cannot go on, or empty.

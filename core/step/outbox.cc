@@ -1,25 +1,31 @@
 #include "core/step/outbox.h"
 
 #include <algorithm>
+#include <string>
 #include <utility>
 
 #include "core/step/tally.h"
 
 namespace paceline {
+namespace {
+
+// Even a subtree of all micro-batches then fits a message.
+constexpr size_t kMaxInlineCarriedBytes = 1024;
+
+}  // namespace
 
 Outbox::Outbox(Environment& env, const pb::Plan& plan)
     : env_(env),
       row_format_(plan.declaration()),
       places_(TablePlaces(plan)),
       holders_(std::max(plan.servers_size(), 1)),
-      sharing_(SharingFor(plan.spec())),
-      pool_(env, sharing_) {}
+      pool_(env, SharingFor(plan.spec())) {}
 
 void Outbox::Offer(Stream& stream, Step step, const Slice& dense, Range bucket) {
   if (bucket.empty()) return;
   if (stream.number == 0) stream.number = ++numbers_;
   stream.buckets.push_back(bucket);
-  entries_.push_back({step, stream.number, dense, bucket});
+  entries_[++added_] = {step, stream.number, dense, bucket};
 }
 
 void Outbox::Add(pb::Push push, Slice dense, std::span<const RowList> rows, Stream stream) {
@@ -27,9 +33,18 @@ void Outbox::Add(pb::Push push, Slice dense, std::span<const RowList> rows, Stre
   push.set_streamed(Complete(stream, step, dense));
   push.set_number(push.streamed() ? stream.number : ++numbers_);
   Entry entry{.step = step, .number = push.number(), .dense = std::move(dense)};
+  for (int i = 0; i < push.pieces_size(); ++i) {
+    pb::Outcome& outcome = *push.mutable_pieces(i)->mutable_outcome();
+    if (outcome.data().size() <= kMaxInlineCarriedBytes) continue;
+    entry.carried[i] = HeapCopy(outcome.data());
+    std::string().swap(*outcome.mutable_data());
+  }
+  for (uint64_t i = Covered(push).begin; i < Covered(push).end && push.batches() == 0; ++i) {
+    covered_.emplace(step, i);
+  }
   entry.push = std::move(push);
   entry.rows = row_format_.Split(rows, places_, holders_, pool_);
-  entries_.push_back(std::move(entry));
+  entries_[++added_] = std::move(entry);
 }
 
 bool Outbox::Complete(Stream& stream, Step step, const Slice& dense) {
@@ -46,28 +61,33 @@ bool Outbox::Complete(Stream& stream, Step step, const Slice& dense) {
 }
 
 bool Outbox::Has(Step step, MicroBatch micro_batch) const {
-  return std::ranges::any_of(entries_, [&](const Entry& entry) {
-    return entry.step == step && entry.bucket.empty() &&
-           Covered(entry.push).Contains({micro_batch, micro_batch + 1});
-  });
+  return covered_.contains({step, micro_batch});
 }
 
 void Outbox::DropThrough(Step step) {
-  if (entries_.empty() || entries_.front().step > step) return;
-  for (; !entries_.empty() && entries_.front().step <= step; entries_.pop_front()) ++dropped_;
+  if (std::exchange(dropped_through_, step) == step) return;
+  std::erase_if(entries_, [&](const auto& entry) { return entry.second.step <= step; });
+  covered_.erase(covered_.begin(), covered_.lower_bound({Next(step), 0}));
+  pool_.Trim();
+}
+
+void Outbox::DropIf(const std::function<bool(const pb::Push&)>& is_over) {
+  std::erase_if(entries_, [&](const auto& entry) { return is_over(entry.second.push); });
   pool_.Trim();
 }
 
 void Outbox::Abandon() {
-  dropped_ += std::exchange(entries_, {}).size();
-  pool_ = BufferPool(env_, sharing_);
+  abandoned_ = added_;
+  covered_.clear();
 }
 
 void Outbox::Deliver(Dialer& shard, Fence fence, Route& route) {
   if (!shard.open()) return;
   if (std::exchange(route.link, shard.link()) != shard.link()) route.sent = 0;
-  for (route.sent = std::max(route.sent, dropped_); route.sent < dropped_ + entries_.size();) {
-    const Entry& entry = entries_[route.sent++ - dropped_];
+  route.sent = std::max(route.sent, abandoned_);
+  for (auto next = entries_.upper_bound(std::exchange(route.sent, added_));
+       next != entries_.end();) {
+    const Entry& entry = next++->second;
     // Shared memory is there as soon as it is named, so nothing is gained by naming it early.
     const bool streams = !env_.SharesMemory(shard.link());
     if (entry.bucket.empty()) {
@@ -93,13 +113,24 @@ void Outbox::SendPush(const Entry& entry, Dialer& shard, Fence fence, const Rout
     *message.mutable_part()->mutable_rows() = rows->counts;
     shard.Send(message, rows->payload);
   }
+  for (const auto& [piece, state] : entry.carried) {
+    if (!route.carried) break;
+    pb::Part& part = *message.mutable_part() = pb::Part();
+    part.set_step(entry.step);
+    part.set_number(entry.number);
+    part.set_carried(piece);
+    shard.Send(message, state);
+  }
   pb::Push& push = *message.mutable_push() = entry.push;
   push.set_streamed(streamed);
   push.set_has_rows(has_rows);
-  for (pb::Piece& piece : *push.mutable_pieces()) {
-    if (!route.carried) piece.mutable_outcome()->clear_data();
+  if (route.carried) {
+    push.set_carried_parts(entry.carried.size());
+  } else {
+    push.clear_records();
+    for (pb::Piece& piece : *push.mutable_pieces()) piece.mutable_outcome()->clear_data();
   }
-  shard.Send(message, streamed ? Slice() : entry.dense.Floats(route.dense));
+  shard.Send(message, streamed || entry.dense.empty() ? Slice() : entry.dense.Floats(route.dense));
 }
 
 }  // namespace paceline

@@ -2,9 +2,12 @@
 // its part, again if a link breaks or the shards change.
 #pragma once
 
-#include <deque>
+#include <functional>
+#include <map>
 #include <optional>
+#include <set>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "core/node/buffer_pool.h"
@@ -32,14 +35,17 @@ class Outbox {
 
   Outbox(Environment& env, const pb::Plan& plan);
 
-  // Each `dense` covers the whole model, and is lent. Rows are copied.
+  // Each `dense` covers the whole model, and is lent. A push that changes nothing may have none.
+  // Rows are copied.
   void Offer(Stream& stream, Step step, const Slice& dense, Range bucket);
   void Add(pb::Push push, Slice dense, std::span<const RowList> rows, Stream stream);
   [[nodiscard]] bool Has(Step step, MicroBatch micro_batch) const;
 
   // Nothing of that step or an earlier one can count any more.
   void DropThrough(Step step);
-  // Forgets everything, though shards may still be reading it.
+  // Nor can those pushes.
+  void DropIf(const std::function<bool(const pb::Push&)>& is_over);
+  // Sends no more of what it has. Shards may still be reading that, so its memory is kept.
   void Abandon();
 
   void Deliver(Dialer& shard, Fence fence, Route& route);
@@ -51,7 +57,8 @@ class Outbox {
     Slice dense;
     Range bucket;  // Empty for the push itself.
     pb::Push push;
-    std::vector<PackedRows> rows;  // By holder.
+    std::vector<PackedRows> rows;       // By holder.
+    std::map<uint32_t, Slice> carried;  // By piece, where that is too large for a message.
   };
 
   // Offers all that the stream lacks. Returns false if it cannot be completed.
@@ -62,11 +69,13 @@ class Outbox {
   RowFormat row_format_;
   std::vector<TablePlace> places_;
   size_t holders_;
-  Sharing sharing_;
   BufferPool pool_;
 
-  std::deque<Entry> entries_;
-  uint64_t dropped_ = 0;
+  std::map<uint64_t, Entry> entries_;  // In the order of sending, from 1.
+  uint64_t added_ = 0;
+  Step dropped_through_{};
+  uint64_t abandoned_ = 0;                       // The entries up to here.
+  std::set<std::pair<Step, uint64_t>> covered_;  // Micro-batches, if steps go in lockstep.
   uint64_t numbers_ = 0;
 };
 

@@ -194,7 +194,7 @@ pb::StepRecord Tally::Record(const pb::Verdict& verdict) const {
   record.set_step(step_);
   record.set_time(verdict.time());
   record.set_samples(first().samples());
-  record.set_lr(groups()[0].lr());
+  record.set_lr(declaration_.has_outer() ? declaration_.outer().lr() : groups()[0].lr());
   record.set_grad_norm(verdict.grad_norm());
   record.set_skipped(verdict.skip());
   double loss = 0;

@@ -55,6 +55,7 @@ pb::Snapshot SnapshotOf(const pb::Manifest& manifest) {
   *snapshot.mutable_carried_bytes() = manifest.carried_bytes();
   snapshot.set_own_state_bytes(manifest.own_state_bytes());
   *snapshot.mutable_records() = manifest.records();
+  *snapshot.mutable_missing() = manifest.missing();
   return snapshot;
 }
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/model/agenda.h"
+#include "core/model/mode.h"
 
 namespace paceline {
 
@@ -20,6 +21,7 @@ Exchange::Exchange(Environment& env, Membership& membership)
   if (plan().servers().empty()) return;
   servers_.emplace(env, fence_, plan());
   rows_.emplace(env, fence_, plan());
+  if (RunsFree(plan().spec())) copies_.emplace(env, fence_, plan());
 }
 
 Exchange::Upset Exchange::FollowPlan() {
@@ -65,6 +67,9 @@ bool Exchange::Admits(LinkId link, const pb::Message& message) const {
 Slice Exchange::Place(LinkId link, const pb::Message& message, size_t bytes) {
   if (const std::optional<size_t> server = servers_ ? servers_->Find(link) : std::nullopt) {
     if (message.has_found()) return rows_->Place(*server, message.found(), bytes);
+    if (message.weights().number() > 0) {
+      return copies_ ? copies_->Place(*server, message.weights(), bytes) : Slice();
+    }
     return message.has_weights() ? servers_->Place(*server, message.weights(), bytes) : Slice();
   }
   if (membership_.coordinator().Owns(link) && !message.has_chunk()) return {};
@@ -76,7 +81,14 @@ void Exchange::OnMessage(LinkId link, const pb::Message& message, Slice payload)
     OnCoordinatorMessage(link, message, std::move(payload));
   } else if (const std::optional<size_t> server = servers_ ? servers_->Find(link) : std::nullopt) {
     if (message.has_found()) rows_->OnFound(*server, message.found(), payload);
-    if (message.has_weights()) servers_->OnWeights(*server, message.weights(), std::move(payload));
+    if (copies_ && message.assignment().step() > 0) {
+      assigned_ = std::max(assigned_, Step{message.assignment().step() - 1});
+    }
+    if (message.weights().number() > 0) {
+      if (copies_) copies_->OnWeights(*server, message.weights(), std::move(payload));
+    } else if (message.has_weights()) {
+      servers_->OnWeights(*server, message.weights(), std::move(payload));
+    }
     if (message.has_verdict() && lineup_ && lineup_->fence().Admits(message)) {
       replica_->Obey(message.verdict());
     }
@@ -111,14 +123,15 @@ void Exchange::Apply() {
     // The end of a loop may be the end of the program, and of its optimizer.
     if (replica_->step() == LastStep(plan())) replica_->OwnState();
   }
-  aggregator_.DropThrough(newest());
+  if (!copies_) aggregator_.DropThrough(newest());
 }
 
 Time Exchange::Advance() {
   const bool had_state = HasState();
   Time next = kNever;
   if (servers_) {
-    next = servers_->Advance(outbox_);
+    next = servers_->Advance(plan(), outbox_);
+    if (copies_) copies_->Advance(*servers_);
     rows_->Advance(*servers_);
   }
   if (lineup_) next = std::min(next, lineup_->Advance(plan(), outbox_));
@@ -177,8 +190,8 @@ std::optional<Step> Exchange::step() const {
 }
 
 Step Exchange::newest() const {
-  return std::max(servers_ ? servers_->newest() : Step{},
-                  Step{replica_ ? replica_->verdict().step() : 0});
+  return std::max({servers_ ? servers_->newest() : Step{},
+                   Step{replica_ ? replica_->verdict().step() : 0}, assigned_});
 }
 
 std::span<const Slice> Exchange::weights() const {

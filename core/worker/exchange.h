@@ -8,6 +8,7 @@
 
 #include "core/lineup/all_reduce.h"
 #include "core/lineup/replica.h"
+#include "core/modes/copy_client.h"
 #include "core/node/membership.h"
 #include "core/step/aggregator.h"
 #include "core/step/outbox.h"
@@ -47,6 +48,8 @@ class Exchange {
   // Sees to the lookup that it may be waiting for.
   void Serve(Trainer& trainer, uint32_t seat);
 
+  // Null unless pushes count as they come.
+  CopyClient* copies() { return copies_ ? &*copies_ : nullptr; }
   Outbox& outbox() { return outbox_; }
   Aggregator& aggregator() { return aggregator_; }
   // Whether it pays to send fewer bytes, or to send them early.
@@ -89,6 +92,8 @@ class Exchange {
   // With servers.
   std::optional<ShardClient> servers_;
   std::optional<RowClient> rows_;
+  std::optional<CopyClient> copies_;
+  Step assigned_{};  // What the lead had committed when it last granted batches.
 
   // With all-reduce. A replica that is lost or left behind still answers lookups, until the next.
   std::optional<Replica> replica_;

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "core/model/declaration.h"
+#include "core/model/mode.h"
 #include "core/status_macros.h"
 
 namespace paceline {
@@ -11,8 +12,13 @@ absl::Status Program::Announce(const pb::Stage& stage) {
   if (stage.kind() == pb::Stage::KIND_END || stage.has_result()) {
     return absl::InvalidArgumentError("it spoke out of turn");
   }
-  RETURN_IF_ERROR(Validate(stage, step_));
+  RETURN_IF_ERROR(Validate(stage, local_step_));
+  local_step_ = EndOf(stage);
   stage_ = stage;
+  stage_->set_step(step_);
+  stage_->set_steps(Rounds(stage.steps(), round_length_));
+  stage_->set_local_step(round_length_ > 1 ? stage.step() : 0);
+  stage_->set_local_steps(round_length_ > 1 ? stage.steps() : 0);
   return absl::OkStatus();
 }
 

@@ -11,6 +11,9 @@ namespace paceline {
 
 class Program {
  public:
+  // A trainer counts its own steps, of which that many make one of the job's.
+  explicit Program(uint64_t round_length = 1) : round_length_(round_length) {}
+
   // Each fails with the reason to turn the trainer away.
   absl::Status Announce(const pb::Stage& stage);
   absl::Status Log(const pb::Outcome& results);
@@ -39,10 +42,12 @@ class Program {
   [[nodiscard]] pb::Stage End() const;
 
  private:
+  uint64_t round_length_;
   std::optional<pb::Stage> stage_;
   bool checked_ = false;
   int passed_ = 0;
   Step step_{};
+  Step local_step_{};
   bool caught_up_ = false;
   bool chief_ = false;
   google::protobuf::Map<std::string, double> logged_;

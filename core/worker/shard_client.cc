@@ -3,12 +3,23 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/model/agenda.h"
+#include "core/model/mode.h"
 #include "core/model/placement.h"
 
 namespace paceline {
+namespace {
+
+std::optional<Step> NextLoopEnd(const pb::Plan& plan, Step after) {
+  const auto stage = std::ranges::upper_bound(plan.stages(), after, {}, EndOf);
+  if (stage != plan.stages().end()) return EndOf(*stage);
+  return LastStep(plan) > after ? std::optional(LastStep(plan)) : std::nullopt;
+}
+
+}  // namespace
 
 ShardClient::ShardClient(Environment& env, Fence fence, const pb::Plan& plan)
-    : env_(env), fence_(fence), weights_(plan.servers_size()) {
+    : env_(env), fence_(fence), runs_free_(RunsFree(plan.spec())), weights_(plan.servers_size()) {
   const std::vector<Range> ranges =
       ServerRanges(Layout(plan.declaration()), plan.spec(), plan.servers_size());
   for (const pb::Plan::Server& server : plan.servers()) {
@@ -48,14 +59,17 @@ void ShardClient::OnClosed(size_t server) {
   shard.pulling = false;
 }
 
-Time ShardClient::Advance(Outbox& outbox) {
+Time ShardClient::Advance(const pb::Plan& plan, Outbox& outbox) {
   Time next = kNever;
   for (Shard& shard : shards_) {
     shard.dialer.MaybeDial();
     next = std::min(next, shard.dialer.next_dial());
-    if (shard.dialer.open() && !std::exchange(shard.pulling, true)) {
+    const std::optional<Step> wanted = !shard.step  ? Step{}
+                                       : runs_free_ ? NextLoopEnd(plan, *shard.step)
+                                                    : Next(*shard.step);
+    if (wanted && shard.dialer.open() && !std::exchange(shard.pulling, true)) {
       pb::Message message = fence_.Stamp();
-      message.mutable_pull()->set_step(shard.step ? Next(*shard.step) : Step{});
+      message.mutable_pull()->set_step(*wanted);
       shard.dialer.Send(message);
     }
     outbox.Deliver(shard.dialer, fence_, shard.route);
@@ -64,6 +78,7 @@ Time ShardClient::Advance(Outbox& outbox) {
 }
 
 std::optional<Step> ShardClient::step() const {
+  if (runs_free_) return std::ranges::min_element(shards_, {}, &Shard::step)->step;
   const bool whole =
       std::ranges::all_of(shards_, [&](const Shard& shard) { return shard.step == newest_; });
   return whole ? std::optional(newest_) : std::nullopt;

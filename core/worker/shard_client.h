@@ -24,9 +24,10 @@ class ShardClient {
   void OnClosed(size_t server);
 
   // Dials, pulls and pushes. Returns when to call again.
-  Time Advance(Outbox& outbox);
+  Time Advance(const pb::Plan& plan, Outbox& outbox);
 
-  // The step whose weights this worker holds from every server, unless it is between two.
+  // The step whose weights this worker holds from every server, unless it is between two. If pushes
+  // count as they come, it pulls only where a loop ends, and this is the oldest.
   [[nodiscard]] std::optional<Step> step() const;
   // The latest step that any server is known to have applied.
   [[nodiscard]] Step newest() const { return newest_; }
@@ -56,6 +57,7 @@ class ShardClient {
 
   Environment& env_;
   Fence fence_;
+  bool runs_free_;
   std::deque<Shard> shards_;
   std::vector<Slice> weights_;
   Step newest_{};

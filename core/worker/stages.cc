@@ -16,19 +16,20 @@ void Worker::CheckExit(Seat& seat) {
 }
 
 // Takes a trainer past each stage that is over, which for one that has just started may be many.
-void Worker::Guide(Seat& seat, const Exchange& exchange) {
+void Worker::Guide(Seat& seat, const Exchange& exchange, Step weights_step) {
   const pb::Plan& plan = *membership_.plan();
   Trainer& trainer = seat.trainer;
   const Program& program = trainer.program();
   if (program.passed() >= plan.stages_size()) {
     // Its exit does not end the job, so it has to run the end again, as the chief.
     if (IsChief(seat) && !program.was_chief()) trainer.Revive();
-    return MaybeCall(trainer, exchange);
+    if (weights_step == exchange.newest()) MaybeCall(trainer, exchange);
+    return;
   }
 
   const pb::Stage& recorded = plan.stages(program.passed());
   if (!trainer.idle() || !trainer.CheckStage(recorded)) return;
-  if (exchange.newest() < EndOf(recorded) || plan.chief() == 0) return;
+  if (weights_step < EndOf(recorded) || plan.chief() == 0) return;
 
   if (exchange.newest() == EndOf(recorded)) trainer.OnCaughtUp();
   pb::Task task;

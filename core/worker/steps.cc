@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/model/mode.h"
 #include "core/random.h"
 #include "core/worker/worker.h"
 
@@ -18,42 +19,52 @@ void Worker::OnAssignment(const pb::Assignment& assignment) {
     seat.step = Step{assignment.step()};
     seat.queue.clear();
     seat.carried = {assignment.carried().begin(), assignment.carried().end()};
-    const pb::Task* task = seat.trainer.computing();
+    seat.grant = assignment;
+    seat.pushed.reset();
     for (const uint32_t micro_batch : assignment.micro_batches()) {
-      if (task == nullptr || task->step() != seat.step || task->micro_batch() != micro_batch) {
+      if (assignment.batches() > 0 ||
+          InHand(seat) != std::pair(seat.step, MicroBatch{micro_batch})) {
         seat.queue.push_back(MicroBatch{micro_batch});
       }
     }
   }
 }
 
-void Worker::OnGradient(const Trainer& trainer, Trainer::Result result, Exchange& exchange) {
-  const Step step{result.task.step()};
-  const MicroBatch micro_batch{result.task.micro_batch()};
-  if (!result.outcome.ok()) {
-    pb::Mishap mishap;
-    mishap.set_step(step);
-    mishap.set_micro_batch(micro_batch);
-    mishap.set_attempt(Draw(membership_.identity().instance, trainer.index(), trainer.restarts()));
-    mishap.set_error(std::string(result.outcome.status().message()));
-    return exchange.OnMishap(mishap);
-  }
-  Aggregator& aggregator = exchange.aggregator();
-  aggregator.DropThrough(exchange.newest());
-  if (step <= exchange.newest() || aggregator.Has(step, micro_batch)) return;
+void Worker::OnMishap(const Seat& seat, const Trainer::Result& result, Exchange& exchange) {
+  if (seat.learner && !InHand(seat)) return;
+  const auto [step, micro_batch] = InHand(seat).value_or(
+      std::pair(Step{result.task.step()}, MicroBatch{result.task.micro_batch()}));
+  pb::Mishap mishap;
+  mishap.set_step(step);
+  mishap.set_micro_batch(micro_batch);
+  mishap.set_attempt(
+      Draw(membership_.identity().instance, seat.trainer.index(), seat.trainer.restarts()));
+  mishap.set_error(std::string(result.outcome.status().message()));
+  exchange.OnMishap(mishap);
+}
 
+void Worker::OnGradient(const Trainer& trainer, Trainer::Result result, Exchange& exchange) {
   Parcel parcel{.dense = std::move(result.output)};
   parcel.rows.counts.Swap(result.outcome->mutable_rows());
   parcel.rows.payload = std::move(result.payload);
-  parcel.push.set_step(step);
-  parcel.push.set_micro_batches(agenda_->MicroBatches(step));
-  parcel.push.set_samples(agenda_->BatchSize(step));
+  parcel.push.set_step(result.task.step());
   pb::Piece& piece = *parcel.push.add_pieces();
-  piece.mutable_contribution()->set_micro_batch(micro_batch);
+  piece.mutable_contribution()->set_micro_batch(result.task.micro_batch());
   piece.mutable_contribution()->set_trainer(trainer.index());
   piece.mutable_contribution()->set_weights_step(result.task.weights_step());
   *piece.mutable_outcome() = *std::move(result.outcome);
-  aggregator.Add(std::move(parcel), std::move(result.stream), Expected(exchange), trainer.pace());
+  Push(std::move(parcel), std::move(result.stream), trainer.pace(), exchange);
+}
+
+void Worker::Push(Parcel parcel, Outbox::Stream stream, Duration took, Exchange& exchange) {
+  const Step step{parcel.push.step()};
+  const auto micro_batch = static_cast<MicroBatch>(Covered(parcel.push).begin);
+  Aggregator& aggregator = exchange.aggregator();
+  aggregator.DropThrough(exchange.newest());
+  if (step <= exchange.newest() || aggregator.Has(step, micro_batch)) return;
+  parcel.push.set_micro_batches(agenda_->MicroBatches(step));
+  parcel.push.set_samples(agenda_->BatchSize(step));
+  aggregator.Add(std::move(parcel), std::move(stream), Expected(exchange), took);
 }
 
 Time Worker::Train(Exchange& exchange) {
@@ -63,12 +74,18 @@ Time Worker::Train(Exchange& exchange) {
   const bool staged = IsStaged(membership_.plan()->declaration());
   for (Seat& seat : seats_) {
     if (staged) CheckExit(seat);
+    if (seat.learner) seat.learner->Watch(seat.trainer);
+    if (seat.learner && exchange.copies() == nullptr) RunReplica(seat, exchange);
   }
   if (const std::optional<Step> step = exchange.step(); step && !leaving_) {
     carried_.erase(carried_.begin(), carried_.lower_bound({Next(*step), MicroBatch{}}));
     for (Seat& seat : seats_) {
-      if (staged) Guide(seat, exchange);
-      MaybeCompute(seat, exchange, *step);
+      if (CopyClient* copies = exchange.copies()) {
+        RunFree(seat, exchange, *copies);
+      } else {
+        MaybeCompute(seat, exchange, *step);
+      }
+      if (staged) Guide(seat, exchange, *step);
     }
     if (!staged) MaybeFinish(exchange);
   }
@@ -84,17 +101,24 @@ Time Worker::Train(Exchange& exchange) {
 void Worker::MaybeCompute(Seat& seat, Exchange& exchange, Step weights_step) {
   const Aggregator& aggregator = exchange.aggregator();
   if (seat.step <= weights_step) seat.queue.clear();
-  std::erase_if(seat.queue, [&](MicroBatch i) { return aggregator.Has(seat.step, i); });
+  while (!seat.queue.empty() && aggregator.Has(seat.step, seat.queue.front()))
+    seat.queue.pop_front();
   if (seat.queue.empty() || seat.step != Next(weights_step) || !seat.trainer.idle() ||
-      !IsInLoop(seat.trainer, seat.step)) {
+      InHand(seat) || !IsInLoop(seat.trainer, seat.step)) {
     return;
   }
   const MicroBatch micro_batch = seat.queue.front();
   const auto carried = carried_.find({seat.step, micro_batch});
   if (seat.carried.contains(micro_batch) && carried == carried_.end()) return;
   seat.queue.pop_front();
+  const std::string_view state = seat.carried.contains(micro_batch) ? carried->second.text() : "";
+  if (seat.learner) {
+    seat.learner->Begin({seat.step, micro_batch, agenda_->LocalSteps(seat.step)}, state);
+    seat.learner->OnWeights(weights_step, exchange.weights());
+    return RunReplica(seat, exchange);
+  }
   pb::Task task = ComputeTask(*agenda_, seat.step, micro_batch);
-  if (seat.carried.contains(micro_batch)) task.set_data(carried->second);
+  task.set_data(state.data(), state.size());
   task.set_chief(IsChief(seat));
   // What goes ahead in buckets cannot be summed with anything.
   task.set_offer(
@@ -134,13 +158,15 @@ void Worker::SendRoster(Exchange& exchange) {
     seat.trainer.OnCaughtUp();
     const pb::Task* task = seat.trainer.task();
     // Between two steps its optimizer keeps it busy, but not for a micro-batch's time.
-    const bool busy = !seat.trainer.idle() && (task == nullptr || !IsChore(*task));
+    const bool busy =
+        InHand(seat) || (!seat.trainer.idle() && (task == nullptr || !IsChore(*task)));
     pb::Roster::Trainer& entry = *roster.add_trainers();
     entry.set_index(seat.trainer.index());
     entry.set_life(seat.life);
     entry.set_assignment(seat.assignment);
     entry.set_left(seat.queue.size() + (busy ? 1 : 0));
-    entry.set_pace_nanoseconds(seat.trainer.pace().count());
+    entry.set_pace_nanoseconds(Pace(seat).count());
+    if (seat.pushed) entry.set_pushed(*seat.pushed);
   }
   Dialer* lead = exchange.lead();
   if (lead == nullptr || !lead->answered()) return;
@@ -159,10 +185,23 @@ Aggregator::Expected Worker::Expected(const Exchange& exchange) const {
   const Step step = Next(exchange.newest());
   for (const Seat& seat : seats_) {
     if (seat.step == step) expected.insert(seat.queue.begin(), seat.queue.end());
-    const pb::Task* task = seat.trainer.computing();
-    if (task != nullptr && task->step() == step) expected.insert(task->micro_batch());
+    if (const auto work = InHand(seat); work && work->first == step) expected.insert(work->second);
   }
   return expected;
+}
+
+std::optional<std::pair<Step, MicroBatch>> Worker::InHand(const Seat& seat) {
+  if (seat.learner) {
+    const std::optional<Learner::Stint>& stint = seat.learner->stint();
+    return stint ? std::optional(std::pair(stint->step, stint->micro_batch)) : std::nullopt;
+  }
+  const pb::Task* task = seat.trainer.computing();
+  if (task == nullptr) return std::nullopt;
+  return std::pair(Step{task->step()}, MicroBatch{task->micro_batch()});
+}
+
+Duration Worker::Pace(const Seat& seat) const {
+  return seat.trainer.pace() * static_cast<int64_t>(RoundLength(membership_.plan()->spec()));
 }
 
 void Worker::Withdraw(Seat& seat) {
@@ -170,6 +209,10 @@ void Worker::Withdraw(Seat& seat) {
   ++seat.life;
   seat.assignment = 0;
   seat.queue.clear();
+  seat.pushed.reset();
+  seat.pushes.clear();
+  // The lead grants those batches to another.
+  if (seat.learner && seat.grant.batches() > 0) seat.learner->Abandon();
 }
 
 }  // namespace paceline

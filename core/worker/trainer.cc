@@ -8,7 +8,9 @@
 #include <utility>
 
 #include "core/model/agenda.h"
+#include "core/model/carried.h"
 #include "core/model/declaration.h"
+#include "core/model/mode.h"
 #include "core/node/download.h"
 #include "core/node/membership.h"
 #include "core/status_macros.h"
@@ -28,6 +30,7 @@ pb::Task ComputeTask(const Agenda& agenda, Step step, MicroBatch micro_batch) {
   pb::Task task;
   task.set_kind(pb::Task::KIND_COMPUTE);
   task.set_step(step);
+  task.set_batch(step);
   task.set_weights_step(step - 1);
   task.set_micro_batch(micro_batch);
   task.set_seed(agenda.Seed(step, micro_batch));
@@ -198,6 +201,11 @@ void Trainer::OnOffer(Range bucket, Outbox* outbox) {
 
 absl::Status Trainer::CheckGradient(const pb::Outcome& outcome, const Slice& rows) const {
   RETURN_IF_ERROR(Validate(outcome, declaration_));
+  if (outcome.data().size() > kMaxCarriedBytes) {
+    return absl::InvalidArgumentError(
+        fmt::format("a micro-batch carries {} bytes, but the limit is {}", outcome.data().size(),
+                    kMaxCarriedBytes));
+  }
   if (outcome.rows().empty() && rows.empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const std::vector<RowList> tables,
                    RowFormat(declaration_).Unpack({outcome.rows(), rows}));
@@ -242,11 +250,11 @@ void Trainer::Start(const pb::JobSpec& spec) {
   state_ = State::kStarting;
   since_ = env_.Now();
   declaration_.Clear();
-  strategy_ = spec.strategy();
+  spec_ = spec;
   checked_ = has_seen_weights_ = rolled_back_ = false;
   results_.reset();
   error_.clear();
-  program_ = {};
+  program_ = Program(RoundLength(spec));
 
   pb::Message message;
   pb::Welcome& welcome = *message.mutable_welcome();
@@ -262,10 +270,9 @@ void Trainer::OnDeclaration(const pb::Declaration& declaration) {
   if (const absl::Status valid = Validate(declaration); !valid.ok()) {
     return Refuse(std::string(valid.message()));
   }
-  if (HasOwnOptimizer(declaration) && Decide(strategy_, declaration) == pb::STRATEGY_PS) {
-    return Refuse("servers cannot run a trainer's own optimizer: use `strategy: allreduce`");
-  }
-  declaration_ = declaration;
+  absl::StatusOr<pb::Declaration> adapted = Adapt(declaration, spec_);
+  if (!adapted.ok()) return Refuse(std::string(adapted.status().message()));
+  declaration_ = *std::move(adapted);
   state_ = IsStaged(declaration) ? State::kBetween : State::kIdle;
   since_ = env_.Now();
 
@@ -297,11 +304,17 @@ std::optional<Trainer::Result> Trainer::OnOutcome(pb::Outcome outcome, Slice pay
     }
     const Duration took = env_.Now() - since_;
     durations_ = {took, durations_[0] > Duration() ? durations_[0] : took};
-    std::ranges::find(outputs_, output_, &Output::memory)->lent_for = Step{task_->step()};
+    const auto own = std::ranges::find(outputs_, output_, &Output::memory);
+    if (own != outputs_.end()) own->lent_for = Step{task_->step()};
   }
   if (task_->kind() == pb::Task::KIND_ONCE && outcome.data().size() > kMaxOnceBytes) {
     Refuse(fmt::format("a call that runs once returned {} bytes, but the limit is {}",
                        outcome.data().size(), kMaxOnceBytes));
+    return std::nullopt;
+  }
+  if (task_->kind() == pb::Task::KIND_INITIALIZE && declaration_.has_outer() &&
+      !outcome.updates().empty()) {
+    Refuse("its optimizer has loaded state, but in this `mode` each trainer starts its own afresh");
     return std::nullopt;
   }
   if (task_->kind() == pb::Task::KIND_SAVE && payload.empty()) {

@@ -141,7 +141,7 @@ class Trainer {
   // Of the current process.
   LinkId link_ = LinkId::kNone;
   pb::Declaration declaration_;
-  pb::Strategy strategy_ = pb::STRATEGY_AUTO;
+  pb::JobSpec spec_;
   Layout layout_{declaration_};
   bool checked_ = false;
   bool has_seen_weights_ = false;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/model/carried.h"
 #include "proto/status.pb.h"
 
 namespace paceline {
@@ -21,6 +22,7 @@ Worker::Worker(Environment& env, TrainerHost& host, Identity identity,
 
 Slice Worker::Place(LinkId link, const pb::Message& message, size_t bytes) {
   if (FindSeat(link) != nullptr || !Admit(link, message)) return {};
+  if (message.has_carried()) return bytes <= kMaxStateBytes ? HeapSlice(bytes) : Slice();
   return exchange_->Place(link, message, bytes);
 }
 
@@ -28,7 +30,7 @@ void Worker::OnMessage(LinkId link, const pb::Message& message, Slice payload) {
   if (Seat* seat = FindSeat(link)) {
     Outbox* outbox = exchange_ ? &exchange_->outbox() : nullptr;
     if (auto result = seat->trainer.OnMessage(message, std::move(payload), outbox)) {
-      OnResult(seat->trainer, *std::move(result));
+      OnResult(*seat, *std::move(result));
     }
     if (!seat->trainer.ready()) Withdraw(*seat);
   } else if (membership_.OnMessage(link, message)) {
@@ -37,7 +39,7 @@ void Worker::OnMessage(LinkId link, const pb::Message& message, Slice payload) {
     OnInitialFetch(message.fetch());
   } else if (Admit(link, message)) {
     if (const pb::Carried& carried = message.carried(); message.has_carried()) {
-      carried_[{Step{carried.step()}, MicroBatch{carried.micro_batch()}}] = carried.state();
+      carried_[{Step{carried.step()}, MicroBatch{carried.micro_batch()}}] = payload;
     }
     if (message.has_assignment()) OnAssignment(message.assignment());
     exchange_->OnMessage(link, message, std::move(payload));
@@ -56,7 +58,7 @@ void Worker::OnTrainerExit(LinkId link, const TrainerExit& exit) {
   if (seat == nullptr) return;
   Withdraw(*seat);
   if (auto result = seat->trainer.OnExit(exit, membership_.plan()->spec(), furthest_)) {
-    OnResult(seat->trainer, *std::move(result));
+    OnResult(*seat, *std::move(result));
   }
 }
 
@@ -137,7 +139,13 @@ void Worker::FollowPlan() {
     agenda_.emplace(plan->declaration(), plan->spec(), plan->stages());
     last_step_ = LastStep(*plan);
   }
-  if (!exchange_ && plan->open()) exchange_.emplace(env_, membership_);
+  if (!exchange_ && plan->open()) {
+    exchange_.emplace(env_, membership_);
+    for (Seat& seat : seats_) {
+      if (plan->spec().mode() != pb::MODE_SYNC)
+        seat.learner = std::make_unique<Learner>(env_, *plan);
+    }
+  }
   if (!exchange_) return;
 
   const Exchange::Upset upset = exchange_->FollowPlan();
@@ -155,6 +163,7 @@ void Worker::GoBack() {
   carried_.clear();
   for (Seat& seat : seats_) {
     Withdraw(seat);
+    seat.learner.reset();
     seat.trainer.OnRollback();
   }
 }
@@ -169,9 +178,14 @@ bool Worker::Admit(LinkId link, const pb::Message& message) {
   return false;
 }
 
-void Worker::OnResult(Trainer& trainer, Trainer::Result result) {
+void Worker::OnResult(Seat& seat, Trainer::Result result) {
+  Trainer& trainer = seat.trainer;
   const pb::Task::Kind kind = result.task.kind();
-  if (kind == pb::Task::KIND_COMPUTE) {
+  if (kind == pb::Task::KIND_COMPUTE && !result.outcome.ok()) {
+    if (exchange_) OnMishap(seat, result, *exchange_);
+  } else if (seat.learner && (kind == pb::Task::KIND_COMPUTE || IsChore(result.task))) {
+    if (result.outcome.ok()) seat.learner->OnResult(std::move(result));
+  } else if (kind == pb::Task::KIND_COMPUTE) {
     if (exchange_) OnGradient(trainer, std::move(result), *exchange_);
   } else if (kind == pb::Task::KIND_INITIALIZE) {
     if (initializer_) initializer_->OnInitialized(trainer, std::move(result));

@@ -4,12 +4,14 @@
 
 #include <deque>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "core/model/agenda.h"
+#include "core/modes/learner.h"
 #include "core/node/loopback.h"
 #include "core/node/membership.h"
 #include "core/node/node.h"
@@ -43,6 +45,14 @@ class Worker final : public Node {
     Step step{};
     std::deque<MicroBatch> queue;
     std::set<uint32_t> carried;  // Those that start from carried state.
+
+    // Unless the mode is sync.
+    std::unique_ptr<Learner> learner;
+    // If pushes count as they come: the last assignment, and what has come of it.
+    pb::Assignment grant;
+    bool copying = false;
+    std::optional<Step> pushed;
+    std::set<uint64_t> pushes;  // Of this life, while a server may be reading them.
   };
 
   void FollowPlan();
@@ -50,7 +60,7 @@ class Worker final : public Node {
   void GoBack();
   // Closes the link unless the exchange takes the message.
   bool Admit(LinkId link, const pb::Message& message);
-  void OnResult(Trainer& trainer, Trainer::Result result);
+  void OnResult(Seat& seat, Trainer::Result result);
   void OnInitialFetch(const pb::Extent& extent);
   Time Work(const pb::Plan& plan);
   Time Report();
@@ -59,16 +69,26 @@ class Worker final : public Node {
 
   // For steps.
   void OnAssignment(const pb::Assignment& assignment);
+  void OnMishap(const Seat& seat, const Trainer::Result& result, Exchange& exchange);
   void OnGradient(const Trainer& trainer, Trainer::Result result, Exchange& exchange);
+  void Push(Parcel parcel, Outbox::Stream stream, Duration took, Exchange& exchange);
   Time Train(Exchange& exchange);
   void MaybeCompute(Seat& seat, Exchange& exchange, Step weights_step);
   void MaybeFinish(const Exchange& exchange);
   void SendRoster(Exchange& exchange);
   [[nodiscard]] Aggregator::Expected Expected(const Exchange& exchange) const;
 
+  // The micro-batch that it is at, with its step.
+  [[nodiscard]] static std::optional<std::pair<Step, MicroBatch>> InHand(const Seat& seat);
+  [[nodiscard]] Duration Pace(const Seat& seat) const;
+
+  // For a trainer with weights of its own.
+  void RunReplica(Seat& seat, Exchange& exchange);
+  void RunFree(Seat& seat, Exchange& exchange, CopyClient& copies);
+
   // For a job whose program decides its steps.
   void CheckExit(Seat& seat);
-  void Guide(Seat& seat, const Exchange& exchange);
+  void Guide(Seat& seat, const Exchange& exchange, Step weights_step);
   void MaybeCall(Trainer& trainer, const Exchange& exchange);
   [[nodiscard]] bool IsInLoop(const Trainer& trainer, Step step) const;
   [[nodiscard]] bool IsChief(const Seat& seat) const;
@@ -98,9 +118,10 @@ class Worker final : public Node {
   LinkId roster_link_ = LinkId::kNone;
   std::string last_roster_;
   uint64_t rosters_ = 0;
+  uint64_t pushes_ = 0;
   std::optional<pb::Outcome> results_;
   std::optional<pb::Proposal> once_;  // The last call that ran here, with its result.
-  std::map<std::pair<Step, MicroBatch>, std::string> carried_;
+  std::map<std::pair<Step, MicroBatch>, Slice> carried_;
 };
 
 }  // namespace paceline

@@ -33,6 +33,10 @@ std::string Metrics(const pb::Status& status, Network& network) {
   gauge("paceline_generation", "Starts from a checkpoint so far.", status.generation());
   gauge("paceline_ready", "Whether this process is playing its part.", status.ready());
   if (status.has_loss()) gauge("paceline_loss", "The last step's loss.", status.loss());
+  if (status.has_staleness()) {
+    gauge("paceline_staleness", "By how many steps the last push's weights were old.",
+          status.staleness());
+  }
   if (status.has_workers()) gauge("paceline_workers", "Connected workers.", status.workers());
   if (status.has_checkpoint_step()) {
     gauge("paceline_checkpoint_step", "The newest checkpoint's step.", status.checkpoint_step());

@@ -67,6 +67,7 @@ class Tensor(ctypes.Structure):
         ("deviation", c_float),
         ("admit_after", c_uint32),
         ("evict_after", c_uint64),
+        ("shared", c_uint8),
     )
 
 
@@ -102,6 +103,7 @@ class Task(ctypes.Structure):
         ("data_bytes", c_uint64),
         ("absent", c_void_p),
         ("offer", c_uint8),
+        ("batch", c_uint64),
     )
 
 

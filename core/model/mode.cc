@@ -1,0 +1,42 @@
+#include "core/model/mode.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "core/model/declaration.h"
+#include "core/model/placement.h"
+
+namespace paceline {
+
+absl::StatusOr<pb::Declaration> Adapt(pb::Declaration declaration, const pb::JobSpec& spec) {
+  declaration.clear_outer();
+  declaration.clear_local_steps();
+  if (!StepsLocally(spec)) {
+    if (!HasOwnOptimizer(declaration) || Decide(spec.strategy(), declaration) != pb::STRATEGY_PS) {
+      return declaration;
+    }
+    return absl::InvalidArgumentError(
+        fmt::format("servers cannot run a trainer's own optimizer: use `{}`",
+                    RunsFree(spec) ? "async.push: delta" : "strategy: allreduce"));
+  }
+  const auto table = std::ranges::find_if(declaration.tensors(), IsTable);
+  if (table != declaration.tensors().end()) {
+    return absl::InvalidArgumentError(
+        fmt::format("{} is a table, which needs `mode: sync`, or `async` with `push: gradient`",
+                    table->name()));
+  }
+
+  // A push is the opposite of a change, so that it can stand for a gradient.
+  pb::Hyperparameters& outer = *declaration.mutable_outer();
+  outer.set_lr(1);
+  if (spec.mode() != pb::MODE_DILOCO) return declaration;
+  outer.set_lr(spec.diloco().outer_lr());
+  outer.set_momentum(spec.diloco().outer_momentum());
+  outer.set_nesterov(outer.momentum() > 0);
+  declaration.set_local_steps(declaration.steps());
+  declaration.set_steps(Rounds(declaration.steps(), RoundLength(spec)));
+  return declaration;
+}
+
+}  // namespace paceline
