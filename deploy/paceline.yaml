@@ -119,7 +119,9 @@ spec:
                     create it again
                   reason: FieldValueForbidden
               batchSize:
-                description: The samples of a whole step, over all workers.
+                description: The samples of a whole step, over all workers. In `async` and `easgd`
+                  a step is one trainer's, and in `diloco` this is for each local step of a
+                  round.
                 type: integer
                 format: int32
                 minimum: 1
@@ -131,7 +133,8 @@ spec:
                   reason: FieldValueForbidden
               microBatches:
                 description: 'The pieces that a step''s batch is cut into, for the job''s life.
-                  Left out: one for each trainer of the job''s first spec, but at most `batchSize`.'
+                  Left out: one for each trainer of the job''s first spec, but at most `batchSize`.
+                  Unused by `async` and `easgd`.'
                 type: integer
                 format: int32
                 minimum: 1
@@ -152,10 +155,7 @@ spec:
                   to a centre.
 
                   - `diloco`: Rounds of local steps, each followed by one outer step on the
-                  mean change.
-
-
-                  This version takes only sync.'
+                  mean change.'
                 type: string
                 enum:
                 - sync
@@ -164,8 +164,6 @@ spec:
                 - diloco
                 default: sync
                 x-kubernetes-validations:
-                - rule: self == "sync"
-                  message: is not available in this version; use sync
                 - rule: self == oldSelf
                   message: mode cannot be changed once the job is created; delete the job and
                     create it again
@@ -173,8 +171,8 @@ spec:
               strategy:
                 description: 'Where a sync job''s parameters live.
 
-                  - `auto`: `allreduce` without servers, `hybrid` with servers and tables, and
-                  otherwise `ps`. Decided when the job first starts, and recorded.
+                  - `auto`: Decided when the job first starts, and recorded: `allreduce` without
+                  servers, `hybrid` with servers and tables, and otherwise `ps`.
 
                   - `ps`: All parameters on servers.
 
@@ -1401,7 +1399,7 @@ spec:
                 type: boolean
                 default: false
               async:
-                description: 'Settings of `mode: async`. Not available in this version.'
+                description: 'Settings of `mode: async`.'
                 type: object
                 properties:
                   push:
@@ -1433,7 +1431,7 @@ spec:
                         the job and create it again
                       reason: FieldValueForbidden
               easgd:
-                description: 'Settings of `mode: easgd`. Not available in this version.'
+                description: 'Settings of `mode: easgd`.'
                 type: object
                 properties:
                   period:
@@ -1441,7 +1439,7 @@ spec:
                     type: integer
                     format: int64
                     minimum: 1
-                    maximum: 1000000000000
+                    maximum: 65536
                     default: 10
                     x-kubernetes-validations:
                     - rule: self == oldSelf
@@ -1472,6 +1470,11 @@ spec:
                       message: rho cannot be changed once the job is created; delete the job
                         and create it again
                       reason: FieldValueForbidden
+                  barrier:
+                    description: The first step waits until all trainers are there. No later
+                      one waits for anybody.
+                    type: boolean
+                    default: false
                 x-kubernetes-validations:
                 - rule: has(self.movingRate) == has(oldSelf.movingRate)
                   message: movingRate cannot be added or removed once the job is created; delete
@@ -1479,7 +1482,7 @@ spec:
                   fieldPath: .movingRate
                   reason: FieldValueForbidden
               diloco:
-                description: 'Settings of `mode: diloco`. Not available in this version.'
+                description: 'Settings of `mode: diloco`.'
                 type: object
                 properties:
                   period:
@@ -1487,7 +1490,7 @@ spec:
                     type: integer
                     format: int64
                     minimum: 1
-                    maximum: 1000000000000
+                    maximum: 1000000
                     default: 50
                     x-kubernetes-validations:
                     - rule: self == oldSelf
@@ -1716,17 +1719,35 @@ spec:
                 self.strategy in ["ps", "hybrid"])'
               message: must be at least 1 with strategy ps or hybrid; allreduce needs no servers
               fieldPath: .parameterServers.replicas
-            - rule: '!has(self.async)'
-              message: is not available in this version, whose only mode is sync; remove it
+            - rule: '!(has(self.async) && self.mode != "async")'
+              message: 'needs mode: async'
               fieldPath: .async
               reason: FieldValueForbidden
-            - rule: '!has(self.easgd)'
-              message: is not available in this version, whose only mode is sync; remove it
+            - rule: '!(has(self.easgd) && self.mode != "easgd")'
+              message: 'needs mode: easgd'
               fieldPath: .easgd
               reason: FieldValueForbidden
-            - rule: '!has(self.diloco)'
-              message: is not available in this version, whose only mode is sync; remove it
+            - rule: '!(has(self.diloco) && self.mode != "diloco")'
+              message: 'needs mode: diloco'
               fieldPath: .diloco
+              reason: FieldValueForbidden
+            - rule: self.mode == "sync" || self.strategy in ["ps", "auto"]
+              message: must be ps or auto, unless the mode is sync
+              fieldPath: .strategy
+            - rule: self.mode == "sync" || !(has(self.parameterServers) && self.parameterServers.replicas
+                == 0 && self.strategy == "auto")
+              message: must be at least 1, unless the mode is sync
+              fieldPath: .parameterServers.replicas
+            - rule: self.mode == "sync" || (self.mode == "async" && (!has(self.async) || self.async.push
+                == "gradient")) || !(has(self.model) && has(self.model.recommender))
+              message: 'has tables, which need mode: sync, or async with push: gradient'
+              fieldPath: .model.recommender
+              reason: FieldValueForbidden
+            - rule: self.mode == "sync" || (self.mode == "async" && (!has(self.async) || self.async.push
+                == "gradient")) || !(has(self.model) && has(self.model.synthetic) && has(self.model.synthetic.tables)
+                && size(self.model.synthetic.tables) > 0)
+              message: 'has tables, which need mode: sync, or async with push: gradient'
+              fieldPath: .model.synthetic.tables
               reason: FieldValueForbidden
             - rule: '!has(self.profile)'
               message: is not available in this version; steps.jsonl has the time of each step

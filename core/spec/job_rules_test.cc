@@ -107,5 +107,38 @@ TEST(JobRules, OnlyStrategiesWithServersNeedOne) {
   EXPECT_EQ(problems("allreduce", "3"), "");
 }
 
+TEST(JobRules, OnlySyncRunsWithoutServers) {
+  EXPECT_EQ(ProblemsAfter({{"mode", "async"}, {"strategy", "ps"}}), "");
+  for (const char* strategy : {"allreduce", "hybrid"}) {
+    EXPECT_EQ(ProblemsAfter({{"mode", "async"}, {"strategy", strategy}}),
+              "spec.strategy: must be ps or auto, unless the mode is sync");
+  }
+  EXPECT_EQ(ProblemsAfter({{"mode", "async"}, {"parameterServers.replicas", "0"}}),
+            "spec.parameterServers.replicas: must be at least 1, unless the mode is sync");
+}
+
+TEST(JobRules, TablesNeedAModeThatPushesGradients) {
+  const std::string problem =
+      "spec.model.recommender: has tables, which need mode: sync, or async with push: gradient";
+  EXPECT_EQ(ProblemsAfter({{"mode", "async"}}), "");
+  EXPECT_EQ(ProblemsAfter({{"mode", "async"}, {"async.push", "delta"}}), problem);
+  EXPECT_EQ(ProblemsAfter({{"mode", "easgd"}}), problem);
+  EXPECT_EQ(ProblemsAfter({{"mode", "diloco"}}), problem);
+}
+
+TEST(JobRules, TheDefaultMovingRateIsThatOfTheFirstSpec) {
+  const auto with_workers = [](const char* replicas) {
+    const std::vector<Override> changes = {{"spec.mode", "easgd"},
+                                           {"spec.data", "null"},
+                                           {"spec.model.synthetic", "{tensors: [{}]}"},
+                                           {"spec.workers.replicas", replicas}};
+    return ReadJob(kRecommenderJob, "job.yaml", changes).value().spec();
+  };
+  const pb::JobSpec recorded = Resolve(with_workers("3"));
+  EXPECT_DOUBLE_EQ(recorded.easgd().moving_rate(), 0.9 / (10 * 3));
+  EXPECT_EQ(Resume(recorded, with_workers("5")).value().easgd().moving_rate(),
+            recorded.easgd().moving_rate());
+}
+
 }  // namespace
 }  // namespace paceline

@@ -384,10 +384,9 @@ TEST(ReadJob, RefusesBadValues) {
       {"spec.optimizer.sgd.nesterov", "true", "needs a momentum above 0"},
       {"spec.optimizer.clipGradNorm", "0", "must be above 0"},
       {"spec.optimizer.lrScaling", "sqrt", "needs baseBatchSize"},
-      {"spec.mode", "diloco", "\"diloco\" is not available in this version; use sync"},
-      {"spec.async", "{push: delta, maxStaleness: 64}", "is not available"},
-      {"spec.easgd", "{period: 10, movingRate: 0.045, rho: 0}", "is not available"},
-      {"spec.diloco", "{period: 50, outerLr: 0.7, outerMomentum: 0.9}", "is not available"},
+      {"spec.async", "{push: delta, maxStaleness: 64}", "needs mode: async"},
+      {"spec.easgd", "{period: 10, movingRate: 0.045, rho: 0}", "needs mode: easgd"},
+      {"spec.diloco", "{period: 50, outerLr: 0.7, outerMomentum: 0.9}", "needs mode: diloco"},
       {"spec.profile", "{steps: [7], range: {from: 20, to: 22}}", "is not available"},
   };
   for (const auto& [path, value, problem] : cases) {

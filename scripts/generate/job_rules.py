@@ -12,6 +12,10 @@ _OWN_PROGRAM = "has(self.workers.command) && size(self.workers.command) > 0"
 _MLP = "has(self.model) && has(self.model.mlp)"
 _SYNTHETIC = "has(self.model) && has(self.model.synthetic)"
 _RECOMMENDER = "has(self.model) && has(self.model.recommender)"
+_SYNTHETIC_TABLES = (
+    f"{_SYNTHETIC} && has(self.model.synthetic.tables) && size(self.model.synthetic.tables) > 0"
+)
+_NO_SERVERS = "has(self.parameterServers) && self.parameterServers.replicas == 0"
 
 
 def add(spec: Json) -> None:
@@ -22,6 +26,7 @@ def add(spec: Json) -> None:
     _check_optimizer(at(spec, "optimizer"))
     _check_optimizer_of_tables(spec)
     _check_servers(spec)
+    _check_mode(spec)
     _check_storage(at(spec, "storage"))
     _check_available(spec)
 
@@ -88,8 +93,7 @@ def _check_synthetic(model: Json) -> None:
 
 
 def _check_optimizer_of_tables(spec: Json) -> None:
-    synthetic = f"{_has('model.synthetic.tables')} && size(self.model.synthetic.tables) > 0"
-    tables = f"({_RECOMMENDER} || {synthetic})"
+    tables = f"({_RECOMMENDER} || {_SYNTHETIC_TABLES})"
     others = "cannot train tables; use sgd, adagrad or adam"
     for name, value, message in [
         ("adamw", None, others),
@@ -103,13 +107,38 @@ def _check_optimizer_of_tables(spec: Json) -> None:
 
 
 def _check_servers(spec: Json) -> None:
-    none = "has(self.parameterServers) && self.parameterServers.replicas == 0"
     require(
         spec,
-        f'!({none} && self.strategy in ["ps", "hybrid"])',
+        f'!({_NO_SERVERS} && self.strategy in ["ps", "hybrid"])',
         "must be at least 1 with strategy ps or hybrid; allreduce needs no servers",
         field="parameterServers.replicas",
     )
+
+
+def _check_mode(spec: Json) -> None:
+    for mode in ("async", "easgd", "diloco"):
+        _forbid(spec, mode, f'self.mode != "{mode}"', f"needs mode: {mode}")
+    sync = 'self.mode == "sync"'
+    require(
+        spec,
+        f'{sync} || self.strategy in ["ps", "auto"]',
+        "must be ps or auto, unless the mode is sync",
+        field="strategy",
+    )
+    require(
+        spec,
+        f'{sync} || !({_NO_SERVERS} && self.strategy == "auto")',
+        "must be at least 1, unless the mode is sync",
+        field="parameterServers.replicas",
+    )
+    gradients = 'self.mode == "async" && (!has(self.async) || self.async.push == "gradient")'
+    message = "has tables, which need mode: sync, or async with push: gradient"
+    for field, tables in [
+        ("model.recommender", _RECOMMENDER),
+        ("model.synthetic.tables", _SYNTHETIC_TABLES),
+    ]:
+        rule = f"{sync} || ({gradients}) || !({tables})"
+        require(spec, rule, message, field=field, reason=FORBIDDEN)
 
 
 def _check_optimizer(optimizer: Json) -> None:
@@ -134,17 +163,6 @@ def _check_storage(storage: Json) -> None:
 
 
 def _check_available(spec: Json) -> None:
-    for field, words in [("mode", ["sync"])]:
-        available = " or ".join(words)
-        message = f"is not available in this version; use {available}"
-        require(at(spec, field), " || ".join(f'self == "{word}"' for word in words), message)
-        at(spec, field)["description"] += f"\n\nThis version takes only {available}."
-    only_sync = "is not available in this version, whose only mode is sync; remove it"
-    for field, message in [
-        ("async", only_sync),
-        ("easgd", only_sync),
-        ("diloco", only_sync),
-        ("profile", "is not available in this version; steps.jsonl has the time of each step"),
-    ]:
-        require(spec, f"!has(self.{field})", message, field=field, reason=FORBIDDEN)
-        at(spec, field)["description"] += " Not available in this version."
+    message = "is not available in this version; steps.jsonl has the time of each step"
+    require(spec, "!has(self.profile)", message, field="profile", reason=FORBIDDEN)
+    at(spec, "profile")["description"] += " Not available in this version."
