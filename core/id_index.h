@@ -14,7 +14,8 @@ class IdIndex {
  public:
   // Returns the id's number, which is the old size() if it is new.
   uint32_t Add(uint64_t id) {
-    if (2 * ids_.size() >= places_.size()) Grow();
+    if (4 * ids_.size() >= places_.size()) [[unlikely]]
+      Grow();
     uint32_t& place = PlaceOf(id);
     if (place == 0) {
       ids_.push_back(id);
@@ -42,8 +43,8 @@ class IdIndex {
     return places_[at];
   }
 
-  void Grow() {
-    places_.assign(std::max<size_t>(4 * places_.size(), 64), 0);
+  [[gnu::noinline]] void Grow() {
+    places_.assign(std::max<size_t>(2 * places_.size(), 64), 0);
     for (uint32_t i = 0; i < ids_.size(); ++i) PlaceOf(ids_[i]) = i + 1;
   }
 

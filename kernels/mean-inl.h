@@ -41,11 +41,13 @@ HWY_INLINE void PrefetchAhead(const float* position) {
 }
 
 // Rows lie anywhere, so a loop over them asks for the one this many turns ahead.
-inline constexpr size_t kRowsAhead = 6;
+inline constexpr size_t kRowsAhead = 10;
 
 HWY_INLINE void PrefetchRow(const float* row, size_t floats) {
   constexpr size_t kMostFloats = 16 * kLine;
-  for (size_t i = 0; i < std::min(floats, kMostFloats); i += kLine) __builtin_prefetch(row + i);
+  for (size_t i = 0; i < std::min(floats, kMostFloats); i += kLine) {
+    __builtin_prefetch(row + i, /*rw=*/0, /*locality=*/2);
+  }
 }
 
 // A scaled sum of so few terms that it is computed in registers. Addition commutes, so each tree of

@@ -1,11 +1,14 @@
 #include "trainer/tables.h"
 
 #include <sys/mman.h>
+#ifdef __SSE__
+#include <xmmintrin.h>
+#endif
 
 #include <algorithm>
-#include <cstring>
 #include <stdexcept>
 
+#include "core/row_loops.h"
 #include "trainer/wire.h"
 
 namespace paceline::trainer {
@@ -16,14 +19,27 @@ constexpr uint64_t kMaxIdsAtOnce = 1 << 20;
 constexpr uint64_t kMaxFloatsAtOnce = 1 << 24;
 constexpr uint64_t kMaxKeptFloats = 1 << 24;
 
-// In runs of a fixed length, which the compiler turns into vectors.
-void AddTo(float* __restrict sum, const float* __restrict term, uint64_t count) {
-  constexpr uint64_t kRun = 16;
-  for (; count >= kRun; count -= kRun, sum += kRun, term += kRun) {
-#pragma GCC unroll 4
-    for (uint64_t i = 0; i < kRun; ++i) sum[i] += term[i];
+// More rows than this will have left the cache before anybody reads them. Then it is quicker not to
+// bring their memory into it first.
+constexpr uint64_t kMaxCachedFloats = 1 << 21;
+
+void CopyRows(std::span<const uint32_t> numbers, std::span<const float* const> rows, uint64_t width,
+              float* out) {
+#ifdef __SSE__
+  if (numbers.size() * width > kMaxCachedFloats && width % kLineFloats == 0 &&
+      reinterpret_cast<uintptr_t>(out) % (kLineFloats * sizeof(float)) == 0) {
+    for (size_t i = 0; i < numbers.size(); ++i, out += width) {
+      PrefetchRow(rows[numbers[std::min(i + kRowsAhead, numbers.size() - 1)]], width);
+      const float* row = rows[numbers[i]];
+      for (uint64_t at = 0; at < width; at += 4) _mm_stream_ps(out + at, _mm_loadu_ps(row + at));
+    }
+    return _mm_sfence();
   }
-  for (uint64_t i = 0; i < count; ++i) sum[i] += term[i];
+#endif
+  for (size_t i = 0; i < numbers.size(); ++i, out += width) {
+    PrefetchRow(rows[numbers[std::min(i + kRowsAhead, numbers.size() - 1)]], width);
+    CopyRow(rows[numbers[i]], width, out);
+  }
 }
 
 }  // namespace
@@ -67,33 +83,40 @@ void Tables::Gather(const paceline_ids& list, float* rows) {
     const std::span ids = rest.first(std::min(rest.size(), at_once));
     rest = rest.subspan(ids.size());
     if (used_floats_ > kMaxKeptFloats) Forget();
-    numbers_.resize(ids.size());
-    std::ranges::transform(ids, numbers_.begin(),
+    table.last_ids.assign(ids.begin(), ids.end());
+    table.last_numbers.resize(ids.size());
+    std::ranges::transform(ids, table.last_numbers.begin(),
                            [&](uint64_t id) { return table.wanted.Add(id); });
     Fetch();
-    for (const uint32_t number : numbers_) {
-      rows = std::copy_n(table.fetched[number], table.width, rows);
-    }
+    CopyRows(table.last_numbers, table.fetched, table.width, rows);
+    rows += ids.size() * table.width;
   }
 }
 
 void Tables::Scatter(const paceline_ids& list, const float* gradients) {
   Table& table = Find(list.table);
   CheckRange(table, list);
-  const size_t known = table.touched.size();
-  numbers_.resize(list.count);
-  std::ranges::transform(std::span(list.ids, list.count), numbers_.begin(),
-                         [&](uint64_t id) { return table.touched.Add(id); });
-  table.gradients.resize(std::max(table.gradients.size(), table.touched.size() * table.width));
-  for (size_t next_new = known; const uint32_t number : numbers_) {
-    float* row = &table.gradients[number * table.width];
-    if (number == next_new) {
-      std::copy_n(gradients, table.width, row);
-      ++next_new;
-    } else {
-      AddTo(row, gradients, table.width);
+  // Usually these are the ids that were just gathered, and then only each one's first needs a
+  // search.
+  const std::span ids(list.ids, list.count);
+  const bool gathered =
+      std::equal(ids.begin(), ids.end(), table.last_ids.cbegin(), table.last_ids.cend());
+  constexpr uint32_t kUnknown = ~0U;
+  numbers_.assign(gathered ? table.wanted.size() : 0, kUnknown);
+  for (size_t i = 0; i < ids.size(); ++i, gradients += table.width) {
+    uint32_t alone = kUnknown;
+    uint32_t& number = gathered ? numbers_[table.last_numbers[i]] : alone;
+    const size_t known = table.touched.size();
+    if (number == kUnknown) number = table.touched.Add(ids[i]);
+    if (i + kRowsAhead < ids.size()) PrefetchRow(gradients + kRowsAhead * table.width, table.width);
+    if (number < known) {
+      AddTo(&table.gradients[number * table.width], gradients, table.width);
+      continue;
     }
-    gradients += table.width;
+    if (table.gradients.size() <= number * table.width) {
+      table.gradients.resize(2 * (number + size_t{1}) * table.width);
+    }
+    CopyRow(gradients, table.width, &table.gradients[number * table.width]);
   }
 }
 
@@ -105,12 +128,13 @@ Tables::Packed Tables::Pack(Parcels& parcels) const {
   }
   if (packed.bytes == 0) return {};
   std::byte* out = parcels.Room(packed.bytes);
+  const auto append = [&](const auto* from, size_t count) {
+    out = std::copy_n(reinterpret_cast<const std::byte*>(from), count * sizeof *from, out);
+  };
+  for (const auto& [tensor, table] : tables_)
+    append(table.touched.ids().data(), table.touched.size());
   for (const auto& [tensor, table] : tables_) {
-    out = std::ranges::copy(std::as_bytes(table.touched.ids()), out).out;
-  }
-  for (const auto& [tensor, table] : tables_) {
-    const std::span rows(table.gradients.data(), table.touched.size() * table.width);
-    out = std::ranges::copy(std::as_bytes(rows), out).out;
+    append(table.gradients.data(), table.touched.size() * table.width);
   }
   return packed;
 }
@@ -156,6 +180,7 @@ void Tables::Forget() {
   for (auto& [tensor, table] : tables_) {
     table.wanted.Clear();
     table.fetched.clear();
+    table.last_ids.clear();
   }
   if (!buffers_.empty()) buffers_.erase(buffers_.begin(), buffers_.end() - 1);
   used_floats_ = 0;

@@ -41,6 +41,9 @@ class Tables {
 
     IdIndex wanted;
     std::vector<const float*> fetched;  // Of the first so many of those.
+    // Of the last gathering, with their numbers among those.
+    std::vector<int64_t> last_ids;
+    std::vector<uint32_t> last_numbers;
     IdIndex touched;
     std::vector<float> gradients;
   };

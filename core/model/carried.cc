@@ -1,7 +1,5 @@
 #include "core/model/carried.h"
 
-#include <algorithm>
-
 #include "core/model/layout.h"
 
 namespace paceline {
@@ -18,7 +16,7 @@ Slice PackCarried(std::span<const std::string> states) {
   Slice packed = HeapSlice(floats * sizeof(float));
   float* out = packed.floats();
   for (const std::string& state : states) {
-    std::ranges::copy(state, reinterpret_cast<char*>(out));
+    state.copy(reinterpret_cast<char*>(out), state.size());
     out += FloatsFor(state.size());
   }
   return packed;

@@ -191,10 +191,10 @@ void CheckMode(const pb::JobSpec& spec, Problems& problems) {
     problems.Add("spec.parameterServers.replicas", "must be at least 1, unless the mode is sync");
   }
   if (spec.mode() == pb::MODE_ASYNC && spec.async().push() == pb::AsyncSpec::PUSH_GRADIENT) return;
-  for (const char* path : {"spec.model.recommender", "spec.model.synthetic.tables"}) {
-    if (problems.IsGiven(path)) {
-      problems.Add(path, "has tables, which need mode: sync, or async with push: gradient");
-    }
+  const bool recommender = spec.model().has_recommender();
+  if (recommender || !spec.model().synthetic().tables().empty()) {
+    problems.Add(recommender ? "spec.model.recommender" : "spec.model.synthetic.tables",
+                 "has tables, which need mode: sync, or async with push: gradient");
   }
 }
 

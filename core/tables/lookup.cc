@@ -23,7 +23,7 @@ absl::StatusOr<Lookup> Lookup::Read(const pb::Lookup& message, const pb::Declara
     list.table = table - layout.tables().begin();
     list.width = Width(info);
     list.ids.resize(wanted.ids().size() / sizeof(uint64_t));
-    std::ranges::copy(wanted.ids(), reinterpret_cast<char*>(list.ids.data()));
+    wanted.ids().copy(reinterpret_cast<char*>(list.ids.data()), wanted.ids().size());
     RETURN_IF_ERROR(CheckIds(info, list.ids));
     lookup.floats += list.ids.size() * list.width;
   }

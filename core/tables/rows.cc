@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/model/declaration.h"
+#include "core/row_loops.h"
 
 namespace paceline {
 
@@ -72,7 +73,8 @@ std::vector<PackedRows> RowFormat::Split(std::span<const RowList> tables,
     for (const uint64_t id : tables[table].ids) {
       auto& [ids, values] = cursors[*holder++];
       *ids++ = id;
-      values = std::copy_n(row, widths_[table], values);
+      CopyRow(row, widths_[table], values);
+      values += widths_[table];
       row += widths_[table];
     }
   }

@@ -7,21 +7,12 @@
 
 #include "core/model/declaration.h"
 #include "core/model/first_row.h"
+#include "core/row_loops.h"
 #include "core/tables/keyed_rows.h"
 #include "core/tables/row_store.h"
 
 namespace paceline {
 namespace {
-
-// Rows lie anywhere, so a loop over them asks for the one this many turns ahead.
-constexpr size_t kIdsAhead = 8;
-
-void PrefetchWeights(const float* row, uint64_t width) {
-  constexpr uint64_t kLineFloats = 16;
-  for (uint64_t i = 0; i < std::min(width, 16 * kLineFloats); i += kLineFloats) {
-    __builtin_prefetch(row + i);
-  }
-}
 
 // The layout of a row's values, and their optimizer state at the start.
 class RowShape {
@@ -60,12 +51,12 @@ class FixedTable final : public Table, private RowStore {
   void Read(std::span<const uint64_t> ids, Step /*step*/, float* out) const override {
     const uint64_t width = section().width;
     for (size_t i = 0; i < ids.size(); ++i, out += width) {
-      if (i + kIdsAhead < ids.size()) {
-        if (const float* ahead = Row(striping_.SlotOf(ids[i + kIdsAhead]))) {
-          PrefetchWeights(ahead, width);
+      if (i + kRowsAhead < ids.size()) {
+        if (const float* ahead = Row(striping_.SlotOf(ids[i + kRowsAhead]))) {
+          PrefetchRow(ahead, width);
         }
       }
-      if (const float* row = Row(striping_.SlotOf(ids[i]))) std::copy_n(row, width, out);
+      if (const float* row = Row(striping_.SlotOf(ids[i]))) CopyRow(row, width, out);
     }
   }
 
@@ -128,13 +119,13 @@ class KeyedTable final : public Table {
   void Read(std::span<const uint64_t> ids, Step step, float* out) const override {
     const std::vector<Slot> slots = FindAll(ids, step);
     for (size_t i = 0; i < ids.size(); ++i, out += width_) {
-      if (i + kIdsAhead < ids.size() && slots[i + kIdsAhead] != kNoSlot) {
-        PrefetchWeights(rows_.Values(slots[i + kIdsAhead]), width_);
+      if (i + kRowsAhead < ids.size() && slots[i + kRowsAhead] != kNoSlot) {
+        PrefetchRow(rows_.Values(slots[i + kRowsAhead]), width_);
       }
       if (slots[i] == kNoSlot) {
         first_rows_.Fill(ids[i], {out, width_});
       } else {
-        std::copy_n(rows_.Values(slots[i]), width_, out);
+        CopyRow(rows_.Values(slots[i]), width_, out);
       }
     }
   }
@@ -195,7 +186,7 @@ class KeyedTable final : public Table {
   [[nodiscard]] std::vector<Slot> FindAll(std::span<const uint64_t> ids, Step step) const {
     std::vector<Slot> slots(ids.size());
     for (size_t i = 0; i < ids.size(); ++i) {
-      if (i + kIdsAhead < ids.size()) rows_.Prefetch(ids[i + kIdsAhead]);
+      if (i + kRowsAhead < ids.size()) rows_.Prefetch(ids[i + kRowsAhead]);
       slots[i] = rows_.Find(ids[i], step);
     }
     return slots;
