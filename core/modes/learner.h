@@ -7,6 +7,7 @@
 //   state
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <optional>
 #include <span>
@@ -31,6 +32,9 @@ class Learner {
 
   // Call whenever something may have happened. What a trainer has learnt ends with its process.
   void Watch(const Trainer& trainer);
+
+  // Its trainer is told that the job is at this step, so no later task may name an earlier one.
+  void Reach(Step step) { furthest_batch_ = std::max<uint64_t>(furthest_batch_, step); }
 
   // Needs no stint, and an idle trainer. `state` is a replica's.
   void Begin(Stint stint, std::string_view state);

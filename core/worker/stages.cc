@@ -38,6 +38,7 @@ void Worker::Guide(Seat& seat, const Exchange& exchange, Step weights_step) {
   // A program that is catching up would do a chief's chores again, at later weights.
   task.set_chief(IsChief(seat) && program.caught_up());
   task.set_data(recorded.result());
+  if (seat.learner) seat.learner->Reach(exchange.newest());
   trainer.Run(task, exchange.weights());
 }
 
