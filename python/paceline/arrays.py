@@ -9,7 +9,7 @@ The job holds the weights and runs the optimizer, so such a program needs `pacel
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -21,6 +21,7 @@ from paceline._core.errors import UsageError
 from paceline._core.library import Algorithm, Kind
 from paceline._core.loop import Batching, Piece, Request
 from paceline._core.memory import FLOAT_BYTES, bytes_at, check_unwritten
+from paceline._core.mode import shared_names
 from paceline._core.program import Batches, Program
 from paceline._core.trainer import Outcome, Task, TensorInfo
 
@@ -88,6 +89,7 @@ def distribute(
     optimizer: Optimizer,
     *,
     buffers: Mapping[str, ArrayLike] | None = None,
+    shared_buffers: bool | Iterable[str] = False,
     clip_grad_norm: float | None = None,
     clip_grad_value: float | None = None,
 ) -> "Job":
@@ -98,10 +100,13 @@ def distribute(
         optimizer: What the job runs.
         buffers: State that is not trained. Each micro-batch may push a new value: floats are
             averaged, and other types take the first micro-batch's.
+        shared_buffers: In the modes async and easgd, the buffers whose values trainers take from
+            each other, or True for all. Each trainer has its own of the rest.
         clip_grad_norm: Scales the whole step's gradient down to this Euclidean norm.
         clip_grad_value: Then limits the magnitude of each of its elements.
     """
-    return Job(weights, buffers or {}, optimizer, (clip_grad_norm, clip_grad_value))
+    shared = shared_names(shared_buffers, buffers or {})
+    return Job(weights, buffers or {}, shared, optimizer, (clip_grad_norm, clip_grad_value))
 
 
 class Job(Program):
@@ -111,6 +116,7 @@ class Job(Program):
         self,
         weights: Mapping[str, ArrayLike],
         buffers: Mapping[str, ArrayLike],
+        shared: list[str],
         optimizer: Optimizer,
         clipping: tuple[float | None, float | None],
     ) -> None:
@@ -126,7 +132,7 @@ class Job(Program):
         self._weights = {name: np.array(value) for name, value in weights.items()}
         self._buffers = {name: np.array(value) for name, value in buffers.items()}
         self._infos = [
-            TensorInfo(name, array.shape, array.dtype.name, kind)
+            TensorInfo(name, array.shape, array.dtype.name, kind, shared=name in shared)
             for kind, arrays in ((Kind.PARAMETER, self._weights), (Kind.BUFFER, self._buffers))
             for name, array in arrays.items()
         ]

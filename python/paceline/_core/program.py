@@ -2,6 +2,7 @@
 
 import abc
 import atexit
+import bisect
 import contextlib
 import math
 import pickle
@@ -12,6 +13,7 @@ from paceline._core import launch, library, packing, randomness
 from paceline._core.errors import UsageError
 from paceline._core.library import StageKind, TaskKind
 from paceline._core.loop import Loop, Piece, Request
+from paceline._core.mode import Mode
 from paceline._core.trainer import Outcome, Task, Trainer
 
 T = TypeVar("T")
@@ -63,7 +65,8 @@ class Program(abc.ABC):
     def __init__(self, trainer: Trainer) -> None:
         self._trainer = trainer
         self._declared = False
-        self._loop: Loop | None = None  # The present one, or the last.
+        self._mode = Mode.of(trainer.job.spec)
+        self._loops: list[Loop] = []  # Up to the present one.
         self._stages = 0
         self._inside: str | None = None  # What the program is in, if not between stages.
         self._abandoned: str | None = None  # Why the program cannot go on.
@@ -76,16 +79,17 @@ class Program(abc.ABC):
         self._piece = Piece(0, 0, [], [])
         self._weight = 0.0
         self._carry: dict[str, Any] = {}
+        self._own_carry = b""  # The framework's, which the program cannot see or clear.
 
     @property
     def step(self) -> int:
         """In the body, the step being computed, from 1. Outside, the steps that are over."""
         task = self._task or self._kept
-        return task.step if task else self._loop.last_step if self._loop else 0
+        return task.step if task else self._loops[-1].last_step if self._loops else 0
 
     @property
     def epoch(self) -> int:
-        """The epoch of the step being computed, from 0."""
+        """The epoch of the samples being computed, from 0."""
         self._body("epoch")
         return self._piece.epoch
 
@@ -179,12 +183,13 @@ class Program(abc.ABC):
             return
         with self._stage("a loop over job.batches()", _LEFT_THE_BODY):
             job = self._trainer.job
-            start = self._loop or Loop(request.batching, job.seed, job.micro_batches, 0, 0)
-            loop = self._loop = start.then(request)
+            start = Loop(request.batching, job.seed, job.micro_batches, 0, 0)
+            loop = (self._loops[-1] if self._loops else start).then(request)
+            self._loops.append(loop)
             with loader(loop) as load:
                 for task in self._tasks(loop.stage()):
                     if task.kind == TaskKind.COMPUTE:
-                        self._piece = loop.piece(task.step, task.micro_batch)
+                        self._piece = loop.piece(task.batch, task.micro_batch)
                         batch = load(task, self._piece)
                         self._begin_body(task)
                         yield batch
@@ -234,13 +239,14 @@ class Program(abc.ABC):
     def _begin_body(self, task: Task) -> None:
         self._task = task
         self._weight = len(self._piece.samples)
-        step, carry = packing.unpack(task.data) if task.data else (0, {})
+        step, carry, self._own_carry = packing.unpack(task.data) if task.data else (0, {}, b"")
         self._carry = carry if step > self._cleared_at else {}
         randomness.seed_all(self._piece.seed)
 
     def _end_body(self, task: Task) -> None:
-        carried = _pack((task.step, self._carry), "job.carry") if self._carry else b""
-        outcome = Outcome(self._weight, data=carried)
+        outcome = Outcome(self._weight)
+        if self._carry or self._own_carry:
+            outcome.data = _pack((task.step, self._carry, self._own_carry), "job.carry")
         self._finish_body(task, outcome)
         self._task = None
         self._trainer.complete(outcome)
@@ -249,6 +255,10 @@ class Program(abc.ABC):
         if self._task is None:
             raise UsageError(f"job.{name} belongs in the body of a loop over job.batches()")
         return self._task
+
+    def _has_samples(self, step: int, micro_batch: int) -> bool:
+        loop = self._loops[bisect.bisect_left(self._loops, step, key=lambda each: each.last_step)]
+        return bool(loop.piece(step, micro_batch).samples)
 
     def _declare_once(self) -> None:
         if not self._declared:

@@ -40,6 +40,7 @@ class TensorInfo:
     aliases: tuple[str, ...] = ()
     hidden: bool = False
     keying: Keying = field(default_factory=Keying)
+    shared: bool = False
 
     def describe(self) -> library.Tensor:
         return library.Tensor(
@@ -52,6 +53,7 @@ class TensorInfo:
             aliases=_array(c_char_p, [_encode(alias) for alias in self.aliases]),
             alias_count=len(self.aliases),
             hidden=self.hidden,
+            shared=self.shared,
             **self.keying._asdict(),
         )
 
@@ -75,6 +77,7 @@ class Task(NamedTuple):
     seed: int = 0
     absent: bytes = b""
     offer: bool = False
+    batch: int = 0  # The step whose samples and seed it has.
 
 
 @dataclass
@@ -167,6 +170,7 @@ class LaunchedTrainer:
             seed=task.seed,
             absent=absent,
             offer=bool(task.offer),
+            batch=task.batch,
         )
 
     def gather(self, table: int, ids: Ids, rows: Rows) -> None:
@@ -231,7 +235,7 @@ class LoneTrainer:
         if stage.kind == StageKind.CALL:
             yield Task(TaskKind.ONCE)
         for step in range(stage.step + 1, stage.step + stage.steps + 1):
-            yield Task(TaskKind.COMPUTE, step, data=self._carried)
+            yield Task(TaskKind.COMPUTE, step, data=self._carried, batch=step)
             self._carried = self._completed
         yield Task(TaskKind.PROCEED, data=self._completed)
 

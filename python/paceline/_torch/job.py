@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -15,6 +15,7 @@ from paceline._core import launch, library
 from paceline._core.errors import UsageError
 from paceline._core.library import TaskKind
 from paceline._core.loop import Batching, Loop, Piece, Request
+from paceline._core.mode import shared_names
 from paceline._core.program import Batches, Program
 from paceline._core.trainer import LoneTrainer, Outcome, Task
 from paceline._torch import loading
@@ -25,6 +26,7 @@ from paceline._torch.exchange import Clipping, Exchange
 from paceline._torch.inventory import Entry, take_inventory
 from paceline._torch.optimizers import Closure, JobOptimizer, compared
 from paceline._torch.prefetching import Forecast
+from paceline._torch.refusals import check_job_can_run
 from paceline._torch.scaling import JobScaler
 from paceline._torch.schedules import Schedules
 from paceline._torch.tables import KeyedTable, Table
@@ -41,6 +43,7 @@ def distribute(
     clip_grad_norm: float | None = None,
     clip_grad_value: float | None = None,
     scaler: torch.amp.GradScaler | None = None,
+    shared_buffers: bool | Iterable[str] = False,
 ) -> "Job":
     """Makes the training of `model` a job. Run without a launcher, the program trains alone.
 
@@ -53,6 +56,8 @@ def distribute(
         clip_grad_norm: Scales the whole step's gradient down to this Euclidean norm.
         clip_grad_value: Then limits the magnitude of each of its elements.
         scaler: The gradient scaler that the body uses.
+        shared_buffers: In the modes async and easgd, the names of the buffers whose values trainers
+            take from each other, or True for all. Each trainer has its own of the rest.
     """
     if not isinstance(model, nn.Module):
         raise UsageError(
@@ -62,7 +67,8 @@ def distribute(
     for name, limit in zip(("clip_grad_norm", "clip_grad_value"), clipping, strict=True):
         if limit is not None and not 0 < limit < math.inf:
             raise UsageError(f"{name} must be above 0 and finite, or None, not {limit}")
-    return Job(model, _listed(optimizer), _listed(scheduler), clipping, scaler)
+    shared = shared_names(shared_buffers, dict(model.named_buffers(remove_duplicate=False)))
+    return Job(model, _listed(optimizer), _listed(scheduler), clipping, scaler, shared)
 
 
 def _listed(some: T | Sequence[T] | None) -> list[T]:
@@ -79,22 +85,24 @@ class Job(Program):
         schedulers: list[LRScheduler],
         clipping: Clipping,
         scaler: torch.amp.GradScaler | None,
+        shared_buffers: list[str],
     ) -> None:
         if not optimizers:
             raise UsageError("distribute() needs an optimizer")
-        self._model, self._clipping = model, clipping
+        self._model, self._clipping, self._shared_buffers = model, clipping, shared_buffers
         self._optimizers = [JobOptimizer(optimizer) for optimizer in optimizers]
         entries = take_inventory(model, self._optimizers, {})  # To raise its errors here.
-        if launch.trainer and launch.trainer.is_all_on_servers(any(e.table for e in entries)):
-            for optimizer in self._optimizers:
-                optimizer.check_servers_can_run()
+        if launch.trainer:
+            check_job_can_run(launch.trainer, entries, self._optimizers)
         self._launched = launch.claim()
         super().__init__(self._launched or LoneTrainer())
         for entry in entries:
             if isinstance(entry.table, KeyedTable):
                 entry.table.seed = self._trainer.job.seed
         self._scaler = JobScaler(scaler, optimizers) if scaler and scaler.is_enabled() else None
-        self._schedules = Schedules(schedulers, optimizers, lambda: self._task is not None)
+        self._schedules = Schedules(
+            schedulers, optimizers, self._mode.round_length, lambda: self._task is not None
+        )
         for optimizer in self._optimizers:
             optimizer.optimizer.step = self._step_of(optimizer)  # type: ignore[method-assign]
 
@@ -146,13 +154,15 @@ class Job(Program):
                 watch_clipping(
                     self._clipping, self._trained, loop.micro_batches, lambda: self._in_body
                 ),
-                loading.loader(dataset, collate_fn, loader_options, loop) as load,
+                loading.loader(
+                    dataset, collate_fn, loader_options, loop, self._mode.round_length
+                ) as load,
             ):
                 try:
                     yield lambda task, piece: self._enter_body(load(task, piece))
                 finally:
                     self._leave_body()
-            self._schedules.advance_to(loop.last_step)
+            self._schedules.end_loop(loop.last_step)
 
         return Batches(request.steps, lambda: self._run(request, loader))
 
@@ -191,8 +201,12 @@ class Job(Program):
             )
 
     def _declare(self) -> None:
-        extra = {"the scaler's state": self._scaler.buffer} if self._scaler else {}
+        scaler = self._scaler if self._mode.name == "sync" else None
+        extra = {"the scaler's state": scaler.buffer} if scaler else {}
         entries: list[Entry] = take_inventory(self._model, self._optimizers, extra)
+        shared = {id(self._model.get_buffer(name)) for name in self._shared_buffers}
+        for entry in entries:
+            entry.info.shared = id(entry.tensor) in shared
         self._trained = self._parameters()
         self._attributes = AttributeWatch(self._model, self._trainer.warn)
         if self._launched:
@@ -216,9 +230,20 @@ class Job(Program):
         if task.kind != TaskKind.COMPUTE:
             return
         self._stepped.clear()
-        self._schedules.advance_to(task.step - 1)
-        if self._scaler:
-            self._scaler.begin(task.step)
+        self._schedules.move_to(task.step - 1)
+
+    def _begin_body(self, task: Task) -> None:
+        super()._begin_body(task)
+        if not self._scaler:
+            return
+        if self._mode.runs_free:
+            self._scaler.begin_for_trainer()
+        elif self._mode.steps_locally:
+            self._own_carry = self._scaler.begin_for_replica(
+                self._own_carry, task.step, lambda step: self._has_samples(step, task.micro_batch)
+            )
+        else:
+            self._scaler.begin_for_job(task.step)
 
     def _step_of(self, optimizer: JobOptimizer) -> Callable[..., Any]:
         def step(closure: Callable[[], Any] | None = None) -> Any:

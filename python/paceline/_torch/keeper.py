@@ -1,4 +1,4 @@
-"""Runs a program's own optimizers, in the one trainer of each worker that keeps their state."""
+"""Runs a program's own optimizers, in each trainer that keeps their state."""
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -53,6 +53,9 @@ class Keeper:
         if task.kind == TaskKind.LOAD:
             memories, self._changes = self._snapshots.load(task.data)
             for optimizer, memory in zip(self._family, memories, strict=True):
+                # A step may have made attributes that an earlier state does not have.
+                for name in snapshots.memory_of(optimizer).keys() - memory.keys():
+                    delattr(optimizer, name)
                 vars(optimizer).update(memory)
         else:
             self._apply(task)

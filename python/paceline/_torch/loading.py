@@ -10,10 +10,10 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 
 from paceline._core import randomness
 from paceline._core.errors import UsageError
+from paceline._core.guesses import Guesses, Key
 from paceline._core.loop import Loop, Piece
 from paceline._core.trainer import Task
 
-Key = tuple[int, int]  # A step and a micro-batch.
 Collate = Callable[[list[Any]], Any]
 
 _OWN_ORDER = ("sampler", "batch_sampler", "generator", "in_order")
@@ -88,9 +88,9 @@ class _Prefetcher:
     """A trainer is usually dealt the same micro-batch numbers step after step, so those are loaded
     ahead. One that was not foreseen is loaded when it comes."""
 
-    def __init__(self, pieces: _Pieces, loop: Loop, options: dict[str, Any]) -> None:
-        self._pieces, self._last_step = pieces, loop.last_step
-        self._loader = _loader_of(pieces, self._guesses(), options | {"persistent_workers": False})
+    def __init__(self, pieces: _Pieces, guesses: Guesses, options: dict[str, Any]) -> None:
+        self._pieces, self._guesses = pieces, guesses
+        self._loader = _loader_of(pieces, self._orders(), options | {"persistent_workers": False})
         # A dataset with a worker_init_fn may work only in a worker, so one more stands by.
         self._unforeseen: list[Piece] = []
         self._standby: DataLoader[Any] | None = None
@@ -100,19 +100,14 @@ class _Prefetcher:
         self._arrivals: Iterator[tuple[Any] | None] | None = None
         self._ordered: collections.deque[Key] = collections.deque()
         self._arrived: dict[Key, tuple[Any] | None] = {}
-        self._step = 0
-        self._dealt: list[int] = []  # In this step.
-        self._dealt_before: list[int] = []
 
     def load(self, task: Task, piece: Piece) -> Any:
-        key = task.step, task.micro_batch
-        if task.step != self._step:
-            self._step, self._dealt_before, self._dealt = task.step, self._dealt, []
-            self._arrived = {k: batch for k, batch in self._arrived.items() if k[0] >= task.step}
-        self._dealt.append(task.micro_batch)
+        key, guesses = (task.batch, task.micro_batch), self._guesses
+        guesses.see(key)
+        self._arrived = {k: batch for k, batch in self._arrived.items() if guesses.may_come(k)}
         if self._arrivals is None:
             self._arrivals = iter(self._loader)
-        while self._ordered and (self._ordered[0][0] < task.step or key in self._ordered):
+        while self._ordered and (guesses.is_behind(self._ordered[0]) or key in self._ordered):
             self._arrived[self._ordered[0]] = next(self._arrivals)
             self._ordered.popleft()
         if arrived := self._arrived.pop(key, None):
@@ -127,12 +122,10 @@ class _Prefetcher:
         finally:
             torch.set_num_threads(threads)
 
-    def _guesses(self) -> Iterator[Key]:
-        step = 0
-        while (step := max(step, self._step) + 1) <= self._last_step:
-            for micro_batch in sorted(self._dealt_before or self._dealt):
-                self._ordered.append((step, micro_batch))
-                yield step, micro_batch
+    def _orders(self) -> Iterator[Key]:
+        for key in self._guesses:
+            self._ordered.append(key)
+            yield key
 
     def close(self) -> None:
         self._arrivals = self._standby = None  # Their workers end with them.
@@ -149,12 +142,14 @@ def _as_is(batch: Any) -> Any:
 
 @contextlib.contextmanager
 def loader(
-    dataset: Any, collate: Collate | None, options: dict[str, Any], loop: Loop
+    dataset: Any, collate: Collate | None, options: dict[str, Any], loop: Loop, round_length: int
 ) -> Iterator[Callable[[Task, Piece], Any]]:
     pieces = _Pieces(dataset, collate, loop)
     if not options.get("num_workers"):
         DataLoader(pieces, sampler=(), **options)  # It checks the options.
         yield lambda _, piece: pieces.load(piece)
         return
-    with contextlib.closing(_Prefetcher(pieces, loop, options)) as prefetcher:
+    with contextlib.closing(
+        _Prefetcher(pieces, Guesses(loop, round_length), options)
+    ) as prefetcher:
         yield prefetcher.load

@@ -88,12 +88,12 @@ class JobOptimizer:
         self._algorithm = Algorithm.OWN if native is None else native
         self.is_own = native is None
 
-    def check_servers_can_run(self) -> None:
+    def check_servers_can_run(self, way_out: str) -> None:
         if self.is_own:
             hooks = " with step hooks" if _has_hooks(self.optimizer) else ""
             raise UsageError(
                 f"the servers cannot run {self.name}{hooks}. Use SGD, Adam, AdamW, Adagrad or "
-                "RMSprop; any other needs `strategy: allreduce` or `strategy: hybrid`"
+                f"RMSprop; any other needs {way_out}"
             )
 
     def check_no_new_hooks(self) -> None:

@@ -1,12 +1,13 @@
-"""A gradient scaler whose scale belongs to the job, and not to one trainer.
+"""A gradient scaler whose scale belongs to whatever takes the steps.
 
-The scale follows from which steps were skipped, and a trainer may have seen none of them. So it is
-kept in a buffer, with the step that last used it. A skipped step changes no buffer, which tells the
-next one how many were skipped.
+In lockstep, the scale follows from which steps were skipped, and a trainer may have seen none of
+them. So it is kept in a record, with the step that last used it. A skipped step changes no record,
+which tells the next one how many were skipped. The job's record is a buffer, and a replica's is
+carried. A trainer that runs free sees all of its own steps, and needs none.
 """
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,13 +22,11 @@ _LAYOUT = struct.Struct("<dqq")  # The scale, the good steps in a row before it,
 class JobScaler:
     def __init__(self, scaler: torch.amp.GradScaler, optimizers: Sequence[Optimizer]) -> None:
         self._scaler, self._optimizers = scaler, optimizers
-        self._unscale = scaler.unscale_
+        self._unscale, self._real_update = scaler.unscale_, scaler.update
         self._unscaled: set[int] = set()
-        self.buffer = torch.zeros(_LAYOUT.size, dtype=torch.uint8)
         settings = scaler.state_dict()
-        _LAYOUT.pack_into(
-            self.buffer.numpy().data, 0, settings["scale"], settings["_growth_tracker"], 0
-        )
+        self._first_record = _LAYOUT.pack(settings["scale"], settings["_growth_tracker"], 0)
+        self.buffer = torch.tensor(list(self._first_record), dtype=torch.uint8)
         for name, method in (
             ("unscale_", self._unscale_once),
             ("step", self._step),
@@ -35,18 +34,35 @@ class JobScaler:
         ):
             setattr(scaler, name, method)
 
-    def begin(self, step: int) -> None:
-        settings, memory = self._scaler.state_dict(), self.buffer.numpy().data
-        scale, good, last_good = _LAYOUT.unpack_from(memory)
+    def begin_for_job(self, step: int) -> None:
+        memory = self.buffer.numpy().data
+        memory[:] = self._begin(bytes(memory), step, len)
+
+    def begin_for_replica(self, record: bytes, step: int, has_part: Callable[[int], bool]) -> bytes:
+        """Returns the record to carry. A step in which the replica has no part is not skipped."""
+        return self._begin(record or self._first_record, step, lambda gap: sum(map(has_part, gap)))
+
+    def begin_for_trainer(self) -> None:
+        states = self._scaler._per_optimizer_states.values()
+        if any(state["found_inf_per_device"] for state in states):
+            self._real_update()
+        self._forget_body()
+
+    def _begin(self, record: bytes, step: int, skipped_in: Callable[[range], int]) -> bytes:
+        settings = self._scaler.state_dict()
+        scale, good, last_good = _LAYOUT.unpack(record)
         if last_good > 0:
             good += 1
         if good >= settings["growth_interval"]:
             grown = scale * settings["growth_factor"]
             scale, good = (grown if grown <= float(np.finfo(np.float32).max) else scale), 0
-        if skipped := step - 1 - last_good:
+        if skipped := skipped_in(range(last_good + 1, step)):
             scale, good = scale * settings["backoff_factor"] ** skipped, 0
-        _LAYOUT.pack_into(memory, 0, scale, good, step)
         self._scaler.load_state_dict(settings | {"scale": scale, "_growth_tracker": good})
+        self._forget_body()
+        return _LAYOUT.pack(scale, good, step)
+
+    def _forget_body(self) -> None:
         self._scaler._per_optimizer_states.clear()
         self._unscaled.clear()
 

@@ -3,10 +3,34 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from paceline._core.errors import UsageError
+from paceline._torch.options import MEMBERS
+
+
+class _Settings:
+    """What some dicts hold at one moment, to be put back later."""
+
+    def __init__(self, homes: Sequence[dict[str, Any]]) -> None:
+        self._values = [
+            (home, {k: v for k, v in home.items() if k not in MEMBERS}) for home in homes
+        ]
+        # A scheduler changes a rate that is a tensor in place.
+        self._tensors = [
+            (value, value.detach().clone())
+            for _, values in self._values
+            for value in values.values()
+            if isinstance(value, torch.Tensor)
+        ]
+
+    def restore(self) -> None:
+        for home, values in self._values:
+            home.update(values)
+        for tensor, value in self._tensors:
+            tensor.detach().copy_(value)
 
 
 class Schedules:
@@ -14,6 +38,7 @@ class Schedules:
         self,
         schedulers: Sequence[LRScheduler],
         optimizers: Sequence[Optimizer],
+        round_length: int,
         in_body: Callable[[], bool],
     ) -> None:
         def do_nothing(_: LRScheduler, epoch: float | None = None) -> None:
@@ -29,7 +54,11 @@ class Schedules:
                 )
 
         self._steps: list[Callable[[], Any]] = []
-        self._done = 0
+        self._schedulers, self._optimizers = schedulers, optimizers
+        self._round_length = round_length
+        self._furthest = 0  # Like the keys below, a count of steps that are done.
+        self._past: dict[int, _Settings] = {}
+        self._at_furthest: _Settings | None = None  # While the program is behind that.
         for optimizer in optimizers:
             # Or every scheduler, given to us or not, warns that the optimizer has not stepped.
             optimizer._opt_called = True  # type: ignore[attr-defined]
@@ -46,8 +75,37 @@ class Schedules:
             kind = type(scheduler)
             scheduler.__class__ = type(kind.__name__, (kind,), {"step": do_nothing})
 
-    def advance_to(self, steps_done: int) -> None:
-        for _ in range(self._done, steps_done if self._steps else 0):
+    def move_to(self, steps_done: int) -> None:
+        """A scheduler cannot go back, so the last round's hyperparameters are remembered."""
+        if not self._past:
+            self._remember()
+        if steps_done < self._furthest:
+            self._at_furthest = self._at_furthest or self._settings()
+            self._past[steps_done].restore()
+            return
+        if self._at_furthest:
+            self._at_furthest.restore()
+            self._at_furthest = None
+        if not self._steps:
+            self._furthest = max(self._furthest, steps_done - self._round_length)
+        while self._furthest < steps_done:
             for step in self._steps:
                 step()
-        self._done = steps_done
+            self._furthest += 1
+            if steps_done - self._furthest < self._round_length:
+                self._remember()
+
+    def end_loop(self, steps_done: int) -> None:
+        self.move_to(steps_done)
+        self._past.clear()  # The program may change any of them before the next loop.
+
+    def _remember(self) -> None:
+        if self._round_length == 1:
+            return
+        self._past[self._furthest] = self._settings()
+        if len(self._past) > self._round_length:
+            del self._past[next(iter(self._past))]
+
+    def _settings(self) -> _Settings:
+        groups = [group for optimizer in self._optimizers for group in optimizer.param_groups]
+        return _Settings([*groups, *map(vars, self._schedulers)])
