@@ -132,7 +132,7 @@ void DiskChecker::CheckEnd(ExitStatus status, const Trainers& trainers) {
   }
   const bool cut_short =
       status == kExitSucceeded && trainers.chief_quit() && result.step() < reference_.steps();
-  const std::optional<Step> doomed = job_.doomed_step();
+  const std::optional<Step> doomed = reference_.doomed_step();
   const Step last = cut_short ? Step{result.step()} : reference_.steps();
   if (doomed && *doomed <= last) {
     // A disk in trouble may have refused the result.
@@ -204,11 +204,13 @@ void DiskChecker::CheckCheckpoint(const std::string& path) {
                          std::string(checkpoint.status().message()));
     }
     const pb::Manifest& manifest = checkpoint->manifest();
+    if (manifest.step() > reference_.known()) return world_.Fail("{} is ahead of the ledger", path);
     const Reference::StepResult& truth = reference_.at(manifest.step());
     const Range all{0, job_.layout().floats()};
     std::vector<std::byte> bytes(all.bytes());
     const bool fresh = manifest.step() == 0 && job_.initial_updates().empty();
-    bool same = fresh || (manifest.arrays() == Arrays(job_.declaration()) &&
+    bool same = fresh || (manifest.arrays() ==
+                              std::max<size_t>(Arrays(job_.declaration()), truth.arrays.size()) &&
                           std::ranges::equal(manifest.updates(), truth.updates));
     same = same && reference_.BeginsWith(manifest.stages()) && Carries(*checkpoint, truth.carried);
     same = same && (manifest.step() == 0 || HasTablesAndOwnState(*checkpoint, truth));

@@ -21,7 +21,34 @@ constexpr uint64_t kCrowdedEvery = 500;
 constexpr int32_t kCrowd = 256;
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
-enum Stream : uint8_t { kJobStream, kWeightStream, kAbsenceStream, kOverflowStream, kCarryStream };
+enum Stream : uint8_t {
+  kJobStream,
+  kWeightStream,
+  kAbsenceStream,
+  kOverflowStream,
+  kCarryStream,
+  kModeStream
+};
+
+// A spec with nothing but the mode and its options.
+pb::JobSpec DrawMode(uint64_t seed) {
+  pb::JobSpec spec;
+  Random random(Draw(seed, kModeStream));
+  if (seed % kCrowdedEvery == 0 || random.Chance(0.6)) return spec;
+  spec.set_mode(random.Pick({pb::MODE_ASYNC, pb::MODE_ASYNC, pb::MODE_EASGD, pb::MODE_DILOCO}));
+  if (spec.mode() == pb::MODE_ASYNC) {
+    if (random.Chance(0.45)) spec.mutable_async()->set_push(pb::AsyncSpec::PUSH_DELTA);
+    spec.mutable_async()->set_max_staleness(random.Pick({0, 1, 3, 64}));
+  } else if (spec.mode() == pb::MODE_EASGD) {
+    spec.mutable_easgd()->set_period(random.Between(1, 4));
+    spec.mutable_easgd()->set_moving_rate(random.Pick({0.125, 0.5}));
+    spec.mutable_easgd()->set_rho(random.Pick({0.0, 0.25}));
+  } else {
+    spec.mutable_diloco()->set_period(random.Between(1, 4));
+    spec.mutable_diloco()->set_outer_momentum(random.Pick({0.0, 0.9, 0.9}));
+  }
+  return spec;
+}
 
 pb::Hyperparameters DrawOptimizer(Random& random) {
   pb::Hyperparameters group;
@@ -84,7 +111,8 @@ void AddTable(pb::Declaration& model, Random& random) {
   model.mutable_tensors()->SwapElements(last, random.Between(0, last));
 }
 
-pb::Declaration DrawDeclaration(bool crowded, pb::Strategy strategy, Random& random) {
+pb::Declaration DrawDeclaration(bool crowded, const pb::JobSpec& mode, pb::Strategy strategy,
+                                Random& random) {
   pb::Declaration model;
   for (uint64_t i = random.Between(1, 2); i > 0; --i) *model.add_groups() = DrawOptimizer(random);
   for (uint64_t i = random.Between(1, 5); i > 0; --i) {
@@ -94,11 +122,18 @@ pb::Declaration DrawDeclaration(bool crowded, pb::Strategy strategy, Random& ran
     if (random.Chance(0.9)) tensor.add_shape(random.Between(1, 37));
     if (random.Chance(0.6)) tensor.add_shape(random.Between(1, crowded ? 150 : 400));
   }
-  if (strategy != pb::STRATEGY_PS && random.Chance(0.4)) {
+  // Without state, the steps of a trainer that runs free can be checked one by one.
+  if (RunsFree(mode) && StepsLocally(mode) && random.Chance(0.4)) {
+    for (pb::Hyperparameters& group : *model.mutable_groups()) {
+      group.set_algorithm(pb::Hyperparameters::ALGORITHM_SGD);
+      group.clear_momentum();
+      group.clear_nesterov();
+    }
+  } else if ((strategy != pb::STRATEGY_PS || StepsLocally(mode)) && random.Chance(0.4)) {
     model.mutable_groups(0)->set_algorithm(pb::Hyperparameters::ALGORITHM_OWN);
     model.mutable_groups(0)->set_options(std::to_string(model.groups(0).lr()));
   }
-  if (random.Chance(strategy == pb::STRATEGY_HYBRID ? 0.9 : 0.4)) {
+  if (!StepsLocally(mode) && random.Chance(strategy == pb::STRATEGY_HYBRID ? 0.9 : 0.4)) {
     for (uint64_t i = random.Between(1, 3); i > 0; --i) AddTable(model, random);
   }
   model.set_clip_grad_norm(random.Pick({0.0, 0.0, 0.5, 30.0}));
@@ -106,6 +141,10 @@ pb::Declaration DrawDeclaration(bool crowded, pb::Strategy strategy, Random& ran
   const bool staged = random.Chance(0.5);
   if (random.Chance(staged ? 0.9 : 0.1)) {
     for (uint64_t i = random.Between(1, 4); i > 0; --i) AddUntrained(model, random);
+  }
+  for (pb::TensorInfo& tensor : *model.mutable_tensors()) {
+    tensor.set_shared(RunsFree(mode) && tensor.kind() == pb::TensorInfo::KIND_BUFFER &&
+                      random.Chance(0.5));
   }
   if (staged) return model;
   model.set_batch_size(crowded ? 2 * kCrowd : random.Between(8, 20));
@@ -151,15 +190,16 @@ uint64_t Hash(std::span<const std::byte> bytes, uint64_t seed) {
   return Scramble(XXH3_64bits(bytes.data(), bytes.size()) + seed);
 }
 
-Job::Job(uint64_t seed) : Job(seed % kCrowdedEvery == 0, Random(Draw(seed, kJobStream))) {}
+Job::Job(uint64_t seed)
+    : Job(seed % kCrowdedEvery == 0, DrawMode(seed), Random(Draw(seed, kJobStream))) {}
 
-Job::Job(bool crowded, Random random)
+Job::Job(bool crowded, pb::JobSpec mode, Random random)
     : crowded_(crowded),
       // A crowd that all-reduces has too many links to simulate in good time.
-      strategy_(crowded
+      strategy_(crowded || mode.mode() != pb::MODE_SYNC
                     ? pb::STRATEGY_PS
                     : random.Pick({pb::STRATEGY_PS, pb::STRATEGY_ALLREDUCE, pb::STRATEGY_HYBRID})),
-      declaration_(DrawDeclaration(crowded, strategy_, random)),
+      declaration_(DrawDeclaration(crowded, mode, strategy_, random)),
       layout_(declaration_),
       noise_(2 * kStretchFloats),
       compute_(random.Lapse(1ms, 300ms)),
@@ -168,32 +208,42 @@ Job::Job(bool crowded, Random random)
       absence_(random.Pick({0.0, 0.2, 0.5})),
       weightlessness_(random.Pick({0.0, 0.0, 0.3})),
       overflow_(random.Pick({0.0, 0.0, crowded ? 0.001 : 0.05})) {
+  pb::JobSpec& spec = *file_.mutable_spec() = std::move(mode);
+  // Only by its loss can an elastic push be told from another for the same batches.
+  if (spec.mode() == pb::MODE_EASGD) weightlessness_ = 0;
   for (float& value : noise_) value = UnitFloat(random.Bits()) - 0.5F;
   const bool staged = declaration_.steps() == 0;
-  if (staged) script_.emplace(random.Bits(), crowded ? 2 * kCrowd : 4, crowded ? 2 : 7);
+  if (staged) {
+    script_.emplace(random.Bits(), crowded ? 2 * kCrowd : 4, crowded ? 2 : 7,
+                    /*heeds_results=*/!runs_free());
+  }
   if (random.Chance(0.02))
     doomed_step_ = Step{random.Between(1, staged ? 8 : declaration_.steps())};
   if (random.Chance(staged ? 0.7 : 0.1)) most_carried_ = random.Pick({3, 40, 600});
   // So that a checkpoint's carried state may take more than one chunk.
   if (!crowded && random.Chance(0.005)) most_carried_ = kChunkFloats * sizeof(float);
-  if (random.Chance(staged ? 0.3 : 0.05)) {
+  if (!StepsLocally(spec) && random.Chance(staged ? 0.3 : 0.05)) {
     initial_arrays_ = Arrays(declaration_);
     initial_updates_.resize(declaration_.tensors_size());
     for (uint64_t& updates : initial_updates_) updates = random.Between(0, 5);
   }
 
   file_.mutable_metadata()->set_name("simulated");
-  pb::JobSpec& spec = *file_.mutable_spec();
   spec.set_seed(random.Between(0, 1 << 30));
   spec.set_micro_batches(crowded ? random.Pick({8, 100, kCrowd}) : random.Between(1, 8));
-  const bool implied =
-      strategy_ == pb::STRATEGY_ALLREDUCE || strategy_ == Decide(pb::STRATEGY_AUTO, declaration_);
+  if (runs_free()) spec.set_micro_batches(1);
+  const bool implied = !sync() || strategy_ == pb::STRATEGY_ALLREDUCE ||
+                       strategy_ == Decide(pb::STRATEGY_AUTO, declaration_);
   if (!implied || random.Chance(0.5)) spec.set_strategy(strategy_);
   spec.mutable_workers()->add_command("train");
   // Whether a job gives up is not in question here: faults must not be able to use this up.
   spec.set_backoff_limit(1000);
   spec.set_step_timeout_seconds(random.Pick({4, 20}));
   Rearrange(spec, random);
+}
+
+uint64_t Job::period() const {
+  return spec().mode() == pb::MODE_EASGD ? spec().easgd().period() : RoundLength(spec());
 }
 
 void Job::Rearrange(pb::JobSpec& spec, Random& random) const {

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "core/model/layout.h"
+#include "core/model/mode.h"
 #include "proto/protocol.pb.h"
 #include "sim/random.h"
 #include "sim/script.h"
@@ -52,6 +53,12 @@ class Job {
   [[nodiscard]] const pb::TrainingJob& file() const { return file_; }
   [[nodiscard]] const pb::Declaration& declaration() const { return declaration_; }
   [[nodiscard]] const Layout& layout() const { return layout_; }
+  [[nodiscard]] const pb::JobSpec& spec() const { return file_.spec(); }
+  [[nodiscard]] bool sync() const { return spec().mode() == pb::MODE_SYNC; }
+  // Whether pushes count as they come, so that the faults decide the result.
+  [[nodiscard]] bool runs_free() const { return RunsFree(spec()); }
+  // The most batches that go into one push.
+  [[nodiscard]] uint64_t period() const;
   [[nodiscard]] pb::Strategy strategy() const { return strategy_; }
   // At its start, if the program decides the job's steps.
   [[nodiscard]] const std::optional<Script>& script() const { return script_; }
@@ -60,11 +67,11 @@ class Job {
   [[nodiscard]] uint32_t initial_arrays() const { return initial_arrays_; }
   // How long a micro-batch takes at most, on a trainer that is well.
   [[nodiscard]] Duration compute() const { return compute_; }
-  // The step, if any, whose first micro-batch always raises. The job may end before it.
+  // The batch, if any, whose first micro-batch always raises. The job may end before it.
   [[nodiscard]] std::optional<Step> doomed_step() const { return doomed_step_; }
 
  private:
-  Job(bool crowded, Random random);
+  Job(bool crowded, pb::JobSpec mode, Random random);
 
   [[nodiscard]] std::string CarryOf(const pb::Task& task, uint64_t digest) const;
   [[nodiscard]] double WeightOf(const pb::Task& task) const;

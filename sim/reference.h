@@ -1,17 +1,19 @@
 // The truth about a job: what a plain loop in one process computes, step by step.
 //
-// It shares the kernels, the layout and the sample order with the real thing, which have tests of
-// their own, and nothing of shards, messages, checkpoints, agendas or the merging of buffers.
+// It shares the sample order with the real thing, and nothing of messages, checkpoints or agendas.
+// If pushes count as they come, it knows only the stages ahead, and is told each step: see
+// sim/free_checker.h.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "core/model/agenda.h"
 #include "sim/job.h"
-#include "sim/tables.h"
+#include "sim/plain_model.h"
 
 namespace paceline::sim {
 
@@ -46,34 +48,55 @@ class Reference {
 
   explicit Reference(const Job& job);
 
-  [[nodiscard]] Step steps() const { return Step{steps_.size() - 1}; }
+  Reference(const Reference&) = delete;
+  Reference& operator=(const Reference&) = delete;
+
+  [[nodiscard]] Step steps() const { return Step{rounds_.back()}; }
+  // How many of them are known.
+  [[nodiscard]] Step known() const { return Step{steps_.size() - 1}; }
   // Without the end, and without results. Empty if the job declares its steps.
   [[nodiscard]] const std::vector<pb::Stage>& stages() const { return stages_; }
   // Whether those are the first of them, with results from the right weights. An end may follow.
   [[nodiscard]] bool BeginsWith(const Stages& stages) const;
-  // From 0 to the job's last step.
+  // From 0 to the last that is known.
   [[nodiscard]] const StepResult& at(uint64_t step) const { return steps_.at(step); }
-  // After the last step.
-  [[nodiscard]] std::span<const float> weights() const { return arrays_[0]; }
-  [[nodiscard]] const std::vector<PlainTable>& tables() const { return tables_; }
+  // After that step.
+  [[nodiscard]] std::span<const float> weights() const { return model_.arrays[0]; }
+  [[nodiscard]] const std::vector<PlainTable>& tables() const { return model_.tables; }
+
+  // These take a step as a trainer counts them. The job's step that it is a part of:
+  [[nodiscard]] Step RoundOf(uint64_t batch) const;
+  // The step that an error in it is held against:
+  [[nodiscard]] Step BlamedFor(uint64_t batch) const;
+  [[nodiscard]] const Loop& LoopOf(uint64_t batch) const;
+  [[nodiscard]] pb::Task TaskFor(uint64_t batch, uint32_t micro_batch) const;
+  // The step, if any, that the job fails at.
+  [[nodiscard]] std::optional<Step> doomed_step() const;
+
+  // If pushes count as they come. Without a gradient, the step changes nothing.
+  const StepResult& Append(const Gradient* gradient);
+  void GoBackTo(uint64_t step);
+  [[nodiscard]] std::span<const float> WeightsAt(uint64_t step) const {
+    return history_.at(step).arrays[0];
+  }
 
  private:
-  void Initialize();
-  void Run(const Loop& loop, uint64_t steps);
-  void Train(const SampleOrder& order, Step step, StepResult& result);
-  void UpdateDense(uint32_t tensor, const pb::Hyperparameters& group, const kernels::Mean& gradient,
-                   kernels::Clip clip);
-  void Record(StepResult& result) const;
+  void Run(const Loop& loop, uint64_t batches);
+  void TakeStep(const SampleOrder& order, Step step);
+  void TakeRound(const SampleOrder& order, Range batches);
+  void Record(StepResult result, PlainModel::Stepped stepped);
 
   const Job& job_;
-  std::vector<std::vector<float>> arrays_;
-  std::vector<float> momentum_;  // Of a trainer's optimizer, once it has made an update.
-  std::vector<PlainTable> tables_;
-  std::vector<uint64_t> updates_;
-  std::vector<std::vector<float>> gradients_;
+  pb::Declaration rules_;  // For what the servers are sent.
+  PlainModel model_;
+  std::vector<PlainModel> replicas_;  // In `diloco`, by micro-batch.
   std::vector<std::string> carried_;
+  std::vector<std::string> packed_;  // That with a replica's state.
+  std::vector<PlainModel> history_;  // By step, if pushes count as they come.
   std::vector<StepResult> steps_;
   std::vector<pb::Stage> stages_;
+  std::vector<Loop> loops_;
+  std::vector<uint64_t> rounds_ = {0};  // By batch.
 };
 
 }  // namespace paceline::sim

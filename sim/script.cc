@@ -2,19 +2,15 @@
 
 #include <fmt/core.h>
 
-#include "sim/job.h"
+#include <charconv>
 
 namespace paceline::sim {
-namespace {
 
-constexpr size_t kDigestDigits = 16;
-
-}  // namespace
-
-Script::Script(uint64_t key, uint64_t least_batch, uint64_t longest_loop)
+Script::Script(uint64_t key, uint64_t least_batch, uint64_t longest_loop, bool heeds_results)
     : random_(key),
       least_batch_(least_batch),
       longest_loop_(longest_loop),
+      heeds_results_(heeds_results),
       stages_(random_.Between(1, 8)) {
   DrawData();
   Choose(/*may_stop=*/false);
@@ -23,8 +19,7 @@ Script::Script(uint64_t key, uint64_t least_batch, uint64_t longest_loop)
 void Script::Proceed(std::string_view result) {
   const bool call = stage_.kind() == pb::Stage::KIND_ONCE;
   if (call) {
-    random_ =
-        Random(Hash(std::as_bytes(std::span(result.substr(0, kDigestDigits))), random_.Bits()));
+    random_ = Random(Draw(random_.Bits(), heeds_results_ ? DigestOf(result) : 0));
   } else {
     const uint64_t round_up = data_.drop_last() ? 0 : data_.batch_size() - 1;
     const uint64_t batches = (data_.data_size() + round_up) / data_.batch_size();
@@ -41,8 +36,10 @@ std::string Script::ResultOf(uint64_t digest, uint64_t caller) {
   return fmt::format("{:016x} by {}", digest, caller);
 }
 
-bool Script::WasMadeAt(std::string_view result, uint64_t digest) {
-  return result.starts_with(ResultOf(digest, 0).substr(0, kDigestDigits));
+uint64_t Script::DigestOf(std::string_view result) {
+  uint64_t digest = 0;
+  std::from_chars(result.data(), result.data() + result.size(), digest, /*base=*/16);
+  return digest;
 }
 
 void Script::Choose(bool may_stop) {

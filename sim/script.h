@@ -15,7 +15,8 @@ namespace paceline::sim {
 
 class Script {
  public:
-  Script(uint64_t key, uint64_t least_batch, uint64_t longest_loop);
+  // Unless it `heeds_results`, its stages are the same whatever the weights.
+  Script(uint64_t key, uint64_t least_batch, uint64_t longest_loop, bool heeds_results);
 
   // The present one. The last is the end.
   [[nodiscard]] const pb::Stage& stage() const { return stage_; }
@@ -26,7 +27,7 @@ class Script {
 
   // A call's result also names its caller, so that two runs of it differ. That decides nothing.
   static std::string ResultOf(uint64_t digest, uint64_t caller);
-  static bool WasMadeAt(std::string_view result, uint64_t digest);
+  static uint64_t DigestOf(std::string_view result);
 
  private:
   void Choose(bool may_stop);
@@ -35,6 +36,7 @@ class Script {
   Random random_;
   uint64_t least_batch_;
   uint64_t longest_loop_;
+  bool heeds_results_;
   uint64_t stages_;  // Before the end, unless it stops early or has yet to take a step.
   uint32_t index_ = 0;
   pb::Stage stage_;

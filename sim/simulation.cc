@@ -14,7 +14,8 @@ namespace {
 
 // Time for every timeout and backoff to run out, and for one slow trainer to do the whole job.
 Time Deadline(const Job& job, const Reference& reference) {
-  const int64_t micro_batches = reference.steps() * job.file().spec().micro_batches();
+  const int64_t micro_batches =
+      reference.steps() * job.spec().micro_batches() * RoundLength(job.spec());
   const int64_t tasks = micro_batches + 2 * std::ssize(reference.stages());
   return Nemesis::Calm() + 120s + 10 * tasks * job.compute();
 }
@@ -30,7 +31,7 @@ std::string Awaited(const Cluster& cluster) {
 
 Report Simulate(uint64_t seed, Tracer tracer) {
   const Job job(seed);
-  const Reference reference(job);
+  Reference reference(job);
   World world(Scramble(~seed), std::move(tracer));
   if (world.tracing()) {
     world.Trace("the job: {}", job.file().spec().ShortDebugString());
@@ -39,7 +40,9 @@ Report Simulate(uint64_t seed, Tracer tracer) {
   }
   Network network(world, kMaxHosts);
   Disk disk(world);
-  Trainers trainers(world, job, reference);
+  // First, since the other checkers go by the steps that it has followed.
+  FreeChecker free_checker(world, job, reference);
+  Trainers trainers(world, job, reference, free_checker);
   Cluster cluster(world, job, network, disk, trainers);
   const bool undisturbed = world.random().Chance(0.03);
   StepChecker step_checker(world, job, reference, undisturbed);

@@ -38,6 +38,7 @@ void StepChecker::OnSend(Process& from, const pb::Message& message, const Slice&
     world_.Fail("the plan's stages differ from the plain loop's");
   }
   if (message.plan().has_origin()) OnPlan(message.plan());
+  if (job_.runs_free()) return;
   for (const pb::StepRecord& record : message.records().records()) CheckRecord(record);
 
   const Shard* shard = ShardOf(from);
@@ -54,7 +55,7 @@ void StepChecker::OnSend(Process& from, const pb::Message& message, const Slice&
 // The first whole copy of a micro-batch is the one that counts.
 void StepChecker::OnReceive(Process& at, const pb::Message& message, const Slice& payload) {
   Shard* shard = ShardOf(at);
-  if (shard == nullptr || !message.has_push()) return;
+  if (shard == nullptr || !message.has_push() || job_.runs_free()) return;
   if (message.generation() != generation_) return world_.Count("pushes from old generations");
   const pb::Push& push = message.push();
   if (push.pieces_size() > 1) world_.Count("sums of subtrees");
@@ -65,6 +66,7 @@ void StepChecker::OnReceive(Process& at, const pb::Message& message, const Slice
       world_.Count("stale or repeated pushes");
       continue;
     }
+    if (!job_.sync()) continue;  // A replica's change shows in the weights after the round.
     const Reference::StepResult& truth = reference_.at(push.step());
     const auto& logged = piece.outcome().logged();
     if (logged.at("loss") != Job::LossOf(reference_.at(shard->step).digest) ||
@@ -89,10 +91,10 @@ void StepChecker::OnAdvanced(Process& process) {
   process.node().Describe(status);
   if (status.generation() != generation_ || !status.ready()) return;
   if (step_ && status.step() > step_) {
+    CheckPace(*step_, status.step());
     step_ = status.step();
-    CheckPace(status.step());
   }
-  if (!server) return;
+  if (!server || job_.runs_free()) return;
 
   Shard& shard = shards_[index];
   shard.server = &process;
@@ -153,14 +155,15 @@ void StepChecker::CheckApplied(const Process& server, uint64_t step) {
   }
 }
 
-void StepChecker::CheckPace(uint64_t step) {
+void StepChecker::CheckPace(uint64_t before, uint64_t step) {
   const Duration took = world_.now() - std::exchange(last_progress_, world_.now());
   longest_step_ = std::max(longest_step_, took);
-  const Duration alone = job_.file().spec().micro_batches() * (job_.compute() + 1ms);
+  const int64_t tasks = job_.spec().micro_batches() * job_.period();
+  const Duration alone = tasks * (job_.compute() + (job_.sync() ? 1ms : 5ms));
   // Each stage that begins first has the user's code before it, and may be a call.
-  const Duration stages = std::ranges::count(reference_.stages(), step - 1, &pb::Stage::step) *
+  const Duration stages = std::ranges::count(reference_.stages(), before, &pb::Stage::step) *
                           (2 * job_.compute() + kStageOverhead);
-  if (undisturbed_ && step > 1 && took > alone + stages + kStepOverhead) {
+  if (undisturbed_ && before > 0 && took > alone + stages + kStepOverhead) {
     world_.Fail("step {} took {:.3f} s with nothing wrong", step, ToSeconds(took));
   }
 }

@@ -37,7 +37,7 @@ class StepChecker final : public Observer {
   void OnPlan(const pb::Plan& plan);
   void CheckRecord(const pb::StepRecord& record);
   void CheckApplied(const Process& server, uint64_t step);
-  void CheckPace(uint64_t step);
+  void CheckPace(uint64_t before, uint64_t step);
   void CheckStall(Process& coordinator);
   Shard* ShardOf(const Process& process);
 

@@ -13,12 +13,13 @@ namespace paceline::sim {
 
 // What one micro-batch reads of all tables, and the gradients that it makes of that.
 struct RowUse {
+  RowUse() = default;
   RowUse(const pb::Declaration& model, const pb::Task& task);
 
   // `values` are the rows, table after table.
   void Differentiate(std::span<const float> values);
 
-  uint64_t seed;
+  uint64_t seed = 0;
   std::vector<uint32_t> tensors;
   std::vector<std::vector<uint64_t>> ids;  // By table, each distinct.
   uint64_t floats = 0;

@@ -1,8 +1,4 @@
 // Simulated trainers, and the host that starts them for a worker.
-//
-// A trainer speaks the real messages over a reliable, ordered link. It reads the weights and writes
-// its output a part at a time, in memory that it shares with others, so whoever changes those bytes
-// too early changes its result. It runs on while its worker is frozen, and dies with it.
 #pragma once
 
 #include <map>
@@ -12,6 +8,7 @@
 
 #include "core/worker/trainer_host.h"
 #include "proto/storage.pb.h"
+#include "sim/free_checker.h"
 #include "sim/job.h"
 #include "sim/process.h"
 #include "sim/reference.h"
@@ -31,7 +28,7 @@ class Trainers {
     kQuit,  // It exits with 0, in a task or in place of its next stage.
   };
 
-  Trainers(World& world, const Job& job, const Reference& reference);
+  Trainers(World& world, const Job& job, const Reference& reference, FreeChecker& free_checker);
   ~Trainers();
 
   // For the Worker that `worker` is about to run.
@@ -57,6 +54,7 @@ class Trainers {
   World& world_;
   const Job& job_;
   const Reference& reference_;
+  FreeChecker& free_checker_;
   std::vector<std::unique_ptr<Host>> hosts_;
   std::vector<std::unique_ptr<TrainerProcess>> processes_;
   // Two errors in one micro-batch must be survived, and three need not be.

@@ -1,0 +1,113 @@
+// A simulated trainer's tasks that read the weights: micro-batches, calls, the start and the end.
+#include <utility>
+
+#include "sim/trainer_process.h"
+
+namespace paceline::sim {
+
+void TrainerProcess::Start(const pb::Task& task, const Slice& output) {
+  busy_ = true;
+  task_ = task;
+  output_ = output;
+  digest_ = 0;
+  retracts_ = false;
+  if (HasOwnWeights()) first_read_ = ReadWeights();
+  After(Third(), [this] {
+    Compute(0);
+    if (task_.offer()) Offer();
+    if (task_.kind() != pb::Task::KIND_COMPUTE) return GoOn();
+    LookUp();
+  });
+}
+
+bool TrainerProcess::HasOwnWeights() const {
+  return !job_.sync() && task_.kind() == pb::Task::KIND_COMPUTE;
+}
+
+std::vector<float> TrainerProcess::ReadWeights() const {
+  std::vector<float> weights;
+  weights.reserve(job_.layout().floats());
+  for (const Slice& stretch : stretches_) {
+    weights.insert(weights.end(), stretch.floats(), stretch.floats() + kStretchFloats);
+  }
+  return weights;
+}
+
+void TrainerProcess::GoOn() {
+  After(Third(), [this] {
+    Compute(1);
+    if (retracts_) output_.floats()[0] = first_float_;
+    After(Third(), [this] { Complete(); });
+  });
+}
+
+void TrainerProcess::Offer() {
+  retracts_ = world_.random().Chance(0.2);
+  if (retracts_) first_float_ = std::exchange(output_.floats()[0], 1e9F);
+  for (size_t i = 0; i < stretches_.size(); i += 2) {
+    if (world_.random().Chance(0.3)) continue;
+    pb::Message reply;
+    reply.mutable_offer()->set_begin(i * kStretchFloats);
+    reply.mutable_offer()->set_end((i + 1) * kStretchFloats);
+    Reply(std::move(reply));
+  }
+}
+
+void TrainerProcess::Compute(size_t half) {
+  for (size_t i = half; i < stretches_.size(); i += 2) {
+    const uint64_t begin = i * kStretchFloats;
+    if (task_.kind() == pb::Task::KIND_INITIALIZE) {
+      job_.Initialize(task_, begin, output_.floats());
+      continue;
+    }
+    digest_ += Job::Digest(begin, stretches_[i].floats());
+    if (task_.kind() == pb::Task::KIND_COMPUTE) {
+      job_.Differentiate(task_, begin, stretches_[i].floats(), output_.floats() + begin);
+    }
+  }
+}
+
+void TrainerProcess::Complete() {
+  busy_ = false;
+  const Slice output = std::exchange(output_, {});
+  if (HasOwnWeights() && Hash(std::as_bytes(std::span<const float>(ReadWeights()))) !=
+                             Hash(std::as_bytes(std::span(first_read_)))) {
+    return Fail("had its own weights changed under a task");
+  }
+  if (Raises()) return Raise();
+  if (quits_ && world_.random().Chance(0.1)) return Exit(kExitSucceeded);
+  pb::Message reply;
+  *reply.mutable_outcome() = job_.OutcomeOf(task_, digest_);
+  if (task_.kind() == pb::Task::KIND_ONCE) {
+    reply.mutable_outcome()->set_data(Script::ResultOf(digest_, id_));
+  }
+  if (HasOwnWeights() && job_.runs_free()) {
+    Gradient gradient{
+        {output.floats(), output.floats() + job_.layout().floats()}, *rows_, reply.outcome()};
+    (*reply.mutable_outcome()->mutable_logged())["loss"] =
+        all_.free_checker_.Note({index_, task_, std::move(first_read_), std::move(gradient)});
+  }
+  reply.mutable_outcome()->set_retract(retracts_);
+  Slice rows =
+      task_.kind() == pb::Task::KIND_COMPUTE ? PackRows(*reply.mutable_outcome()) : Slice();
+  Reply(std::move(reply), std::move(rows));
+  if (task_.kind() != pb::Task::KIND_FINISH) return;
+  chief_ = task_.chief();
+  ExpectWeights(all_.reference_.steps(), digest_, "finishes without the final weights");
+  logged_["loss"] = Job::LossOf(digest_);
+  After(world_.random().Lapse(1ms, 100ms), [this] { Succeed(task_.step()); });
+}
+
+bool TrainerProcess::Raises() {
+  if (task_.kind() != pb::Task::KIND_COMPUTE) return raises_;
+  if (job_.doomed_step() == task_.batch() && task_.micro_batch() == 0) return true;
+  if (job_.sync() && digest_ != all_.reference_.at(task_.weights_step()).digest) {
+    // Torn weights can make a user's code raise, and that must not count against the job.
+    world_.Count("torn weights read");
+    return world_.random().Chance(0.02);
+  }
+  return raises_ &&
+         ++all_.raised_[{all_.reference_.BlamedFor(task_.batch()), task_.micro_batch()}] <= 2;
+}
+
+}  // namespace paceline::sim
