@@ -101,7 +101,7 @@ std::string Coordinator::Awaited() const {
                              chief);
   }
   const Member* leader = Leader();
-  const std::string lead = leader != nullptr ? leader->report.waiting() : "";
+  std::string lead = leader != nullptr ? leader->report.waiting() : "";
   const Member* silent =
       members_.FindWorker([&](const Member& worker) { return members_.IsSilent(worker); });
   if (lead.empty() || silent == nullptr) return lead;

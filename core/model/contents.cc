@@ -30,8 +30,9 @@ std::vector<Section> Sections(const pb::Declaration& declaration, uint32_t array
 
 std::vector<Array> Contents(const pb::Declaration& declaration, const pb::Snapshot& snapshot,
                             Range dense) {
-  std::vector<Array> arrays;
   const uint32_t flat = std::min(snapshot.arrays(), DenseArrays(declaration));
+  std::vector<Array> arrays;
+  arrays.reserve(flat);
   for (uint32_t i = 0; i < flat; ++i) arrays.push_back({i, dense});
   arrays.push_back({kCarriedArray, {0, CarriedFloats(snapshot.carried_bytes())}});
   arrays.push_back({kOwnStateArray, {0, FloatsFor(snapshot.own_state_bytes())}});
