@@ -50,9 +50,16 @@ class Output:
         return self.path / f"checkpoints/step-{step:09}"
 
     def check_ledger(self, steps: int) -> None:
-        """Each step is there once, and each of its micro-batches once, at that step's weights."""
+        """Each step is there once, and each of its micro-batches once, at that step's weights.
+
+        If pushes count as they come, each batch is there once, in any order.
+        """
         ledger = self.ledger()
         assert [line["step"] for line in ledger] == list(range(1, steps + 1))
+        if ledger and any("batch" in piece for piece in ledger[0]["contributions"]):
+            batches = [piece["batch"] for line in ledger for piece in line["contributions"]]
+            assert sorted(batches) == list(range(1, steps + 1))
+            return
         for line in ledger:
             pieces = line["contributions"]
             assert sorted(piece["microBatch"] for piece in pieces) == list(range(len(pieces))), line

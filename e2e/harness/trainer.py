@@ -36,6 +36,7 @@ class Task:
 
     def __init__(self, raw: Any, weights: Tensors, groups: list[Group]) -> None:
         self.step: int = raw.step
+        self.batch: int = raw.batch
         self.micro_batch: int = raw.micro_batch
         self.samples: list[int] = ctypes.cast(raw.samples, POINTER(c_uint64))[: raw.sample_count]
         self.weights = weights
@@ -63,13 +64,15 @@ class Trainer:
         groups: list[Group] | None = None,
         batch_size: int = 4,
         data_size: int | None = None,
+        shapes: dict[str, list[int]] | None = None,
         **declared: float,
     ) -> Iterator[Task]:
         """`groups` has one optimizer, or one for each tensor. The default is SGD at `lr`."""
         groups = groups or [{"lr": lr}]
+        shapes = {name: [len(values)] for name, values in initial.items()} | (shapes or {})
         tensors = (
-            _Tensor(name.encode(), (c_uint64 * 1)(len(values)), 1, i % len(groups))
-            for i, (name, values) in enumerate(initial.items())
+            _Tensor(name.encode(), (c_uint64 * len(shape))(*shape), len(shape), i % len(groups))
+            for i, (name, shape) in enumerate(shapes.items())
         )
         declaration = _Declaration(
             (_Tensor * len(initial))(*tensors),
@@ -87,8 +90,8 @@ class Trainer:
 
         def write(values: Tensors) -> None:
             for name, tensor in values.items():
-                for i, value in enumerate(tensor, start=begins[name]):
-                    ctypes.cast(raw.output, POINTER(c_float))[i] = value
+                address = raw.output + begins[name] * ctypes.sizeof(c_float)
+                (c_float * len(tensor)).from_address(address)[:] = tensor
 
         raw = _Task()
         while raw.kind != _FINISH:
