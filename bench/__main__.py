@@ -4,7 +4,18 @@ import argparse
 import sys
 from collections.abc import Callable, Iterator
 
-from bench import dense, kubernetes, plan, pytorch, report, servers, strategies, tables, workers
+from bench import (
+    dense,
+    kubernetes,
+    modes,
+    plan,
+    pytorch,
+    report,
+    servers,
+    strategies,
+    tables,
+    workers,
+)
 from bench.measure import COMPUTE_MS, QUICK, Effort
 
 PARTS: dict[str, Callable[[Effort], Iterator[report.Figure]]] = {
@@ -15,6 +26,10 @@ PARTS: dict[str, Callable[[Effort], Iterator[report.Figure]]] = {
     "size": tables.size,
     "hybrid": strategies.hybrid,
     "aggregation": strategies.aggregation,
+    "uneven": modes.uneven,
+    "flood": modes.flood,
+    "traffic": modes.traffic,
+    "accuracy": modes.accuracy,
     "death": workers.death,
     "kills": workers.kills,
     "slow": workers.slow,

@@ -31,12 +31,20 @@ class Effort:
     kills: int = 10
     calm_seconds: float = 15  # For the rate of a job that is left alone.
     kill_every_seconds: float = 15
+    training_seconds: float = 25  # Of each mode, on real data.
     jobs: int = 500
     idle_seconds: float = 70  # Longer than a watch, so that each is taken up again.
 
 
 QUICK = Effort(
-    rounds=1, dense_steps=10, kills=2, calm_seconds=2, kill_every_seconds=4, jobs=20, idle_seconds=3
+    rounds=1,
+    dense_steps=10,
+    kills=2,
+    calm_seconds=2,
+    kill_every_seconds=4,
+    training_seconds=3,
+    jobs=20,
+    idle_seconds=3,
 )
 
 

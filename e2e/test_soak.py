@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from safetensors import safe_open
 
+from bench import modes
 from e2e import reference
 from e2e.harness import jobs
 from e2e.harness.program import paceline
@@ -74,3 +75,17 @@ def test_a_tensor_of_over_2_gib_moves_checkpoints_and_resumes(launch):
         expected -= 0.25 * (expected - reference.noise(positions, 1, 1, step, 0, 0))
     np.testing.assert_allclose(trained[positions], expected, rtol=0, atol=1e-6)
     shutil.rmtree(run.out.path)
+
+
+def test_each_mode_learns_fashion_mnist_nearly_as_well_as_sync(launch):
+    accuracies = {}
+    for name in modes.SETTINGS:
+        spec = modes.fashion_mnist(name)
+        assert spec["epochs"] <= 2 * modes.fashion_mnist("sync")["epochs"]
+        run = launch(spec, out=name)
+        run.patience = 600
+        run.finish()
+        assert run.out.trainers() == set(range(modes.WORKERS))
+        accuracies[name] = run.out.result()["metrics"]["testAccuracy"]
+    print(accuracies)
+    assert min(accuracies.values()) >= accuracies["sync"] - 0.015, accuracies
