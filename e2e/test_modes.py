@@ -161,6 +161,7 @@ def test_a_push_beyond_the_bound_is_computed_again(puppets, push):
         "batch": 2,
         "staleness": 2,
     }
+    job.job.wait_for(lambda: coordinator.status()["step"] == 3, "the status to catch up")
     assert coordinator.status()["staleness"] == 2
     job.job.wait_for(lambda: coordinator.metric("paceline_staleness") == 2, "the metric")
 
