@@ -42,8 +42,10 @@ def hybrid(effort: Effort) -> Iterator[Figure]:
 
 
 def sent_a_step(workers: int, trainers: int, steps: int) -> float:
-    layout = {"workers": workers, "trainers": trainers, "transport": "tcp"}
-    with steady(jobs.synthetic(shapes=DENSE, compute_ms=30, **layout)) as run:
+    spec = jobs.synthetic(
+        shapes=DENSE, compute_ms=30, workers=workers, trainers=trainers, transport="tcp"
+    )
+    with steady(spec) as run:
 
         def sample() -> tuple[int, float]:
             sent = {"transport": "tcp", "direction": "sent"}

@@ -9,7 +9,7 @@ from e2e.harness import jobs
 from e2e.harness.process import Json
 
 SERVERS = 4
-MIXES = {
+MIXES: dict[str, list[Json]] = {
     "one large table": [{"rows": 1_000_000, "width": 32, "ids": 20_000, "distribution": "zipf"}],
     "26 small tables": 26 * [{"rows": 2000, "width": 16, "ids": 64}],
 }

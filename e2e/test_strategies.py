@@ -1,4 +1,4 @@
-"""Every strategy gives the bytes of one worker and one server, in any layout and after any fault."""
+"""Every strategy gives the bytes of one worker and one server, in any layout, after any fault."""
 
 import contextlib
 import itertools
