@@ -86,7 +86,7 @@ void TrainerProcess::Receive(const pb::Message& message, const Slice& payload,
 const char* TrainerProcess::Objection(const pb::Task& task) const {
   if (busy_ || stretches_.empty()) return "was given a task out of turn";
   if (task.kind() == pb::Task::KIND_SAVE || task.kind() == pb::Task::KIND_LOAD) return nullptr;
-  if (StepOf(task) < StepOf(task_)) return "was sent back to an earlier step";
+  if (GoesBack(task)) return "was sent back to an earlier step";
   if (task.kind() == pb::Task::KIND_INITIALIZE) return nullptr;
   if (std::ranges::any_of(stretches_, &Slice::empty)) {
     return "was given a task without all the weights";
@@ -95,9 +95,13 @@ const char* TrainerProcess::Objection(const pb::Task& task) const {
                                            : "was given a task that its program is not at";
 }
 
-uint64_t TrainerProcess::StepOf(const pb::Task& task) const {
-  const bool local = task.kind() == pb::Task::KIND_COMPUTE || task.kind() == pb::Task::KIND_APPLY;
-  return local ? all_.reference_.RoundOf(task.step()) : task.step();
+// In `diloco`, it may go through a round's local steps several times.
+bool TrainerProcess::GoesBack(const pb::Task& task) const {
+  const auto is_local = [](const pb::Task& each) {
+    return each.kind() == pb::Task::KIND_COMPUTE || each.kind() == pb::Task::KIND_APPLY;
+  };
+  if (!is_local(task) || !is_local(task_)) return task.step() < task_.step();
+  return all_.reference_.RoundOf(task.step()) < all_.reference_.RoundOf(task_.step());
 }
 
 void TrainerProcess::ExpectWeights(uint64_t step, uint64_t digest, std::string_view complaint) {

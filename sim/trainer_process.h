@@ -37,8 +37,7 @@ class TrainerProcess final : public Port {
  private:
   void Receive(const pb::Message& message, const Slice& payload, uint64_t generation);
   [[nodiscard]] const char* Objection(const pb::Task& task) const;
-  // The job's, which in `diloco` is a round.
-  [[nodiscard]] uint64_t StepOf(const pb::Task& task) const;
+  [[nodiscard]] bool GoesBack(const pb::Task& task) const;
   void ExpectWeights(uint64_t step, uint64_t digest, std::string_view complaint);
   void Log(const std::string& name, double value);
   void Succeed(uint64_t step);

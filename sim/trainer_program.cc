@@ -25,9 +25,9 @@ bool TrainerProcess::FitsScript(const pb::Task& task) const {
     case pb::Task::KIND_COMPUTE:
       return stage.step() < task.batch() && task.batch() <= task.step() && task.step() <= end;
     case pb::Task::KIND_ONCE:
-      return stage.kind() == pb::Stage::KIND_ONCE && task.step() == StageStep();
+      return stage.kind() == pb::Stage::KIND_ONCE && task.step() == end;
     case pb::Task::KIND_PROCEED:
-      return task.step() >= all_.reference_.RoundOf(end);
+      return task.step() >= end;
     default:
       return false;
   }

@@ -95,7 +95,8 @@ void TrainerProcess::Complete() {
   chief_ = task_.chief();
   ExpectWeights(all_.reference_.steps(), digest_, "finishes without the final weights");
   logged_["loss"] = Job::LossOf(digest_);
-  After(world_.random().Lapse(1ms, 100ms), [this] { Succeed(task_.step()); });
+  After(world_.random().Lapse(1ms, 100ms),
+        [this] { Succeed(all_.reference_.RoundOf(task_.step())); });
 }
 
 bool TrainerProcess::Raises() {

@@ -34,7 +34,7 @@ void Worker::Guide(Seat& seat, const Exchange& exchange, Step weights_step) {
   if (exchange.newest() == EndOf(recorded)) trainer.OnCaughtUp();
   pb::Task task;
   task.set_kind(pb::Task::KIND_PROCEED);
-  task.set_step(exchange.newest());
+  task.set_step(LocalStep(exchange.newest()));
   // A program that is catching up would do a chief's chores again, at later weights.
   task.set_chief(IsChief(seat) && program.caught_up());
   task.set_data(recorded.result());
@@ -51,7 +51,7 @@ void Worker::MaybeCall(Trainer& trainer, const Exchange& exchange) {
   if (HasRunOnce() || AnyTask(is_call)) return;
   pb::Task task;
   task.set_kind(pb::Task::KIND_ONCE);
-  task.set_step(stage.step());
+  task.set_step(LocalStep(Step{stage.step()}));
   trainer.Run(task, exchange.weights());
 }
 

@@ -136,7 +136,7 @@ void Worker::MaybeFinish(const Exchange& exchange) {
     if (!seat.trainer.idle()) continue;
     pb::Task task;
     task.set_kind(pb::Task::KIND_FINISH);
-    task.set_step(exchange.newest());
+    task.set_step(LocalStep(exchange.newest()));
     task.set_chief(std::exchange(needs_chief, false));
     seat.trainer.Run(task, exchange.weights());
   }
@@ -202,6 +202,13 @@ std::optional<std::pair<Step, MicroBatch>> Worker::InHand(const Seat& seat) {
 
 Duration Worker::Pace(const Seat& seat) const {
   return seat.trainer.pace() * static_cast<int64_t>(RoundLength(membership_.plan()->spec()));
+}
+
+uint64_t Worker::LocalStep(Step step) const {
+  if (RoundLength(membership_.plan()->spec()) == 1) return step;
+  // The weights may be ahead of the plan.
+  step = std::min(step, last_step_);
+  return step == 0 ? 0 : agenda_->LocalSteps(step).end - 1;
 }
 
 void Worker::Withdraw(Seat& seat) {

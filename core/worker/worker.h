@@ -81,6 +81,8 @@ class Worker final : public Node {
   // The micro-batch that it is at, with its step.
   [[nodiscard]] static std::optional<std::pair<Step, MicroBatch>> InHand(const Seat& seat);
   [[nodiscard]] Duration Pace(const Seat& seat) const;
+  // The steps that are over after that one of the job's, as a trainer counts them.
+  [[nodiscard]] uint64_t LocalStep(Step step) const;
 
   // For a trainer with weights of its own.
   void RunReplica(Seat& seat, Exchange& exchange);
