@@ -92,8 +92,11 @@ Time Worker::Train(Exchange& exchange) {
   for (uint32_t i = 0; i < seats_.size(); ++i) exchange.Serve(seats_[i].trainer, i);
   SendRoster(exchange);
   Aggregator& aggregator = exchange.aggregator();
-  const Time next = aggregator.empty() ? kNever : aggregator.Flush(Expected(exchange));
-  return std::min(next, exchange.Advance());
+  const Time flush = aggregator.empty() ? kNever : aggregator.Flush(Expected(exchange));
+  const Time next = std::min(flush, exchange.Advance());
+  // A newcomer may just have asked for the optimizer's state, and nothing else need follow.
+  exchange.Keep(seats_.front().trainer);
+  return next;
 }
 
 // A stale queue is dropped only here, with whole weights in hand. So a worker that cannot keep up
