@@ -23,6 +23,8 @@ namespace {
 constexpr uint64_t kRoleBytes = 26 << 20;
 constexpr uint64_t kCoordinatorBytes = 32 << 20;
 constexpr uint64_t kTrainerBytes = 4 << 20;
+// What a server adds for each trainer that pushes and reads by itself, beside its tensors.
+constexpr uint64_t kFreeTrainerBytes = 1 << 19;
 // Chunks of a checkpoint that the coordinator has from one holder, in gRPC's memory and its own.
 constexpr uint64_t kHolderBytes = 12 * kChunkFloats * sizeof(float);
 
@@ -211,7 +213,8 @@ class Forecaster {
       estimate.received += computed_ * read * kIdBytes +
                            pushed_rows_[i] / partitions * (table.row_bytes() + kIdBytes);
     }
-    return estimate.Finish(kRoleBytes);
+    return estimate.Finish(kRoleBytes +
+                           (RunsFree(spec_) ? Whole(trainers_) : 0) * kFreeTrainerBytes);
   }
 
   [[nodiscard]] pb::Footprint OfWorker(const WorkerShare& share) const {

@@ -71,7 +71,7 @@ class Model {
   using Offer = std::function<absl::Status(std::span<const float>)>;
 
   struct MicroBatch {
-    uint64_t step = 0;
+    uint64_t step = 0;  // That its samples are of, also when they are handed out again.
     uint32_t number = 0;
     std::span<const uint64_t> samples;  // Each below data_size().
     Offer offer;                        // Empty if offers would not help.

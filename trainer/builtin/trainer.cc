@@ -135,7 +135,7 @@ class TaskLoop {
 
   absl::Status Compute(const paceline_task& task) {
     Model::MicroBatch micro_batch = {
-        task.step, task.micro_batch, {task.samples, task.sample_count}};
+        task.batch, task.micro_batch, {task.samples, task.sample_count}};
     if (task.offer != 0) {
       micro_batch.offer = [&](std::span<const float> part) {
         const auto begin = static_cast<uint64_t>(part.data() - task.output);
