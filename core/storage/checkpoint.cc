@@ -189,6 +189,9 @@ absl::Status CheckpointStore::Prune(size_t keep) const {
 // By way of another name, so that a crash leaves no half of a checkpoint.
 absl::Status CheckpointStore::Discard(Step step) const {
   const std::string trash = directory_ + "/trash";
+  // An earlier attempt may have failed before its renaming was durable.
+  const absl::Status synced = files_->SyncDirectory(directory_);
+  if (!synced.ok()) return absl::IsNotFound(synced) ? absl::OkStatus() : synced;
   RETURN_IF_ERROR(files_->Remove(trash));
   const absl::Status moved = files_->Rename(PathOf(step), trash);
   if (!moved.ok()) return absl::IsNotFound(moved) ? absl::OkStatus() : moved;
