@@ -186,8 +186,10 @@ class KernelsTest : public testing::TestWithParam<int64_t> {
       const double mean = expected[1 + i] = gradients.ReferenceMean(offset + i);
       partial_sums[i % 16] += mean * mean;
     }
-    double squares = 0;
-    for (const double partial_sum : partial_sums) squares += partial_sum;
+    const auto four = [&](size_t i) {
+      return (partial_sums[i] + partial_sums[i + 8]) + (partial_sums[i + 4] + partial_sums[i + 12]);
+    };
+    const double squares = (four(0) + four(2)) + (four(1) + four(3));
 
     EXPECT_EQ(Measure(gradients.From(offset), count, out.data() + 1), squares);
     EXPECT_EQ(Measure(gradients.From(offset), count, nullptr), squares);

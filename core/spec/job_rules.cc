@@ -2,8 +2,6 @@
 
 #include <string>
 #include <string_view>
-
-#include <string>
 #include <utility>
 
 #include "core/spec/limits.h"
