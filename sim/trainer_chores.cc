@@ -35,7 +35,7 @@ void TrainerProcess::Apply(const pb::Task& task, float* weights) {
         std::ranges::count(task.absent(), i) > 0) {
       continue;
     }
-    Job::ApplyOwn(job_.layout().tensors()[i], task.data().c_str(), weights + job_.layout().floats(),
+    Job::ApplyOwn(job_.layout().tensors()[i], task.data(), weights + job_.layout().floats(),
                   weights, momentum_.data());
     // An optimizer that diverges must not take the job with it.
     if (job_.runs_free() && world_.random().Chance(0.02)) {

@@ -11,6 +11,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "sim/trainer.h"
@@ -51,7 +52,7 @@ class TrainerProcess final : public Port {
   void Fail(std::string_view what);
   template <typename Action>
   void After(Duration delay, Action action) {
-    world_.After(delay, [this, action] {
+    world_.After(delay, [this, action = std::move(action)] {
       if (running()) action();
     });
   }

@@ -1,6 +1,7 @@
 #include "core/tables/row_store.h"
 
 #include <algorithm>
+#include <span>
 #include <utility>
 
 namespace paceline {

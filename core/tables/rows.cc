@@ -4,6 +4,7 @@
 #include <cstring>
 #include <limits>
 #include <numeric>
+#include <ranges>
 #include <utility>
 
 #include "core/model/declaration.h"
@@ -106,10 +107,10 @@ void RowSum::Compute(std::span<const Term> terms, uint64_t width, double total_w
   std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
   terms_.resize(starts_.back());
   auto row = row_of_.rbegin();
-  for (auto term = terms.rbegin(); term != terms.rend(); ++term) {
-    for (size_t i = term->rows.ids.size(); i-- > 0; ++row) {
+  for (const auto& term : std::views::reverse(terms)) {
+    for (size_t i = term.rows.ids.size(); i-- > 0; ++row) {
       if (*row == kRepeated) continue;
-      terms_[--starts_[*row]] = {term->micro_batch, term->weight, term->rows.values + i * width};
+      terms_[--starts_[*row]] = {term.micro_batch, term.weight, term.rows.values + i * width};
     }
   }
 
