@@ -123,7 +123,9 @@ void FreeChecker::OnRecord(const pb::StepRecord& record) {
       pushed = &computation.gradient;
     }
   }
-  const Reference::StepResult& truth = reference_.Append(pushed);
+  const bool overtaken =
+      job_.spec().mode() == pb::MODE_ASYNC && record.contributions(0).weights_step() + 1 < step;
+  const Reference::StepResult& truth = reference_.Append(pushed, overtaken);
   if (!std::isfinite(truth.norm)) world_.Count("pushes that were not finite");
   if (job_.spec().mode() == pb::MODE_ASYNC && record.skipped() != truth.skipped) {
     world_.Fail("the record of step {} is wrong about whether it was skipped", step);

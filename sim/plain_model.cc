@@ -220,6 +220,16 @@ PlainModel::Stepped PlainModel::Update(Step step, std::span<const Gradient> grad
   return result;
 }
 
+void PlainModel::AverageSharedBuffers(std::span<const float> other_weights) {
+  for (uint32_t i = 0; i < job->layout().tensors().size(); ++i) {
+    const Range range = job->layout().tensors()[i];
+    if (!InfoOf(*rules, i).shared() || range.empty()) continue;
+    float* own = &arrays[0][range.begin];
+    const kernels::Term both[] = {{0, 1, own}, {1, 1, &other_weights[range.begin]}};
+    Merge(InfoOf(*rules, i).dtype(), both, {own, range.size()});
+  }
+}
+
 uint64_t PlainModel::Digest() const {
   uint64_t digest = 0;
   for (uint64_t i = 0; i < job->layout().floats(); i += kStretchFloats) {

@@ -36,6 +36,7 @@ struct PlainModel {
   [[nodiscard]] Gradient Differentiate(const pb::Task& task) const;
   // By their weighted mean.
   Stepped Update(Step step, std::span<const Gradient> gradients);
+  void AverageSharedBuffers(std::span<const float> other_weights);
   [[nodiscard]] uint64_t Digest() const;
 
   const Job* job;

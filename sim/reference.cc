@@ -148,9 +148,11 @@ std::optional<Step> Reference::doomed_step() const {
   return batch && *batch < rounds_.size() ? std::optional(BlamedFor(*batch)) : std::nullopt;
 }
 
-const Reference::StepResult& Reference::Append(const Gradient* gradient) {
-  Record({}, gradient != nullptr ? model_.Update(Next(known()), {gradient, 1})
-                                 : PlainModel::Stepped{.skipped = true});
+const Reference::StepResult& Reference::Append(const Gradient* gradient, bool overtaken) {
+  PlainModel::Stepped stepped{.skipped = true};
+  if (gradient != nullptr) stepped = model_.Update(Next(known()), {gradient, 1});
+  if (overtaken) model_.AverageSharedBuffers(history_.back().arrays[0]);
+  Record({}, stepped);
   return steps_.back();
 }
 

@@ -73,8 +73,9 @@ class Reference {
   // The step, if any, that the job fails at.
   [[nodiscard]] std::optional<Step> doomed_step() const;
 
-  // If pushes count as they come. Without a gradient, the step changes nothing.
-  const StepResult& Append(const Gradient* gradient);
+  // If pushes count as they come. Without a gradient, the step changes nothing. An overtaken one
+  // moves the shared buffers only halfway.
+  const StepResult& Append(const Gradient* gradient, bool overtaken);
   void GoBackTo(uint64_t step);
   [[nodiscard]] std::span<const float> WeightsAt(uint64_t step) const {
     return history_.at(step).arrays[0];

@@ -1,10 +1,14 @@
 #include "core/modes/free_intake.h"
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <utility>
 
+#include "core/model/declaration.h"
 #include "core/model/mode.h"
+#include "core/step/buffers.h"
 
 namespace paceline {
 namespace {
@@ -17,6 +21,32 @@ uint64_t WeightsStepOf(const pb::Push& push) {
 }
 // It still makes its batches count.
 bool ChangesNothing(const pb::Push& push) { return push.pieces(0).outcome().weight() == 0; }
+
+// A shard's part of a shared buffer, and the value that it had before a push.
+struct Overwritten {
+  pb::TensorInfo::Dtype dtype;
+  std::span<float> place;
+  std::vector<float> before;
+};
+
+std::vector<Overwritten> SharedBuffers(const Shard& shard) {
+  std::vector<Overwritten> buffers;
+  for (size_t i = 0; i < shard.layout().tensors().size(); ++i) {
+    const pb::TensorInfo& info = InfoOf(shard.declaration(), i);
+    const Range part = shard.layout().tensors()[i].Intersect(shard.range());
+    if (info.kind() != pb::TensorInfo::KIND_BUFFER || !info.shared() || part.empty()) continue;
+    const std::span place(shard.arrays()[0].floats() + (part.begin - shard.range().begin),
+                          part.size());
+    buffers.push_back({info.dtype(), place, {place.begin(), place.end()}});
+  }
+  return buffers;
+}
+
+void MeetHalfway(const Overwritten& buffer) {
+  const std::vector<float> pushed(buffer.place.begin(), buffer.place.end());
+  const std::array<kernels::Term, 2> both = {{{0, 1, pushed.data()}, {1, 1, buffer.before.data()}}};
+  MergeBuffer(buffer.dtype, both, buffer.place);
+}
 
 }  // namespace
 
@@ -71,6 +101,11 @@ void FreeIntake::Apply(const pb::Verdict& verdict, Backlog* ledger) {
   Parcel parcel = std::move(entries_.extract(verdict.push()).mapped().parcel);
   if (ledger != nullptr) Record(parcel.push, verdict, *ledger);
   shard_.batches().Add(BatchesOf(parcel.push));
+  // A trainer reads right after its push. Were that to replace values which it never saw, each
+  // would only ever read its own. In easgd, the trainer has taken the mean already.
+  const bool overtaken =
+      spec_.mode() == pb::MODE_ASYNC && WeightsStepOf(parcel.push) < shard_.step();
+  const auto shared = overtaken ? SharedBuffers(shard_) : std::vector<Overwritten>();
   // Only rows are kept from a measure, and other pushes have been measured since.
   if (!verdict.skip() && !shard_.tables().empty()) {
     Measure(parcel);
@@ -78,6 +113,7 @@ void FreeIntake::Apply(const pb::Verdict& verdict, Backlog* ledger) {
     shard_.tally().Add(std::move(parcel)).IgnoreError();
   }
   shard_.Apply(verdict);
+  std::ranges::for_each(shared, MeetHalfway);
   std::erase_if(entries_, [&](const auto& entry) {
     return !shard_.batches().Lacks(BatchesOf(entry.second.parcel.push)) ||
            IsTooStale(spec_, WeightsStepOf(entry.second.parcel.push), shard_.step());
