@@ -110,5 +110,6 @@ def test_a_small_worker_is_turned_away_and_the_job_goes_on(by_hand, monkeypatch)
     small = job.start("worker-1")
     assert job.exit_status(small) == BAD_INPUT
     assert "memory is 40.0 MiB" in job.log(small)
-    assert "a worker needs" in job.status()["warnings"][0]
+    (warning,) = job.wait_for(lambda: job.status()["warnings"], "the warning")
+    assert "a worker needs" in warning
     job.wait_for_step(job.out.step() + 5)
