@@ -501,12 +501,15 @@ TEST_F(JobDirectoryTest, SuccessIsRememberedOnlyWithItsModel) {
 
 TEST_F(JobDirectoryTest, WhatANewCoordinatorFindsOutlastsALossOfPower) {
   JobDirectory directory = Claim();
-  files_.Intercept([](Operation operation, const std::string& path) {
-    return operation == Operation::kSync && path == "/out/checkpoints" ? Fate::kFail
-                                                                       : Fate::kSucceed;
+  // The checkpoint gets its name, but not durably.
+  files_.Intercept([&](Operation operation, const std::string& path) {
+    const bool named = files_.Peek(PathOf(1) + "/manifest").has_value();
+    return named && operation == Operation::kSync && path == "/out/checkpoints" ? Fate::kFail
+                                                                                : Fate::kSucceed;
   });
   EXPECT_TRUE(absl::IsUnavailable(Commit(directory, 1)));
   files_.Intercept({});
+  EXPECT_FALSE(files_.PeekDurable(PathOf(1) + "/manifest").has_value());
   EXPECT_EQ(Claim().newest()->step(), 1);
   EXPECT_TRUE(files_.PeekDurable(PathOf(1) + "/manifest").has_value());
 }
