@@ -4,11 +4,13 @@
 #include <limits>
 #include <utility>
 
+#include "core/model/placement.h"
+
 namespace paceline {
 
 CopyClient::CopyClient(Environment& env, Fence fence, const pb::Plan& plan)
     : fence_(fence),
-      ranges_(Layout(plan.declaration()).Shards(plan.servers_size())),
+      ranges_(ServerRanges(Layout(plan.declaration()), plan.spec(), plan.servers_size())),
       landings_(env, Sharing::kPrivate) {}
 
 void CopyClient::Start(uint32_t seat, Step step) {

@@ -1,5 +1,6 @@
 """Makes the checkout's package, over the library under test, the one that everybody imports."""
 
+import atexit
 import os
 import sys
 
@@ -18,6 +19,15 @@ def _package():
         patch.setenv("PYTHONPATH", str(ROOT / "python"), prepend=os.pathsep)
         patch.setenv("PACELINE_LIBRARY", str(LIBRARY))
         yield
+
+
+@pytest.fixture
+def no_last_words():
+    """For tests that train in pytest's own process, whose exit the package must leave alone."""
+    from paceline._core import launch
+
+    yield
+    atexit.unregister(launch.fail_at_exit)
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """What needs no job to be seen: most refusals, the warning, and the job's own calls."""
 
-import atexit
 import copy
 import pickle
 import warnings
@@ -15,19 +14,11 @@ from torch.optim import lr_scheduler  # noqa: E402
 from torch.utils import data  # noqa: E402
 
 import paceline  # noqa: E402
-from paceline._core import launch  # noqa: E402
+from e2e.python.refusals import refused  # noqa: E402
 
 DATA = data.TensorDataset(torch.linspace(-1, 1, 20).view(10, 2))
 
-
-@pytest.fixture(autouse=True)
-def _no_last_words():
-    yield
-    atexit.unregister(launch.fail_at_exit)
-
-
-def refused(words):
-    return pytest.raises(paceline.UsageError, match=words)
+pytestmark = pytest.mark.usefixtures("no_last_words")
 
 
 def sgd(model):

@@ -16,6 +16,7 @@ from e2e.harness.run import Run  # noqa: E402
 from e2e.python import calls  # noqa: E402
 from e2e.python.comparing import check_close  # noqa: E402
 from e2e.python.programs import local_steps, marks  # noqa: E402
+from e2e.python.refusals import refused  # noqa: E402
 
 soak = functools.partial(pytest.param, marks=pytest.mark.soak)
 DELTA = {"mode": "async", "async": {"push": "delta"}}
@@ -34,10 +35,6 @@ def check_equals_plain(out, expected):
     check_close(load_file(out.model), state)
     assert out.result()["metrics"] == pytest.approx(metrics, abs=1e-4)
     assert local_steps.seen_in(out.path.parent) == seen
-
-
-def refused(why):
-    return pytest.raises(paceline.UsageError, match=why)
 
 
 def train_after_refusals(field, own):

@@ -20,6 +20,7 @@ from e2e.harness.program import BAD_INPUT, ROOT  # noqa: E402
 from e2e.harness.run import failure  # noqa: E402
 from e2e.python import calls  # noqa: E402
 from e2e.python.comparing import check_close  # noqa: E402
+from e2e.python.refusals import refused  # noqa: E402
 from paceline._core import launch  # noqa: E402
 
 
@@ -28,10 +29,6 @@ def spy_on(name):
     seen, real = [], getattr(launch.trainer, name)
     setattr(launch.trainer, name, lambda *arguments: (seen.append(arguments), real(*arguments)))
     return seen
-
-
-def refused(words):
-    return pytest.raises(paceline.UsageError, match=words)
 
 
 def uses_tables():

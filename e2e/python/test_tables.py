@@ -1,6 +1,5 @@
 """Tables, in what needs no job to be seen: bad input, and reading an exported one."""
 
-import atexit
 import copy
 
 import numpy as np
@@ -14,19 +13,11 @@ from torch import nn, optim  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 import paceline  # noqa: E402
-from paceline._core import launch  # noqa: E402
+from e2e.python.refusals import refused  # noqa: E402
 
 IDS = torch.tensor([0, 2, 2])
 
-
-@pytest.fixture(autouse=True)
-def _no_last_words():
-    yield
-    atexit.unregister(launch.fail_at_exit)
-
-
-def refused(words):
-    return pytest.raises(paceline.UsageError, match=words)
+pytestmark = pytest.mark.usefixtures("no_last_words")
 
 
 def plain(**options):
