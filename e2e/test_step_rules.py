@@ -160,3 +160,19 @@ def test_trainers_that_disagree_on_the_rate_fail_the_job(launch_script):
     for words in ("disagree", "lr", "0.25", "0.75"):
         assert words in result["message"]
     assert result["message"] in console
+
+
+@pytest.mark.parametrize("servers", [0, 2])
+def test_the_ledger_of_a_failed_job_has_every_step_before_the_failure(launch_script, servers):
+    # Steps this quick share a message to the coordinator, and the failure follows them at once.
+    def script(trainer):
+        for task in trainer.train({"w": [0]}, steps=10**6):
+            task.groups[0]["lr"] = 0.5 if (task.step, task.micro_batch) == (200, 1) else 0.25
+            task.gradient = {"w": [1]}
+
+    run = launch_script(script, servers=servers)
+    run.expect(FAILED)
+
+    assert "disagree at step 200" in run.out.result()["message"]
+    assert run.out.result()["step"] == 199
+    run.out.check_ledger(199)

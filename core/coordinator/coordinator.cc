@@ -18,6 +18,8 @@ namespace {
 constexpr Duration kTick = std::chrono::milliseconds(250);
 constexpr size_t kMaxWarnings = 32;
 constexpr Duration kLedgerSyncInterval = std::chrono::seconds(1);
+// The lead sends a step's line within milliseconds, unless it is gone.
+constexpr Duration kLedgerPatience = std::chrono::seconds(1);
 // Long enough for a member that lost the last coordinator to dial again and hear the news.
 constexpr Duration kLinger = std::chrono::milliseconds(750);
 
@@ -61,7 +63,10 @@ void Coordinator::OnMessage(LinkId link, const pb::Message& message, Slice paylo
     OnRecord(record);
   }
   if (message.has_trace()) OnTrace(link, message.trace(), payload);
-  if (message.has_mishap()) mishaps_.Add(message.mishap());
+  if (message.has_mishap()) {
+    mishaps_.Add(message.mishap());
+    Fail(mishaps_.failure(), Step{message.mishap().step() - 1});
+  }
   if (message.has_fetch()) OnFetch(link, message.fetch());
   if (Download* download = collection_ ? collection_->download(link) : nullptr) {
     if (message.has_chunk()) download->OnChunk(message.chunk(), std::move(payload));
@@ -90,6 +95,9 @@ Time Coordinator::Advance() {
   // First, so that a fault is noted before what it brings about, and a step before the ledger has
   // it: a successor goes on from the ledger.
   KeepChronicle();
+  if (!ending_ && failure_ && (progress_.step() >= failure_->after || env_.Now() >= failure_->by)) {
+    End("Failed", kExitFailed, failure_->message);
+  }
   if (!ending_) {
     if (const absl::Status status = Work(); !status.ok()) {
       End("Failed", absl::IsDataLoss(status) ? kExitFailed : kExitBadInput,
@@ -126,7 +134,11 @@ void Coordinator::OnReport(const Member& member) {
   for (const std::string& warning : report.warnings()) {
     if (warnings_.size() < kMaxWarnings) warnings_.insert(warning);
   }
-  if (!report.failure().empty()) End("Failed", kExitFailed, report.failure());
+  Fail(report.failure(), Step{report.step()});
+}
+
+void Coordinator::Fail(const std::string& message, Step after) {
+  if (!message.empty() && !failure_) failure_ = {message, after, env_.Now() + kLedgerPatience};
 }
 
 absl::Status Coordinator::Work() {
@@ -231,7 +243,6 @@ void Coordinator::KeepBudgets() {
 }
 
 void Coordinator::MaybeHalt() {
-  if (!mishaps_.failure().empty()) return End("Failed", kExitFailed, mishaps_.failure());
   const Member* leader = Intact() ? Leader() : nullptr;
   if (leader == nullptr || !leader->report.has_halt()) return;
   const pb::Halt& halt = leader->report.halt();

@@ -61,7 +61,16 @@ class Coordinator final : public Node {
     Time exit_by{};
   };
 
+  struct Failure {
+    std::string message;
+    Step after;
+    Time by;
+  };
+
   void OnReport(const Member& member);
+  // Unless `message` is empty, the job will fail once the ledger has the steps up to `after`. Their
+  // lines come from the lead, in batches, so the news may well have overtaken them.
+  void Fail(const std::string& message, Step after);
   void OnFetch(LinkId link, const pb::Extent& extent);
 
   void OnRecord(const pb::StepRecord& record);
@@ -162,6 +171,7 @@ class Coordinator final : public Node {
   std::optional<uint32_t> wanted_workers_;
   Time leave_by_ = kNever;
   bool stop_everyone_ = false;
+  std::optional<Failure> failure_;
   std::optional<Ending> ending_;
 };
 

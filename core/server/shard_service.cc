@@ -174,8 +174,6 @@ Time ShardService::RunAsLead(Lead& lead, const pb::Plan& plan) {
   // Another push may have been waiting for this one.
   if (verdict_.step() > step() && RunsFree(plan.spec())) next = env_.Now();
   Obey();
-  // A failure ends the job, so its report must not overtake the last steps' records.
-  if (lead.failed() || !intake_->failure().empty()) backlog_.Hurry();
   return std::min(next, backlog_.Flush(coordinator_, fence_, env_.Now()));
 }
 

@@ -14,8 +14,6 @@ class Backlog {
   void DropThrough(Step step);
   // Sends what is new on this link, in batches, and returns when to call again.
   Time Flush(Dialer& coordinator, Fence fence, Time now);
-  // The next flush will not wait for more records.
-  void Hurry() { next_flush_ = {}; }
 
   [[nodiscard]] bool full() const;
 

@@ -38,7 +38,6 @@ class Lead {
   Time Advance(const pb::Plan& plan, bool ledger_has_room);
 
   [[nodiscard]] const pb::Verdict& verdict() const { return verdict_; }
-  [[nodiscard]] bool failed() const { return !mishaps_.failure().empty(); }
   // Adds why the job cannot go on, and whom the open step awaits if that has taken unusually long.
   virtual void Describe(pb::Report& report) const;
   // Adds whom it awaits at this moment.
