@@ -34,7 +34,7 @@ paceline_library(core
     lineup/all_reduce.cc lineup/device_sum.cc lineup/keeper.cc lineup/replica.cc
     worker/exchange.cc worker/initializer.cc worker/program.cc worker/row_client.cc
     worker/shard_client.cc worker/stages.cc worker/steps.cc worker/stints.cc worker/trainer.cc
-    worker/task_watch.cc worker/worker.cc
+    worker/trainer_tasks.cc worker/task_watch.cc worker/worker.cc
   PUBLIC paceline_kernels paceline_proto paceline_sample_order paceline_spec
          absl::status absl::statusor fmt::fmt
   PRIVATE absl::flat_hash_map absl::flat_hash_set absl::strings Boost::headers

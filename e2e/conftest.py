@@ -12,6 +12,7 @@ from e2e import reference  # noqa: E402
 from e2e.harness import jobs, namespaces, scripted  # noqa: E402
 from e2e.harness.by_hand import ByHand  # noqa: E402
 from e2e.harness.output import Output  # noqa: E402
+from e2e.harness.puppets import Puppets, obey  # noqa: E402
 from e2e.harness.run import Run  # noqa: E402
 
 
@@ -52,6 +53,15 @@ def launch_script(launch, tmp_path):
 @pytest.fixture
 def by_hand(keep, tmp_path):
     return lambda spec, **options: keep(ByHand(spec, tmp_path, **options))
+
+
+@pytest.fixture
+def puppets(by_hand, tmp_path):
+    def puppets(initial, *, shapes=None, groups=None, **fields):
+        command = scripted.command(obey, tmp_path, initial=initial, shapes=shapes, groups=groups)
+        return Puppets(by_hand(scripted.spec(command, **fields)), tmp_path)
+
+    return puppets
 
 
 @pytest.fixture(scope="session")

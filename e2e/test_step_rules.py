@@ -9,14 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
 
+from e2e.harness.modes import final_weights
 from e2e.harness.program import FAILED
-
-
-def final_weights(run):
-    run.finish()
-    return load_file(run.out.model)
 
 
 def test_momentum_sees_one_mean_gradient_a_step(launch_script):

@@ -8,8 +8,8 @@ const char* const paceline::kube::kOpenApiDocument = R"json(@document@)json";
 paceline_library(operator
   SOURCES
     kube/client.cc kube/credentials.cc kube/election.cc kube/json.cc kube/reflector.cc
-    reconcile/blueprint.cc reconcile/conditions.cc reconcile/gpus.cc reconcile/objects.cc
-    reconcile/reconciler.cc reconcile/record.cc
+    reconcile/blueprint.cc reconcile/blueprint_pods.cc reconcile/conditions.cc reconcile/gpus.cc
+    reconcile/objects.cc reconcile/reconciler.cc reconcile/record.cc
     api/access.cc api/job_api.cc api/job_calls.cc ${CMAKE_CURRENT_BINARY_DIR}/openapi.cc
     control/controller.cc control/metrics.cc control/prober.cc control/work_queue.cc
     service.cc

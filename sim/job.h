@@ -24,6 +24,16 @@ namespace paceline::sim {
 inline constexpr uint64_t kStretchFloats = kBlockFloats / 2;
 inline constexpr const char* kRaised = "the user's code raised";
 
+// What a draw is for, so that no two depend on each other.
+enum Stream : uint8_t {
+  kJobStream,
+  kWeightStream,
+  kAbsenceStream,
+  kOverflowStream,
+  kCarryStream,
+  kModeStream
+};
+
 uint64_t Hash(std::span<const std::byte> bytes, uint64_t seed = 0);
 
 class Job {

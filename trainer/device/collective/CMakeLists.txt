@@ -5,7 +5,7 @@ set_target_properties(paceline_collective PROPERTIES CXX_VISIBILITY_PRESET hidde
 paceline_test(collective
   SOURCES collective_test.cc recovery_test.cc schedule_test.cc
           testing/example.cc testing/ranks.cc
-  LINK paceline_collective paceline_kernels ${CMAKE_DL_LIBS})
+  LINK paceline_collective paceline_kernels paceline_trainer ${CMAKE_DL_LIBS})
 if(BUILD_TESTING)
   add_dependencies(collective_test paceline_stand_in)
   # A library that it loads needs the sanitizers, which are linked into the program.

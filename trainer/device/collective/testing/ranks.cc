@@ -1,6 +1,5 @@
 #include "trainer/device/collective/testing/ranks.h"
 
-#include <dlfcn.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -19,6 +18,8 @@
 #include <thread>
 #include <utility>
 
+#include "trainer/gpu/library.h"
+
 namespace paceline::device {
 namespace {
 
@@ -26,10 +27,7 @@ std::unique_ptr<Device> OpenDevice(Library library, int ordinal) {
   const std::filesystem::path build =
       std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
   const char* name = library == Library::kGpu ? "libpaceline_cuda.so" : "libpaceline_stand_in.so";
-  void* handle = dlopen((build / "lib" / name).c_str(), RTLD_NOW | RTLD_LOCAL);
-  void* open = handle == nullptr ? nullptr : dlsym(handle, kOpenSymbol);
-  if (open == nullptr) throw std::runtime_error(dlerror());
-  return std::unique_ptr<Device>(reinterpret_cast<Open>(open)(ordinal));
+  return trainer::OpenDevice(build / "lib" / name, ordinal);
 }
 
 // `run` returns the exit status.
