@@ -41,6 +41,19 @@ def test_a_micro_batch_that_raises_three_times_fails_the_job(launch_script, work
     run.out.check_ledger(2)
 
 
+def test_a_trainer_that_stays_awake_between_quick_steps_sleeps_when_they_stop(launch_script):
+    def script(trainer):
+        for task in trainer.train({"w": [0]}, steps=10**9):
+            task.gradient = {"w": [1]}
+
+    run = launch_script(script, workers=1, servers=1, microBatches=1)
+    run.wait_for_step(2000)
+    trainer = run["trainer-0"].process
+    run.signal("worker-0", signal.SIGSTOP)
+
+    run.wait_for(lambda: trainer.asleep, "the trainer to sleep")
+
+
 def test_restarts_without_progress_use_up_the_backoff_limit(launch_script, tmp_path):
     def script(trainer):
         Path(f"started-{os.getpid()}").touch()

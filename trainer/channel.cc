@@ -2,11 +2,14 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sched.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <charconv>
+#include <chrono>
 #include <cstdlib>
 #include <cstring>
 #include <stdexcept>
@@ -17,6 +20,14 @@ namespace paceline::trainer {
 namespace {
 
 constexpr const char* kWorkerGone = "the worker has gone";
+constexpr std::chrono::milliseconds kShortWait(1);
+// In a row. On a crowded machine, giving way makes a wait long, and must seldom be tried.
+constexpr int kShortWaitsToStayAwake = 16;
+
+bool Poll(const Fd& socket, int milliseconds) {
+  pollfd wanted{.fd = socket.get(), .events = POLLIN};
+  return poll(&wanted, 1, milliseconds) > 0;
+}
 
 }  // namespace
 
@@ -59,6 +70,7 @@ void Channel::Send(std::string_view message, int memory, uint64_t bytes) {
 }
 
 Frame Channel::Receive() {
+  AwaitNews();
   Frame frame;
   FrameHeader header;
   ReceiveExactly(&header, sizeof header, frame.memory);
@@ -73,9 +85,18 @@ Frame Channel::Receive() {
   return frame;
 }
 
-bool Channel::HasNews() const {
-  pollfd socket{.fd = socket_.get(), .events = POLLIN};
-  return poll(&socket, 1, 0) > 0;
+bool Channel::HasNews() const { return Poll(socket_, 0); }
+
+// Waking a core costs more than a small model's step, and a scheduler soon puts trainers that keep
+// sleeping on one core. So while waits are short, this gives way to others but stays awake.
+void Channel::AwaitNews() {
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point soon = Clock::now() + kShortWait;
+  // Asleep in recvmsg(), it would also be woken whenever the worker reads.
+  while (!Poll(socket_, short_waits_ == kShortWaitsToStayAwake && Clock::now() < soon ? 0 : -1)) {
+    sched_yield();
+  }
+  short_waits_ = Clock::now() < soon ? std::min(short_waits_ + 1, kShortWaitsToStayAwake) : 0;
 }
 
 void Channel::ReceiveExactly(void* into, size_t size, Fd& descriptor) {

@@ -33,9 +33,11 @@ class Channel {
   [[nodiscard]] bool HasNews() const;
 
  private:
+  void AwaitNews();
   void ReceiveExactly(void* into, size_t size, Fd& descriptor);
 
   Fd socket_;
+  int short_waits_ = 0;
 };
 
 }  // namespace paceline::trainer

@@ -47,6 +47,10 @@ class Process:
         stat = self._own_stat()
         return bool(stat) and (stat[_STATE] not in "ZX" or int(stat[_THREADS]) > 1)
 
+    @property
+    def asleep(self) -> bool:
+        return self._own_stat()[:1] == ["S"]
+
     def signal(self, number: signal.Signals) -> None:
         """Returns once SIGKILL or SIGSTOP has taken effect."""
         if not self.alive:
