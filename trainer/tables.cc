@@ -32,7 +32,7 @@ void CopyRows(std::span<const uint32_t> numbers, std::span<const float* const> r
       CopyRow(rows[numbers[i]], width, out);
     }
   }
-  EndStreaming();
+  if (streams) EndStreaming();
 }
 
 }  // namespace

@@ -100,7 +100,8 @@ bool SocketLink::ReadOnce() {
     }
   }
   Check(room.empty() ? reader().Feed(std::span(scratch).first(count)) : reader().OnFilled(count));
-  return true;
+  // A descriptor ends a read, whatever waits behind it.
+  return std::cmp_equal(count, into.iov_len) || message.msg_controllen > 0;
 }
 
 bool SocketLink::WriteOnce() {

@@ -26,7 +26,7 @@ class SocketLink final : public Link {
   void Disconnect() override;
   absl::StatusOr<Slice> TakeSharedMemory() override;
 
-  // Each returns whether it moved any bytes.
+  // Each returns whether another call may move more bytes.
   bool ReadOnce();
   bool WriteOnce();
 

@@ -1,5 +1,6 @@
 """One call of `batches`: which steps it takes, and what each of their micro-batches holds."""
 
+import functools
 import math
 import operator
 from ctypes import c_uint64
@@ -90,6 +91,7 @@ class Loop:
             *(self.last_step, request.steps, self.epoch + epochs, batch),
         )
 
+    @functools.cached_property
     def stage(self) -> library.Stage:
         size, batch_size, shuffle, drop_last = self.batching
         return library.Stage(
@@ -103,6 +105,6 @@ class Loop:
         samples, seeds = room(), room()
         preview = library.Preview(samples=samples, sample_seeds=seeds)
         job = library.Job(seed=self.seed, micro_batches=self.micro_batches)
-        library.load().paceline_look_ahead(job, self.stage(), step, micro_batch, preview)
+        library.load().paceline_look_ahead(job, self.stage, step, micro_batch, preview)
         count = preview.sample_count
         return Piece(preview.seed, preview.epoch, samples[:count], seeds[:count])

@@ -193,7 +193,7 @@ class Program(abc.ABC):
             loop = (self._loops[-1] if self._loops else start).then(request)
             self._loops.append(loop)
             with loader(loop) as load:
-                for task in self._tasks(loop.stage()):
+                for task in self._tasks(loop.stage):
                     if task.kind == TaskKind.COMPUTE:
                         self._piece = loop.piece(task.batch, task.micro_batch)
                         batch = load(task, self._piece)

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset, default_collate
 
@@ -54,7 +55,7 @@ class _Pieces(Dataset[Any]):
 
     def load(self, piece: Piece) -> Any:
         if type(self._dataset) is TensorDataset and self._collate is None:
-            indices = torch.tensor(piece.samples)
+            indices = torch.from_numpy(np.array(piece.samples, np.int64))  # Quicker than tensor().
             return [each.index_select(0, indices.to(each.device)) for each in self._dataset.tensors]
         samples = self._samples(piece)
         if self._collate is None:

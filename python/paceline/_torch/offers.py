@@ -8,6 +8,7 @@ import torch
 from torch.utils.hooks import RemovableHandle
 
 from paceline._core.memory import FLOAT_BYTES
+from paceline._torch import copying
 
 _RUN_FLOATS = (2 << 20) // FLOAT_BYTES
 # A retraction sends everything again. Offers stop once about one body in four has needed that.
@@ -112,8 +113,8 @@ class Offers:
         self._firsts.pop(end, None)
         self._ends.pop(first, None)
         run = range(first, end)
-        with torch.no_grad():
-            torch._foreach_copy_([self._output[i] for i in run], [self._finished[i] for i in run])
+        targets, sources = [self._output[i] for i in run], [self._finished[i] for i in run]
+        copying.copy(targets, sources, streaming=False)  # The worker is about to read them.
         self._unconfirmed.update(run)
         self._has_offered = True
         self._offer(self._bounds[first], self._bounds[end])
