@@ -29,8 +29,8 @@ class Comparison:
         self._peers: dict[str, list[float]] = {}
         self._floor: list[float] = []
 
-    def add_ours(self, variant: str, step_ms: float) -> None:
-        self._ours.setdefault(variant, []).append(step_ms)
+    def add_ours(self, variant: str, step_ms: float | None) -> None:
+        self._ours.setdefault(variant, []).extend([] if step_ms is None else [step_ms])
 
     def add_peers(self, times: Mapping[str, float | None]) -> None:
         for name, step_ms in times.items():
@@ -54,7 +54,7 @@ class Comparison:
                 f"{self._name}: {variant}",
                 _show(rounds),
                 f"{rival}: {_show(self._peers[rival])}",
-                f"{speed(rounds):.2f}x as fast",
+                f"{speed(rounds):.2f}x as fast" if rounds else "",
                 target,
                 drawn,
             )

@@ -10,7 +10,7 @@ from bench.measure import Effort, gaps_ms, steady
 from bench.peers import resnet50
 from bench.peers.workloads import ADAM_RATE, DENSE
 from bench.report import Figure, Target, spread
-from bench.rivals import STRATEGIES, floor_ms, peers_ms
+from bench.rivals import PAIRS, STRATEGIES, floor_ms, in_pairs_ms, peers_ms
 from e2e.harness import jobs
 from e2e.harness.process import Json
 
@@ -112,6 +112,7 @@ def measure(effort: Effort) -> Iterator[Figure]:
                 result = run_round(transport, strategy, steps)
                 comparison.add_ours(strategy, result.step_ms)
                 results.setdefault(f"{TRANSPORTS[transport]}: {strategy}", []).append(result)
+        comparisons["tcp"].add_ours(PAIRS, in_pairs_ms(workload(), DENSE, effort))
 
     for comparison in comparisons.values():
         yield from comparison.figures()

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -62,7 +62,8 @@ def scratch() -> Iterator[Path]:
 
 
 def _endless(spec: Json) -> Json:
-    return spec | {"steps": jobs.ENDLESS, "checkpoint": {"everySteps": jobs.ENDLESS}}
+    length = {"steps": jobs.ENDLESS} if "model" in spec else {}  # A program sets its own.
+    return spec | length | {"checkpoint": {"everySteps": jobs.ENDLESS}}
 
 
 def _warm_up(job: Job, spec: Json) -> None:
@@ -81,19 +82,35 @@ def steady(spec: Json, wrapper: Sequence[str] = ()) -> Iterator[Run]:
 
 
 @contextlib.contextmanager
-def over_links(spec: Json, megabits: int) -> Iterator[ByHand]:
-    """A job with each role in a network namespace of its own, behind a link of that rate."""
+def on_hosts(spec: Json, homes: Mapping[str, str], megabits: int | None = None) -> Iterator[ByHand]:
+    """A job with each role on the host that `homes` names, which is a network namespace."""
+    mtu = 1500 if megabits else 65535  # Without a limit, as on the loopback that the peers get.
     with (
         scratch() as folder,
-        contextlib.closing(Network(ByHand.names_of(spec))) as network,
+        contextlib.closing(Network(dict.fromkeys(homes.values()), mtu)) as network,
         network.inside("hub"),
-        ByHand(spec, folder, hosts=network.hosts) as job,
+        ByHand(spec, folder, hosts={n: network.hosts[home] for n, home in homes.items()}) as job,
     ):
-        network.limit(megabits)
+        if megabits:
+            network.limit(megabits)
         job.poll_interval = 0.1
         for name in job.names:
-            with network.inside(name):
+            with network.inside(homes[name]):
                 job.start(name)
+        yield job
+
+
+def over_links(spec: Json, megabits: int) -> contextlib.AbstractContextManager[ByHand]:
+    """Each role has a host of its own, behind a link of that rate."""
+    return on_hosts(spec, {name: name for name in ByHand.names_of(spec)}, megabits)
+
+
+@contextlib.contextmanager
+def steady_in_pairs(spec: Json) -> Iterator[ByHand]:
+    """Each host has a worker and a server, which share memory. Only between hosts is there TCP."""
+    homes = {name: f"host-{name.split('-')[1]}" for name in ByHand.names_of(spec)}
+    with on_hosts(_endless(spec), homes) as job:
+        _warm_up(job, spec)
         yield job
 
 
@@ -106,12 +123,16 @@ def steady_over_links(spec: Json, megabits: int) -> Iterator[ByHand]:
         yield job
 
 
-@contextlib.contextmanager
-def python_job(flags: Sequence[object], module: str, *arguments: object) -> Iterator[Run]:
+def python_command(module: str, *arguments: object) -> list[str]:
     """With this checkout's package."""
     checkout = ("env", f"PYTHONPATH={ROOT}:{ROOT / 'python'}", f"PACELINE_LIBRARY={LIBRARY}")
-    command = (*flags, "--", sys.executable, "-m", module, *arguments)
-    with scratch() as folder, Run(None, folder / "out", *command, wrapper=checkout) as run:
+    return [*checkout, sys.executable, "-m", module, *map(str, arguments)]
+
+
+@contextlib.contextmanager
+def python_job(flags: Sequence[object], module: str, *arguments: object) -> Iterator[Run]:
+    command = (*flags, "--", *python_command(module, *arguments))
+    with scratch() as folder, Run(None, folder / "out", *command) as run:
         run.poll_interval = 0.1  # We share the job's cores.
         yield run
 

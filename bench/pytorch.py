@@ -16,7 +16,15 @@ from bench.peers.workloads import (
     Program,
 )
 from bench.report import Figure, Target, spread
-from bench.rivals import STRATEGIES, floor_ms, peers_ms, script_ms, trainer_ms
+from bench.rivals import (
+    PAIRS,
+    STRATEGIES,
+    floor_ms,
+    peers_ms,
+    script_ms,
+    trainer_in_pairs_ms,
+    trainer_ms,
+)
 
 
 def copied(effort: Effort) -> Iterator[Figure]:
@@ -32,6 +40,7 @@ def copied(effort: Effort) -> Iterator[Figure]:
             comparison.add_peers(peers)
             for strategy, servers in STRATEGIES.items():
                 comparison.add_ours(strategy, trainer_ms(COPIED, effort, servers, transport))
+        comparisons["tcp"].add_ours(PAIRS, trainer_in_pairs_ms(COPIED, effort))
     for comparison in comparisons.values():
         yield from comparison.figures()
 

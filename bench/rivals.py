@@ -6,15 +6,25 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
-from bench.measure import Effort, gaps_ms, next_times, peer, python_job
+from bench.measure import (
+    Effort,
+    gaps_ms,
+    next_times,
+    peer,
+    python_command,
+    python_job,
+    steady_in_pairs,
+)
 from bench.peers.workloads import COPIED, DENSE, SPARSE, TINY, WORKERS, Workload
-from e2e.harness import jobs
+from e2e.harness import jobs, namespaces, scripted
+from e2e.harness.process import Json
 from e2e.harness.program import ROOT
 
 FLOOR = ROOT / "build/bin/paceline-floor"
 TENSORFLOW = "TensorFlow's parameter server"
 # The servers that each strategy gets.
 STRATEGIES = {"ps": 2, "allreduce": 0}
+PAIRS = "ps, a server on each host"
 
 _LOOPBACK_ONLY = (
     *("unshare", "--map-root-user", "--net"),
@@ -39,6 +49,23 @@ def trainer_ms(workload: Workload, effort: Effort, servers: int, transport: str 
     flags = ("--ps", servers, f"--set=spec.transport={transport}")
     workload = workload.shortened(effort.share_of_steps)
     return script_ms(workload, WORKERS, flags, "bench.trainer", workload.name)
+
+
+def in_pairs_ms(spec: Json, workload: Workload, effort: Effort) -> float | None:
+    """As the peers have it: two hosts, each with half the optimizer. None without namespaces."""
+    if namespaces.obstacle():
+        return None
+    with steady_in_pairs(spec) as job:
+        job.wait_for_trainers(range(WORKERS))
+        job.wait_for_step(job.out.step() + workload.warm_up_steps)
+        steps = workload.shortened(effort.share_of_steps).steps
+        return workload.summary(gaps_ms(next_times(job, steps)))
+
+
+def trainer_in_pairs_ms(workload: Workload, effort: Effort) -> float | None:
+    command = python_command("bench.trainer", workload.name, "--steps", jobs.ENDLESS)
+    spec = scripted.spec(command, workers=WORKERS, servers=WORKERS, microBatches=WORKERS)
+    return in_pairs_ms(spec, workload, effort)
 
 
 @functools.cache

@@ -40,7 +40,7 @@ def _returning() -> Iterator[None]:
 class Network:
     """A network namespace for each name, all on one bridge, with no way out."""
 
-    def __init__(self, names: Iterable[str]) -> None:
+    def __init__(self, names: Iterable[str], mtu: int = 1500) -> None:
         self.hosts = {name: f"192.0.2.{i}" for i, name in enumerate(names, start=2)}
         self._namespaces: dict[str, int] = {}
         for name in ("hub", *self.hosts):
@@ -51,7 +51,8 @@ class Network:
         self._ip("hub", "link add name hub up type bridge", "address add 192.0.2.1/24 dev hub")
         for name, host in self.hosts.items():
             namespace = f"/proc/{os.getpid()}/fd/{self._namespaces[name]}"
-            self._ip("hub", f"link add name {name} up type veth peer name eth0 netns {namespace}")
+            peer = f"peer name eth0 mtu {mtu} netns {namespace}"
+            self._ip("hub", f"link add name {name} mtu {mtu} up type veth {peer}")
             self._ip(name, f"address add {host}/24 dev eth0", "link set eth0 up", "link set lo up")
             self.heal(name)
 
