@@ -24,7 +24,7 @@ FLOOR = ROOT / "build/bin/paceline-floor"
 TENSORFLOW = "TensorFlow's parameter server"
 # The servers that each strategy gets.
 STRATEGIES = {"ps": 2, "allreduce": 0}
-PAIRS = "ps, a server on each host"
+PAIRS = "ps in pairs"
 
 _LOOPBACK_ONLY = (
     *("unshare", "--map-root-user", "--net"),
