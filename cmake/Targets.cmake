@@ -19,5 +19,9 @@ function(paceline_test name)
   # Optimizing assertions costs more time in the compiler than it saves in the run.
   target_compile_options(${name}_test PRIVATE -O0)
   set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
+  if(PACELINE_SANITIZE)
+    # A library that it loads needs the sanitizers, which are linked into the program.
+    set_target_properties(${name}_test PROPERTIES ENABLE_EXPORTS ON)
+  endif()
   gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST PROPERTIES LABELS ${name} TIMEOUT 300)
 endfunction()

@@ -8,6 +8,4 @@ paceline_test(collective
   LINK paceline_collective paceline_kernels paceline_trainer ${CMAKE_DL_LIBS})
 if(BUILD_TESTING)
   add_dependencies(collective_test paceline_stand_in)
-  # A library that it loads needs the sanitizers, which are linked into the program.
-  set_target_properties(collective_test PROPERTIES ENABLE_EXPORTS ON)
 endif()
