@@ -10,6 +10,7 @@
 #include "core/model/agenda.h"
 #include "core/model/declaration.h"
 #include "core/model/mode.h"
+#include "core/node/download.h"
 #include "core/node/membership.h"
 #include "core/utf8.h"
 
