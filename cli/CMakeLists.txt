@@ -1,6 +1,6 @@
 add_executable(paceline
-  audit.cc checkpoints.cc cluster.cc control.cc help.cc job_file.cc main.cc plan.cc plan_text.cc
-  profile.cc report.cc
+  audit.cc checkpoints.cc cluster.cc control.cc flags.cc help.cc job_file.cc main.cc plan.cc
+  plan_text.cc profile.cc report.cc
   launcher/console.cc launcher/fleet.cc launcher/launcher.cc launcher/supervised.cc)
 target_link_libraries(paceline
   PRIVATE paceline_audit paceline_builtin paceline_operator paceline_rpc paceline_services

@@ -1,4 +1,4 @@
-// The paceline command: its flags, and which function each subcommand is.
+// The paceline command: its subcommands, and which function each is.
 #include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
@@ -14,6 +14,7 @@
 #include "cli/checkpoints.h"
 #include "cli/cluster.h"
 #include "cli/control.h"
+#include "cli/flags.h"
 #include "cli/help.h"
 #include "cli/job_file.h"
 #include "cli/launcher/fleet.h"
@@ -41,7 +42,6 @@ constexpr const char* kReview = "Looking into a run";
 constexpr const char* kRunningJobs = "A running job";
 constexpr const char* kCluster = "On Kubernetes";
 constexpr const char* kRoles = "Roles, to start by hand on several hosts";
-constexpr const char* kHidden = "";
 
 // Through the environment, so that it holds for the processes that this one starts.
 void FormatLogsFor(const pb::TrainingJob& job) {
@@ -140,7 +140,7 @@ class CommandLine {
           FormatLogsFor(job);
           return Launch(job, out_.empty() ? "runs/" + job.metadata().name() : out_);
         });
-    AddJobFlags(run);
+    AddJobFlags(run, job_);
     run.add_option("--out", out_, "The job's directory [runs/<name>]")->type_name("DIR");
 
     CLI::App& plan = Add(kJobs, "plan", "Show where a job's tensors go, and what each role needs",
@@ -148,16 +148,17 @@ class CommandLine {
                            ASSIGN_OR_RETURN(const pb::TrainingJob job, LoadJob(job_));
                            return PrintPlan(job, !separate_hosts_, json_);
                          });
-    AddJobFlags(plan);
+    AddJobFlags(plan, job_);
     plan.add_flag("--separate-hosts", separate_hosts_,
                   "Plan for a host or pod for each process [all on this machine]");
     plan.add_flag("--json", json_, "Print JSON, with every tensor");
 
-    AddJobFlags(Add(kJobs, "validate", "Check a job file", [this]() -> Outcome {
+    CLI::App& validate = Add(kJobs, "validate", "Check a job file", [this]() -> Outcome {
       ASSIGN_OR_RETURN(const pb::TrainingJob job, LoadJob(job_));
       fmt::print("The job {} is valid.\n", job.metadata().name());
       return kExitSucceeded;
-    }));
+    });
+    AddJobFlags(validate, job_);
   }
 
   void AddCheckpointCommands() {
@@ -212,9 +213,11 @@ class CommandLine {
                                : PrintStatus(address_);
         }));
     AddAddressFlags(Add(kRunningJobs, "checkpoint", "Take a checkpoint now",
-                        [this] { return TakeCheckpoint(address_); }));
+                        [this] { return TakeCheckpoint(address_); }),
+                    address_);
     AddAddressFlags(Add(kRunningJobs, "stop", "Take a checkpoint and stop",
-                        [this] { return StopJob(address_); }));
+                        [this] { return StopJob(address_); }),
+                    address_);
     CLI::App& scale = Add(kRunningJobs, "scale", "Change the number of workers", [this] {
       return IsOnCluster() ? SetWorkers(ClusterOfJob(), address_.directory, workers_)
                            : ScaleJob(address_, workers_);
@@ -228,20 +231,20 @@ class CommandLine {
       ASSIGN_OR_RETURN(const pb::TrainingJob job, LoadJob(job_));
       return SubmitJob(cluster_, job, wait_);
     });
-    AddJobFlags(submit);
-    AddClusterFlags(submit);
+    AddJobFlags(submit, job_);
+    AddClusterFlags(submit, cluster_);
     submit.add_flag("--wait", wait_, "Follow the job, and exit as it does");
 
     CLI::App& list = Add(kCluster, "list", "List jobs",
                          [this] { return ListJobs(cluster_, all_namespaces_, json_); });
-    AddClusterFlags(list);
+    AddClusterFlags(list, cluster_);
     list.add_flag("-A,--all-namespaces", all_namespaces_, "In every namespace");
     list.add_flag("--json", json_, "Print JSON");
 
     const auto on_job = [&](const char* name, const char* about, auto action) -> CLI::App& {
       CLI::App& command = Add(kCluster, name, about, action);
       command.add_option("NAME", name_, "The job")->required();
-      AddClusterFlags(command);
+      AddClusterFlags(command, cluster_);
       return command;
     };
     CLI::App& logs = on_job("logs", "Print the log of one of a job's processes",
@@ -291,21 +294,22 @@ class CommandLine {
           FormatLogsFor(job);
           return RunCoordinator(member_, coordinator_, job);
         });
-    AddJobFlags(coordinator);
+    AddJobFlags(coordinator, job_);
     coordinator.add_option("--out", coordinator_.out, "The job's directory")
         ->type_name("DIR")
         ->required();
     coordinator.add_option("--lock-wait", coordinator_.lock_wait_seconds)->group(kHidden);
     coordinator.add_option("--exit-report", coordinator_.exit_report_file)->group(kHidden);
     coordinator.add_option("--status-token", member_.status_token)->group(kHidden);
-    AddHostFlags(coordinator);
+    AddHostFlags(coordinator, member_);
 
     AddMemberFlags(
-        Add(kRoles, "ps", "Hold a shard of the weights", [this] { return RunServer(member_); }));
+        Add(kRoles, "ps", "Hold a shard of the weights", [this] { return RunServer(member_); }),
+        member_);
 
     CLI::App& worker =
         Add(kRoles, "worker", "Run trainers", [this] { return RunWorker(member_, worker_); });
-    AddMemberFlags(worker);
+    AddMemberFlags(worker, member_);
     worker
         .add_option("--logs", worker_.log_directory,
                     "Where to put trainers' output [with the worker's]")
@@ -319,52 +323,9 @@ class CommandLine {
         [] { return static_cast<ExitStatus>(RunBuiltinTrainer()); });
   }
 
-  void AddJobFlags(CLI::App& command) {
-    command.add_option("-f,--file", job_.file, "The job, in YAML or JSON")->type_name("FILE");
-    command.add_option("--workers", job_.workers, "Workers, in place of the file's [2]")
-        ->type_name("N");
-    command
-        .add_option("--ps", job_.servers,
-                    "Parameter servers, in place of the file's [0, or 1 for ps and hybrid]")
-        ->type_name("N");
-    command.add_option("--set", job_.overrides, "Change a field, as in spec.steps=300")
-        ->type_name("PATH=VALUE")
-        ->allow_extra_args(false);
-  }
-
-  void AddAddressFlags(CLI::App& command) {
-    CLI::Option* directory =
-        command.add_option("DIR", address_.directory, "The directory of a `paceline run`");
-    command.add_option("--coordinator", address_.coordinator, "Or its coordinator's gRPC address")
-        ->type_name("HOST:PORT")
-        ->excludes(directory);
-    AddTokenFlag(command, address_.token_file);
-    command.add_option("--tls-ca", address_.tls_authority_file, "The authority to trust, for TLS")
-        ->type_name("FILE");
-  }
-
-  void AddServerFlags(CLI::App& command) {
-    command.add_option("--server", cluster_.server, "The job API's address")
-        ->type_name("URL")
-        ->envname(kServerVariable);
-    command.add_option("-n,--namespace", cluster_.ns, "The job's namespace [default]");
-  }
-
-  void AddClusterFlags(CLI::App& command) {
-    AddServerFlags(command);
-    command
-        .add_option("--token-file", cluster_.token_file,
-                    fmt::format("Holds a Kubernetes token [${}]", kApiTokenVariable))
-        ->type_name("FILE");
-    command
-        .add_option("--tls-ca", cluster_.tls_authority_file,
-                    "The authority to trust [the system's]")
-        ->type_name("FILE");
-  }
-
   void AddEitherAddress(CLI::App& command) {
-    AddAddressFlags(command);
-    AddServerFlags(command);
+    AddAddressFlags(command, address_);
+    AddServerFlags(command, cluster_);
   }
 
   // So that having the variable set does not take the local commands away.
@@ -376,43 +337,6 @@ class CommandLine {
 
   [[nodiscard]] ClusterAddress ClusterOfJob() const {
     return {cluster_.server, cluster_.ns, address_.token_file, address_.tls_authority_file};
-  }
-
-  void AddMemberFlags(CLI::App& command) {
-    command.add_option("--coordinator", member_.coordinator, "The coordinator's gRPC address")
-        ->type_name("HOST:PORT")
-        ->required();
-    command.add_option("--index", member_.index, "Its place among those of its role, from 0")
-        ->required();
-    AddHostFlags(command);
-    command.add_option("--tcp-port", member_.tcp_port, "The port for tensors over TCP [any]");
-  }
-
-  void AddHostFlags(CLI::App& command) {
-    AddTokenFlag(command, member_.token_file);
-    command.add_option("--host", member_.host, "The address to listen on [127.0.0.1]");
-    command.add_option("--advertise", member_.advertise,
-                       "The name or address by which others reach it");
-    command.add_option("--grpc-port", member_.grpc_port, "The port for gRPC [any]");
-    command.add_option("--http-port", member_.http_port,
-                       "The port for REST, probes and metrics [any]");
-    CLI::Option* certificate =
-        command.add_option("--tls-cert", member_.tls_certificate_file, "Its certificate, for TLS");
-    CLI::Option* key =
-        command.add_option("--tls-key", member_.tls_key_file, "That certificate's key");
-    CLI::Option* authority =
-        command.add_option("--tls-ca", member_.tls_authority_file, "The authority to trust");
-    certificate->needs(key);
-    key->needs(authority);
-    authority->needs(certificate);
-    command.add_option("--metrics", member_.metrics)->envname("PACELINE_METRICS")->group(kHidden);
-    command.add_option("--pulse-fd", member_.pulse_fd)->group(kHidden);
-    command.add_flag("--reuse-ports", member_.reuse_ports)->group(kHidden);
-  }
-
-  static void AddTokenFlag(CLI::App& command, std::string& path) {
-    command.add_option("--token-file", path, "Holds the job's token [$PACELINE_TOKEN]")
-        ->type_name("FILE");
   }
 
   CLI::App app_{"Distributed training that ends with the same weights, whatever died.", "paceline"};

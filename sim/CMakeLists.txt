@@ -2,7 +2,8 @@ paceline_library(sim
   SOURCES census.cc cluster.cc disk.cc disk_checker.cc free_checker.cc job.cc job_draw.cc
           lineup_checker.cc nemesis.cc network.cc plain_model.cc process.cc reference.cc rig.cc
           script.cc simulation.cc step_checker.cc tables.cc trainer.cc trainer_chores.cc
-          trainer_devices.cc trainer_process.cc trainer_program.cc trainer_rows.cc trainer_tasks.cc world.cc
+          trainer_devices.cc trainer_process.cc trainer_program.cc trainer_rows.cc
+          trainer_tasks.cc world.cc
   PRIVATE paceline_core paceline_memory_files OpenSSL::Crypto PkgConfig::xxhash)
 
 add_executable(paceline-sim main.cc)
