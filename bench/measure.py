@@ -105,13 +105,10 @@ def over_links(spec: Json, megabits: int) -> contextlib.AbstractContextManager[B
     return on_hosts(spec, {name: name for name in ByHand.names_of(spec)}, megabits)
 
 
-@contextlib.contextmanager
-def steady_in_pairs(spec: Json) -> Iterator[ByHand]:
+def in_pairs(spec: Json) -> contextlib.AbstractContextManager[ByHand]:
     """Each host has a worker and a server, which share memory. Only between hosts is there TCP."""
     homes = {name: f"host-{name.split('-')[1]}" for name in ByHand.names_of(spec)}
-    with on_hosts(_endless(spec), homes) as job:
-        _warm_up(job, spec)
-        yield job
+    return on_hosts(_endless(spec), homes)
 
 
 @contextlib.contextmanager

@@ -9,14 +9,15 @@ from collections.abc import Sequence
 from bench.measure import (
     Effort,
     gaps_ms,
+    in_pairs,
     next_times,
     peer,
     python_command,
     python_job,
-    steady_in_pairs,
 )
 from bench.peers.workloads import COPIED, DENSE, SPARSE, TINY, WORKERS, Workload
 from e2e.harness import jobs, namespaces, scripted
+from e2e.harness.job import Job
 from e2e.harness.process import Json
 from e2e.harness.program import ROOT
 
@@ -32,16 +33,20 @@ _LOOPBACK_ONLY = (
 )
 
 
+def _step_ms(job: Job, workload: Workload, trainers: int) -> float:
+    """From when every trainer is warm."""
+    job.wait_for_step(1)
+    job.wait_for_trainers(range(trainers))
+    job.wait_for_step(job.out.step() + workload.warm_up_steps)
+    return workload.summary(gaps_ms(next_times(job, workload.steps)))
+
+
 def script_ms(
     workload: Workload, workers: int, flags: Sequence[object], module: str, *arguments: object
 ) -> float:
-    """From when every trainer is warm."""
     flags = ("--workers", workers, f"--set=spec.microBatches={workers}", *flags)
     with python_job(flags, module, *arguments, "--steps", jobs.ENDLESS) as run:
-        run.wait_for_step(1)
-        run.wait_for_trainers(range(workers))
-        run.wait_for_step(run.out.step() + workload.warm_up_steps)
-        return workload.summary(gaps_ms(next_times(run, workload.steps)))
+        return _step_ms(run, workload, workers)
 
 
 def trainer_ms(workload: Workload, effort: Effort, servers: int, transport: str = "auto") -> float:
@@ -55,11 +60,8 @@ def in_pairs_ms(spec: Json, workload: Workload, effort: Effort) -> float | None:
     """As the peers have it: two hosts, each with half the optimizer. None without namespaces."""
     if namespaces.obstacle():
         return None
-    with steady_in_pairs(spec) as job:
-        job.wait_for_trainers(range(WORKERS))
-        job.wait_for_step(job.out.step() + workload.warm_up_steps)
-        steps = workload.shortened(effort.share_of_steps).steps
-        return workload.summary(gaps_ms(next_times(job, steps)))
+    with in_pairs(spec) as job:
+        return _step_ms(job, workload.shortened(effort.share_of_steps), WORKERS)
 
 
 def trainer_in_pairs_ms(workload: Workload, effort: Effort) -> float | None:
