@@ -7,7 +7,8 @@ from signal import SIGKILL
 import pytest
 
 from e2e.harness import jobs
-from e2e.harness.modes import ADAM, final_weights, mode
+from e2e.harness.modes import ADAM, mode
+from e2e.harness.run import final_weights
 
 
 def test_diloco_equals_its_definition(torch, launch_script):

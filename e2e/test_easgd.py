@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from e2e.harness import jobs
-from e2e.harness.modes import ADAM, BLOCK, contributions, final_weights, mode, pair
+from e2e.harness.modes import ADAM, BLOCK, contributions, mode, pair
+from e2e.harness.run import final_weights
 
 
 def test_elastic_averaging_with_one_trainer(puppets):

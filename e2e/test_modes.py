@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from e2e.harness import jobs
-from e2e.harness.modes import ADAM, BLOCK, contributions, final_weights, mode
+from e2e.harness.modes import ADAM, BLOCK, contributions, mode
 from e2e.harness.program import BAD_INPUT, paceline
-from e2e.harness.run import failure
+from e2e.harness.run import failure, final_weights
 
 
 def test_one_trainer_in_delta_mode_follows_local_training(torch, launch_script):

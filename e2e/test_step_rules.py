@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from e2e.harness.modes import final_weights
 from e2e.harness.program import FAILED
+from e2e.harness.run import final_weights
 
 
 def test_momentum_sees_one_mean_gradient_a_step(launch_script):

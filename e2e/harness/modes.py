@@ -1,7 +1,5 @@
 """What the tests of the modes other than sync share."""
 
-from safetensors.numpy import load_file
-
 ADAM = {"algorithm": "adam", "lr": 0.1, "beta1": 0.9, "beta2": 0.999, "eps": 1e-4}
 BLOCK = 4096  # Floats. Servers share a model in whole blocks.
 
@@ -10,11 +8,6 @@ def mode(name, **settings):
     if name in ("gradient", "delta"):
         return {"mode": "async", "async": {"push": name} | settings}
     return {"mode": name, name: settings}
-
-
-def final_weights(run):
-    run.finish()
-    return load_file(run.out.model)
 
 
 def contributions(job):

@@ -6,6 +6,10 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+from safetensors.numpy import load_file
+
 from e2e.harness import jobs, program
 from e2e.harness.job import Job
 from e2e.harness.process import Json, Process, Role
@@ -80,6 +84,12 @@ class Run(Job):
 
     def _check_running(self) -> None:
         assert self._child.poll() is None, f"the launcher exited early\n{self.console()}"
+
+
+def final_weights(run: Run) -> dict[str, NDArray[np.generic]]:
+    """Waits for the job to succeed."""
+    run.finish()
+    return load_file(run.out.model)
 
 
 def failure(run: Run, status: int = program.FAILED) -> str:
