@@ -25,7 +25,7 @@ def _required_in_ci() -> Iterator[None]:
         pytest.skip(str(error))
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def cluster() -> Iterator[Cluster]:
     """A real API server with its controllers. Pods may never run: see `containers`."""
     with contextlib.ExitStack() as stack:
@@ -34,7 +34,7 @@ def cluster() -> Iterator[Cluster]:
         yield started
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def containers(cluster: Cluster) -> Cluster:
     """The cluster, able to run pods from `cluster.image`."""
     with _required_in_ci():
