@@ -27,9 +27,9 @@ add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${host_options}>")
 
 find_program(CCACHE ccache)
 if(CCACHE)
-  # So that clones, wherever they are, share results.
+  # So that clones share results, wherever they are, and so does pip, whose Python may set a locale.
   set(CMAKE_CXX_COMPILER_LAUNCHER
-      env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${CCACHE})
+      env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 CCACHE_SLOPPINESS=locale ${CCACHE})
 endif()
 find_program(MOLD mold)
 if(MOLD)
