@@ -11,7 +11,7 @@ GPU_KIT ?= build/gpu-kit
 
 # $(call compile,<preset>,<CMake target or output file>)
 compile = cmake --preset $(1) --log-level=WARNING >/dev/null && cmake --build --preset $(1) --target $(2)
-pytest = PACELINE_BIN="$(CURDIR)/build/bin/paceline" scripts/python -m pytest e2e
+with_program = PACELINE_BIN="$(CURDIR)/build/bin/paceline"
 
 # Only a program built on the image's own system can go into it. Elsewhere the image compiles one.
 on_debian_12 := $(shell grep -sx VERSION_CODENAME=bookworm /etc/os-release)
@@ -38,14 +38,13 @@ test: ## Run the unit, end-to-end and cluster tests
 	@$(call compile,release,all)
 	ctest --preset release --parallel $$(nproc)
 	@$(image_if_possible)
-	$(pytest)
+	$(with_program) scripts/e2e
 	@scripts/require-pytorch
 
 test-examples: ## Test the examples that need Hugging Face's models or TensorFlow
 	@scripts/install-packages build test
 	@$(call compile,release,all)
-	PACELINE_BIN="$(CURDIR)/build/bin/paceline" \
-	  scripts/python --frameworks -m pytest e2e/python/test_examples.py -m slow
+	$(with_program) scripts/python --frameworks -m pytest e2e/python/test_examples.py -m slow
 
 test-asan: ## Test under the address and undefined-behaviour sanitizers
 test-tsan: ## Test under the thread sanitizer
@@ -73,7 +72,7 @@ soak: ## Run the long simulations, the mutants and the long end-to-end tests
 	@$(call compile,release,all)
 	build/bin/paceline-sim --seeds 100000
 	scripts/mutants
-	$(pytest) -m soak
+	$(with_program) scripts/python -m pytest e2e -m soak
 
 fuzz: ## Fuzz each parser for FUZZ_SECONDS (30)
 	@scripts/install-packages build fuzz
