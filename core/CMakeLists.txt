@@ -49,6 +49,8 @@ paceline_test(insight
   SOURCES coordinator/progress_test.cc insight/insight_test.cc
   LINK paceline_core)
 
+paceline_test(lineup_picker SOURCES coordinator/lineup_picker_test.cc LINK paceline_core)
+
 paceline_test(narrowing SOURCES step/narrowing_test.cc LINK paceline_core hwy::hwy)
 
 paceline_library(memory_files SOURCES testing/memory_file_system.cc PUBLIC paceline_core)

@@ -14,6 +14,11 @@ namespace {
 constexpr Duration kTimeToReturn = 3 * kHeartbeat;
 constexpr Duration kBarredFor = std::chrono::seconds(10);
 
+const Member* Answering(const Members& members, const pb::Lineup::Member& member) {
+  const Member* found = Find(members, member);
+  return found != nullptr && !members.IsSilent(*found) ? found : nullptr;
+}
+
 }  // namespace
 
 const Member* Find(const Members& members, const pb::Lineup::Member& member) {
@@ -26,11 +31,8 @@ const Member* Find(const Members& members, const pb::Lineup::Member& member) {
 std::vector<const Member*> LineupPicker::Holders(const Scene& scene) {
   std::vector<const Member*> holders;
   for (int rank = 0; rank < scene.opened.members_size(); ++rank) {
-    const Member* member = Find(scene.members, scene.opened.members(rank));
-    if (member == nullptr || member->generation != scene.generation ||
-        scene.members.IsSilent(*member)) {
-      continue;
-    }
+    const Member* member = Answering(scene.members, scene.opened.members(rank));
+    if (member == nullptr || member->generation != scene.generation) continue;
     // A donor has it even if it never heard that the lineup was open, for then no step was taken.
     const uint64_t state_of = member->report.standing().state_of();
     if (state_of == scene.opened.number() ||
@@ -90,15 +92,17 @@ bool LineupPicker::AwaitsReturn(const Scene& scene, Time now) const {
 }
 
 // Of two that cannot reach each other, either may be at fault. So bar whoever is named most.
+// But if one is gone or silent, that explains it, and the other may be the last worker left.
 void LineupPicker::BarUnreachable(const Scene& scene, Time now) {
   std::erase_if(barred_until_, [&](const auto& entry) { return entry.second <= now; });
   const pb::Lineup& lineup = scene.announced;
   std::vector<uint32_t> blame(lineup.members_size());
   for (int rank = 0; rank < lineup.members_size(); ++rank) {
-    const Member* member = Find(scene.members, lineup.members(rank));
+    const Member* member = Answering(scene.members, lineup.members(rank));
     if (member == nullptr || member->report.standing().lineup() != lineup.number()) continue;
     for (const uint32_t other : member->report.standing().unreached()) {
       if (other >= blame.size()) continue;
+      if (Answering(scene.members, lineup.members(static_cast<int>(other))) == nullptr) continue;
       ++blame[rank];
       ++blame[other];
     }
