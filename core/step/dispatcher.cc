@@ -34,6 +34,11 @@ void Dispatcher::Open(uint32_t micro_batches, Time now) {
   FindUsualPace();
 }
 
+void Dispatcher::Reopen(Time now) {
+  first_deal_ = kNever;
+  Open(pieces_.size(), now);
+}
+
 void Dispatcher::Update(TrainerId id, Progress progress, Time now) {
   Trainer& trainer = trainers_.try_emplace(id, Trainer{.id = id}).first->second;
   trainer.pace = progress.pace;

@@ -46,6 +46,8 @@ class Dispatcher {
 
   // Ends the open step, if any, and opens the next.
   void Open(uint32_t micro_batches, Time now);
+  // Begins the open step again. The time lost says nothing of how long a step takes.
+  void Reopen(Time now);
 
   // Adds the trainer if it is new.
   void Update(TrainerId id, Progress progress, Time now);

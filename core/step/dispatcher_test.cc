@@ -213,6 +213,23 @@ TEST(DispatcherTest, AJoinerTakesOverTheEndOfALongQueue) {
   EXPECT_EQ(crew.Finish(), 4 * kPace);
 }
 
+TEST(DispatcherTest, OnlyStepsThatEndedSayWhenAMicroBatchIsLate) {
+  Dispatcher dispatcher;
+  const Duration at_first = dispatcher.patience();
+  dispatcher.Update({0}, {}, Time());
+  dispatcher.Open(1, Time());
+  ASSERT_EQ(dispatcher.Deal(Time()).size(), 1);
+
+  const Time later = Time() + kFrozen;
+  dispatcher.Reopen(later);
+  EXPECT_EQ(dispatcher.patience(), at_first);
+
+  dispatcher.Update({0}, {.assignment = 1}, later);
+  ASSERT_EQ(dispatcher.Deal(later).size(), 1);
+  dispatcher.Open(1, later + kPace);
+  EXPECT_LE(dispatcher.patience(), 2 * kPace);
+}
+
 TEST(DispatcherTest, AReportFromBeforeTheLastAssignmentDoesNotMakeATrainerIdle) {
   Dispatcher dispatcher;
   dispatcher.Update({0}, {}, Time());

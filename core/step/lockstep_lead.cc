@@ -31,7 +31,7 @@ void LockstepLead::OnLineup(const pb::Lineup& lineup) {
     holds_.emplace_back(holders_.size());
   }
   opened_ = env_.Now();
-  dispatcher_.Open(holders_.size(), opened_);
+  dispatcher_.Reopen(opened_);
   // Whoever held the workers' part of it may be gone.
   if (snapshotter_.IsUnderWay(verdict_)) OrderSnapshot();
 }
