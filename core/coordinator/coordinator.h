@@ -137,6 +137,7 @@ class Coordinator final : public Node {
   [[nodiscard]] std::string State() const;
   [[nodiscard]] std::string Awaited() const;
   [[nodiscard]] std::string AwaitedOfLineup() const;
+  [[nodiscard]] std::string Churn() const;
 
   Environment& env_;
   Identity self_;
@@ -158,6 +159,12 @@ class Coordinator final : public Node {
   std::optional<double> checkpoint_seconds_;  // That the last one took.
   Step wanted_step_{};
   uint32_t lineups_ = 0;  // That this incarnation has announced.
+  // The lineups that have opened after one and the same step.
+  struct {
+    Step after{};
+    Time since{};
+    uint32_t count = 0;
+  } tries_;
   std::string digest_;
   Time end_by_ = kNever;  // When a chief's exit counts, though other trainers still run.
 

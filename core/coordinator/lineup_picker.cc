@@ -77,7 +77,9 @@ LineupPicker::Pick LineupPicker::Choose(const Scene& scene, bool may_grow, Time 
   const bool copying = scene.announced.open() && pick.members.size() > pick.donors;
   if ((may_grow && !copying) || pick.members.empty()) {
     scene.members.FindWorker([&](const Member& worker) {
-      if (worker.report.ready()) maybe_add(&worker);
+      // One that has finished comes back only if the job cannot end without it.
+      const bool needed = pick.members.empty() || worker.report.instance() == scene.chief;
+      if (worker.report.ready() || (worker.report.finished() && needed)) maybe_add(&worker);
       return false;
     });
   }

@@ -18,6 +18,7 @@ class LineupPicker {
     uint32_t replicas;
     const pb::Lineup& opened;     // The last that was, in this generation.
     const pb::Lineup& announced;  // The same, or a later one.
+    uint64_t chief = 0;           // Its worker's instance.
   };
   struct Pick {
     std::vector<const Member*> members;

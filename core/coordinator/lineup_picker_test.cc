@@ -24,22 +24,25 @@ class LineupPickerTest : public testing::Test {
     for (const uint32_t index : {kDonor, kNewcomer}) {
       pb::Lineup::Member& member = *lineup_.add_members();
       member.set_index(index);
-      member.set_instance(index + 1);
+      member.set_instance(InstanceOf(index));
     }
   }
 
   void Report(uint32_t index, const std::vector<uint32_t>& unreached = {}) {
-    pb::Message message;
+    pb::Message message = ReportOf(index);
     pb::Report& report = *message.mutable_report();
-    report.set_role(pb::ROLE_WORKER);
-    report.set_index(index);
-    report.set_instance(index + 1);
-    report.set_sequence(++reports_);
     report.set_ready(true);
     report.mutable_standing()->set_lineup(lineup_.number());
     report.mutable_standing()->set_state_of(index == kDonor ? lineup_.number() : 0);
     report.mutable_standing()->mutable_unreached()->Assign(unreached.begin(), unreached.end());
     ASSERT_NE(members_.OnReport(LinkOf(index), message), nullptr);
+  }
+
+  // A worker that is outside the lineup, and whose trainers have all exited.
+  void ReportFinished() {
+    pb::Message message = ReportOf(kFinished);
+    message.mutable_report()->set_finished(true);
+    ASSERT_NE(members_.OnReport(LinkOf(kFinished), message), nullptr);
   }
 
   void Disconnect(uint32_t index) { members_.OnClosed(LinkOf(index)); }
@@ -51,8 +54,8 @@ class LineupPickerTest : public testing::Test {
     }
   }
 
-  std::vector<uint32_t> Picked() {
-    const LineupPicker::Scene scene{members_, Generation{}, 2, lineup_, lineup_};
+  std::vector<uint32_t> Picked(uint32_t chief = kDonor) {
+    const LineupPicker::Scene scene{members_, Generation{}, 2, lineup_, lineup_, InstanceOf(chief)};
     std::vector<uint32_t> indices;
     for (const Member* member : picker_.Choose(scene, /*may_grow=*/true, env_.Now()).members) {
       indices.push_back(member->report.index());
@@ -62,9 +65,21 @@ class LineupPickerTest : public testing::Test {
 
   static constexpr uint32_t kDonor = 0;
   static constexpr uint32_t kNewcomer = 1;
+  static constexpr uint32_t kFinished = 2;
 
  private:
   static LinkId LinkOf(uint32_t index) { return LinkId{index + 1}; }
+  static uint64_t InstanceOf(uint32_t index) { return index + 1; }
+
+  pb::Message ReportOf(uint32_t index) {
+    pb::Message message;
+    pb::Report& report = *message.mutable_report();
+    report.set_role(pb::ROLE_WORKER);
+    report.set_index(index);
+    report.set_instance(InstanceOf(index));
+    report.set_sequence(++reports_);
+    return message;
+  }
 
   Heap env_;
   Members members_{env_, pb::JobState()};
@@ -100,6 +115,22 @@ TEST_F(LineupPickerTest, ASilentWorkersLastComplaintBarsNobody) {
   AwaitSilence();
   Report(kNewcomer);
   EXPECT_THAT(Picked(), ElementsAre(kNewcomer));
+}
+
+TEST_F(LineupPickerTest, AFinishedWorkerComesBackToBeTheChief) {
+  Report(kDonor);
+  Report(kNewcomer);
+  Disconnect(kNewcomer);
+  ReportFinished();
+  EXPECT_THAT(Picked(), ElementsAre(kDonor));
+  EXPECT_THAT(Picked(/*chief=*/kFinished), ElementsAre(kDonor, kFinished));
+}
+
+TEST_F(LineupPickerTest, AFinishedWorkerComesBackWhenNoOtherIsLeft) {
+  Report(kDonor);
+  AwaitSilence();
+  ReportFinished();
+  EXPECT_THAT(Picked(), ElementsAre(kFinished));
 }
 
 }  // namespace

@@ -18,6 +18,9 @@
 namespace paceline {
 namespace {
 
+// Workers that are merely starting have mostly joined by then.
+constexpr Duration kTimeToSettle = std::chrono::seconds(5);
+
 bool IsStill(const pb::Lineup& lineup, const LineupPicker::Pick& pick) {
   std::set<uint64_t> instances;
   for (const pb::Lineup::Member& member : lineup.members()) instances.insert(member.instance());
@@ -38,9 +41,12 @@ bool IsStill(const pb::Lineup& lineup, const LineupPicker::Pick& pick) {
 }  // namespace
 
 LineupPicker::Scene Coordinator::Scene() const {
-  return {members_, fence().generation,
+  return {members_,
+          fence().generation,
           static_cast<uint32_t>(directory_.spec().workers().replicas()),
-          directory_.state().lineup(), plan_.lineup()};
+          directory_.state().lineup(),
+          plan_.lineup(),
+          plan_.chief()};
 }
 
 const Member* Coordinator::FirstMember() const {
@@ -69,7 +75,13 @@ absl::Status Coordinator::MaybeChangeLineup() {
   // Only the coordinator that began a generation serves its checkpoint.
   const bool stranded = plan_.lineup().open() && plan_.lineup().donors() == 0 && !origin_ &&
                         pick.donors < pick.members.size();
-  if (!stranded && IsStill(plan_.lineup(), pick)) return MaybeOpenLineup();
+  // The last coordinator may have announced one that only servers heard of.
+  const auto servers = Servers();
+  const auto is_ahead = [&](const Member* server) {
+    return server->report.standing().lineup() > plan_.lineup().number();
+  };
+  const bool overtaken = servers && std::ranges::any_of(*servers, is_ahead);
+  if (!stranded && !overtaken && IsStill(plan_.lineup(), pick)) return MaybeOpenLineup();
 
   pb::Lineup& lineup = *Amend().mutable_lineup();
   lineup.Clear();
@@ -128,9 +140,20 @@ absl::Status Coordinator::MaybeOpenLineup() {
   RETURN_IF_ERROR(directory_.Save(state));
   state_chore_.OnDone();
   *Amend().mutable_lineup() = lineup;
+  if (tries_.count == 0 || tries_.after != step) tries_ = {.after = step, .since = env_.Now()};
+  ++tries_.count;
   env_.Log(Severity::kInfo,
            fmt::format("{} workers all-reduce from step {} on", lineup.members_size(), step + 1));
   return absl::OkStatus();
+}
+
+// No lead notices this, since each lineup starts its clock again.
+std::string Coordinator::Churn() const {
+  const bool churns = tries_.after == progress_.step() && tries_.count > 2 &&
+                      env_.Now() > tries_.since + kTimeToSettle;
+  if (!churns) return "";
+  return fmt::format("step {} has begun {} times, since the workers that all-reduce keep changing",
+                     tries_.after + 1, tries_.count);
 }
 
 std::string Coordinator::AwaitedOfLineup() const {

@@ -116,6 +116,7 @@ std::string Coordinator::Awaited() const {
   }
   const Member* leader = Leader();
   std::string lead = leader != nullptr ? leader->report.waiting() : "";
+  if (lead.empty()) lead = Churn();
   const Member* silent =
       members_.FindWorker([&](const Member& worker) { return members_.IsSilent(worker); });
   if (lead.empty() || silent == nullptr) return lead;

@@ -250,6 +250,7 @@ Time Worker::Report() {
   for (const Seat& seat : seats_) {
     const Trainer& trainer = seat.trainer;
     if (trainer.ready()) report.set_ready(true);
+    if (trainer.done()) report.set_finished(true);
     // So that a model that cannot fit is refused before anybody makes its weights.
     if (trainer.ready() && !membership_.plan()->has_declaration()) {
       *report.mutable_declaration() = trainer.declaration();
