@@ -4,7 +4,7 @@ FUZZ_SECONDS ?= 30
 GPU_KIT ?= build/gpu-kit
 
 .DEFAULT_GOAL := build
-.PHONY: build demo image generate test test-examples test-asan test-tsan lint format bench soak \
+.PHONY: build demo image generate check test test-sanitized test-examples test-asan test-tsan lint format bench soak \
   fuzz gpu-kit test-gpu bench-gpu clean help
 # Targets share build directories, and Ninja already uses every core.
 .NOTPARALLEL:
@@ -12,6 +12,8 @@ GPU_KIT ?= build/gpu-kit
 # $(call compile,<preset>,<CMake target or output file>)
 compile = cmake --preset $(1) --log-level=WARNING >/dev/null && cmake --build --preset $(1) --target $(2)
 with_program = PACELINE_BIN="$(CURDIR)/build/bin/paceline"
+sanitized_jobs = PACELINE_BIN="$(CURDIR)/build/$(1)/bin/paceline" \
+  scripts/sanitized --report-aborts scripts/python -m pytest e2e --ignore e2e/cluster -m sanitize
 
 # Only a program built on the image's own system can go into it. Elsewhere the image compiles one.
 on_debian_12 := $(shell grep -sx VERSION_CODENAME=bookworm /etc/os-release)
@@ -33,6 +35,12 @@ image: $(if $(on_debian_12),build) ## Build the image paceline:dev, as build/pac
 generate: ## Write the generated files again from their sources
 	scripts/python -m scripts.generate
 
+check: ## The quick loop: build what has changed, and run unit tests, seeds and a job of each kind
+	@scripts/install-packages build test
+	@$(call compile,check,all)
+	ctest --preset check --parallel $$(nproc)
+	PACELINE_BIN="$(CURDIR)/build/check/bin/paceline" scripts/python -m pytest e2e/test_kinds.py -n auto
+
 test: ## Run the unit, end-to-end and cluster tests
 	@scripts/install-packages build test
 	@$(call compile,release,all)
@@ -46,14 +54,21 @@ test-examples: ## Test the examples that need Hugging Face's models or TensorFlo
 	@$(call compile,release,all)
 	$(with_program) scripts/python --frameworks -m pytest e2e/python/test_examples.py -m slow
 
+test-sanitized: ## A short set under both sanitizers: seeds, and real jobs with faults
+	@scripts/install-packages build test
+	@$(call compile,asan,bin/paceline paceline-sim)
+	@$(call compile,tsan,bin/paceline)
+	scripts/sanitized build/asan/bin/paceline-sim --seeds 20
+	$(call sanitized_jobs,asan)
+	$(call sanitized_jobs,tsan)
+
 test-asan: ## Test under the address and undefined-behaviour sanitizers
 test-tsan: ## Test under the thread sanitizer
 test-asan test-tsan: test-%:
 	@scripts/install-packages build test
 	@$(call compile,$*,all)
 	scripts/sanitized ctest --preset $* --parallel $$(nproc)
-	PACELINE_BIN="$(CURDIR)/build/$*/bin/paceline" \
-	  scripts/sanitized --report-aborts scripts/python -m pytest e2e --ignore e2e/cluster -m sanitize
+	$(call sanitized_jobs,$*)
 
 lint: ## Check the format, lint and types of all code
 	@scripts/lint
@@ -100,4 +115,4 @@ clean: ## Remove everything that was built
 	rm -rf build
 
 help: ## List these commands
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from bench import (
     bf16,
     dense,
+    encryption,
     endurance,
     growth,
     kubernetes,
@@ -31,6 +32,7 @@ PARTS: dict[str, Callable[[Effort], Iterator[report.Figure]]] = {
     "tiny": pytorch.tiny,
     "pytorch": pytorch.programs,
     "bf16": bf16.measure,
+    "encryption": encryption.measure,
     "scale": scale.measure,
     "endurance": endurance.measure,
     "growth": growth.measure,

@@ -7,7 +7,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import wraps
-from signal import SIGTERM
 
 from bench.measure import Effort
 from bench.report import Figure, Target, spread
@@ -133,6 +132,7 @@ def fleet(effort: Effort) -> Iterator[Figure]:
 
         begin = time.time()
         spec = specs.short(workers={"replicas": 2}, parameterServers={"replicas": 2})
+        spec["scheduling"] = {"minWorkers": 2}
         for number in range(effort.jobs):
             TrainingJob.create(cluster, namespace, spec, f"job-{number}")
         wait_for(is_done, "the operator to fall quiet", timeout=600)
@@ -144,9 +144,6 @@ def fleet(effort: Effort) -> Iterator[Figure]:
         time.sleep(effort.idle_seconds)
         written, renewed = writes("reconcile") - written, writes("lease") - renewed
         peak = Process.of(operator.program.pid).peak_resident_bytes()
-        # Sooner than wait for it to see all those pods deleted.
-        operator.program.signal(SIGTERM)
-        operator.program.wait()
     yield Figure(
         f"The operator's peak resident memory, {effort.jobs} jobs and {made} pods",
         f"{peak / 1e6:.0f} MB",

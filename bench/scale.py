@@ -65,10 +65,10 @@ def processes(effort: Effort) -> Iterator[Figure]:
         Target("at most 1.5x", growth <= 1.5),
     )
 
-    lineups = (2, 3) if effort == QUICK else (8, 32)
-    rates = [cost_of("allreduce", workers, effort).steps_a_second for workers in lineups]
+    group_sizes = (2, 3) if effort == QUICK else (8, 32)
+    rates = [cost_of("allreduce", workers, effort).steps_a_second for workers in group_sizes]
     yield Figure(
-        f"Steps a second, {lineups[0]} and {lineups[1]} workers, allreduce",
+        f"Steps a second, {group_sizes[0]} and {group_sizes[1]} workers, allreduce",
         " and ".join(f"{each:.3f}" for each in rates),
         f"1 worker, ps: {alone:.3f}",
         " and ".join(f"{each / alone:.1%}" for each in rates),

@@ -1,10 +1,12 @@
 add_executable(paceline
-  audit.cc checkpoints.cc cluster.cc control.cc flags.cc help.cc job_file.cc main.cc plan.cc
-  plan_text.cc profile.cc report.cc
-  launcher/console.cc launcher/fleet.cc launcher/launcher.cc launcher/supervised.cc)
+  audit.cc checkpoints.cc cluster.cc control.cc flags.cc help.cc job_file.cc main.cc
+  output_file.cc plan.cc plan_text.cc profile.cc report.cc
+  launcher/console.cc launcher/fleet.cc launcher/footprint.cc launcher/launcher.cc
+  launcher/supervised.cc)
 target_link_libraries(paceline
   PRIVATE paceline_audit paceline_builtin paceline_operator paceline_rpc paceline_services
           paceline_timeline paceline_view CLI11::CLI11)
+paceline_use_precompiled(paceline)
 add_dependencies(paceline libpaceline)
 set_source_files_properties(main.cc PROPERTIES COMPILE_DEFINITIONS PACELINE_VERSION="${PROJECT_VERSION}")
 

@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "core/audit/wording.h"
 #include "io/posix/disk.h"
+#include "tools/audit/wording.h"
 
 namespace paceline {
 namespace {

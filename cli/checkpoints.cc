@@ -4,12 +4,17 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <map>
 #include <ranges>
 
+#include "cli/help.h"
+#include "cli/output_file.h"
+#include "core/base/printable.h"
+#include "core/base/status_macros.h"
+#include "core/checkpoint/import.h"
+#include "core/checkpoint/job_directory.h"
 #include "core/spec/json.h"
-#include "core/status_macros.h"
-#include "core/storage/job_directory.h"
 #include "io/posix/disk.h"
 #include "proto/status.pb.h"
 
@@ -21,7 +26,8 @@ absl::StatusOr<std::map<uint64_t, std::string>> FindCheckpoints(Disk& disk,
                                                                 const std::string& path) {
   ASSIGN_OR_RETURN(const std::vector<std::string> names, disk.List(path));
   if (std::ranges::count(names, "manifest") > 0) {
-    const absl::StatusOr<pb::Manifest> manifest = Checkpoint::ReadManifest(disk, path);
+    const absl::StatusOr<pb::Manifest> manifest =
+        Checkpoint::ReadManifest(*StoreInFolder(disk, ""), path);
     return std::map<uint64_t, std::string>{{manifest.ok() ? manifest->step() : 0, path}};
   }
   const CheckpointStore store(
@@ -40,13 +46,32 @@ void PrintTable(const pb::Inspection& inspection) {
   fmt::print(kRow, "STEP", "WRITTEN (UTC)", "MB", "STATE");
   for (const pb::Inspection::Checkpoint& entry : inspection.checkpoints()) {
     if (!entry.whole()) {
-      fmt::print(kRow, entry.step(), "", "", entry.problem());
+      fmt::print(kRow, entry.step(), "", "", Printable(entry.problem()));
       continue;
     }
     fmt::print(kRow, entry.step(),
                fmt::format("{:%F %T}", fmt::gmtime(static_cast<time_t>(entry.time()))),
                fmt::format("{:.1f}", static_cast<double>(entry.bytes()) / 1e6), "whole");
   }
+}
+
+// A job's own model is what its result vouches for, so only its last checkpoint may replace that.
+absl::Status CheckExportTo(Disk& disk, const std::string& output, const pb::Manifest& manifest) {
+  const std::filesystem::path path = std::filesystem::absolute(output);
+  const std::string folder = path.parent_path();
+  pb::JobState state;
+  const absl::StatusOr<pb::Result> result = ReadResult(disk, folder);
+  if (path != ModelPath(folder) || !result.ok() || result->state() != "Succeeded" ||
+      !ReadSealed(kJobStateFormat, disk, JobStatePath(folder), state).ok()) {
+    return CheckOutput(output, "a safetensors file", OpenWeights(disk, output).ok());
+  }
+  if (state.job().id() == manifest.job().id() && result->step() == manifest.step()) {
+    return absl::OkStatus();
+  }
+  return absl::FailedPreconditionError(
+      fmt::format("cannot write {}: it is the model that a job ended with, after step {}. Give "
+                  "another -o",
+                  output, result->step()));
 }
 
 }  // namespace
@@ -73,7 +98,7 @@ absl::StatusOr<ExitStatus> Inspect(const std::string& path, bool json) {
     }
   }
   if (json) {
-    fmt::print("{}\n", ToJson(inspection, 2));
+    fmt::print("{}\n", PrintableJson(ToJson(inspection, 2)));
   } else {
     PrintTable(inspection);
   }
@@ -88,14 +113,18 @@ absl::StatusOr<ExitStatus> Export(const std::string& path, std::optional<uint64_
     return absl::NotFoundError(fmt::format("{} has no checkpoint of step {}, only of {}", path,
                                            *step, fmt::join(std::views::keys(paths), ", ")));
   }
-  auto chosen = step ? paths.find(*step) : std::prev(paths.end());
-  absl::StatusOr<Checkpoint> checkpoint = Checkpoint::Open(disk, chosen->second);
-  while (absl::IsDataLoss(checkpoint.status()) && !step && chosen != paths.begin()) {
-    fmt::print(stderr, "warning: {}\n", std::string(checkpoint.status().message()));
-    checkpoint = Checkpoint::Open(disk, (--chosen)->second);
+  const auto chosen = step ? paths.find(*step) : std::prev(paths.end());
+  const absl::StatusOr<Checkpoint> checkpoint = Checkpoint::Open(disk, chosen->second);
+  if (absl::IsDataLoss(checkpoint.status()) && paths.size() > 1) {
+    return WithAdvice(checkpoint.status(), "Give another --step: `paceline inspect` lists them");
   }
   RETURN_IF_ERROR(checkpoint.status());
+  RETURN_IF_ERROR(CheckExportTo(disk, output, checkpoint->manifest()));
   ASSIGN_OR_RETURN(const std::string digest, WriteSafetensors(checkpoint->weights(), disk, output));
+  ASSIGN_OR_RETURN(const std::vector<std::string> nonfinite, FindNonFinite(checkpoint->weights()));
+  if (!nonfinite.empty()) {
+    fmt::print(stderr, "warning: the weights of {} are not finite\n", Printable(nonfinite[0]));
+  }
   fmt::print(stderr, "Wrote the weights of step {} to {}\n", chosen->first, output);
   fmt::print("{}\n", digest);
   return kExitSucceeded;

@@ -11,13 +11,16 @@
 
 #include "absl/strings/ascii.h"
 #include "cli/help.h"
+#include "core/base/printable.h"
+#include "core/base/status_macros.h"
 #include "core/spec/json.h"
 #include "core/spec/limits.h"
 #include "core/spec/text.h"
-#include "core/status_macros.h"
 #include "io/http/client.h"
 #include "io/http/url.h"
 #include "io/posix/disk.h"
+#include "io/posix/socket.h"
+#include "io/tls/encryption.h"
 #include "operator/kube/json.h"
 
 namespace paceline {
@@ -31,6 +34,18 @@ using kube::TextAt;
 constexpr auto kFollowInterval = std::chrono::seconds(1);
 constexpr std::string_view kHowToReach = "`paceline submit --help` shows how to reach the API";
 constexpr int kMaxFailedPolls = 120;  // Enough for the API server to be restarted.
+
+// By the time the server refuses a request in plain text, its token has crossed the network.
+absl::Status CheckIsPrivate(const std::string& url) {
+  ASSIGN_OR_RETURN(const std::optional<pb::Encryption> setting, EncryptionFromEnvironment());
+  if (!url.starts_with("http://") || setting == pb::ENCRYPTION_NONE || IsLoopback(HostOf(url))) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(
+      fmt::format("{} would get your token unencrypted. Use https://, or on a network that you "
+                  "trust set {}=none. {}",
+                  url, kEncryptionVariable, kHowToReach));
+}
 
 class ApiClient {
  public:
@@ -50,9 +65,12 @@ class ApiClient {
           kApiTokenVariable));
     }
     absl::StripAsciiWhitespace(&client.token_);
+    RETURN_IF_ERROR(CheckIsPrivate(cluster.server));
     HttpClient::Options options{.url = cluster.server};
-    if (!cluster.tls_authority_file.empty()) {
-      ASSIGN_OR_RETURN(options.authority, ReadInput(cluster.tls_authority_file, kMaxSpecBytes));
+    const char* authority = cluster.tls_authority_file.empty() ? std::getenv(kApiAuthorityVariable)
+                                                               : cluster.tls_authority_file.c_str();
+    if (authority != nullptr) {
+      ASSIGN_OR_RETURN(options.authority, ReadInput(authority, kMaxSpecBytes));
     }
     ASSIGN_OR_RETURN(client.http_, HttpClient::Create(options));
     return client;
@@ -83,13 +101,13 @@ class ApiClient {
   std::string token_;
 };
 
-absl::StatusOr<std::string> Segment(const std::string& name) {
+absl::StatusOr<std::string> UrlSegment(const std::string& name) {
   if (spec::IsDnsLabel(name)) return "/" + name;
   return absl::InvalidArgumentError(spec::Quote(name) + " cannot name a namespace or a job");
 }
 
 absl::StatusOr<std::string> JobsPath(const ClusterAddress& cluster) {
-  ASSIGN_OR_RETURN(const std::string ns, Segment(cluster.ns.empty() ? "default" : cluster.ns));
+  ASSIGN_OR_RETURN(const std::string ns, UrlSegment(cluster.ns.empty() ? "default" : cluster.ns));
   return "/v1/namespaces" + ns + "/jobs";
 }
 
@@ -97,7 +115,7 @@ absl::StatusOr<std::string> CallOnJob(const ClusterAddress& cluster, const char*
                                       const std::string& name, const std::string& suffix = "",
                                       const std::string& body = "") {
   ASSIGN_OR_RETURN(const std::string jobs, JobsPath(cluster));
-  ASSIGN_OR_RETURN(const std::string job, Segment(name));
+  ASSIGN_OR_RETURN(const std::string job, UrlSegment(name));
   ASSIGN_OR_RETURN(const ApiClient client, ApiClient::Open(cluster));
   return client.Call(method, jobs + job + suffix, body);
 }
@@ -120,7 +138,9 @@ absl::StatusOr<ExitStatus> Follow(const ClusterAddress& cluster, const std::stri
     const std::string state = TextAt(status, "state");
     const std::string line =
         fmt::format("{:<10} step {}  {}", state, ProgressOf(status), TextAt(status, "message"));
-    if (!state.empty() && std::exchange(said, line) != line) fmt::print(stderr, "{}\n", line);
+    if (!state.empty() && std::exchange(said, line) != line) {
+      fmt::print(stderr, "{}\n", PrintableLines(line));
+    }
     if (state == "Failed") return kExitFailed;
     if (state != "Succeeded") continue;
     fmt::print("sha256 {}\n", TextAt(status, "weightsDigest"));
@@ -145,21 +165,25 @@ void PrintTable(const Json& jobs) {
     for (size_t i = 0; i + 1 < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size() + 3);
   }
   for (const Row& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) fmt::print("{:<{}}", row[i], widths[i]);
+    for (size_t i = 0; i < row.size(); ++i) fmt::print("{:<{}}", Printable(row[i]), widths[i]);
     fmt::print("\n");
   }
 }
 
 }  // namespace
 
-absl::StatusOr<ExitStatus> SubmitJob(ClusterAddress cluster, const pb::TrainingJob& job,
-                                     bool wait) {
+absl::StatusOr<ExitStatus> SubmitJob(ClusterAddress cluster, const JobFile& file, bool wait) {
+  const pb::TrainingJob& job = file.job;
   if (cluster.ns.empty()) cluster.ns = job.metadata().namespace_();
   ASSIGN_OR_RETURN(const std::string jobs, JobsPath(cluster));
   ASSIGN_OR_RETURN(const ApiClient client, ApiClient::Open(cluster));
   RETURN_IF_ERROR(client.Call("POST", jobs, ToJson(job)).status());
   fmt::print("Submitted {}.\n", job.metadata().name());
   std::fflush(stdout);
+  for (const std::string& object : file.other_objects) {
+    fmt::print(stderr, "{} is not a job, and was not submitted; `kubectl apply` creates it.\n",
+               object);
+  }
   return wait ? Follow(cluster, job.metadata().name()) : kExitSucceeded;
 }
 
@@ -173,14 +197,14 @@ absl::StatusOr<ExitStatus> ListJobs(const ClusterAddress& cluster, bool all_name
     for (const Json& job : At(page, "items")) jobs.push_back(job);
     next = TextAt(page, "continue");
   } while (!next.empty());
-  json ? fmt::print("{}\n", kube::Dump({{"items", jobs}}, 2)) : PrintTable(jobs);
+  json ? fmt::print("{}\n", PrintableJson(kube::Dump({{"items", jobs}}, 2))) : PrintTable(jobs);
   return kExitSucceeded;
 }
 
 absl::StatusOr<ExitStatus> PrintJobStatus(const ClusterAddress& cluster, const std::string& name) {
   ASSIGN_OR_RETURN(const std::string job, CallOnJob(cluster, "GET", name));
   const Json status = At(kube::ParseJson(job), "status");
-  fmt::print("{}\n", kube::Dump(status.is_null() ? Json::object() : status, 2));
+  fmt::print("{}\n", PrintableJson(kube::Dump(status.is_null() ? Json::object() : status, 2)));
   return kExitSucceeded;
 }
 
@@ -190,7 +214,7 @@ absl::StatusOr<ExitStatus> PrintLogs(const ClusterAddress& cluster, const std::s
       fmt::format("/logs?role={}&index={}{}", PercentEncode(query.role), query.index,
                   query.lines ? fmt::format("&tailLines={}", *query.lines) : "");
   ASSIGN_OR_RETURN(const std::string text, CallOnJob(cluster, "GET", name, route));
-  fmt::print("{}", text);
+  fmt::print("{}", PrintableLines(text));
   return kExitSucceeded;
 }
 

@@ -6,13 +6,14 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "core/types.h"
-#include "proto/job.pb.h"
+#include "core/base/types.h"
+#include "core/spec/job_spec.h"
 
 namespace paceline {
 
 inline constexpr const char* kServerVariable = "PACELINE_SERVER";
 inline constexpr const char* kApiTokenVariable = "PACELINE_API_TOKEN";
+inline constexpr const char* kApiAuthorityVariable = "PACELINE_API_CA";
 
 struct ClusterAddress {
   std::string server;
@@ -28,7 +29,7 @@ struct LogQuery {
 };
 
 // With `wait`, follows the job and ends as it does.
-absl::StatusOr<ExitStatus> SubmitJob(ClusterAddress cluster, const pb::TrainingJob& job, bool wait);
+absl::StatusOr<ExitStatus> SubmitJob(ClusterAddress cluster, const JobFile& file, bool wait);
 absl::StatusOr<ExitStatus> ListJobs(const ClusterAddress& cluster, bool all_namespaces, bool json);
 absl::StatusOr<ExitStatus> PrintJobStatus(const ClusterAddress& cluster, const std::string& name);
 absl::StatusOr<ExitStatus> PrintLogs(const ClusterAddress& cluster, const std::string& name,

@@ -11,11 +11,13 @@
 
 #include "cli/help.h"
 #include "cli/launcher/fleet.h"
-#include "core/node/membership.h"
+#include "core/base/printable.h"
+#include "core/base/status_macros.h"
+#include "core/runtime/identity.h"
 #include "core/spec/json.h"
-#include "core/status_macros.h"
 #include "io/posix/disk.h"
 #include "io/rpc/rpc.h"
+#include "io/tls/authority.h"
 #include "proto/services.grpc.pb.h"
 
 namespace paceline {
@@ -54,8 +56,11 @@ class Client {
     }
     RETURN_IF_ERROR(Address::Parse(job.coordinator).status());
     ASSIGN_OR_RETURN(Token token, Token::Load(job.token_file));
-    ASSIGN_OR_RETURN(const Tls tls, Tls::Load({.authority = job.tls_authority_file}));
-    return Client(job.coordinator, std::move(token), tls);
+    TlsKeys keys{.authority = Authority::OfJob(token).certificate(), .server_name = kJobServerName};
+    if (!job.tls_authority_file.empty()) {
+      ASSIGN_OR_RETURN(keys, TlsKeys::Load({.authority = job.tls_authority_file}));
+    }
+    return Client(job.coordinator, std::move(token), std::move(keys));
   }
 
   template <typename Stub, typename Request, typename Reply>
@@ -68,19 +73,23 @@ class Client {
     Reply reply;
     const grpc::Status status = (Stub(channel_).*method)(&context, request, &reply);
     if (status.ok()) return reply;
-    const absl::Status error(
-        static_cast<absl::StatusCode>(status.error_code()),
-        fmt::format("the coordinator at {}: {}", address_, status.error_message()));
+    const absl::Status cause = ErrorOf(status, keys_);
+    const absl::Status error(cause.code(), fmt::format("the coordinator at {}: {}", address_,
+                                                       std::string(cause.message())));
     return absl::IsUnavailable(error) ? WithAdvice(error, "Check that the job is running there")
                                       : error;
   }
 
  private:
-  Client(const std::string& address, Token token, const Tls& tls)
-      : address_(address), token_(std::move(token)), channel_(OpenChannel(address, tls)) {}
+  Client(const std::string& address, Token token, TlsKeys keys)
+      : address_(address),
+        token_(std::move(token)),
+        keys_(std::move(keys)),
+        channel_(OpenChannel(address, &keys_)) {}
 
   std::string address_;
   Token token_;
+  TlsKeys keys_;
   std::shared_ptr<grpc::ChannelInterface> channel_;
 };
 
@@ -96,7 +105,9 @@ absl::Status AwaitStep(const Client& client, uint64_t wanted) {
     RETURN_IF_ERROR(status.status());
     if (status->step() >= wanted) return absl::OkStatus();
     const std::string& why = status->waiting();
-    if (std::exchange(said, why) != why && !why.empty()) fmt::print(stderr, "waiting: {}\n", why);
+    if (std::exchange(said, why) != why && !why.empty()) {
+      fmt::print(stderr, "waiting: {}\n", Printable(why));
+    }
     const auto now = std::chrono::steady_clock::now();
     if (std::exchange(step, status->step()) != status->step()) deadline = now + kMaxWaitForAStep;
     if (now > deadline) {
@@ -113,7 +124,7 @@ absl::Status AwaitStep(const Client& client, uint64_t wanted) {
 absl::StatusOr<ExitStatus> PrintStatus(const JobAddress& job) {
   ASSIGN_OR_RETURN(const Client client, Client::Open(job));
   ASSIGN_OR_RETURN(const pb::Status status, client.Call(&pb::Process::Stub::GetStatus));
-  fmt::print("{}\n", ToJson(status, 2));
+  fmt::print("{}\n", PrintableJson(ToJson(status, 2)));
   return kExitSucceeded;
 }
 
@@ -128,7 +139,9 @@ absl::StatusOr<ExitStatus> TakeCheckpoint(const JobAddress& job) {
     }
     const std::string& why =
         status.warnings().empty() ? status.waiting() : *status.warnings().rbegin();
-    if (std::exchange(said, why) != why && !why.empty()) fmt::print(stderr, "waiting: {}\n", why);
+    if (std::exchange(said, why) != why && !why.empty()) {
+      fmt::print(stderr, "waiting: {}\n", Printable(why));
+    }
     if (status.step() < wanted.step() && status.state() == "Recovering") {
       return absl::AbortedError("the job went back to an earlier checkpoint first: ask again");
     }

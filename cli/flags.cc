@@ -35,7 +35,9 @@ void AddAddressFlags(CLI::App& command, JobAddress& address) {
       ->type_name("HOST:PORT")
       ->excludes(directory);
   AddTokenFlag(command, address.token_file);
-  command.add_option("--tls-ca", address.tls_authority_file, "The authority to trust, for TLS")
+  command
+      .add_option("--tls-ca", address.tls_authority_file,
+                  "For roles with --tls-cert: its authority")
       ->type_name("FILE");
 }
 
@@ -53,7 +55,9 @@ void AddClusterFlags(CLI::App& command, ClusterAddress& cluster) {
                   fmt::format("Holds a Kubernetes token [${}]", kApiTokenVariable))
       ->type_name("FILE");
   command
-      .add_option("--tls-ca", cluster.tls_authority_file, "The authority to trust [the system's]")
+      .add_option(
+          "--tls-ca", cluster.tls_authority_file,
+          fmt::format("The authority to trust [${}, or the system's]", kApiAuthorityVariable))
       ->type_name("FILE");
 }
 
@@ -75,8 +79,8 @@ void AddHostFlags(CLI::App& command, HostOptions& options) {
   command.add_option("--grpc-port", options.grpc_port, "The port for gRPC [any]");
   command.add_option("--http-port", options.http_port,
                      "The port for REST, probes and metrics [any]");
-  CLI::Option* certificate =
-      command.add_option("--tls-cert", options.tls_certificate_file, "Its certificate, for TLS");
+  CLI::Option* certificate = command.add_option("--tls-cert", options.tls_certificate_file,
+                                                "Its certificate [one from the token]");
   CLI::Option* key =
       command.add_option("--tls-key", options.tls_key_file, "That certificate's key");
   CLI::Option* authority =
@@ -86,6 +90,8 @@ void AddHostFlags(CLI::App& command, HostOptions& options) {
   authority->needs(certificate);
   command.add_option("--metrics", options.metrics)->envname("PACELINE_METRICS")->group(kHidden);
   command.add_option("--pulse-fd", options.pulse_fd)->group(kHidden);
+  command.add_option("--status-token", options.status_token)->group(kHidden);
+  command.add_option("--epoch", options.epoch)->group(kHidden);
   command.add_flag("--reuse-ports", options.reuse_ports)->group(kHidden);
 }
 

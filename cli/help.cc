@@ -122,14 +122,17 @@ Examples:
   paceline suspend fashion-mnist
   paceline resume fashion-mnist    Later)"},
 
-    {"resume", R"(Examples:
+    {"resume", R"(A job that has failed goes on from its last checkpoint, so mend it first.
+
+Examples:
   paceline resume fashion-mnist
   paceline status fashion-mnist    Then follow it)"},
 
-    {"delete", R"(The job's model goes with its claim, so fetch it first: see docs/kubernetes.md.
+    {"delete", R"(The job's claim stays, with its model, unless spec.storage.retain is false.
 
 Examples:
-  paceline delete fashion-mnist)"},
+  paceline delete fashion-mnist
+  kubectl delete pvc --selector paceline.dev/job=fashion-mnist    Then its files too)"},
 
     {"operator", R"(Examples:
   helm install paceline helm/paceline --namespace paceline --create-namespace
@@ -141,6 +144,12 @@ Examples:
 Examples:
   openssl rand -hex 24 > token
   paceline coordinator -f job.yaml --out job --host 0.0.0.0 --grpc-port 7400 --token-file token)"},
+
+    {"authority", R"(It follows from the token, and is no secret.
+
+Examples:
+  paceline authority --token-file token > ca.crt
+  curl --cacert ca.crt https://host-a:7401/metrics)"},
 
     {"ps", R"(Start one for each --index below the job's parameterServers.replicas.
 

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "cli/help.h"
-#include "core/spec/job_spec.h"
+#include "core/base/status_macros.h"
 #include "core/spec/json.h"
 #include "core/spec/limits.h"
-#include "core/status_macros.h"
 #include "io/posix/disk.h"
 
 namespace paceline {
@@ -40,7 +40,7 @@ std::string EmptyJob(const std::string& name) {
 
 }  // namespace
 
-absl::StatusOr<pb::TrainingJob> LoadJob(const JobFlags& flags) {
+absl::StatusOr<JobFile> LoadJobFile(const JobFlags& flags) {
   std::vector<Override> overrides;
   for (const std::string& text : flags.overrides) {
     ASSIGN_OR_RETURN(overrides.emplace_back(), ParseOverride(text));
@@ -63,12 +63,17 @@ absl::StatusOr<pb::TrainingJob> LoadJob(const JobFlags& flags) {
         ReadInput(flags.file == "-" ? "/dev/stdin" : flags.file, kMaxSpecBytes);
     RETURN_IF_ERROR(
         WithAdvice(text.status(), "Give -f a job file, such as examples/fashion-mnist.yaml"));
-    return ReadJob(*text, flags.file, overrides);
+    return ReadJobFile(*text, flags.file, overrides);
   }
   if (flags.command.empty()) {
     return absl::InvalidArgumentError("give a job file with -f, or a trainer's command after --");
   }
-  return ReadJob(EmptyJob(NameFor(flags.command)), "the command line", overrides);
+  return ReadJobFile(EmptyJob(NameFor(flags.command)), "the command line", overrides);
+}
+
+absl::StatusOr<pb::TrainingJob> LoadJob(const JobFlags& flags) {
+  ASSIGN_OR_RETURN(JobFile file, LoadJobFile(flags));
+  return std::move(file.job);
 }
 
 }  // namespace paceline

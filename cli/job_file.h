@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "core/spec/job_spec.h"
 #include "proto/job.pb.h"
 
 namespace paceline {
@@ -19,6 +20,7 @@ struct JobFlags {
   std::optional<std::string> servers;
 };
 
+absl::StatusOr<JobFile> LoadJobFile(const JobFlags& flags);
 absl::StatusOr<pb::TrainingJob> LoadJob(const JobFlags& flags);
 
 }  // namespace paceline

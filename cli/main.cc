@@ -22,14 +22,17 @@
 #include "cli/plan.h"
 #include "cli/profile.h"
 #include "cli/report.h"
-#include "core/audit/wording.h"
+#include "core/base/printable.h"
+#include "core/base/status_macros.h"
 #include "core/spec/text.h"
-#include "core/status_macros.h"
 #include "io/log.h"
+#include "io/rpc/rpc.h"
+#include "io/tls/authority.h"
 #include "operator/service.h"
 #include "services/coordinator/service.h"
 #include "services/ps/service.h"
 #include "services/worker/service.h"
+#include "tools/audit/wording.h"
 #include "trainer/builtin/trainer.h"
 
 namespace paceline {
@@ -99,7 +102,7 @@ class CommandLine {
     }
     const Outcome outcome = action_();
     if (outcome.ok()) return *outcome;
-    fmt::print(stderr, "{}\n", std::string(outcome.status().message()));
+    fmt::print(stderr, "{}\n", PrintableLines(std::string(outcome.status().message())));
     return absl::IsDataLoss(outcome.status()) ? kExitFailed : kExitBadInput;
   }
 
@@ -228,8 +231,8 @@ class CommandLine {
 
   void AddClusterCommands() {
     CLI::App& submit = Add(kCluster, "submit", "Submit a job", [this]() -> Outcome {
-      ASSIGN_OR_RETURN(const pb::TrainingJob job, LoadJob(job_));
-      return SubmitJob(cluster_, job, wait_);
+      ASSIGN_OR_RETURN(const JobFile file, LoadJobFile(job_));
+      return SubmitJob(cluster_, file, wait_);
     });
     AddJobFlags(submit, job_);
     AddClusterFlags(submit, cluster_);
@@ -254,9 +257,9 @@ class CommandLine {
     logs.add_option("--tail", logs_.lines, "How many of the last lines [1000]");
     on_job("suspend", "Take a checkpoint and free a job's pods",
            [this] { return SetSuspended(cluster_, name_, true); });
-    on_job("resume", "Go on with a suspended job",
+    on_job("resume", "Go on with a suspended or failed job",
            [this] { return SetSuspended(cluster_, name_, false); });
-    on_job("delete", "Delete a job, and its claim unless that is your own",
+    on_job("delete", "Delete a job, and keep its files",
            [this] { return DeleteJob(cluster_, name_); });
   }
 
@@ -272,6 +275,15 @@ class CommandLine {
                        "Of the claims that it makes [10Gi]");
     command.add_option("--storage-class", defaults.storage_class,
                        "Of those claims [the cluster's]");
+    command
+        .add_option("--gang-scheduler", defaults.gang_scheduler, "Whose PodGroups to make [none]")
+        ->check(CLI::IsMember({kube::kVolcano, kube::kSchedulerPlugins}));
+    command.add_option("--scheduler-name", defaults.scheduler_name,
+                       "That scheduler's name in a pod [its usual one]");
+    command.add_option("--network-policy", defaults.network_policy,
+                       "Whether each job gets a NetworkPolicy [true]");
+    command.add_option("--metrics-from", defaults.metrics_from,
+                       "The peers that it lets read metrics, as a JSON list [none]");
     command.add_option("--kubeconfig", operator_.kubeconfig,
                        "How to reach the cluster [$KUBECONFIG, or the pod's account]");
     command.add_option("--namespace", operator_.ns, "Run only this namespace's jobs [all]");
@@ -280,8 +292,11 @@ class CommandLine {
     command.add_option("--host", operator_.host, "The address to listen on [127.0.0.1]");
     command.add_option("--http-port", operator_.http_port, "For probes and metrics [any]");
     command.add_option("--api-port", operator_.api_port, "For the REST job API [none]");
+    command.add_option("--require-tls", operator_.requires_tls,
+                       "Whether other hosts must use TLS on those ports [true]");
+    command.add_option("--tls-name", operator_.tls_names, "Another name of the job API");
     CLI::Option* certificate = command.add_option("--tls-cert", operator_.tls_certificate_file,
-                                                  "The job API's certificate, for TLS");
+                                                  "The job API's certificate [one that it makes]");
     certificate->needs(
         command.add_option("--tls-key", operator_.tls_key_file, "That certificate's key")
             ->needs(certificate));
@@ -300,7 +315,7 @@ class CommandLine {
         ->required();
     coordinator.add_option("--lock-wait", coordinator_.lock_wait_seconds)->group(kHidden);
     coordinator.add_option("--exit-report", coordinator_.exit_report_file)->group(kHidden);
-    coordinator.add_option("--status-token", member_.status_token)->group(kHidden);
+    coordinator.add_option("--owner", coordinator_.owner)->group(kHidden);
     AddHostFlags(coordinator, member_);
 
     AddMemberFlags(
@@ -318,6 +333,15 @@ class CommandLine {
         .add_option("--first-gpu", worker_.first_gpu,
                     "Its first trainer's GPU, if workers share a machine [0]")
         ->type_name("N");
+
+    Add(kRoles, "authority", "Print the certificate to trust a job's HTTPS by",
+        [this]() -> Outcome {
+          ASSIGN_OR_RETURN(const Token token, Token::Load(member_.token_file));
+          fmt::print("{}", Authority::OfJob(token).certificate());
+          return kExitSucceeded;
+        })
+        .add_option("--token-file", member_.token_file, "Holds the job's token [$PACELINE_TOKEN]")
+        ->type_name("FILE");
 
     Add(kHidden, "trainer", "Train a built-in model, as a worker's child",
         [] { return static_cast<ExitStatus>(RunBuiltinTrainer()); });
@@ -372,6 +396,7 @@ int main(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);
   // gRPC then finds hosts as the TCP transport does.
   setenv("GRPC_DNS_RESOLVER", "native", /*replace=*/0);
+  setenv(paceline::kGrpcCiphersVariable, paceline::kNoCipherBeforeTls13, /*replace=*/1);
   try {
     return paceline::CommandLine().Run(argc, argv);
   } catch (const std::exception& error) {

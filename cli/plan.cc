@@ -7,15 +7,16 @@
 
 #include "cli/help.h"
 #include "cli/plan_text.h"
+#include "core/base/printable.h"
 #include "core/model/declaration.h"
 #include "core/model/placement.h"
-#include "core/planning/fit.h"
-#include "core/planning/partitioner.h"
 #include "core/spec/job_spec.h"
 #include "core/spec/json.h"
 #include "core/spec/strategy.h"
 #include "io/posix/memory.h"
 #include "services/worker/rehearsal.h"
+#include "tools/planning/fit.h"
+#include "tools/planning/partitioner.h"
 
 namespace paceline {
 namespace {
@@ -116,11 +117,11 @@ absl::StatusOr<ExitStatus> PrintPlan(const pb::TrainingJob& job, bool one_host, 
     }
     if (!absl::IsAborted(rehearsal.status()))
       return absl::Status(rehearsal.status().code(), message);
-    fmt::print(stderr, "{}\n", message);
+    fmt::print(stderr, "{}\n", PrintableLines(message));
     return kExitFailed;
   }
   const pb::Preview preview = PreviewOf(job, *rehearsal, one_host);
-  fmt::print("{}", json ? ToJson(preview, 2) + "\n" : PlanText(preview));
+  fmt::print("{}", json ? PrintableJson(ToJson(preview, 2)) + "\n" : PlanText(preview));
   std::fflush(stdout);
   if (preview.has_refusal()) return absl::ResourceExhaustedError(preview.refusal());
   return kExitSucceeded;

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/base/printable.h"
 #include "core/spec/bytes.h"
 
 namespace paceline {
@@ -78,7 +79,7 @@ std::string TensorsText(const pb::Preview& preview, bool tables) {
       continue;
     }
     TextRow& row = rows.emplace_back(
-        TextRow{tensor->name(),
+        TextRow{Printable(tensor->name()),
                 is_keyed(*tensor) ? fmt::format("[any, {}]", tensor->shape(1))
                                   : fmt::format("[{}]", fmt::join(tensor->shape(), ", ")),
                 SizeCell(tensor->bytes())});

@@ -9,10 +9,12 @@
 #include <vector>
 
 #include "cli/control.h"
-#include "core/status_macros.h"
-#include "core/storage/job_directory.h"
-#include "core/timeline/merge.h"
+#include "cli/output_file.h"
+#include "core/base/printable.h"
+#include "core/base/status_macros.h"
+#include "core/checkpoint/job_directory.h"
 #include "io/posix/disk.h"
+#include "tools/timeline/merge.h"
 
 namespace paceline {
 namespace {
@@ -85,9 +87,14 @@ absl::StatusOr<ExitStatus> Profile(const std::string& directory, const ProfileOp
                                             : ExistingTraces(disk, directory, options.step));
   const std::string output =
       options.output.empty() ? ProfilesPath(directory) + "/merged.json" : options.output;
+  RETURN_IF_ERROR(
+      CheckOutput(output, "a trace", FileStartsWith(disk, output, R"({"displayTimeUnit")")));
   ASSIGN_OR_RETURN(const timeline::Summary summary, timeline::Merge(disk, traces, output));
-  for (const std::string& damage : summary.damaged) fmt::print(stderr, "warning: {}\n", damage);
-  fmt::print("{}", options.json ? timeline::ToJson(summary) + "\n" : timeline::ToText(summary));
+  for (const std::string& damage : summary.damaged) {
+    fmt::print(stderr, "warning: {}\n", Printable(damage));
+  }
+  fmt::print("{}", options.json ? PrintableJson(timeline::ToJson(summary)) + "\n"
+                                : PrintableLines(timeline::ToText(summary)));
   return summary.damaged.empty() ? kExitSucceeded : kExitFailed;
 }
 

@@ -5,10 +5,12 @@
 #include <algorithm>
 #include <vector>
 
-#include "core/status_macros.h"
-#include "core/view/outcome.h"
+#include "cli/output_file.h"
+#include "core/base/printable.h"
+#include "core/base/status_macros.h"
 #include "io/posix/disk.h"
 #include "services/page/html.h"
+#include "tools/view/outcome.h"
 
 namespace paceline {
 namespace {
@@ -29,10 +31,16 @@ absl::StatusOr<ExitStatus> WriteReport(const std::string& directory, const std::
   RunView view(disk, directory);
   const Present present = ReadToTheEnd(disk, directory, view);
   const std::string path = output.empty() ? directory + "/report.html" : output;
-  RETURN_IF_ERROR(ReplaceFile(disk, path, ReportHtml(ViewJson(view, present))));
+  const std::string html = ReportHtml(ViewJson(view, present));
+  // A report of any release begins alike, up to the checksum of its script.
+  const std::string_view opening = std::string_view(html).substr(0, html.find("sha256-"));
+  RETURN_IF_ERROR(CheckOutput(path, "a report", FileStartsWith(disk, path, opening)));
+  RETURN_IF_ERROR(ReplaceFile(disk, path, html));
   std::vector<std::string> damage = view.Damage();
   damage.insert(damage.begin(), present.damage.begin(), present.damage.end());
-  for (const std::string& sentence : damage) fmt::print(stderr, "warning: {}\n", sentence);
+  for (const std::string& sentence : damage) {
+    fmt::print(stderr, "warning: {}\n", Printable(sentence));
+  }
   fmt::print("{}\n", path);
   return damage.empty() ? kExitSucceeded : kExitFailed;
 }

@@ -36,7 +36,7 @@ RUN apt-get -qq update \
  && DEBIAN_FRONTEND=noninteractive apt-get -qq install --yes --no-install-recommends \
       ca-certificates dataset-fashion-mnist libabsl20220623 libcpprest2.10 libfmt9 libgrpc++1.51 \
       libhwy1 libopenblas0-pthread libprometheus-cpp-core1.0 libprotobuf32 libspdlog1.10 libssl3 \
-      libxxhash0 libyaml-cpp0.7 zlib1g >/dev/null \
+      libutf8proc2 libxxhash0 libyaml-cpp0.7 zlib1g >/dev/null \
  && apt-get clean \
  && rm -rf /var/lib/apt/lists/* /var/log/apt /var/log/dpkg.log \
  && echo 'paceline:x:65532:65532::/tmp:/usr/sbin/nologin' >>/etc/passwd \

@@ -59,7 +59,8 @@ def by_hand(keep, tmp_path):
 def puppets(by_hand, tmp_path):
     def puppets(initial, *, shapes=None, groups=None, **fields):
         command = scripted.command(obey, tmp_path, initial=initial, shapes=shapes, groups=groups)
-        return Puppets(by_hand(scripted.spec(command, **fields)), tmp_path)
+        period = fields.get("easgd", {}).get("period", 1)
+        return Puppets(by_hand(scripted.spec(command, **fields)), tmp_path, period)
 
     return puppets
 
@@ -71,7 +72,13 @@ def undisturbed(tmp_path_factory):
 
     def undisturbed(spec):
         plain = copy.deepcopy(spec)
-        for field in ("transport", "checkpoint", "backoffLimit", "stepTimeoutSeconds"):
+        for field in (
+            "transport",
+            "encryption",
+            "checkpoint",
+            "backoffLimit",
+            "stepTimeoutSeconds",
+        ):
             plain.pop(field, None)
         for field in ("computeMilliseconds", "slowTrainers", "slowdown"):
             plain["model"].get("synthetic", {}).pop(field, None)

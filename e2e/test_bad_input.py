@@ -38,6 +38,7 @@ BAD_JOBS = {
     "a file over the limit": (CLEAN + "#" * (1 << 20), "limit of 1048576 bytes"),
     "broken YAML": (CLEAN.replace("0.001}", "0.001"), "invalid YAML"),
     "an empty file": ("", "job.yaml"),
+    "two jobs": (CLEAN + "---\n" + CLEAN, ":14: TrainingJob/test is a second job", "on line 1"),
 }
 
 
@@ -96,6 +97,17 @@ def test_an_editors_habits_do_not_change_the_job(launch, tmp_path):
 
     runs = [launch(tmp_path / f"{name}.yaml", out=name) for name in ("messy", "clean")]
     assert runs[0].finish() == runs[1].finish()
+
+
+def test_a_job_beside_its_claim_runs_as_it_does_alone(launch, tmp_path):
+    claim = "apiVersion: v1\nkind: PersistentVolumeClaim\nmetadata: {name: runs}\n"
+    for_a_cluster = "  storage: {claimName: runs}\n  workers: {memoryBudget: 1.5Gi}\n"
+    (tmp_path / "both.yaml").write_text(f"{claim}---\n{CLEAN}{for_a_cluster}")
+    (tmp_path / "clean.yaml").write_text(CLEAN)
+
+    runs = [launch(tmp_path / f"{name}.yaml", out=name) for name in ("both", "clean")]
+    assert runs[0].finish() == runs[1].finish()
+    assert "1.5 GiB" in paceline("plan", "-f", tmp_path / "both.yaml").stdout
 
 
 def idx(*shape):

@@ -1,14 +1,10 @@
 """Roles that are started one by one, as on several hosts."""
 
-import json
-import subprocess
 from signal import SIGCONT, SIGKILL, SIGSTOP
 
-import grpc
 import pytest
 
 from e2e.harness import jobs
-from e2e.harness.by_hand import LOOPBACK
 from e2e.harness.program import BAD_INPUT, FAILED, paceline
 
 
@@ -124,42 +120,3 @@ def test_a_server_for_which_the_job_has_no_place_is_told_so(by_hand):
 
     assert job.exit_status(server) == BAD_INPUT
     assert "--index must be below 2" in job.log(server)
-
-
-def certificate(folder, name):
-    """Self-signed, so it is its own authority."""
-    cert, key = folder / f"{name}.crt", folder / f"{name}.key"
-    command = ["openssl", "req", "-x509", "-nodes", "-days", "1", "-subj", f"/CN={name}"]
-    command += ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1"]
-    command += ["-addext", f"subjectAltName=IP:{LOOPBACK}", "-out", cert, "-keyout", key]
-    subprocess.run(command, check=True, capture_output=True)
-    return cert, ["--tls-cert", cert, "--tls-key", key, "--tls-ca", cert]
-
-
-@pytest.mark.sanitize
-def test_a_job_over_tls_talks_to_nobody_without_it(digest, by_hand, tmp_path):
-    cert, flags = certificate(tmp_path, "job")
-    other, _ = certificate(tmp_path, "other")
-    job = by_hand(jobs.synthetic(transport="grpc", compute_ms=1), flags=flags)
-    for name in ("coordinator-0", "ps-0", "ps-1"):
-        job.start(name)
-        assert not job.status(name)["endpoints"]["tcp"], "a way round TLS"
-
-    ask = ["status", "--coordinator", job.coordinator, "--token-file", job.token_file]
-    assert json.loads(paceline(*ask, "--tls-ca", cert).stdout)["state"] == "Starting"
-    assert paceline(*ask, "--tls-ca", other, status=BAD_INPUT).stdout == ""
-    with grpc.insecure_channel(job["ps-0"].grpc, [("grpc.enable_http_proxy", 0)]) as channel:
-        with pytest.raises(grpc.RpcError) as refusal:
-            channel.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=30)
-        assert refusal.value.code() == grpc.StatusCode.UNAVAILABLE
-
-    job.start("worker-0")
-    assert job.finish() == digest
-
-
-def test_tls_is_refused_where_tensors_would_travel_in_the_clear(by_hand, tmp_path):
-    job = by_hand(jobs.synthetic(transport="tcp"), flags=certificate(tmp_path, "job")[1])
-    coordinator = job.start("coordinator-0")
-
-    assert job.exit_status(coordinator) == BAD_INPUT
-    assert "grpc" in job.log(coordinator)

@@ -14,14 +14,23 @@ OPERATOR_RIGHTS = {
     "trainingjobs/status": {"update"},
     "trainingjobs/finalizers": {"update"},
     "pods": {"list", "watch", "create", "delete", "patch"},
-    "services": {"list", "watch", "create"},
+    "services": {"list", "watch", "create", "patch"},
+    "persistentvolumeclaims": {"list", "watch", "create", "patch", "delete"},
     "secrets": {"create"},
-    "persistentvolumeclaims": {"create"},
     "events": {"create"},
+    "resourcequotas": {"list"},
+    "poddisruptionbudgets": {"create", "patch"},
+    "networkpolicies": {"create", "patch"},
+    "podgroups": {"create", "patch"},
 }
 API_RIGHTS = {"trainingjobs": {"list", "watch", "delete", "get", "create", "patch"}}
 API_RIGHTS |= {"pods/log": {"get"}}
-LEASE_RIGHTS = {"leases": {"create"}, "leases named paceline-operator": {"get", "update"}}
+HOME_RIGHTS = {
+    "leases": {"create"},
+    "leases named paceline-operator": {"get", "update"},
+    "secrets named paceline-operator-authority": {"get"},
+    "configmaps named paceline-operator-authority": {"create", "patch"},
+}
 REVIEW_RIGHTS = {"tokenreviews": {"create"}, "subjectaccessreviews": {"create"}}
 
 
@@ -53,7 +62,7 @@ def arguments(objects):
 def verbs(roles):
     granted = {}
     for rule in (rule for role in roles for rule in role["rules"]):
-        for resource in rule["resources"]:
+        for resource in rule.get("resources") or rule["nonResourceURLs"]:
             key = " named ".join([resource, *rule.get("resourceNames", [])])
             granted.setdefault(key, set()).update(rule["verbs"])
     return granted
@@ -62,21 +71,10 @@ def verbs(roles):
 def rights(objects, kind):
     """What the operator's account is given through Roles, or through ClusterRoles."""
     account = pod(objects)["spec"]["serviceAccountName"]
+    subject = {"kind": "ServiceAccount", "name": account, "namespace": "home"}
     bindings = of_kind(objects, f"{kind}Binding")
-    for binding in bindings:
-        assert binding["subjects"] == [
-            {"kind": "ServiceAccount", "name": account, "namespace": "home"}
-        ]
-    bound = {binding["roleRef"]["name"] for binding in bindings}
+    bound = {binding["roleRef"]["name"] for binding in bindings if subject in binding["subjects"]}
     return verbs(role for role in of_kind(objects, kind) if role["metadata"]["name"] in bound)
-
-
-def policies(**values):
-    objects = render({"networkPolicy": {"enabled": True, **values}})
-    return {
-        "{namespace}/{name}".format(**policy["metadata"]): policy["spec"]
-        for policy in of_kind(objects, "NetworkPolicy")
-    }
 
 
 @pytest.mark.parametrize(
@@ -101,10 +99,8 @@ def policies(**values):
         ({"monitoring": {"podMonitors": {"interval": "5m"}}}, "interval"),
         ({"monitoring": {"alerts": {"stalledMinutes": "10m"}}}, "stalledMinutes"),
         ({"monitoring": {"dashboards": {"labels": {"grafana_dashboard": 1}}}}, "labels"),
-        (
-            {"namespaced": True, "networkPolicy": {"enabled": True, "jobNamespaces": ["other"]}},
-            "jobNamespaces",
-        ),
+        ({"encryption": "off"}, "encryption"),
+        ({"gangScheduler": {"kind": "kueue"}}, "kind"),
     ],
     ids=str,
 )
@@ -119,17 +115,16 @@ def test_a_bad_value_is_refused_by_name(values, blamed):
 def test_the_operator_has_exactly_the_rights_that_it_uses(namespaced, api):
     objects = render({"namespaced": namespaced, "api": {"enabled": api}})
     on_jobs = OPERATOR_RIGHTS | (API_RIGHTS if api else {})
-    reviews = REVIEW_RIGHTS if api else {}
-    assert rights(objects, "Role") == LEASE_RIGHTS | (on_jobs if namespaced else {})
-    assert rights(objects, "ClusterRole") == reviews | ({} if namespaced else on_jobs)
+    assert rights(objects, "Role") == HOME_RIGHTS | (on_jobs if namespaced else {})
+    assert rights(objects, "ClusterRole") == REVIEW_RIGHTS | ({} if namespaced else on_jobs)
     assert "*" not in json.dumps(of_kind(objects, "Role") + of_kind(objects, "ClusterRole"))
 
 
-def test_a_namespaced_release_has_nothing_cluster_wide_but_the_reviews():
+def test_a_namespaced_release_has_nothing_cluster_wide_but_the_reviews_and_its_metrics():
     objects = render({"namespaced": True})
     outside = [o for o in objects if o["metadata"].get("namespace") != "home"]
-    assert sorted(o["kind"] for o in outside) == ["ClusterRole", "ClusterRoleBinding"]
-    assert verbs(of_kind(outside, "ClusterRole")) == REVIEW_RIGHTS
+    assert sorted(o["kind"] for o in outside) == [*["ClusterRole"] * 2, "ClusterRoleBinding"]
+    assert verbs(of_kind(outside, "ClusterRole")) == REVIEW_RIGHTS | {"/metrics": {"get"}}
     assert "--namespace=home" in arguments(objects)
 
 
@@ -163,7 +158,10 @@ def test_values_become_the_operators_arguments():
             "image": {"repository": "example.com:5000/ml", "tag": "1.10", "pullPolicy": "Always"},
             "imagePullSecrets": [{"name": "one"}, {"name": "two"}],
             "storage": {"size": "1Ti", "className": "fast"},
-            "api": {"tls": {"secretName": "certificate"}},
+            "api": {"tls": {"secretName": "certificate", "names": ["api.example.com"]}},
+            "gangScheduler": {"kind": "volcano", "schedulerName": "ours"},
+            "networkPolicy": {"metricsFrom": [PEER]},
+            "encryption": "none",
         }
     )
     spec = pod(objects)["spec"]
@@ -180,9 +178,14 @@ def test_values_become_the_operators_arguments():
         "--lease-name=paceline-operator",
         "--storage-size=1Ti",
         "--storage-class=fast",
-        "--host=0.0.0.0",
+        "--gang-scheduler=volcano",
+        "--scheduler-name=ours",
+        "--metrics-from=" + json.dumps([PEER], separators=(",", ":")),
+        "--host=::",
         "--http-port=8081",
         "--api-port=8080",
+        "--tls-name=api.example.com",
+        "--require-tls=false",
         f"--tls-cert={directory}/tls.crt",
         f"--tls-key={directory}/tls.key",
     ]
@@ -233,35 +236,26 @@ def test_without_the_api_nothing_serves_it():
     assert not [flag for flag in arguments(objects) if flag.startswith(("--api", "--tls"))]
 
 
-def test_policies_cover_the_listed_namespaces_or_else_the_releases():
-    assert not of_kind(render(), "NetworkPolicy")
-    assert {name.split("/")[0] for name in policies()} == {"home"}
-    listed = policies(jobNamespaces=["a", "b"])
-    assert {name for name in listed if "jobs" in name} == {"a/paceline-jobs", "b/paceline-jobs"}
-    (operator,) = listed["a/paceline-coordinators"]["ingress"][0]["from"]
-    assert operator["namespaceSelector"]["matchLabels"] == {"kubernetes.io/metadata.name": "home"}
+def test_the_operators_policy_admits_only_the_listed_peers_to_each_port():
+    def peers(**values):
+        (policy,) = of_kind(render({"networkPolicy": values}), "NetworkPolicy")
+        rules = policy["spec"].get("ingress", [])
+        return {rule["ports"][0]["port"]: rule.get("from", "anybody") for rule in rules}
+
+    monitoring = {
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "monitoring"}}
+    }
+    assert peers() == {8080: "anybody", 8081: [monitoring]}
+    assert peers(apiFrom=[PEER], metricsFrom=[]) == {8080: [PEER]}
+    assert peers(apiFrom=[], metricsFrom=[PEER]) == {8081: [PEER]}
+    assert peers(apiFrom=[], metricsFrom=[]) == {}
 
 
-def test_peers_reach_only_the_ports_that_they_are_listed_for():
-    def ports(**values):
-        rules = [rule for spec in policies(**values).values() for rule in spec.get("ingress", [])]
-        assert all(rule["from"] for rule in rules), "a rule with no peers admits everyone"
-        return {port["port"] for rule in rules if PEER in rule["from"] for port in rule["ports"]}
-
-    assert ports(apiFrom=[PEER]) == {8080}
-    assert ports(apiFrom=[], metricsFrom=[PEER]) == {8081, 7401}
-    assert ports(apiFrom=[]) == set()
-
-
-def test_only_workers_with_gpus_reach_each_other_on_any_port():
-    gpus = {"matchLabels": {"paceline.dev/gpu": "true"}}
-    wide_open = [
-        (spec["podSelector"], rule["from"])
-        for spec in policies().values()
-        for rule in spec.get("ingress", [])
-        if "ports" not in rule
-    ]
-    assert wide_open == [(gpus, [{"podSelector": gpus}])]
+def test_without_policies_the_operator_makes_none_and_may_not():
+    objects = render({"networkPolicy": {"enabled": False}})
+    assert not of_kind(objects, "NetworkPolicy")
+    assert "--network-policy=false" in arguments(objects)
+    assert "networkpolicies" not in rights(objects, "ClusterRole")
 
 
 def test_the_plain_manifests_are_the_chart_without_helms_labels():

@@ -11,7 +11,7 @@ from safetensors.numpy import load_file, save_file
 
 from e2e import reference
 from e2e.harness import jobs
-from e2e.harness.program import BAD_INPUT, paceline
+from e2e.harness.program import BAD_INPUT, FAILED, paceline
 
 
 def inspect(out):
@@ -76,6 +76,15 @@ def test_export_makes_the_model_of_any_of_them(interrupted, undisturbed, tmp_pat
     absent = paceline("export", interrupted.path, "--step", 9999, "-o", model, status=BAD_INPUT)
     assert "9999" in absent.stderr
     assert not model.exists()
+
+
+def test_export_takes_no_earlier_checkpoint_for_a_damaged_one(interrupted, tmp_path):
+    (interrupted.checkpoint(interrupted.checkpoints()[-1]) / "arrays.bin").write_bytes(b"short")
+
+    refused = paceline("export", interrupted.path, "-o", tmp_path / "model", status=FAILED)
+
+    assert "--step" in refused.stderr
+    assert not (tmp_path / "model").exists()
 
 
 @pytest.mark.parametrize("source", ["checkpoint", "model"])

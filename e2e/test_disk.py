@@ -62,6 +62,16 @@ def test_a_disk_that_turns_read_only(undisturbed, disk, launch_on_disk):
     assert run.finish() == undisturbed(spec)
 
 
+def test_checkpoints_may_have_a_mount_of_their_own(undisturbed, disk, launch_on_disk):
+    spec = jobs.synthetic(checkpoint={"everySteps": 20, "keep": 1})
+    run = launch_on_disk(spec)
+    run.wait_for(lambda: any(run.out.checkpoints()), "a checkpoint")
+    checkpoints = disk.path / "out/checkpoints"
+    disk.run("mount", "--bind", checkpoints, checkpoints)
+    assert run.finish() == undisturbed(spec)
+    assert run.out.checkpoints() == [jobs.STEPS]
+
+
 def test_a_job_does_not_start_on_a_read_only_disk(disk, launch_on_disk, interrupted):
     shutil.copytree(interrupted.path, disk.view / "out")
     disk.run("mount", "-o", "remount,ro", disk.path)

@@ -22,20 +22,14 @@ def test_elastic_averaging_with_one_trainer(puppets):
     ]
 
 
-def test_a_job_that_ends_within_a_period_exports_the_centre(launch_script):
+@pytest.mark.parametrize(("period", "moved"), [(2, 0.5 * 2 + 0.5 * 1), (4, 0.5 * 3)])
+def test_the_steps_after_the_last_whole_period_reach_the_centre(launch_script, period, moved):
     def script(trainer):
         for task in trainer.train({"a": [0], "b": [1]}, steps=3):
             task.gradient = {"a": [-1], "b": [-1]}
 
-    run = launch_script(script, workers=1, **mode("easgd", period=2, movingRate=1))
-    assert {name: w.tolist() for name, w in final_weights(run).items()} == pair(2, 3)
-    assert "initial weights" not in run.console()
-
-
-def test_a_job_that_is_shorter_than_a_period_is_warned_of(launch):
-    run = launch(jobs.synthetic(steps=3, **mode("easgd", period=4)))
-    run.finish()
-    assert "has its initial weights, because the job's 3 steps" in run.console()
+    run = launch_script(script, workers=1, **mode("easgd", period=period, movingRate=0.5))
+    assert {name: w.tolist() for name, w in final_weights(run).items()} == pair(moved, 1 + moved)
 
 
 def test_elastic_averaging_with_two_trainers_and_two_servers(puppets):

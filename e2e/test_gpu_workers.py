@@ -55,13 +55,15 @@ def install(nvml, tmp_path, monkeypatch):
     return install
 
 
-def report(trainer, then):
+def report(trainer, trainers, then):
     Path(f"new-{trainer.index}").write_text(json.dumps(dict(os.environ)))
     Path(f"new-{trainer.index}").replace(f"environment-{trainer.index}")
     if then == "fail":
         raise RuntimeError("reported")
     if then == "wait":
         time.sleep(600)
+    while not all(Path(f"environment-{index}").exists() for index in range(trainers)):
+        time.sleep(0.01)  # Or the job could end before another has started.
     for task in trainer.train({"w": [0.0]}, steps=2):
         task.gradient = {"w": [1.0]}
 
@@ -69,7 +71,7 @@ def report(trainer, then):
 @pytest.fixture
 def spec(tmp_path):
     def spec(workers=1, trainers=1, then="wait", **fields):
-        command = scripted.command(report, tmp_path, then=then)
+        command = scripted.command(report, tmp_path, then=then, trainers=workers * trainers)
         job = scripted.spec(command, workers=workers, servers=0, **fields)
         job["workers"]["trainers"] = trainers
         return job

@@ -7,7 +7,7 @@ import re
 import stat
 import termios
 import time
-from signal import SIGINT, SIGKILL, SIGSTOP, SIGTERM
+from signal import SIGALRM, SIGINT, SIGKILL, SIGSTOP, SIGTERM
 
 import pytest
 
@@ -49,12 +49,20 @@ def test_a_second_interrupt_does_not_wait_for_the_checkpoint(launch):
     processes = everyone(run)
     run.signal("coordinator-0", SIGSTOP)
 
-    run.launcher.signal(SIGINT)
-    run.launcher.signal(SIGTERM)
+    run.keep_interrupting()
 
-    run.launcher.wait(timeout=5)
     run.expect(INTERRUPTED)
     assert [process for process in processes if process.alive] == []
+
+
+def test_the_two_signals_of_the_timeout_command_are_one_request(launch):
+    run = launch(ENDLESS, wrapper=["timeout", "--preserve-status", "1h"])
+    run.wait_for_step(10)
+
+    run.launcher.signal(SIGALRM)  # To `timeout`, whose time is then up.
+
+    run.expect(INTERRUPTED)
+    assert run.out.checkpoints()[-1] == run.out.step() >= 10
 
 
 def test_nothing_outlives_a_killed_launcher(launch):

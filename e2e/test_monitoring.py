@@ -128,6 +128,9 @@ def test_the_prometheus_operators_kinds_come_only_on_request_and_with_their_labe
     assert of_kind(objects, "PrometheusRule")[0]["spec"] == RULES
 
 
+ACCOUNT_TOKEN = "/var/run/secrets/kubernetes.io/serviceaccount/token"
+
+
 def as_scrape_config(monitor):
     """What the Prometheus Operator makes of a PodMonitor, but for the value of the label `job`."""
     spec, meta = monitor["spec"], "__meta_kubernetes_"
@@ -149,16 +152,22 @@ def as_scrape_config(monitor):
     relabelling = [{"action": a, "source_labels": [meta + s], "regex": r} for a, s, r in filters]
     relabelling += [{"source_labels": [meta + s], "target_label": t} for t, s in copies.items()]
     for rule in endpoint.get("relabelings", []):
-        assert rule.keys() == {"action", "sourceLabels", "targetLabel"}
         assert rule["action"] == "replace"
-        relabelling += [
-            {"source_labels": rule["sourceLabels"], "target_label": rule["targetLabel"]}
-        ]
-    return {
+        names = {"sourceLabels": "source_labels", "targetLabel": "target_label", "regex": "regex"}
+        relabelling.append({names[key]: value for key, value in rule.items() if key != "action"})
+    tls = endpoint["tlsConfig"]
+    assert tls["ca"]["configMap"]["name"] == "paceline-operator-authority"
+    scrape = {
         "job_name": monitor["metadata"]["name"],
         "kubernetes_sd_configs": [discovery],
         "relabel_configs": relabelling,
-    } | ({"honor_labels": True} if endpoint.get("honorLabels") else {})
+        "tls_config": {"ca_file": tls["ca"]["configMap"]["key"], "server_name": tls["serverName"]},
+        "honor_labels": endpoint.get("honorLabels"),
+        "scheme": endpoint.get("scheme"),
+        # A plain Prometheus has the token of its own account.
+        "authorization": endpoint.get("authorization") and {"credentials_file": ACCOUNT_TOKEN},
+    }
+    return {key: value for key, value in scrape.items() if value}
 
 
 def test_the_plain_configuration_is_the_pod_monitors():

@@ -5,6 +5,7 @@ import ctypes
 import gzip
 import io
 import itertools
+import unicodedata
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from safetensors.numpy import load_file
 
 from e2e import reference
 from e2e.harness.program import BAD_INPUT, ROOT, paceline
-from e2e.harness.run import Run, failure
+from e2e.harness.run import Run, failure, final_weights
 
 HEADER = ["userId", "title", "genre", "year", "rating"]
 GENRES = ["Drama", "Comédie", 'Film "noir"', "Kids, family", "a|b;c"]
@@ -182,6 +183,16 @@ def as_unicode_text(rows):
     return text_of(rows, delimiter="\t", lineterminator="\r\n\r\n").encode("utf-16")
 
 
+def decomposed(rows):
+    return unicodedata.normalize("NFD", text_of(rows)).encode()
+
+
+def as_a_tsv_with_stray_quotes(rows):
+    titles = {10: '"Big', 80: '12"'}
+    rows = [[row[0], titles.get(i, "Up"), *row[2:]] for i, row in enumerate(rows)]
+    return "".join("\t".join(map(str, row)) + "\n" for row in [HEADER, *rows]).encode()
+
+
 @pytest.fixture(scope="module")
 def clean_result(tmp_path_factory):
     folder = tmp_path_factory.mktemp("clean")
@@ -191,13 +202,24 @@ def clean_result(tmp_path_factory):
         return run.out.result()
 
 
-@pytest.mark.parametrize("save", [from_a_spreadsheet, reordered, as_unicode_text])
+@pytest.mark.parametrize(
+    "save", [from_a_spreadsheet, reordered, as_unicode_text, decomposed, as_a_tsv_with_stray_quotes]
+)
 def test_other_spellings_on_other_processes_give_the_same_bytes(
     launch, tmp_path, clean_result, save
 ):
     run = launch(recommender(tmp_path, save(TRAIN), save(TEST)))
     assert run.finish() == clean_result["weightsDigest"]
     assert run.out.result()["metrics"] == clean_result["metrics"]
+
+
+@pytest.mark.parametrize("delimiter", [",", " "])
+def test_ids_that_numpy_saved_are_their_numbers(launch, tmp_path, delimiter):
+    file = io.BytesIO()
+    header = delimiter.join(["userId", "genre", "year", "rating"])
+    np.savetxt(file, [[7, 1, 2000, 3], [100000, 2, 2001, 4]], delimiter=delimiter, header=header)
+    run = launch(recommender(tmp_path, file.getvalue(), file.getvalue()))
+    assert sorted(final_weights(run)["embeddings.0.weight.ids"]) == [7, 100000]
 
 
 FEW = "userId,genre,year,rating\n1,a,2000,3\n"

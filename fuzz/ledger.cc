@@ -1,15 +1,15 @@
-#include "core/storage/ledger.h"
+#include "core/checkpoint/ledger.h"
 
 #include <fmt/core.h>
 #include <xxhash.h>
 
 #include <algorithm>
 
-#include "core/audit/test_support.h"
-#include "core/audit/wording.h"
-#include "core/storage/ledger_reader.h"
+#include "core/checkpoint/ledger_reader.h"
 #include "core/testing/memory_file_system.h"
 #include "fuzz/fuzz.h"
+#include "tools/audit/test_support.h"
+#include "tools/audit/wording.h"
 
 namespace paceline {
 namespace {

@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 #include <xxhash.h>
 
-#include "core/storage/checkpoint.h"
+#include "core/checkpoint/checkpoint.h"
 #include "core/testing/memory_file_system.h"
 #include "fuzz/fuzz.h"
 

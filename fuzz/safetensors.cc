@@ -1,4 +1,4 @@
-#include "core/storage/safetensors.h"
+#include "core/checkpoint/safetensors.h"
 
 #include "core/testing/memory_file_system.h"
 #include "fuzz/fuzz.h"

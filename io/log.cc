@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <mutex>
 
+#include "core/base/printable.h"
 #include "core/spec/json.h"
 
 namespace paceline {
@@ -23,11 +24,11 @@ struct LogContext {
 
 void WriteLine(spdlog::level::level_enum level, std::string_view text) {
   const std::scoped_lock lock(log_context.mutex);
-  if (!log_context.json) return spdlog::log(level, text);
+  if (!log_context.json) return spdlog::log(level, PrintableLines(text));
   const std::string& job = log_context.job;
   spdlog::log(level, R"("job":{},{},"step":{},"message":{})", job.empty() ? "null" : QuoteJson(job),
               log_context.process, log_context.step ? std::to_string(*log_context.step) : "null",
-              QuoteJson(text));
+              PrintableJson(QuoteJson(text)));
 }
 
 }  // namespace

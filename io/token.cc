@@ -9,7 +9,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "io/posix/disk.h"
 #include "io/posix/error.h"
 
@@ -17,6 +17,7 @@ namespace paceline {
 namespace {
 
 constexpr size_t kMinLength = 16;
+constexpr size_t kMinLengthOffLoopback = 32;  // 128 bits, in hexadecimal.
 constexpr size_t kMaxLength = 512;
 constexpr std::string_view kScheme = "Bearer ";
 
@@ -45,6 +46,14 @@ absl::StatusOr<Token> Token::Load(const std::string& path) {
                     path.empty() ? kTokenVariable : path, kMinLength, kMaxLength));
   }
   return Token(std::move(text));
+}
+
+absl::Status Token::CheckIsLong() const {
+  if (text_.size() >= kMinLengthOffLoopback) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      fmt::format("the job's keys follow from its token, so off loopback that needs at least {} "
+                  "random characters, not {}. `openssl rand -hex 24` makes one",
+                  kMinLengthOffLoopback, text_.size()));
 }
 
 bool Token::Matches(std::string_view candidate) const {

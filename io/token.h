@@ -19,6 +19,9 @@ class Token {
   // From the file, or from the environment if `path` is empty.
   static absl::StatusOr<Token> Load(const std::string& path);
 
+  // Whether it is long enough to derive keys from that others get to see.
+  [[nodiscard]] absl::Status CheckIsLong() const;
+
   // These take the same time wherever the difference is.
   [[nodiscard]] bool Matches(std::string_view candidate) const;
   [[nodiscard]] bool Authorizes(std::string_view header) const;

@@ -191,8 +191,8 @@ class KernelsTest : public testing::TestWithParam<int64_t> {
     };
     const double squares = (four(0) + four(2)) + (four(1) + four(3));
 
-    EXPECT_EQ(Measure(gradients.From(offset), count, out.data() + 1), squares);
-    EXPECT_EQ(Measure(gradients.From(offset), count, nullptr), squares);
+    EXPECT_EQ(MeanAndSquares(gradients.From(offset), count, out.data() + 1), squares);
+    EXPECT_EQ(MeanAndSquares(gradients.From(offset), count, nullptr), squares);
     EXPECT_TRUE(SameBits(out, expected));
   }
 
@@ -235,11 +235,11 @@ TEST_P(KernelsTest, SumOfSquaresIsFiniteExactlyIfEveryElementIs) {
   Floats values(37, std::numeric_limits<float>::max());
   const Term term = {0, 1, values.data()};
   const Mean mean = {{&term, 1}, 1};
-  EXPECT_TRUE(std::isfinite(Measure(mean, values.size(), nullptr)));
+  EXPECT_TRUE(std::isfinite(MeanAndSquares(mean, values.size(), nullptr)));
   for (float& value : values) {
     for (const float bad : {kInfinity, -kInfinity, std::nanf("")}) {
       value = bad;
-      EXPECT_FALSE(std::isfinite(Measure(mean, values.size(), nullptr)));
+      EXPECT_FALSE(std::isfinite(MeanAndSquares(mean, values.size(), nullptr)));
     }
     value = 1e30F;
   }
@@ -299,7 +299,7 @@ TEST_P(KernelsTest, AStoredMeanUpdatesLikeAFusedOne) {
       Gradients gradients(numbers, kCount, random_);
       Update(h, ++step, gradients.From(0), {0.9F, 0.5F}, fused.Range(0, kCount));
       Floats mean(kCount);
-      Measure(gradients.From(0), kCount, mean.data());
+      MeanAndSquares(gradients.From(0), kCount, mean.data());
       const Term term = {0, 1, mean.data()};
       Update(h, step, {{&term, 1}, 1}, {0.9F, 0.5F}, stored.Range(0, kCount));
     }
@@ -328,12 +328,12 @@ TEST_P(KernelsTest, CallersFloatModeIsNeitherUsedNorChanged) {
   Shard actual = expected;
   const Mean mean = gradients.From(0);
   Update(kPlainAdam, 1, mean, {}, expected.Range(0, 40));
-  const double squares = Measure(mean, 40, nullptr);
+  const double squares = MeanAndSquares(mean, 40, nullptr);
 
   std::fesetround(FE_UPWARD);
   const unsigned before = _mm_getcsr();
   Update(kPlainAdam, 1, mean, {}, actual.Range(0, 40));
-  const double upward_squares = Measure(mean, 40, nullptr);
+  const double upward_squares = MeanAndSquares(mean, 40, nullptr);
   const unsigned after = _mm_getcsr();
   std::fesetround(FE_TONEAREST);
 

@@ -51,7 +51,7 @@ void AddSquares(const ShortSum sum, size_t count, float* out, PartialSums& parti
   }
 }
 
-double Measure(const Mean& mean, size_t count, float* out) {
+double MeanAndSquares(const Mean& mean, size_t count, float* out) {
   PartialSums sums = {};
   ForEachPiece(mean, count, [&](const ShortSum& sum, size_t offset, size_t length) HWY_ATTR {
     AddSquares(sum, length, out == nullptr ? nullptr : out + offset, sums);
@@ -62,15 +62,15 @@ double Measure(const Mean& mean, size_t count, float* out) {
   return sums[0];
 }
 
-void MeasureRows(const Mean& all, std::span<const uint32_t> starts, size_t width, float* out,
-                 double* squares) {
+void RowMeansAndSquares(const Mean& all, std::span<const uint32_t> starts, size_t width, float* out,
+                        double* squares) {
   for (size_t row = 0; row + 1 < starts.size(); ++row) {
     const size_t end = starts[row + 1];
     if (const size_t ahead = end + kRowsAhead; ahead < all.terms.size()) {
       PrefetchRow(all.terms[ahead].gradient, width);
     }
     const Mean mean{all.terms.subspan(starts[row], end - starts[row]), all.total_weight};
-    squares[row] = HWY_NAMESPACE::Measure(mean, width, out + row * width);
+    squares[row] = HWY_NAMESPACE::MeanAndSquares(mean, width, out + row * width);
   }
 }
 
@@ -81,18 +81,18 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace paceline::kernels {
 
-HWY_EXPORT(Measure);
-HWY_EXPORT(MeasureRows);
+HWY_EXPORT(MeanAndSquares);
+HWY_EXPORT(RowMeansAndSquares);
 
-double Measure(const Mean& mean, size_t count, float* out) {
+double MeanAndSquares(const Mean& mean, size_t count, float* out) {
   const ScopedFloatMode mode;
-  return HWY_DYNAMIC_DISPATCH(Measure)(mean, count, out);
+  return HWY_DYNAMIC_DISPATCH(MeanAndSquares)(mean, count, out);
 }
 
-void MeasureRows(const Mean& all, std::span<const uint32_t> starts, size_t width, float* out,
-                 double* squares) {
+void RowMeansAndSquares(const Mean& all, std::span<const uint32_t> starts, size_t width, float* out,
+                        double* squares) {
   const ScopedFloatMode mode;
-  HWY_DYNAMIC_DISPATCH(MeasureRows)(all, starts, width, out, squares);
+  HWY_DYNAMIC_DISPATCH(RowMeansAndSquares)(all, starts, width, out, squares);
 }
 
 }  // namespace paceline::kernels

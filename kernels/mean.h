@@ -40,11 +40,11 @@ struct Mean {
 // Returns the sum of the squares of the mean's first `count` elements, which is finite exactly if
 // they all are. Stores them in `out` unless it is null. Meant for a block or less at a time: unlike
 // the elements, this sum depends on where the caller cuts.
-double Measure(const Mean& mean, size_t count, float* out);
+double MeanAndSquares(const Mean& mean, size_t count, float* out);
 
 // The same for many short rows. Row i has the terms from `starts[i]` up to `starts[i + 1]`, and
 // leaves its mean in the i-th `width` floats of `out`, and its sum in `squares[i]`.
-void MeasureRows(const Mean& all, std::span<const uint32_t> starts, size_t width, float* out,
-                 double* squares);
+void RowMeansAndSquares(const Mean& all, std::span<const uint32_t> starts, size_t width, float* out,
+                        double* squares);
 
 }  // namespace paceline::kernels

@@ -4,9 +4,10 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
-#include "core/types.h"
+#include "core/base/types.h"
 #include "operator/defaults.h"
 
 namespace paceline::kube {
@@ -21,6 +22,10 @@ struct OperatorOptions {
   std::string host = "127.0.0.1";
   uint16_t http_port = 0;
   std::optional<uint16_t> api_port;
+  // Whether its ports refuse plain HTTP from other hosts.
+  bool requires_tls = true;
+  std::vector<std::string> tls_names;  // Further names of the job API.
+  // For the job API, in place of a certificate of the operator's own making.
   std::string tls_certificate_file;
   std::string tls_key_file;
 };

@@ -25,3 +25,25 @@ paceline_library(rpc SOURCES ${stubs} PUBLIC paceline_proto PkgConfig::grpc)
 target_compile_options(paceline_rpc PRIVATE -w)
 # Generated files reuse their private names.
 set_target_properties(paceline_proto PROPERTIES UNITY_BUILD OFF)
+
+# For libpaceline, which writes and reads its messages without the protobuf library.
+set(numbered ${generated}/proto/model.pb.h ${generated}/proto/protocol.pb.h)
+list(JOIN numbered "," inputs)
+add_custom_command(
+  OUTPUT ${generated}/proto/field_numbers.h
+  COMMAND ${CMAKE_COMMAND} -DINPUTS=${inputs} -DOUTPUT=${generated}/proto/field_numbers.h
+          -P ${CMAKE_CURRENT_SOURCE_DIR}/FieldNumbers.cmake
+  DEPENDS ${numbered} FieldNumbers.cmake)
+add_library(paceline_field_numbers INTERFACE ${generated}/proto/field_numbers.h)
+target_include_directories(paceline_field_numbers SYSTEM INTERFACE ${generated})
+add_dependencies(paceline_proto paceline_field_numbers)
+
+# Most of a file's time goes into these.
+if(PACELINE_PRECOMPILE)
+  file(CONFIGURE OUTPUT precompiled.cc CONTENT "")
+  paceline_library(precompiled SOURCES ${CMAKE_CURRENT_BINARY_DIR}/precompiled.cc
+                   PUBLIC paceline_proto absl::statusor fmt::fmt)
+  target_precompile_headers(paceline_precompiled PRIVATE
+    <algorithm> <chrono> <deque> <functional> <optional> <span> <absl/status/statusor.h>
+    <fmt/format.h> <proto/status.pb.h> <proto/storage.pb.h>)
+endif()

@@ -4,10 +4,9 @@ Runs clang-tidy on each source that it has not yet found clean. A clean result i
 hash of all that could change it: the tool, its configuration, the compile command, and every file
 that the source reads. The repository's own path is left out, so that clones share results.
 
-Most of the time goes to parsing the same headers. So when much is due, as on a new machine, a
-target's sources are first checked as one file, much as the build compiles them, and alone only if
-that finds something. The few sources of a change are always checked alone, since a neighbour can
-hide a missing include.
+Each source is checked alone, since in the build's unity files a neighbour can hide a missing
+include. Most of that time would go to parsing the same libraries, so sources share a precompiled
+header. It holds only what each of them includes anyway, and so hides nothing.
 """
 
 import functools
@@ -23,16 +22,34 @@ import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 TIDY = "clang-tidy-22"  # Unlike those before 21, it spends no time on matching system headers.
+COMPILER = "clang++-22"
 SCAN = "clang-scan-deps-22"
 ROOT = Path(__file__).resolve().parent.parent
 CONFIG = ROOT / ".clang-tidy"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "paceline" / "tidy"
-MOST_CHECKED_ALONE = 60
-BATCH_SIZE = 10
+# The headers that are worth precompiling, and the fewest sources for which that pays.
+SLOW_HEADERS = (
+    "absl/status/statusor.h",
+    "fmt/format.h",
+    "gmock/gmock.h",
+    "gtest/gtest.h",
+    "nlohmann/json.hpp",
+    "proto/model.pb.h",
+    "proto/protocol.pb.h",
+)
+FEWEST_SHARING = 3
 
 CompileCommand = dict[str, str]
+
+
+class Batch(NamedTuple):
+    """What sources must have in common to share a precompiled header."""
+
+    flags: tuple[str, ...]
+    headers: tuple[str, ...]
 
 
 def output_of(*command: str | Path) -> str:
@@ -80,43 +97,47 @@ def flags_of(command: CompileCommand) -> list[str]:
     return shlex.split(command["command"].partition(" -o ")[0])[1:]
 
 
-def batches(commands: dict[Path, CompileCommand]) -> list[list[Path]]:
-    """Of sources that one target compiles alike."""
-    alike: dict[tuple[str, ...], list[Path]] = defaultdict(list)
+def batches(
+    commands: dict[Path, CompileCommand], reads: dict[Path, list[str]]
+) -> dict[Batch, list[Path]]:
+    alike: dict[Batch, list[Path]] = defaultdict(list)
     for source, command in commands.items():
-        target = command["command"].partition(" -o ")[2].partition(".dir/")[0]
-        alike[target, source.suffix, *flags_of(command)].append(source)
-    size = BATCH_SIZE if len(commands) > MOST_CHECKED_ALONE else 1
-    return [group[i : i + size] for group in alike.values() for i in range(0, len(group), size)]
+        files = reads.get(source, [])
+        headers = tuple(h for h in SLOW_HEADERS if any(f.endswith("/" + h) for f in files))
+        alike[Batch(tuple(flags_of(command)), headers)].append(source)
+    return alike
 
 
-def findings(source: Path, command: CompileCommand, *options: str) -> str:
+def precompile(batch: Batch, folder: Path) -> list[str]:
+    """Returns the flags that use the result."""
+    header, result = folder / "slow.h", folder / "slow.pch"
+    header.write_text("".join(f"#include <{name}>\n" for name in batch.headers))
+    options = ["-fpch-instantiate-templates", "-x", "c++-header"]
+    subprocess.run([COMPILER, *batch.flags, *options, header, "-o", result], check=True)
+    return ["-include-pch", str(result)]
+
+
+def is_clean(source: Path, flags: list[str]) -> bool:
+    start = time.monotonic()
     result = subprocess.run(
-        [TIDY, "--quiet", f"--config-file={CONFIG}", *options, source, "--", *flags_of(command)],
+        [TIDY, "--quiet", f"--config-file={CONFIG}", source, "--", *flags],
         check=False,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
     )
-    return f"{result.stdout}{TIDY} exited with {result.returncode}\n" if result.returncode else ""
+    found = f"{result.stdout}{TIDY} exited with {result.returncode}\n" if result.returncode else ""
+    print(f"{found}{time.monotonic() - start:5.1f} s  {source.relative_to(ROOT)}", flush=True)
+    return not found
 
 
-def are_clean_together(sources: list[Path], command: CompileCommand) -> bool:
-    """They are joined and not included, since some checks look at the main file only."""
-    with tempfile.NamedTemporaryFile("w", suffix=sources[0].suffix) as joined:
-        joined.writelines(source.read_text() for source in sources)
-        joined.flush()
-        return not findings(Path(joined.name), command, "--checks=-readability-duplicate-include")
-
-
-def tidy(batch: list[Path], commands: dict[Path, CompileCommand]) -> list[Path]:
+def tidy(batch: Batch, sources: list[Path]) -> list[Path]:
     """Returns those that are clean."""
-    start = time.monotonic()
-    together = len(batch) > 1 and are_clean_together(batch, commands[batch[0]])
-    found = {source: "" if together else findings(source, commands[source]) for source in batch}
-    names = (" + " if together else ", ").join(str(source.relative_to(ROOT)) for source in batch)
-    print(f"{''.join(found.values())}{time.monotonic() - start:5.1f} s  {names}", flush=True)
-    return [source for source in batch if not found[source]]
+    with tempfile.TemporaryDirectory() as scratch:
+        flags = list(batch.flags)
+        if batch.headers and len(sources) >= FEWEST_SHARING:
+            flags += precompile(batch, Path(scratch))
+        return [source for source in sources if is_clean(source, flags)]
 
 
 def main(build: Path, sources: list[Path]) -> bool:
@@ -132,15 +153,14 @@ def main(build: Path, sources: list[Path]) -> bool:
     with tempfile.TemporaryDirectory() as scratch:
         database = Path(scratch) / "compile_commands.json"
         database.write_text(json.dumps(list(commands.values())))
-        markers = {
-            source: clean_marker(commands[source], inputs)
-            for source, inputs in files_read(database).items()
-        }
+        reads = files_read(database)
+    markers = {source: clean_marker(commands[source], files) for source, files in reads.items()}
     due = {s: commands[s] for s in commands if s not in markers or not markers[s].exists()}
     print(f"{len(due)} to check, {len(commands) - len(due)} unchanged and clean", flush=True)
     clean = 0
+    largest_first = sorted(batches(due, reads).items(), key=lambda item: -len(item[1]))
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        for source in itertools.chain.from_iterable(pool.map(lambda b: tidy(b, due), batches(due))):
+        for source in itertools.chain.from_iterable(pool.map(lambda b: tidy(*b), largest_first)):
             clean += 1
             if source in markers:
                 markers[source].touch()

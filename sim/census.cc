@@ -28,7 +28,7 @@ class Enumerator final : public Observer {
 
   void OnSend(Process& from, const pb::Message& message, const Slice& /*payload*/) override {
     Count(from, message);
-    if (message.verdict().step() > committed_) OnCommit(message.verdict().step());
+    if (message.decision().step() > committed_) OnCommit(message.decision().step());
   }
   void OnReceive(Process& at, const pb::Message& message, const Slice& /*payload*/) override {
     Count(at, message);
@@ -56,7 +56,7 @@ class Enumerator final : public Observer {
   Spending* SpendingOf(const Process& process) {
     if (!counting() || process.role() == pb::ROLE_WORKER) return nullptr;
     if (process.role() == pb::ROLE_COORDINATOR) return &census_.coordinator;
-    return process.identity().index == 0 ? &census_.lead : &census_.server;
+    return process.identity().index == 0 ? &census_.leader : &census_.server;
   }
 
   void Count(const Process& process, const pb::Message& message) {

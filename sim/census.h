@@ -1,5 +1,5 @@
 // What the control plane costs: runs one plain job with many workers, under all the checkers, and
-// counts what its lead, its other server and its coordinator spend on the steady steps.
+// counts what its leader, its other server and its coordinator spend on the steady steps.
 //
 // Every figure but the processor time is a function of the arguments.
 #pragma once
@@ -20,7 +20,7 @@ struct Spending {
 
 struct Census {
   std::string violation;  // The invariant that was broken, or empty.
-  Spending lead;
+  Spending leader;
   Spending server;
   Spending coordinator;
 };

@@ -4,6 +4,7 @@
 #include "core/server/server.h"
 #include "core/spec/job_spec.h"
 #include "core/worker/worker.h"
+#include "tools/planning/budget_planner.h"
 
 namespace paceline::sim {
 namespace {
@@ -11,6 +12,7 @@ namespace {
 constexpr const char* kCoordinatorAddress = "coordinator";
 constexpr Duration kLongestLaunch = 300ms;
 constexpr Duration kLongestRestart = 4s;
+constexpr Duration kGrace = 30s;
 
 }  // namespace
 
@@ -30,6 +32,7 @@ Cluster::~Cluster() { disk_.Unmount(); }
 
 void Cluster::Replace(const Process& process) {
   const Place place{process.role(), process.identity().index};
+  if (place.second >= Replicas(place.first)) KillFrozenSurplusLater();
   const auto holder = places_.find(place);
   if (holder == places_.end() || holder->second != &process) return;
   places_.erase(holder);
@@ -41,7 +44,18 @@ void Cluster::Scale(uint32_t workers) {
   for (const auto& [place, process] : places_) {
     if (place.second >= Replicas(place.first)) process->Terminate();
   }
+  KillFrozenSurplusLater();
   StartMissing(kLongestLaunch);
+}
+
+// Nothing replaces a surplus worker, so a supervisor kills one that is too frozen to leave.
+void Cluster::KillFrozenSurplusLater() {
+  world_.After(kGrace, [this] {
+    for (Process* process : Living()) {
+      const bool surplus = process->identity().index >= Replicas(process->role());
+      if (surplus && process->frozen()) process->Kill();
+    }
+  });
 }
 
 void Cluster::Relaunch() {
@@ -65,6 +79,12 @@ std::vector<Process*> Cluster::Living() const {
     if (process->alive()) living.push_back(process.get());
   }
   return living;
+}
+
+bool Cluster::IsInPlace(const Process& process) const {
+  const auto holder = places_.find({process.role(), process.identity().index});
+  return process.alive() && holder != places_.end() && holder->second == &process &&
+         process.identity().index < Replicas(process.role());
 }
 
 Process* Cluster::coordinator() const {
@@ -96,7 +116,19 @@ void Cluster::Start(Place place) {
       world_, network_, std::move(identity), host, std::bind_front(&Cluster::OnExit, this)));
   places_[place] = &process;
   network_.Listen(process);
+  if (role != pb::ROLE_COORDINATOR) {
+    process.SetHeartbeat([this, &process] { SendHeartbeat(process); });
+  }
   process.Run(MakeNode(process));
+}
+
+void Cluster::SendHeartbeat(const Process& member) {
+  Process* process = coordinator();
+  if (process == nullptr || !network_.Connects(member, *process)) return;
+  world_.Count("heartbeats for a held loop");
+  process->Post([process, &from = member.identity()] {
+    static_cast<Coordinator&>(process->node()).OnHeartbeat(from.role, from.index, from.instance);
+  });
 }
 
 std::unique_ptr<Node> Cluster::MakeNode(Process& process) {
@@ -111,7 +143,10 @@ std::unique_ptr<Node> Cluster::MakeNode(Process& process) {
   }
   absl::StatusOr<JobDirectory> directory =
       JobDirectory::Open(disk_.Mount(process), kRoot, file_, process.identity().instance);
-  if (directory.ok()) return std::make_unique<Coordinator>(process, *std::move(directory));
+  if (directory.ok()) {
+    return std::make_unique<Coordinator>(process, *std::move(directory),
+                                         std::make_unique<BudgetPlanner>(/*memory_bytes=*/0));
+  }
   world_.Fail("the job cannot be resumed: {}", std::string(directory.status().message()));
   return nullptr;
 }
@@ -123,7 +158,8 @@ void Cluster::OnExit(Process& process, std::optional<ExitStatus> status) {
   places_.erase(holder);
   if (process.role() == pb::ROLE_COORDINATOR) {
     disk_.Unmount();
-    if (status && status != kExitInterrupted) outcome_ = status;
+    // One that was asked to stop exits with an error if it has had to give its checkpoint up.
+    if (status && status != kExitInterrupted && !process.gave_up()) outcome_ = status;
     if (stopping_) return Relaunch();
   } else if (status == kExitBadInput) {
     world_.Fail("{} was refused", process.name());

@@ -33,6 +33,8 @@ class Cluster {
 
   // Those that were replaced are among them.
   [[nodiscard]] std::vector<Process*> Living() const;
+  // Whether it is alive, and has been neither replaced nor scaled away.
+  [[nodiscard]] bool IsInPlace(const Process& process) const;
   // Null unless it is alive.
   [[nodiscard]] Process* coordinator() const;
   [[nodiscard]] const pb::JobSpec& spec() const { return file_.spec(); }
@@ -41,9 +43,11 @@ class Cluster {
  private:
   using Place = std::pair<pb::Role, uint32_t>;
 
+  void KillFrozenSurplusLater();
   void StartMissing(Duration within);
   void StartLater(Place place, Duration within);
   void Start(Place place);
+  void SendHeartbeat(const Process& member);
   std::unique_ptr<Node> MakeNode(Process& process);
   void OnExit(Process& process, std::optional<ExitStatus> status);
   [[nodiscard]] uint32_t Replicas(pb::Role role) const;

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "core/storage/job_directory.h"
+#include "core/checkpoint/job_directory.h"
 
 namespace paceline::sim {
 
@@ -34,6 +34,7 @@ void Disk::CrashAfter(uint64_t operations, std::function<void()> crash) {
 
 void Disk::LosePower() {
   world_.Trace("the disk loses power");
+  harmed_ = true;
   ++version_;
   files_.LosePower([this](uint64_t most) { return world_.random().Between(0, most); });
 }
@@ -52,6 +53,7 @@ bool Disk::DamageNewestCheckpoint() {
     bytes.resize(position);
   }
   world_.Trace("{} is damaged", path);
+  harmed_ = true;
   files_.Put(path, std::move(bytes));
   damaged_.insert(Identify(whole[0]));
   return true;

@@ -32,6 +32,8 @@ class Disk {
   bool DamageNewestCheckpoint();
 
   [[nodiscard]] const MemoryFileSystem& files() const { return files_; }
+  // Whether it has ever lost or damaged what was written.
+  [[nodiscard]] bool harmed() const { return harmed_; }
   // Grows with every operation that may change something.
   [[nodiscard]] uint64_t version() const { return version_; }
   // The directories of the checkpoints that were not damaged on purpose, newest first.
@@ -45,6 +47,7 @@ class Disk {
   MemoryFileSystem files_;
   const Process* user_ = nullptr;
   bool inspecting_ = false;
+  bool harmed_ = false;
   uint64_t version_ = 0;
   Trouble trouble_ = Trouble::kFull;
   Time trouble_until_{};

@@ -8,11 +8,12 @@
 #include <array>
 #include <vector>
 
+#include "core/checkpoint/import.h"
+#include "core/checkpoint/job_directory.h"
+#include "core/checkpoint/ledger_reader.h"
 #include "core/model/carried.h"
 #include "core/model/declaration.h"
 #include "core/spec/json.h"
-#include "core/storage/import.h"
-#include "core/storage/job_directory.h"
 
 namespace paceline::sim {
 namespace {
@@ -23,6 +24,24 @@ std::string Sha256(std::string_view bytes) {
   std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
   SHA256(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), digest.data());
   return fmt::format("{:02x}", fmt::join(digest, ""));
+}
+
+// The lines of a ledger, which is checked against the plain loop as it grows.
+struct SkipCounts {
+  uint64_t steps = 0;
+  uint64_t skipped = 0;
+  uint64_t nonfinite_local_steps = 0;
+};
+
+SkipCounts CountSkips(std::string_view ledger) {
+  SkipCounts counts;
+  for (size_t end = 0; (end = ledger.find('\n')) != std::string_view::npos; ++counts.steps) {
+    const pb::StepRecord record = ParseStepRecord(ledger.substr(0, end)).value();
+    counts.skipped += record.skipped() ? 1 : 0;
+    counts.nonfinite_local_steps += record.nonfinite_local().steps_size();
+    ledger.remove_prefix(end + 1);
+  }
+  return counts;
 }
 
 bool Carries(const Checkpoint& checkpoint, const std::vector<std::string>& states) {
@@ -92,15 +111,15 @@ void DiskChecker::OnSend(Process& from, const pb::Message& message, const Slice&
     CheckCheckpointIsDurable(message.plan().origin().step());
     lines_.erase(lines_.upper_bound(message.plan().origin().step()), lines_.end());
   }
-  if (const pb::Lineup& lineup = message.plan().lineup();
-      lineup.open() && lineup.number() > lineup_) {
-    lineup_ = lineup.number();
+  if (const pb::WorkerGroup& group = message.plan().group();
+      group.open() && group.number() > group_) {
+    group_ = group.number();
     if (job_.strategy() == pb::STRATEGY_ALLREDUCE) {
-      lines_.erase(lines_.upper_bound(lineup.verdict().step()), lines_.end());
+      lines_.erase(lines_.upper_bound(group.decision().step()), lines_.end());
     }
   }
   for (const pb::StepRecord& record : message.records().records()) {
-    if (from.role() == pb::ROLE_WORKER && message.lineup() != lineup_) break;
+    if (from.role() == pb::ROLE_WORKER && message.group() != group_) break;
     lines_[record.step()].insert(ToJson(record) + "\n");
   }
   if (message.has_durable()) {
@@ -129,6 +148,18 @@ void DiskChecker::CheckEnd(ExitStatus status, const Trainers& trainers) {
   if (trainers.chief_quit() && status == kExitFailed &&
       (!has_result || result.message().find("against its end") != std::string::npos)) {
     return world_.Count("jobs failed by a chief that quit");
+  }
+  const SkipCounts skips = CountSkips(files->Peek(LedgerPath()).value_or(""));
+  const bool blames_skips = result.message().find("were skipped") != std::string::npos;
+  if (status == kExitFailed && (blames_skips || !has_result) &&
+      2 * std::max(skips.skipped, skips.nonfinite_local_steps) > skips.steps &&
+      (skips.steps == reference_.steps() || trainers.chief_quit())) {
+    return world_.Count("jobs failed by their skipped steps");
+  }
+  if (status == kExitSucceeded &&
+      (2 * skips.skipped > skips.steps || result.skipped_steps() != skips.skipped)) {
+    return world_.Fail("the job succeeded and counted {} skipped steps, with {} of {} skipped",
+                       result.skipped_steps(), skips.skipped, skips.steps);
   }
   const bool cut_short =
       status == kExitSucceeded && trainers.chief_quit() && result.step() < reference_.steps();

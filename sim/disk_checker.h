@@ -40,9 +40,9 @@ class DiskChecker final : public Observer {
   uint64_t generation_ = 0;
   uint64_t incarnation_ = 0;
   // The ledger's lines for each step that is committed and has not been rolled back. Members of a
-  // lineup may have had different copies of a micro-batch.
+  // group may have had different copies of a micro-batch.
   std::map<uint64_t, std::set<std::string>> lines_;
-  uint64_t lineup_ = 0;
+  uint64_t group_ = 0;
   uint64_t cut_generation_ = 0;
   // The steps of the checkpoints that were found right, by a hash of their manifests.
   std::map<uint64_t, uint64_t> checked_;

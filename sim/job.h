@@ -15,6 +15,7 @@
 #include "core/model/layout.h"
 #include "core/model/mode.h"
 #include "proto/protocol.pb.h"
+#include "sim/pace.h"
 #include "sim/random.h"
 #include "sim/script.h"
 
@@ -31,18 +32,24 @@ enum Stream : uint8_t {
   kAbsenceStream,
   kOverflowStream,
   kCarryStream,
-  kModeStream
+  kModeStream,
+  kPaceStream
 };
 
 uint64_t Hash(std::span<const std::byte> bytes, uint64_t seed = 0);
 
 class Job {
  public:
-  // A job with nothing drawn: a small dense model on two servers, over TCP, whose workers each
-  // compute one micro-batch a step, in up to 200 ms.
+  // A job with nothing drawn: a small dense model, over TCP, whose workers each compute one
+  // micro-batch a step, in up to 200 ms. It has two servers, unless its strategy is `allreduce`.
   struct Plain {
     uint32_t workers = 0;
     uint64_t steps = 0;
+    pb::Strategy strategy = pb::STRATEGY_PS;
+    pb::Mode mode = pb::MODE_SYNC;
+    uint64_t checkpoint_steps = 0;
+    bool own_optimizer = false;
+    bool resident = false;
   };
 
   explicit Job(uint64_t seed);
@@ -75,7 +82,7 @@ class Job {
   [[nodiscard]] bool sync() const { return spec().mode() == pb::MODE_SYNC; }
   [[nodiscard]] bool narrows() const { return spec().gradients() == pb::GRADIENT_FORMAT_BF16; }
   // Whether pushes count as they come, so that the faults decide the result.
-  [[nodiscard]] bool runs_free() const { return RunsFree(spec()); }
+  [[nodiscard]] bool asynchronous() const { return IsAsynchronous(spec()); }
   // The most batches that go into one push.
   [[nodiscard]] uint64_t period() const;
   [[nodiscard]] pb::Strategy strategy() const { return strategy_; }
@@ -86,6 +93,7 @@ class Job {
   [[nodiscard]] uint32_t initial_arrays() const { return initial_arrays_; }
   // How long a micro-batch takes at most, on a trainer that is well.
   [[nodiscard]] Duration compute() const { return compute_; }
+  [[nodiscard]] Pace pace() const { return {pass_, std::max<uint64_t>(layout_.bytes(), 1)}; }
   // The batch, if any, whose first micro-batch always raises. The job may end before it.
   [[nodiscard]] std::optional<Step> doomed_step() const { return doomed_step_; }
 
@@ -103,6 +111,7 @@ class Job {
   pb::TrainingJob file_;
   std::vector<float> noise_;
   Duration compute_;
+  Duration pass_{};
   bool scheduled_ = false;
   bool weighs_tokens_ = false;
   double absence_ = 0;

@@ -2,9 +2,9 @@
 #include <string>
 #include <utility>
 
+#include "core/checkpoint/download.h"
 #include "core/model/declaration.h"
 #include "core/model/placement.h"
-#include "core/node/download.h"
 #include "sim/job.h"
 #include "sim/world.h"
 
@@ -85,7 +85,7 @@ void AddTable(pb::Declaration& model, Random& random) {
   const bool keyed = random.Chance(0.5);
   table.set_kind(keyed ? pb::TensorInfo::KIND_KEYED_TABLE : pb::TensorInfo::KIND_TABLE);
   table.add_shape(keyed ? 0 : random.Between(1, 40));
-  // Now and then so wide that its records take several chunks.
+  // Now and then so wide that its records take several extents.
   table.add_shape(random.Chance(0.01) ? 9000 : random.Pick({1, 3, 20}));
   if (keyed) {
     table.set_deviation(1);
@@ -108,7 +108,7 @@ pb::Declaration DrawDeclaration(bool crowded, const pb::JobSpec& mode, pb::Strat
     if (random.Chance(0.6)) tensor.add_shape(random.Between(1, crowded ? 150 : 400));
   }
   // Without state, the steps of a trainer that runs free can be checked one by one.
-  if (RunsFree(mode) && StepsLocally(mode) && random.Chance(0.4)) {
+  if (IsAsynchronous(mode) && StepsLocally(mode) && random.Chance(0.4)) {
     for (pb::Hyperparameters& group : *model.mutable_groups()) {
       group.set_algorithm(pb::Hyperparameters::ALGORITHM_SGD);
       group.clear_momentum();
@@ -130,7 +130,7 @@ pb::Declaration DrawDeclaration(bool crowded, const pb::JobSpec& mode, pb::Strat
     for (uint64_t i = random.Between(1, 4); i > 0; --i) AddUntrained(model, random);
   }
   for (pb::TensorInfo& tensor : *model.mutable_tensors()) {
-    tensor.set_shared(RunsFree(mode) && tensor.kind() == pb::TensorInfo::KIND_BUFFER &&
+    tensor.set_shared(IsAsynchronous(mode) && tensor.kind() == pb::TensorInfo::KIND_BUFFER &&
                       random.Chance(0.5));
   }
   if (staged) return model;
@@ -144,8 +144,13 @@ pb::Declaration DrawDeclaration(bool crowded, const pb::JobSpec& mode, pb::Strat
 
 pb::Declaration PlainDeclaration(Job::Plain plain) {
   pb::Declaration model;
-  model.add_groups()->set_algorithm(pb::Hyperparameters::ALGORITHM_SGD);
-  model.mutable_groups(0)->set_lr(0.05);
+  model.add_groups()->set_lr(0.05);
+  if (plain.own_optimizer) {
+    model.mutable_groups(0)->set_algorithm(pb::Hyperparameters::ALGORITHM_OWN);
+    model.mutable_groups(0)->set_options("0.05");
+  }
+  model.set_resident(plain.resident);
+  model.set_on_gpu(plain.resident);
   model.add_tensors()->set_name("t");
   model.mutable_tensors(0)->add_shape(2 * kBlockFloats);
   model.set_batch_size(plain.workers);
@@ -157,7 +162,10 @@ pb::Declaration PlainDeclaration(Job::Plain plain) {
 }  // namespace
 
 Job::Job(uint64_t seed)
-    : Job(seed % kCrowdedEvery == 0, DrawMode(seed), Random(Draw(seed, kJobStream))) {}
+    : Job(seed % kCrowdedEvery == 0, DrawMode(seed), Random(Draw(seed, kJobStream))) {
+  Random random(Draw(seed, kPaceStream));
+  if (!crowded_ && random.Chance(0.5)) pass_ = random.Lapse(2ms, 4s);
+}
 
 Job::Job(bool crowded, pb::JobSpec mode, Random random)
     : crowded_(crowded),
@@ -181,13 +189,13 @@ Job::Job(bool crowded, pb::JobSpec mode, Random random)
   const bool staged = declaration_.steps() == 0;
   if (staged) {
     script_.emplace(random.Bits(), crowded ? 2 * kCrowd : 4, crowded ? 2 : 7,
-                    /*heeds_results=*/!runs_free());
+                    /*heeds_results=*/!asynchronous());
   }
   if (random.Chance(0.02))
     doomed_step_ = Step{random.Between(1, staged ? 8 : declaration_.steps())};
   if (random.Chance(staged ? 0.7 : 0.1)) most_carried_ = random.Pick({3, 40, 600});
-  // So that a checkpoint's carried state may take more than one chunk.
-  if (!crowded && random.Chance(0.005)) most_carried_ = kChunkFloats * sizeof(float);
+  // So that a checkpoint's carried state may take more than one extent.
+  if (!crowded && random.Chance(0.005)) most_carried_ = kExtentFloats * sizeof(float);
   if (!StepsLocally(spec) && random.Chance(staged ? 0.3 : 0.05)) {
     initial_arrays_ = Arrays(declaration_);
     initial_updates_.resize(declaration_.tensors_size());
@@ -197,7 +205,7 @@ Job::Job(bool crowded, pb::JobSpec mode, Random random)
   file_.mutable_metadata()->set_name("simulated");
   spec.set_seed(random.Between(0, 1 << 30));
   spec.set_micro_batches(crowded ? random.Pick({8, 100, kCrowd}) : random.Between(1, 8));
-  if (runs_free()) spec.set_micro_batches(1);
+  if (asynchronous()) spec.set_micro_batches(1);
   const bool implied = !sync() || strategy_ == pb::STRATEGY_ALLREDUCE ||
                        strategy_ == Decide(pb::STRATEGY_AUTO, declaration_);
   if (!implied || random.Chance(0.5)) spec.set_strategy(strategy_);
@@ -213,7 +221,8 @@ Job::Job(bool crowded, pb::JobSpec mode, Random random)
 }
 
 Job::Job(Plain plain)
-    : declaration_(PlainDeclaration(plain)),
+    : strategy_(plain.strategy),
+      declaration_(PlainDeclaration(plain)),
       layout_(declaration_),
       noise_(2 * kStretchFloats),
       compute_(200ms) {
@@ -223,8 +232,16 @@ Job::Job(Plain plain)
   pb::JobSpec& spec = *file_.mutable_spec();
   spec.set_strategy(strategy_);
   spec.set_transport(pb::TRANSPORT_TCP);
-  spec.set_micro_batches(static_cast<int32_t>(plain.workers));
-  spec.mutable_parameter_servers()->set_replicas(2);
+  if (plain.mode != pb::MODE_SYNC) spec.set_mode(plain.mode);
+  if (plain.mode == pb::MODE_DILOCO) spec.mutable_diloco()->set_period(2);
+  if (plain.mode == pb::MODE_EASGD) {
+    spec.mutable_easgd()->set_period(2);
+    spec.mutable_easgd()->set_moving_rate(0.5);
+  }
+  spec.set_micro_batches(asynchronous() ? 1 : static_cast<int32_t>(plain.workers));
+  if (strategy_ != pb::STRATEGY_ALLREDUCE) spec.mutable_parameter_servers()->set_replicas(2);
+  if (plain.checkpoint_steps > 0)
+    spec.mutable_checkpoint()->set_every_steps(plain.checkpoint_steps);
   spec.mutable_workers()->set_replicas(static_cast<int32_t>(plain.workers));
   spec.mutable_workers()->add_command("train");
 }

@@ -15,8 +15,8 @@
 #include <tuple>
 #include <vector>
 
+#include "core/base/types.h"
 #include "core/spec/limits.h"
-#include "core/types.h"
 #include "sim/census.h"
 #include "sim/simulation.h"
 
@@ -90,7 +90,7 @@ int PrintCensuses(const std::vector<uint32_t>& crowds) {
         fmt::print("{:>7}  {:>5}  {:<11}  {:>8.2f}  {:>7.0f}  {:>8.2f}  {:>12.2f}\n", workers,
                    kills, role, spent.messages, spent.bytes, spent.wake_ups, spent.seconds * 1e6);
       };
-      print("lead", census.lead);
+      print("leader", census.leader);
       print("server", census.server);
       print("coordinator", census.coordinator);
     }

@@ -4,6 +4,7 @@
 
 #include "core/coordinator/coordinator.h"
 #include "core/spec/job_spec.h"
+#include "proto/status.pb.h"
 
 namespace paceline::sim {
 namespace {
@@ -13,9 +14,7 @@ constexpr Duration kLongestFault = 30s;
 // A host without power closes no connections.
 constexpr Duration kKeepalive = 8s;
 
-using Mishap = Trainers::Mishap;
-
-// Finishing, a chief's chores and calls that run once are too short to be found by counting.
+// Finishing, a chief's own work and calls that run once are too short to be found by counting.
 bool IsFleeting(const pb::Message& message) {
   const pb::Task& task = message.task();
   const pb::Stage& proposed = message.report().proposal().stage();
@@ -32,10 +31,14 @@ std::span<const Nemesis::Fault> Nemesis::Faults() {
       {"SIGTERMs", [](Nemesis&, Process& victim) { return victim.Terminate(), true; }},
       {"freezes", [](Nemesis& n, Process& victim) { return victim.FreezeUntil(n.Until()), true; }},
       {"workers frozen for good",
-       [](Nemesis&, Process& victim) {
+       [](Nemesis& n, Process& victim) {
          if (victim.role() != pb::ROLE_WORKER || victim.identity().index == 0) return false;
-         return victim.FreezeUntil(kNever), true;
+         victim.FreezeUntil(kNever);
+         n.KillOnceAwaited(victim);
+         return true;
        }},
+      {"event loops held",
+       [](Nemesis& n, Process& victim) { return victim.HoldLoopUntil(n.Until()), true; }},
       {"frozen processes replaced",
        [](Nemesis& n, Process& victim) {
          if (victim.role() == pb::ROLE_COORDINATOR) return false;
@@ -54,15 +57,25 @@ std::span<const Nemesis::Fault> Nemesis::Faults() {
        [](Nemesis& n, Process& victim) { return n.LosePower(victim.host()), true; }},
 
       {"trainers killed",
-       [](Nemesis& n, Process& victim) { return n.trainers_.Strike(Mishap::kKill, &victim); }},
+       [](Nemesis& n, Process& victim) {
+         return n.trainers_.Strike(Trainers::Fault::kKill, &victim);
+       }},
       {"trainers hung",
-       [](Nemesis& n, Process& victim) { return n.trainers_.Strike(Mishap::kHang, &victim); }},
+       [](Nemesis& n, Process& victim) {
+         return n.trainers_.Strike(Trainers::Fault::kHang, &victim);
+       }},
       {"trainers raising",
-       [](Nemesis& n, Process& victim) { return n.trainers_.Strike(Mishap::kRaise, &victim); }},
+       [](Nemesis& n, Process& victim) {
+         return n.trainers_.Strike(Trainers::Fault::kRaise, &victim);
+       }},
       {"trainers slowed",
-       [](Nemesis& n, Process& victim) { return n.trainers_.Strike(Mishap::kSlowDown, &victim); }},
+       [](Nemesis& n, Process& victim) {
+         return n.trainers_.Strike(Trainers::Fault::kSlowDown, &victim);
+       }},
       {"trainers quitting",
-       [](Nemesis& n, Process& victim) { return n.trainers_.Strike(Mishap::kQuit, &victim); }},
+       [](Nemesis& n, Process& victim) {
+         return n.trainers_.Strike(Trainers::Fault::kQuit, &victim);
+       }},
 
       {"scalings",
        [](Nemesis& n, Process&) {
@@ -154,33 +167,33 @@ void Nemesis::SetTrap(bool soon) {
   const uint64_t steps = reference_.steps();
   const uint64_t servers = std::max<uint64_t>(ServerCount(cluster_.spec()), 1);
   const uint64_t workers = cluster_.spec().workers().replicas();
-  const uint64_t pieces = steps * cluster_.spec().micro_batches();
+  const uint64_t micro_batches = steps * cluster_.spec().micro_batches();
   // With about how many of each an undisturbed run has.
   std::vector<Trap> choices = {
       {pb::Message::kReport, 6 * (servers + workers)},
       {pb::Message::kPlan, 5 * (servers + workers)},
       {pb::Message::kFetch, 3 * servers + steps},
-      {pb::Message::kChunk, 3 * servers + steps},
+      {pb::Message::kFetched, 3 * servers + steps},
       {pb::Message::kDurable, 4 * servers},
       {pb::Message::kRecords, steps},
       {pb::Message::kWeights, steps * servers * workers},
-      {pb::Message::kPush, pieces * servers},
-      {pb::Message::kVerdict, steps * servers},
-      {pb::Message::kAssignment, pieces},
-      {pb::Message::kTask, pieces + workers},
-      {pb::Message::kOutcome, pieces / 2 + workers},
+      {pb::Message::kPush, micro_batches * servers},
+      {pb::Message::kDecision, steps * servers},
+      {pb::Message::kAssignment, micro_batches},
+      {pb::Message::kTask, micro_batches + workers},
+      {pb::Message::kOutcome, micro_batches / 2 + workers},
       {pb::Message::kDismissal, 1},
-      {pb::Message::kHolding, pieces * servers},
-      {pb::Message::kPart, pieces * servers},
-      {pb::Message::kFound, pieces},
+      {pb::Message::kVote, micro_batches * servers},
+      {pb::Message::kPart, micro_batches * servers},
+      {pb::Message::kFound, micro_batches},
       {pb::Message::kGreeting, 2 * workers * workers},
-      {pb::Message::kImage, workers},
+      {pb::Message::kSnapshot, workers},
       {pb::Message::kMean, steps * workers * workers / 2 + 1},
   };
   if (const uint64_t stages = reference_.stages().size(); stages > 0) {
     choices.push_back({pb::Message::kStage, stages * workers / 2 + 1});
     choices.push_back({pb::Message::kPlan, (stages + 2) * (servers + workers)});
-    choices.push_back({pb::Message::kCarried, pieces / 2 + 1});
+    choices.push_back({pb::Message::kCarried, micro_batches / 2 + 1});
   }
   Trap trap = random_.Pick(choices);
   // Each is seen twice, when it is sent and when it arrives.
@@ -225,6 +238,19 @@ Process* Nemesis::PickVictim(Process& near) {
 }
 
 Time Nemesis::Until() { return world_.now() + random_.Lapse(10ms, kLongestFault); }
+
+// A real supervisor would not wait for that. This one shows that the job goes on without its help
+// for as long as another worker has the state.
+void Nemesis::KillOnceAwaited(Process& worker) {
+  world_.After(Timeouts().frozen, [this, &worker] {
+    pb::Status status;
+    if (Process* coordinator = cluster_.coordinator()) coordinator->node().Describe(status);
+    const std::string awaited =
+        ProcessName(pb::ROLE_WORKER, worker.identity().index) + " may be the last";
+    if (status.waiting().starts_with(awaited)) worker.Kill();
+    if (worker.alive()) KillOnceAwaited(worker);
+  });
+}
 
 void Nemesis::LosePower(uint32_t host) {
   for (Process* process : cluster_.Living()) {

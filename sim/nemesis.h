@@ -42,6 +42,7 @@ class Nemesis final : public Observer {
   void Strike(Process& near);
   Process* PickVictim(Process& near);
   Time Until();
+  void KillOnceAwaited(Process& worker);
   void LosePower(uint32_t host);
   bool CrashAtDisk(bool loses_power);
 

@@ -47,6 +47,7 @@ class Network::End final : public Port {
 
   [[nodiscard]] const Process* process() const { return process_; }
   [[nodiscard]] bool open() const { return process_ != nullptr && !shut_; }
+  [[nodiscard]] bool used() const { return used_; }
   [[nodiscard]] bool receiving() const { return !landing_.empty(); }
 
  private:
@@ -64,6 +65,7 @@ class Network::End final : public Port {
   Process* process_ = nullptr;  // Null until accepted.
   LinkId id_ = LinkId::kNone;
   bool shut_ = false;
+  bool used_ = false;
   Time last_in_order_{};
   Time last_arrival_{};
   std::list<Packet> arrived_;
@@ -166,6 +168,7 @@ void Network::End::Finish() {
     payload = std::exchange(landing_, {});
   }
   reading_ = false;
+  used_ = true;
   process_->Deliver(id_, *message, std::move(payload));
   Pump();
 }
@@ -215,6 +218,21 @@ void Network::Accept(Link& link, const std::string& address) {
   }
   const LinkId id = link.acceptor.Open(*to);
   world_.Trace("{} accepts link {} from {}", to->name(), static_cast<uint64_t>(id), from.name());
+}
+
+bool Network::Connects(const Process& from, const Process& to) const {
+  const auto is_cut_off = [&](const Host& host) {
+    return world_.now() < std::max(host.broken_until, host.stalled_until);
+  };
+  return from.host() == to.host() ||
+         (!is_cut_off(hosts_[from.host()]) && !is_cut_off(hosts_[to.host()]));
+}
+
+bool Network::HasLink(const Process& at, const Process& from) const {
+  return std::ranges::any_of(links_, [&](const auto& link) {
+    return link->dialer.process() == &from && link->acceptor.process() == &at &&
+           link->acceptor.open() && link->acceptor.used() && !link->cut;
+  });
 }
 
 bool Network::CutLink(const Process& process, bool receiving) {

@@ -32,6 +32,11 @@ class Network {
   void Listen(Process& process);
   LinkId Connect(Process& from, const std::string& address, pb::Transport transport);
 
+  // Whether a call from one to the other would get through at this moment.
+  [[nodiscard]] bool Connects(const Process& from, const Process& to) const;
+  // Whether a link from `from` is open at `at`, and has brought it something.
+  [[nodiscard]] bool HasLink(const Process& at, const Process& from) const;
+
   void SetWeather(Weather weather) { weather_ = weather; }
   // Each picks one of the process's links, and returns false if it has none. With `receiving`, only
   // a link that is in the middle of a payload will do.

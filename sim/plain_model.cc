@@ -94,7 +94,7 @@ std::map<uint64_t, std::vector<float>> MeanRows(std::span<const Gradient> gradie
   std::map<uint64_t, std::vector<float>> means;
   for (const auto& [id, row] : terms) {
     means[id].resize(width(table));
-    squares += kernels::Measure({row, total_weight}, width(table), means[id].data());
+    squares += kernels::MeanAndSquares({row, total_weight}, width(table), means[id].data());
   }
   return means;
 }
@@ -108,7 +108,7 @@ void UpdateDense(PlainModel& model, uint32_t tensor, const pb::Hyperparameters& 
   }
   if (IsOwn(group)) {
     std::vector<float> mean(model.job->layout().floats());
-    kernels::Measure(gradient, range.size(), &mean[range.begin]);
+    kernels::MeanAndSquares(gradient, range.size(), &mean[range.begin]);
     for (float& value : mean) value = std::clamp(value * clip.scale, -clip.limit, clip.limit);
     model.momentum.resize(mean.size());
     return Job::ApplyOwn(range, group.options(), mean.data(), model.arrays[0].data(),
@@ -190,7 +190,8 @@ PlainModel::Stepped PlainModel::Update(Step step, std::span<const Gradient> grad
       const Range part = tensors[tensor].Intersect({block, block + kBlockFloats});
       if (part.empty()) continue;
       const std::vector<kernels::Term> terms = terms_of(tensor, part.begin);
-      if (!terms.empty()) squares += kernels::Measure({terms, total_weight}, part.size(), nullptr);
+      if (!terms.empty())
+        squares += kernels::MeanAndSquares({terms, total_weight}, part.size(), nullptr);
     }
   }
   std::vector<std::map<uint64_t, std::vector<float>>> mean_rows;
@@ -208,7 +209,7 @@ PlainModel::Stepped PlainModel::Update(Step step, std::span<const Gradient> grad
     clip.scale = static_cast<float>(std::min(1.0, model.clip_grad_norm() / (result.norm + 1e-6)));
   }
   if (model.clip_grad_value() > 0) clip.limit = static_cast<float>(model.clip_grad_value());
-  const Groups& groups =
+  const ParameterGroups& groups =
       gradients[0].outcome.groups().empty() ? model.groups() : gradients[0].outcome.groups();
   for (uint32_t tensor = 0; tensor < tensors.size(); ++tensor) {
     const uint64_t begin = tensors[tensor].begin;

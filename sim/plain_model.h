@@ -1,7 +1,7 @@
 // Weights, tables and optimizer state in one piece, and the plainest way to take a step with them.
 //
 // It shares the kernels and the layout with the real thing, which have tests of their own, and
-// nothing of shards, tallies or the merging of buffers.
+// nothing of shards, accumulates or the merging of buffers.
 #pragma once
 
 #include <cstdint>

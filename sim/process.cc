@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/runtime/work.h"
 #include "sim/network.h"
 
 namespace paceline::sim {
@@ -93,15 +94,20 @@ void Process::Kill(Duration notice) {
 
 void Process::Terminate() {
   world_.Trace("{} is sent SIGTERM", name_);
-  Post([this] {
-    terminated_ = terminated_.value_or(Now());
-    node_->OnTerminate();
-  });
+  Post([this] { node_->OnTerminate(); });
 }
 
 void Process::FreezeUntil(Time time) {
   world_.Trace("{} freezes until {:.6f}", name_, ToSeconds(time.time_since_epoch()));
   frozen_until_ = std::max(frozen_until_, time);
+}
+
+void Process::HoldLoopUntil(Time time) {
+  world_.Trace("{}'s loop is held until {:.6f}", name_, ToSeconds(time.time_since_epoch()));
+  held_until_ = std::max(held_until_, time);
+  if (!send_heartbeat_ || std::exchange(vouching_, true)) return;
+  const Duration heartbeat = Timeouts().heartbeat;
+  world_.At(std::clamp(due_, Now(), Now() + heartbeat) + heartbeat / 4, [this] { Vouch(); });
 }
 
 double Process::UnixSeconds() const { return 1.7e9 + ToSeconds(Now().time_since_epoch()); }
@@ -137,7 +143,9 @@ Slice Process::Allocate(size_t bytes, Sharing sharing) {
 }
 
 void Process::Log(Severity /*severity*/, std::string_view text) {
-  if (alive_) world_.Trace("{} logs: {}", name_, text);
+  if (!alive_) return;
+  world_.Trace("{} logs: {}", name_, text);
+  gave_up_ = gave_up_ || text.find("without a checkpoint") != std::string_view::npos;
 }
 
 void Process::Exit(ExitStatus status) {
@@ -154,9 +162,29 @@ void Process::Wake() {
 
 void Process::Work() {
   if (!alive_) return;
-  if (Now() < frozen_until_) return world_.At(frozen_until_, [this] { Work(); });
+  if (const Time free = std::max(frozen_until_, held_until_); Now() < free) {
+    return world_.At(free, [this] { Work(); });
+  }
   waking_ = false;
+  std::atomic<uint64_t> bytes = 0;
+  {
+    const ScopedWorkCount counting(bytes);
+    RunNode();
+  }
+  if (!alive_) return;
+  if (const Duration took = world_.pace().TimeFor(bytes); took > Timeouts().heartbeat) {
+    world_.Fail("{} held its event loop for {:.1f} s with work that grows with the model", name_,
+                ToSeconds(took));
+  }
+  for (Observer* observer : world_.observers()) observer->OnAdvanced(*this);
 
+  spins_ = due_ <= Now() ? spins_ + 1 : 0;
+  if (spins_ == kMaxSpins) world_.Fail("{} spins: it keeps asking to advance at once", name_);
+  if (!mailbox_.empty()) Wake();
+  SetAlarm();
+}
+
+void Process::RunNode() {
   size_t events = mailbox_.size();
   if (events > 1 && world_.random().Chance(0.3)) events = world_.random().Between(1, events);
   for (; events > 0 && alive_; --events) {
@@ -167,16 +195,13 @@ void Process::Work() {
   Enter();
   if (alive_) due_ = node_->Advance();
   Leave();
-  if (!alive_) return;
-  for (Observer* observer : world_.observers()) observer->OnAdvanced(*this);
+}
 
-  spins_ = due_ <= Now() ? spins_ + 1 : 0;
-  if (spins_ == kMaxSpins) world_.Fail("{} spins: it keeps asking to advance at once", name_);
-  if (terminated_ && Now() > *terminated_ + kCheckpointGrace + 1s) {
-    world_.Fail("{} has outstayed its grace after SIGTERM", name_);
-  }
-  if (!mailbox_.empty()) Wake();
-  SetAlarm();
+void Process::Vouch() {
+  vouching_ = alive_ && Now() < held_until_;
+  if (!vouching_) return;
+  if (!frozen()) send_heartbeat_();
+  world_.After(Timeouts().heartbeat, [this] { Vouch(); });
 }
 
 // A node is never advanced without cause, since that would hide one that forgets to ask.
@@ -216,14 +241,14 @@ void Process::Trace(std::string_view verb, LinkId link, const pb::Message& messa
   if (brief.plan().has_declaration()) brief.mutable_plan()->mutable_declaration()->Clear();
   if (brief.has_report()) brief.mutable_report()->clear_endpoints();
   if (brief.has_report()) brief.mutable_report()->clear_declaration();
-  for (int i = 0; i < brief.push().pieces_size(); ++i) {
-    brief.mutable_push()->mutable_pieces(i)->clear_outcome();
+  for (int i = 0; i < brief.push().results_size(); ++i) {
+    brief.mutable_push()->mutable_results(i)->clear_outcome();
   }
-  for (int i = 0; i < brief.plan().lineup().members_size(); ++i) {
-    brief.mutable_plan()->mutable_lineup()->mutable_members(i)->clear_endpoints();
-    brief.mutable_plan()->mutable_lineup()->mutable_members(i)->clear_instance();
+  for (int i = 0; i < brief.plan().group().members_size(); ++i) {
+    brief.mutable_plan()->mutable_group()->mutable_members(i)->clear_endpoints();
+    brief.mutable_plan()->mutable_group()->mutable_members(i)->clear_instance();
   }
-  if (brief.holding().has_ready()) brief.mutable_holding()->mutable_ready()->clear_squares();
+  if (brief.vote().has_ready()) brief.mutable_vote()->mutable_ready()->clear_squares();
   world_.Trace("{} {} on link {}: {}{}", name_, verb, static_cast<uint64_t>(link),
                brief.ShortDebugString().substr(0, kMaxTracedBytes),
                payload.empty() ? "" : fmt::format(" + {} bytes", payload.size()));

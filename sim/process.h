@@ -2,6 +2,8 @@
 //
 // Events wait in a mailbox while it is frozen, and reach the node in runs of any length. It may die
 // at any moment, even inside a call to its node, which from then on affects nothing.
+//
+// Work that is counted on its loop takes time there, and more than a heartbeat's is a violation.
 #pragma once
 
 #include <deque>
@@ -11,9 +13,10 @@
 #include <optional>
 #include <string>
 
-#include "core/insight/meter.h"
-#include "core/node/membership.h"
-#include "core/node/node.h"
+#include "core/runtime/identity.h"
+#include "core/runtime/meter.h"
+#include "core/runtime/node.h"
+#include "sim/task_queue.h"
 #include "sim/world.h"
 
 namespace paceline::sim {
@@ -58,8 +61,16 @@ class Process final : public Environment {
   void Kill(Duration notice = 1ms);
   void Terminate();
   void FreezeUntil(Time time);
+  // Only its loop stands still. Its tasks go on, and so do its heartbeats.
+  void HoldLoopUntil(Time time);
+  // `send` gives the coordinator a heartbeat.
+  void SetHeartbeat(std::function<void()> send) { send_heartbeat_ = std::move(send); }
 
   [[nodiscard]] bool alive() const { return alive_; }
+  // It has said that it exits without the checkpoint that it was waiting for.
+  [[nodiscard]] bool gave_up() const { return gave_up_; }
+  [[nodiscard]] bool frozen() const { return Now() < frozen_until_; }
+  [[nodiscard]] Time frozen_until() const { return frozen_until_; }
   [[nodiscard]] const Identity& identity() const { return identity_; }
   [[nodiscard]] pb::Role role() const { return identity_.role; }
   [[nodiscard]] uint32_t host() const { return host_; }
@@ -75,6 +86,11 @@ class Process final : public Environment {
   [[nodiscard]] bool SharesMemory(LinkId link) const override;
   void Close(LinkId link) override;
   Slice Allocate(size_t bytes, Sharing sharing) override;
+  std::unique_ptr<BackgroundTask> Submit(std::function<void()> work) override {
+    return tasks_.Submit(std::move(work));
+  }
+  [[nodiscard]] uint64_t loop_bytes() const override { return world_.pace().BytesIn(1ms); }
+  [[nodiscard]] uint64_t work_bytes() const override { return tasks_.work_bytes(); }
   void Log(Severity severity, std::string_view text) override;
   Meter& meter() override { return meter_; }
   void Exit(ExitStatus status) override;
@@ -83,6 +99,8 @@ class Process final : public Environment {
   Meter meter_{*this};  // Before the node, which may hold it.
   void Wake();
   void Work();
+  void RunNode();
+  void Vouch();
   void SetAlarm();
   void Enter();
   void Leave();
@@ -97,15 +115,19 @@ class Process final : public Environment {
   ExitHandler on_exit_;
 
   bool alive_ = true;
+  bool gave_up_ = false;
   std::map<LinkId, Port*> ports_;
   uint64_t links_ = 0;
   std::deque<std::function<void()>> mailbox_;
   bool waking_ = false;
   Time frozen_until_{};
+  Time held_until_{};
+  bool vouching_ = false;
+  std::function<void()> send_heartbeat_;
+  TaskQueue tasks_{world_, *this};
   Time due_ = kNever;    // When the node wants to advance.
   Time alarm_ = kNever;  // When that is next looked at.
   uint32_t spins_ = 0;
-  std::optional<Time> terminated_;
   std::unique_ptr<Node> node_;
 };
 

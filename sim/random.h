@@ -6,8 +6,8 @@
 #include <initializer_list>
 #include <iterator>
 
-#include "core/random.h"
-#include "core/types.h"
+#include "core/base/random.h"
+#include "core/base/types.h"
 
 namespace paceline::sim {
 

@@ -123,7 +123,7 @@ Step Reference::RoundOf(uint64_t batch) const {
 }
 
 Step Reference::BlamedFor(uint64_t batch) const {
-  if (!job_.runs_free()) return RoundOf(batch);
+  if (!job_.asynchronous()) return RoundOf(batch);
   return Step{batch - (batch - LoopOf(batch).step - 1) % job_.period()};
 }
 
@@ -251,7 +251,7 @@ void Reference::Record(StepResult result, PlainModel::Stepped stepped) {
   }
   result.digest = model_.Digest();
   steps_.push_back(std::move(result));
-  if (job_.runs_free()) history_.push_back(model_);
+  if (job_.asynchronous()) history_.push_back(model_);
 }
 
 }  // namespace paceline::sim

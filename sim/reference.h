@@ -2,7 +2,7 @@
 //
 // It shares the sample order with the real thing, and nothing of messages, checkpoints or agendas.
 // If pushes count as they come, it knows only the stages ahead, and is told each step: see
-// sim/free_checker.h.
+// sim/async_checker.h.
 #pragma once
 
 #include <cstdint>

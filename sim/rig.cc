@@ -13,7 +13,8 @@ Time Deadline(const Job& job, const Reference& reference) {
   const int64_t micro_batches =
       reference.steps() * job.spec().micro_batches() * RoundLength(job.spec());
   const int64_t tasks = micro_batches + 2 * std::ssize(reference.stages());
-  return Nemesis::Calm() + 120s + 10 * tasks * job.compute();
+  return Nemesis::Calm() + 150s + 10 * tasks * (job.compute() + 4 * job.pace().pass) +
+         200 * job.pace().pass;
 }
 
 std::string Awaited(const Cluster& cluster) {
@@ -28,32 +29,40 @@ std::string Awaited(const Cluster& cluster) {
 Rig::Rig(const Job& of, uint64_t key, double chance_of_calm, Tracer tracer)
     : job(of),
       reference(job),
-      world(key, std::move(tracer)),
+      world(key, job.pace(), std::move(tracer)),
       network(world, kMaxHosts),
       disk(world),
-      free_checker(world, job, reference),
-      trainers(world, job, reference, free_checker),
+      async_checker(world, job, reference),
+      trainers(world, job, reference, async_checker),
       cluster(world, job, network, disk, trainers),
       undisturbed(world.random().Chance(chance_of_calm)),
       step_checker(world, job, reference, undisturbed),
       disk_checker(world, job, reference, disk),
-      lineup_checker(world, reference, cluster) {
+      group_checker(world, reference, cluster),
+      rollback_checker(world, job, reference, cluster, network, disk) {
   if (!world.tracing()) return;
   world.Trace("the job: {}", job.file().spec().ShortDebugString());
+  world.Trace("a pass over its model takes {:.3f} s", ToSeconds(job.pace().pass));
   world.Trace("its model: {}", job.declaration().ShortDebugString());
   for (const pb::Stage& stage : reference.stages()) world.Trace("then {}", Describe(stage));
 }
 
 Report Rig::Run() {
+  RunUntil([] { return false; });
+  if (const auto outcome = cluster.outcome()) disk_checker.CheckEnd(*outcome, trainers);
+  return world.report();
+}
+
+bool Rig::RunUntil(const std::function<bool()>& reached) {
   const Time deadline = Deadline(job, reference);
   while (!world.failed() && !cluster.outcome()) {
+    if (reached()) return true;
     if (world.now() > deadline || !world.RunNextEvent()) {
       world.Fail("the job hangs long after the last fault: {}", Awaited(cluster));
     }
     disk_checker.CheckFiles();
   }
-  if (const auto outcome = cluster.outcome()) disk_checker.CheckEnd(*outcome, trainers);
-  return world.report();
+  return false;
 }
 
 }  // namespace paceline::sim

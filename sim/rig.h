@@ -6,7 +6,8 @@
 
 #include "sim/cluster.h"
 #include "sim/disk_checker.h"
-#include "sim/lineup_checker.h"
+#include "sim/group_checker.h"
+#include "sim/rollback_checker.h"
 #include "sim/step_checker.h"
 
 namespace paceline::sim {
@@ -17,19 +18,22 @@ struct Rig {
 
   // Until the job ends or an invariant is broken.
   Report Run();
+  // The same, but it stops as soon as `reached` is true, and returns whether it is.
+  bool RunUntil(const std::function<bool()>& reached);
 
   const Job& job;
   Reference reference;
   World world;
   Network network;
   Disk disk;
-  FreeChecker free_checker;  // First, since the others go by the steps that it has followed.
+  AsyncChecker async_checker;  // First, since the others go by the steps that it has followed.
   Trainers trainers;
   Cluster cluster;
   const bool undisturbed;
   StepChecker step_checker;
   DiskChecker disk_checker;
-  LineupChecker lineup_checker;
+  GroupChecker group_checker;
+  RollbackChecker rollback_checker;
 };
 
 }  // namespace paceline::sim

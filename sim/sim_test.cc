@@ -41,7 +41,7 @@ TEST(CensusTest, AWorkerCostsNoMoreMessagesAmongTenTimesAsMany) {
   ASSERT_EQ(few.violation + many.violation, "");
   // A push, a pull and the weights at least.
   EXPECT_GE(many.server.messages, 3);
-  for (const auto role : {&Census::lead, &Census::server, &Census::coordinator}) {
+  for (const auto role : {&Census::leader, &Census::server, &Census::coordinator}) {
     EXPECT_LE((many.*role).messages, (few.*role).messages);
     EXPECT_LE((many.*role).bytes, (few.*role).bytes);
   }
@@ -51,7 +51,7 @@ TEST(CensusTest, KillsShowInTheCountsAndBreakNoInvariant) {
   const Census calm = TakeCensus(/*workers=*/8, /*kills=*/0);
   const Census struck = TakeCensus(/*workers=*/8, /*kills=*/4);
   EXPECT_EQ(struck.violation, "");
-  EXPECT_NE(struck.lead.messages, calm.lead.messages);
+  EXPECT_NE(struck.leader.messages, calm.leader.messages);
 }
 
 }  // namespace

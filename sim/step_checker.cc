@@ -34,11 +34,17 @@ void StepChecker::OnSend(Process& from, const pb::Message& message, const Slice&
     longest_step_ = {};
   }
   if (message.generation() < generation_) return;
+  // Workers that were cut off may have run ahead of those that replace them. The steps that the
+  // replacements take again show only in the ledger.
+  if (from.role() == pb::ROLE_COORDINATOR && message.has_durable()) {
+    const uint64_t recorded = message.durable().ledger_step();
+    if (recorded > std::exchange(ledger_step_, recorded)) last_explained_ = world_.now();
+  }
   if (!reference_.BeginsWith(message.plan().stages())) {
     world_.Fail("the plan's stages differ from the plain loop's");
   }
   if (message.plan().has_origin()) OnPlan(message.plan());
-  if (job_.runs_free()) return;
+  if (job_.asynchronous()) return;
   for (const pb::StepRecord& record : message.records().records()) CheckRecord(record);
 
   const Shard* shard = ShardOf(from);
@@ -55,27 +61,27 @@ void StepChecker::OnSend(Process& from, const pb::Message& message, const Slice&
 // The first whole copy of a micro-batch is the one that counts.
 void StepChecker::OnReceive(Process& at, const pb::Message& message, const Slice& payload) {
   Shard* shard = ShardOf(at);
-  if (shard == nullptr || !message.has_push() || job_.runs_free()) return;
+  if (shard == nullptr || !message.has_push() || job_.asynchronous()) return;
   if (message.generation() != generation_) return world_.Count("pushes from old generations");
   const pb::Push& push = message.push();
-  if (push.pieces_size() > 1) world_.Count("sums of subtrees");
+  if (push.results_size() > 1) world_.Count("sums of subtrees");
   if (message.narrowed_floats() > 0) world_.Count("gradients sent as bf16");
   if (push.streamed()) world_.Count("gradients sent in buckets");
-  for (const pb::Piece& piece : push.pieces()) {
-    const uint32_t micro_batch = piece.contribution().micro_batch();
+  for (const pb::MicroBatchResult& result : push.results()) {
+    const uint32_t micro_batch = result.contribution().micro_batch();
     if (push.step() != shard->step + 1 || !shard->arrived[push.step()].insert(micro_batch).second) {
       world_.Count("stale or repeated pushes");
       continue;
     }
     if (!job_.sync()) continue;  // A replica's change shows in the weights after the round.
     const Reference::StepResult& truth = reference_.at(push.step());
-    const auto& logged = piece.outcome().logged();
+    const auto& logged = result.outcome().logged();
     if (logged.at("loss") != Job::LossOf(reference_.at(shard->step).digest) ||
         logged.at("rows") != Job::LossOf(truth.rows_read.at(micro_batch))) {
       world_.Fail("micro-batch {} of step {} counts at {}, but was computed at other weights",
                   micro_batch, push.step(), at.name());
     }
-    if (push.pieces_size() == 1 && !push.streamed() && message.narrowed_floats() == 0 &&
+    if (push.results_size() == 1 && !push.streamed() && message.narrowed_floats() == 0 &&
         !truth.gradients.at(micro_batch).Matches(shard->range, payload.bytes())) {
       world_.Fail("micro-batch {} of step {} counts at {}, but its gradient is wrong or torn",
                   micro_batch, push.step(), at.name());
@@ -95,7 +101,7 @@ void StepChecker::OnAdvanced(Process& process) {
     CheckPace(*step_, status.step());
     step_ = status.step();
   }
-  if (!server || job_.runs_free()) return;
+  if (!server || job_.asynchronous()) return;
 
   Shard& shard = shards_[index];
   shard.server = &process;
@@ -125,6 +131,11 @@ void StepChecker::OnPlan(const pb::Plan& plan) {
 void StepChecker::CheckRecord(const pb::StepRecord& record) {
   if (record.step() > reference_.steps())
     return world_.Fail("step {} is past the end", record.step());
+  // The leader knows how long a step took when it commits it, which may be long before it is
+  // applied.
+  if (step_ && record.step() > step_) {
+    longest_step_ = std::max(longest_step_, world_.now() - last_progress_);
+  }
   const Reference::StepResult& truth = reference_.at(record.step());
   bool whole = std::cmp_equal(record.contributions_size(), truth.gradients.size());
   for (int i = 0; i < record.contributions_size(); ++i) {
@@ -159,12 +170,15 @@ void StepChecker::CheckApplied(const Process& server, uint64_t step) {
 void StepChecker::CheckPace(uint64_t before, uint64_t step) {
   const Duration took = world_.now() - std::exchange(last_progress_, world_.now());
   longest_step_ = std::max(longest_step_, took);
-  const int64_t tasks = job_.spec().micro_batches() * job_.period();
+  // A push that comes too late is computed again, by a trainer that may have only just begun it.
+  const int64_t attempts = job_.spec().async().has_max_staleness() ? 2 : 1;
+  const int64_t tasks = attempts * job_.spec().micro_batches() * job_.period();
   const Duration alone = tasks * (job_.compute() + (job_.sync() ? 1ms : 5ms));
   // Each stage that begins first has the user's code before it, and may be a call.
   const Duration stages = std::ranges::count(reference_.stages(), before, &pb::Stage::step) *
                           (2 * job_.compute() + kStageOverhead);
-  if (undisturbed_ && before > 0 && took > alone + stages + kStepOverhead) {
+  if (undisturbed_ && job_.pace().pass == Duration() && before > 0 &&
+      took > alone + stages + kStepOverhead) {
     world_.Fail("step {} took {:.3f} s with nothing wrong", step, ToSeconds(took));
   }
 }
@@ -181,7 +195,10 @@ void StepChecker::CheckStall(Process& coordinator) {
   // What counts as a stall grows with how long steps have taken.
   const bool stepping = step_ && step_ < reference_.steps();
   const Duration stall = now - std::max(last_progress_, last_explained_);
-  if (stall > kLongestUnexplainedStall + (stepping ? 3 * longest_step_ : Duration())) {
+  // A push that counts as it comes may have queued behind every other trainer's.
+  const Duration usual =
+      longest_step_ + (job_.asynchronous() ? 100 * job_.pace().pass : Duration());
+  if (stall > kLongestUnexplainedStall + (stepping ? 3 * usual : Duration())) {
     world_.Fail("the job has stalled for {:.1f} s, and its status does not say why",
                 ToSeconds(stall));
   }

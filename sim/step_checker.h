@@ -57,6 +57,7 @@ class StepChecker final : public Observer {
 
   Time last_look_{};
   Time last_explained_{};
+  uint64_t ledger_step_ = 0;
 };
 
 }  // namespace paceline::sim

@@ -31,7 +31,7 @@ struct RowUse {
 float InitialValue(uint32_t tensor, uint32_t array, uint64_t element);
 
 // A whole table in a map. It shares the kernels and the first values with the real thing, and
-// nothing of partitions, slots, sweeps or images.
+// nothing of partitions, slots, sweeps or snapshots.
 class PlainTable {
  public:
   // Starts with `arrays` arrays of initial values.

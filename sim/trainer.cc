@@ -18,6 +18,7 @@ class Trainers::Host final : public TrainerHost {
     return trainer.link();
   }
   void Kill(LinkId trainer) override { started_.at(trainer)->Kill(); }
+  bool IsStarved(LinkId /*trainer*/) override { return false; }
   pb::Costs MeasureCosts() override {
     pb::Costs costs;
     costs.set_row(static_cast<double>(all_.world_.random().Between(0, 100)));
@@ -32,8 +33,8 @@ class Trainers::Host final : public TrainerHost {
 };
 
 Trainers::Trainers(World& world, const Job& job, const Reference& reference,
-                   FreeChecker& free_checker)
-    : world_(world), job_(job), reference_(reference), free_checker_(free_checker) {}
+                   AsyncChecker& async_checker)
+    : world_(world), job_(job), reference_(reference), async_checker_(async_checker) {}
 Trainers::~Trainers() = default;
 
 TrainerHost& Trainers::HostFor(Process& worker) {
@@ -45,7 +46,7 @@ bool Trainers::ChiefEndedWith(const pb::Result& result) const {
   return std::ranges::count(chiefs_, std::pair(result.step(), metrics)) > 0;
 }
 
-bool Trainers::Strike(Mishap mishap, const Process* worker) {
+bool Trainers::Strike(Fault fault, const Process* worker) {
   std::vector<TrainerProcess*> running;
   std::vector<TrainerProcess*> own;
   for (const auto& trainer : processes_) {
@@ -54,7 +55,7 @@ bool Trainers::Strike(Mishap mishap, const Process* worker) {
     if (&trainer->worker() == worker) own.push_back(trainer.get());
   }
   if (running.empty()) return false;
-  world_.random().Pick(own.empty() ? running : own)->Suffer(mishap);
+  world_.random().Pick(own.empty() ? running : own)->Suffer(fault);
   return true;
 }
 

@@ -8,7 +8,7 @@
 
 #include "core/worker/trainer_host.h"
 #include "proto/storage.pb.h"
-#include "sim/free_checker.h"
+#include "sim/async_checker.h"
 #include "sim/job.h"
 #include "sim/process.h"
 #include "sim/reference.h"
@@ -20,7 +20,7 @@ class TrainerProcess;
 // All trainers of a run.
 class Trainers {
  public:
-  enum class Mishap : uint8_t {
+  enum class Fault : uint8_t {
     kKill,
     kHang,
     kRaise,
@@ -28,14 +28,14 @@ class Trainers {
     kQuit,  // It exits with 0, in a task or in place of its next stage.
   };
 
-  Trainers(World& world, const Job& job, const Reference& reference, FreeChecker& free_checker);
+  Trainers(World& world, const Job& job, const Reference& reference, AsyncChecker& async_checker);
   ~Trainers();
 
   // For the Worker that `worker` is about to run.
   TrainerHost& HostFor(Process& worker);
 
   // Strikes a trainer, of that worker if it has one. Returns false if none runs.
-  bool Strike(Mishap mishap, const Process* worker);
+  bool Strike(Fault fault, const Process* worker);
   // Has the chief exit with 0 in place of a stage, once, at a time when another trainer runs. With
   // no other fault, that must not shorten the job.
   void TemptChief() { tempting_ = true; }
@@ -59,7 +59,7 @@ class Trainers {
   World& world_;
   const Job& job_;
   const Reference& reference_;
-  FreeChecker& free_checker_;
+  AsyncChecker& async_checker_;
   std::vector<std::unique_ptr<Host>> hosts_;
   std::vector<std::unique_ptr<TrainerProcess>> processes_;
   // Two errors in one micro-batch must be survived, and three need not be.

@@ -4,7 +4,7 @@
 #include <limits>
 #include <utility>
 
-#include "core/step/exact_sum.h"
+#include "core/base/exact_sum.h"
 #include "kernels/mean.h"
 #include "sim/trainer_process.h"
 
@@ -134,7 +134,7 @@ void TrainerProcess::Sum(const pb::Task& task) {
         terms.push_back({micro_batch, share.weight(), &gradient[begin]});
       }
       if (terms.empty()) return;
-      const double sum = kernels::Measure({terms, total}, floats, &device_.mean[begin]);
+      const double sum = kernels::MeanAndSquares({terms, total}, floats, &device_.mean[begin]);
       // Each block is measured by one rank.
       if (all_.ranks_.at({reduction.address(), begin / kBlockFloats % reduction.ranks()}) == this) {
         std::isfinite(sum) ? squares.Add(sum) : outcome.set_nonfinite(true);

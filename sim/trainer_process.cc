@@ -42,13 +42,13 @@ void TrainerProcess::Kill() {
   world_.After(world_.random().Lapse(10us, 20ms), [this] { Exit(-kSigkill); });
 }
 
-void TrainerProcess::Suffer(Trainers::Mishap mishap) {
+void TrainerProcess::Suffer(Trainers::Fault fault) {
   world_.Trace("trainer-{} of {} is struck", index_, worker_.name());
-  if (mishap == Trainers::Mishap::kKill) Exit(-kSigkill);
-  if (mishap == Trainers::Mishap::kHang) hung_ = true;
-  if (mishap == Trainers::Mishap::kRaise) raises_ = true;
-  if (mishap == Trainers::Mishap::kSlowDown) slow_ = true;
-  if (mishap == Trainers::Mishap::kQuit) quits_ = true;
+  if (fault == Trainers::Fault::kKill) Exit(-kSigkill);
+  if (fault == Trainers::Fault::kHang) hung_ = true;
+  if (fault == Trainers::Fault::kRaise) raises_ = true;
+  if (fault == Trainers::Fault::kSlowDown) slow_ = true;
+  if (fault == Trainers::Fault::kQuit) quits_ = true;
 }
 
 void TrainerProcess::Receive(const pb::Message& message, const Slice& payload,
@@ -82,8 +82,8 @@ void TrainerProcess::Receive(const pb::Message& message, const Slice& payload,
     Meet();
   } else if (message.task().kind() == pb::Task::KIND_REDUCE) {
     Reduce(message.task());
-  } else if (IsChore(message.task())) {
-    DoChore(message.task(), payload);
+  } else if (IsOptimizerTask(message.task())) {
+    DoOptimizerTask(message.task(), payload);
   } else {
     Start(message.task(), payload);
   }
@@ -91,14 +91,14 @@ void TrainerProcess::Receive(const pb::Message& message, const Slice& payload,
 
 const char* TrainerProcess::Objection(const pb::Task& task) const {
   if (busy_ || stretches_.empty()) return "was given a task out of turn";
-  if (IsChore(task) && task.kind() != pb::Task::KIND_APPLY) return nullptr;
+  if (IsOptimizerTask(task) && task.kind() != pb::Task::KIND_APPLY) return nullptr;
   if (GoesBack(task)) return "was sent back to an earlier step";
   if (task.kind() == pb::Task::KIND_INITIALIZE) return nullptr;
   if (std::ranges::any_of(stretches_, &Slice::empty)) {
     return "was given a task without all the weights";
   }
-  return IsChore(task) || FitsScript(task) ? nullptr
-                                           : "was given a task that its program is not at";
+  return IsOptimizerTask(task) || FitsScript(task) ? nullptr
+                                                   : "was given a task that its program is not at";
 }
 
 // In `diloco`, it may go through a round's local steps several times.
@@ -111,7 +111,7 @@ bool TrainerProcess::GoesBack(const pb::Task& task) const {
 }
 
 void TrainerProcess::ExpectWeights(uint64_t step, uint64_t digest, std::string_view complaint) {
-  all_.free_checker_.ExpectWeights(
+  all_.async_checker_.ExpectWeights(
       generation_, step, digest,
       fmt::format("trainer-{} of {} {}", index_, worker_.name(), complaint));
 }

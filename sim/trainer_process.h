@@ -29,7 +29,7 @@ class TrainerProcess final : public Port {
 
   // It goes on for a moment, as a real process may.
   void Kill();
-  void Suffer(Trainers::Mishap mishap);
+  void Suffer(Trainers::Fault fault);
 
   [[nodiscard]] bool running() const { return alive_ && !hung_; }
   [[nodiscard]] const Process& worker() const { return worker_; }
@@ -86,7 +86,7 @@ class TrainerProcess final : public Port {
   Slice PackRows(pb::Outcome& outcome);
 
   // Its own optimizer.
-  void DoChore(const pb::Task& task, const Slice& payload);
+  void DoOptimizerTask(const pb::Task& task, const Slice& payload);
   // Only the first group is ever its own.
   void Apply(const pb::Task& task, float* weights, const float* gradient);
 

@@ -83,11 +83,11 @@ void TrainerProcess::Complete() {
   if (task_.kind() == pb::Task::KIND_ONCE) {
     reply.mutable_outcome()->set_data(Script::ResultOf(digest_, id_));
   }
-  if (HasOwnWeights() && job_.runs_free()) {
+  if (HasOwnWeights() && job_.asynchronous()) {
     Gradient gradient{
         {output.floats(), output.floats() + job_.layout().floats()}, *rows_, reply.outcome()};
     (*reply.mutable_outcome()->mutable_logged())["loss"] =
-        all_.free_checker_.Note({index_, task_, std::move(first_read_), std::move(gradient)});
+        all_.async_checker_.Note({index_, task_, std::move(first_read_), std::move(gradient)});
   }
   if (resident() && task_.kind() == pb::Task::KIND_COMPUTE) KeepGradient(output.floats());
   reply.mutable_outcome()->set_retract(retracts_);

@@ -11,7 +11,8 @@
 #include <utility>
 #include <vector>
 
-#include "core/node/buffer.h"
+#include "core/runtime/buffer.h"
+#include "sim/pace.h"
 #include "sim/random.h"
 #include "sim/simulation.h"
 
@@ -40,9 +41,11 @@ class Observer {
 
 class World {
  public:
-  World(uint64_t key, Tracer tracer) : random_(key), tracer_(std::move(tracer)) {}
+  World(uint64_t key, Pace pace, Tracer tracer)
+      : pace_(pace), random_(key), tracer_(std::move(tracer)) {}
 
   [[nodiscard]] Time now() const { return now_; }
+  [[nodiscard]] const Pace& pace() const { return pace_; }
   Random& random() { return random_; }
 
   void At(Time time, std::function<void()> action);
@@ -82,6 +85,7 @@ class World {
   Time now_{};
   std::vector<Event> events_;  // A heap.
   uint64_t scheduled_ = 0;
+  Pace pace_;
   Random random_;
   std::vector<Observer*> observers_;
   Tracer tracer_;

@@ -1,10 +1,10 @@
 # libpaceline is loaded into users' processes, so it links nothing but the C++ library. The program
 # has the same code built in, which keeps it a single file.
 paceline_library(trainer
-  SOURCES channel.cc mapped.cc paceline.cc paceline_gpu.cc session.cc spans.cc tables.cc wire.cc
-          write_guard.cc gpu/gpu.cc gpu/gradients.cc gpu/library.cc
-          gpu/rows.cc gpu/staging.cc
-  PRIVATE paceline_collective paceline_sample_order)
+  SOURCES abi.cc channel.cc mapped.cc paceline.cc paceline_gpu.cc paceline_unsized.cc session.cc
+          signal_relay.cc sources.cc spans.cc tables.cc wire.cc write_guard.cc gpu/gpu.cc
+          gpu/gradients.cc gpu/library.cc gpu/rows.cc gpu/staging.cc
+  PRIVATE paceline_collective paceline_field_numbers paceline_sample_order Boost::headers)
 set_target_properties(paceline_trainer PROPERTIES CXX_VISIBILITY_PRESET hidden)
 
 add_library(libpaceline SHARED $<TARGET_OBJECTS:paceline_trainer>)
@@ -16,6 +16,10 @@ paceline_test(trainer_gpu SOURCES gpu/gpu_test.cc LINK paceline_trainer)
 if(BUILD_TESTING)
   add_dependencies(trainer_gpu_test paceline_stand_in)
 endif()
+
+# e2e/test_abi.py compiles it itself, with several headers. This is for the linter.
+add_library(every_struct OBJECT EXCLUDE_FROM_ALL testing/every_struct.c)
+target_include_directories(every_struct PRIVATE .)
 
 add_subdirectory(builtin)
 add_subdirectory(device)

@@ -89,6 +89,13 @@ bool Channel::HasNews() const { return Poll(socket_, 0); }
 
 // Waking a core costs more than a small model's step, and a scheduler soon puts trainers that keep
 // sleeping on one core. So while waits are short, this gives way to others but stays awake.
+pid_t Channel::peer() const {
+  ucred credentials{};
+  socklen_t size = sizeof credentials;
+  getsockopt(socket_.get(), SOL_SOCKET, SO_PEERCRED, &credentials, &size);
+  return credentials.pid;
+}
+
 void Channel::AwaitNews() {
   using Clock = std::chrono::steady_clock;
   const Clock::time_point soon = Clock::now() + kShortWait;

@@ -31,6 +31,8 @@ class Channel {
   Frame Receive();
   // Whether Receive() would not have to wait for the worker.
   [[nodiscard]] bool HasNews() const;
+  // The worker's process, or 0.
+  [[nodiscard]] pid_t peer() const;
 
  private:
   void AwaitNews();

@@ -31,9 +31,9 @@ ino_t InodeOf(const Frame& frame) {
   return fstat(frame.memory.get(), &file) < 0 ? 0 : file.st_ino;
 }
 
-std::byte* Parcels::Room(size_t bytes) {
+std::byte* PayloadBuffer::Reserve(size_t bytes) {
   if (bytes > mapped_.get_deleter().bytes) {
-    Release();  // The worker keeps it mapped.
+    Release();  // The worker keeps the old buffer mapped, so unmapping would not free it.
     const size_t room = 2 * bytes;
     Fd memory(memfd_create("paceline", MFD_CLOEXEC | MFD_ALLOW_SEALING));
     if (!memory.valid() || ftruncate(memory.get(), static_cast<off_t>(room)) < 0 ||
@@ -47,7 +47,7 @@ std::byte* Parcels::Room(size_t bytes) {
   return reinterpret_cast<std::byte*>(mapped_.get());
 }
 
-void Parcels::Release() {
+void PayloadBuffer::Release() {
   if (mapped_) madvise(mapped_.get(), mapped_.get_deleter().bytes, MADV_REMOVE);
 }
 

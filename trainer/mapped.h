@@ -20,15 +20,16 @@ struct Unmap {
 using Mapped = std::unique_ptr<float, Unmap>;
 
 Mapped MapPayload(const Frame& frame, int protection);
-// Tells one frame's memory from another's.
+// Identifies a frame's shared memory, so that each buffer is mapped only once.
 ino_t InodeOf(const Frame& frame);
 
-// For what the trainer sends as a payload. The worker has read that by the time of the next task.
-class Parcels {
+// Shared memory for the payloads that the trainer sends. The worker has read each by the time of
+// the next task, so one buffer serves all.
+class PayloadBuffer {
  public:
-  // At least that many bytes, with any content.
-  std::byte* Room(size_t bytes);
-  // Gives its pages back.
+  // Returns room for at least `bytes`, with any content.
+  std::byte* Reserve(size_t bytes);
+  // Gives the buffer's pages back to the system.
   void Release();
   [[nodiscard]] int fd() const { return memory_.get(); }
 

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <optional>
+#include <vector>
 
 #include "core/model/first_row.h"
 #include "core/model/sample_order.h"
+#include "trainer/abi.h"
 #include "trainer/guard.h"
 #include "trainer/session.h"
 #include "trainer/streaming.h"
@@ -33,45 +35,64 @@ void LookAhead(const paceline_job& job, const paceline_stage& stage, Step step,
 }  // namespace
 }  // namespace paceline::trainer
 
+using paceline::trainer::Abi;
 using paceline::trainer::Guarded;
 
 const char* paceline_error() { return paceline::trainer::last_error.c_str(); }
 
-int paceline_connect(paceline_trainer** trainer) {
-  return Guarded([&] { *trainer = new paceline_trainer; });
+int paceline_connect_sized(paceline_trainer** trainer, const paceline_sizes* sizes) {
+  return Guarded([&] { *trainer = new paceline_trainer(sizes); });
 }
 
 const paceline_job* paceline_get_job(const paceline_trainer* trainer) {
-  return &trainer->session.job();
+  return reinterpret_cast<const paceline_job*>(trainer->job.data());
+}
+
+int paceline_add_source(paceline_trainer* trainer, const char* name, const char* path,
+                        uint8_t fixed) {
+  return Guarded([&] { trainer->session.AddSource(name, path, fixed != 0); });
 }
 
 int paceline_declare(paceline_trainer* trainer, const paceline_declaration* declaration,
                      uint64_t* offsets) {
-  return Guarded([&] { trainer->session.Declare(*declaration, offsets); });
+  return Guarded([&] {
+    paceline_declaration copy = trainer->abi.Read(declaration);
+    const std::vector tensors = trainer->abi.ReadArray(copy.tensors, copy.tensor_count);
+    const std::vector groups = trainer->abi.ReadArray(copy.groups, copy.group_count);
+    copy.tensors = tensors.data();
+    copy.groups = groups.data();
+    trainer->session.Declare(copy, offsets);
+  });
 }
 
 int paceline_begin(paceline_trainer* trainer, const paceline_stage* stage) {
-  return Guarded([&] { trainer->session.Begin(*stage); });
+  return Guarded([&] { trainer->session.Begin(trainer->abi.Read(stage)); });
 }
 
 int paceline_next(paceline_trainer* trainer, paceline_task* task) {
-  return Guarded([&] { *task = trainer->session.Next(); });
+  return Guarded([&] { trainer->abi.Write(trainer->session.Next(), task); });
 }
 
 int paceline_loaded(paceline_trainer* trainer) {
   return Guarded([&] { trainer->session.Loaded(); });
 }
 
+int paceline_rescaling(paceline_trainer* trainer) {
+  return Guarded([&] { trainer->session.Rescaling(); });
+}
+
 int paceline_gather(paceline_trainer* trainer, const paceline_ids* ids, float* rows) {
-  return Guarded([&] { trainer->session.tables().Gather(*ids, rows); });
+  return Guarded([&] { trainer->session.tables().Gather(trainer->abi.Read(ids), rows); });
 }
 
 int paceline_prefetch(paceline_trainer* trainer, const paceline_ids* lists, uint32_t list_count) {
-  return Guarded([&] { trainer->session.tables().Prefetch({lists, list_count}); });
+  return Guarded(
+      [&] { trainer->session.tables().Prefetch(trainer->abi.ReadArray(lists, list_count)); });
 }
 
 int paceline_scatter(paceline_trainer* trainer, const paceline_ids* ids, const float* gradients) {
-  return Guarded([&] { trainer->session.learning_tables().Scatter(*ids, gradients); });
+  return Guarded(
+      [&] { trainer->session.learning_tables().Scatter(trainer->abi.Read(ids), gradients); });
 }
 
 int paceline_offer(paceline_trainer* trainer, uint64_t begin, uint64_t end) {
@@ -83,11 +104,29 @@ int paceline_log(paceline_trainer* trainer, const char* name, double value) {
 }
 
 int paceline_trace(paceline_trainer* trainer, const paceline_span* spans, uint64_t span_count) {
-  return Guarded([&] { trainer->session.Trace({spans, span_count}); });
+  return Guarded([&] {
+    if (!trainer->session.IsTraced()) return;
+    std::vector copies = trainer->abi.ReadArray(spans, span_count);
+    std::vector<std::vector<paceline_detail>> details(span_count);
+    for (uint64_t i = 0; i < span_count; ++i) {
+      details[i] = trainer->abi.ReadArray(copies[i].details, copies[i].detail_count);
+      copies[i].details = details[i].data();
+    }
+    trainer->session.Trace(copies);
+  });
 }
 
 int paceline_complete(paceline_trainer* trainer, const paceline_outcome* outcome) {
-  return Guarded([&] { trainer->session.Complete(outcome); });
+  return Guarded([&] {
+    if (outcome == nullptr) return trainer->session.Complete(nullptr);
+    paceline_outcome copy = trainer->abi.Read(outcome);
+    std::vector<paceline_optimizer> groups;
+    if (copy.groups != nullptr) {
+      groups = trainer->abi.ReadArray(copy.groups, trainer->session.group_count());
+      copy.groups = groups.data();
+    }
+    trainer->session.Complete(&copy);
+  });
 }
 
 int64_t paceline_find_write(const paceline_trainer* /*trainer*/) {
@@ -105,11 +144,15 @@ int paceline_fail(paceline_trainer* trainer, const char* message) {
 
 void paceline_close(paceline_trainer* trainer) { delete trainer; }
 
-int paceline_look_ahead(const paceline_job* job, const paceline_stage* loop, uint64_t step,
-                        uint32_t micro_batch, paceline_preview* preview) {
+int paceline_look_ahead_sized(const paceline_job* job, const paceline_stage* loop, uint64_t step,
+                              uint32_t micro_batch, paceline_preview* preview,
+                              const paceline_sizes* sizes) {
   return Guarded([&] {
-    paceline::trainer::LookAhead(*job, *loop, paceline::Step{step},
-                                 paceline::MicroBatch{micro_batch}, *preview);
+    const Abi abi(sizes);
+    paceline_preview copy = abi.Read(preview);
+    paceline::trainer::LookAhead(abi.Read(job), abi.Read(loop), paceline::Step{step},
+                                 paceline::MicroBatch{micro_batch}, copy);
+    abi.Write(copy, preview);
   });
 }
 
@@ -119,12 +162,13 @@ int paceline_stream(const float* from, uint64_t count, float* to) {
   return 0;
 }
 
-int paceline_first_rows(uint64_t seed, const paceline_tensor* table, const int64_t* ids,
-                        uint64_t count, float* rows) {
+int paceline_first_rows_sized(uint64_t seed, const paceline_tensor* table, const int64_t* ids,
+                              uint64_t count, float* rows, const paceline_sizes* sizes) {
   return Guarded([&] {
-    paceline::trainer::Require(table->name != nullptr && table->rank == 2, "that is not a table");
-    const paceline::FirstRows first_rows(seed, table->name, table->deviation);
-    const uint64_t width = table->shape[1];
+    const paceline_tensor copy = Abi(sizes).Read(table);
+    paceline::trainer::Require(copy.name != nullptr && copy.rank == 2, "that is not a table");
+    const paceline::FirstRows first_rows(seed, copy.name, copy.deviation);
+    const uint64_t width = copy.shape[1];
     for (uint64_t i = 0; i < count; ++i) first_rows.Fill(ids[i], {rows + i * width, width});
   });
 }

@@ -22,7 +22,11 @@
  *
  * Functions that return int return 0, or -1 with the cause in paceline_error(). One thread at a
  * time may use a trainer. A trainer that cannot go on because of the user's input calls
- * paceline_fail() and exits with status 2, and is then not started again. */
+ * paceline_fail() and exits with status 2, and is then not started again.
+ *
+ * Structs may grow. Initialize every struct that you pass, as with `= {0}` or designated
+ * initializers, except the task that paceline_next() fills. This header tells the library the sizes
+ * that your program was compiled with: see paceline_sizes. */
 #ifndef PACELINE_H_
 #define PACELINE_H_
 
@@ -217,11 +221,64 @@ typedef struct {
   uint32_t detail_count;
 } paceline_span;
 
+/* What paceline_look_ahead() fills. `samples` and `sample_seeds` need room for the batch size. */
+typedef struct {
+  uint64_t seed, epoch, sample_count;
+  uint64_t* samples;
+  uint64_t* sample_seeds; /* For what is drawn while each is loaded. */
+} paceline_preview;
+
+/* For paceline_gpu_pack(), in paceline_gpu.h. */
+typedef struct {
+  uint32_t tensor;  /* A parameter, as an index into the declaration's tensors. */
+  uint32_t dtype;   /* PACELINE_F32, PACELINE_F16 or PACELINE_BF16. */
+  const void* data; /* Contiguous, on the device. */
+} paceline_gpu_gradient;
+
+/* The size of each struct in a program. The library steps through the program's arrays by these
+ * sizes, and neither reads nor writes beyond them. A field that only one side has is zero to the
+ * other. A call fails if the program has set a field that the library lacks.
+ *
+ * The functions whose names end in _sized take it. C and C++ call their inline wrappers. A binding
+ * for another language, or a program that uses dlsym(), calls them itself.
+ *
+ * To grow a struct, append a field of 8 bytes (uint64_t, int64_t, double or a pointer) whose zero
+ * means what the struct meant without it. A smaller field could lie in padding, which sizeof does
+ * not reveal and programs need not clear. Never move, remove or retype a field. A new struct gets a
+ * size at the end of this one. */
+typedef struct {
+  uint64_t sizes; /* sizeof(paceline_sizes) */
+  uint64_t job, optimizer, tensor, declaration, stage, task, outcome, ids, detail, span, preview,
+      gpu_gradient;
+} paceline_sizes;
+
+/* NOLINTNEXTLINE(modernize-redundant-void-arg): C needs it. */
+static __inline__ const paceline_sizes* paceline_header_sizes(void) {
+  static const paceline_sizes kSizes = {
+      sizeof(paceline_sizes),       sizeof(paceline_job),         sizeof(paceline_optimizer),
+      sizeof(paceline_tensor),      sizeof(paceline_declaration), sizeof(paceline_stage),
+      sizeof(paceline_task),        sizeof(paceline_outcome),     sizeof(paceline_ids),
+      sizeof(paceline_detail),      sizeof(paceline_span),        sizeof(paceline_preview),
+      sizeof(paceline_gpu_gradient)};
+  return &kSizes;
+}
+
 /* Why this thread's last call failed. */
 PACELINE_API const char* paceline_error(void);
 
-PACELINE_API int paceline_connect(paceline_trainer** trainer);
+/* The sizes hold for every later call with this trainer. */
+PACELINE_API int paceline_connect_sized(paceline_trainer** trainer, const paceline_sizes* sizes);
+static __inline__ int paceline_connect(paceline_trainer** trainer) {
+  return paceline_connect_sized(trainer, paceline_header_sizes());
+}
+
 PACELINE_API const paceline_job* paceline_get_job(const paceline_trainer* trainer);
+
+/* Before paceline_declare(): has the job checksum a file that decides what this trainer computes.
+ * If it is `fixed`, as data should be, a trainer whose file differs is refused. Otherwise a change
+ * is recorded, and only a finished job refuses it. The program's own file is added already. */
+PACELINE_API int paceline_add_source(paceline_trainer* trainer, const char* name, const char* path,
+                                     uint8_t fixed);
 
 /* Fills `offsets` with the place of each tensor in a task's `weights` and `output`, in floats. */
 PACELINE_API int paceline_declare(paceline_trainer* trainer,
@@ -235,6 +292,10 @@ PACELINE_API int paceline_next(paceline_trainer* trainer, paceline_task* task);
 /* Says that the task's samples are in hand. Its time until then counts as `data` in metrics and
  * traces, and not as `compute`. Only a task's first call counts. */
 PACELINE_API int paceline_loaded(paceline_trainer* trainer);
+
+/* Says that this task's loss is scaled, by a factor that the trainer will lower if the gradient
+ * overflows. Such a step does not count towards maxSkippedSteps. */
+PACELINE_API int paceline_rescaling(paceline_trainer* trainer);
 
 /* Writes each id's row to `rows`, and makes none. It may be called from the first task after
  * PACELINE_INITIALIZE on, between stages too. A task keeps up to 64 MiB of rows, and fetches those
@@ -278,19 +339,24 @@ PACELINE_API int paceline_fail(paceline_trainer* trainer, const char* message);
 PACELINE_API void paceline_close(paceline_trainer* trainer);
 
 /* What a task for this micro-batch of a loop will hold, so that its data can be loaded ahead. It
- * needs no trainer. `samples` and `sample_seeds` need room for the batch size. */
-typedef struct {
-  uint64_t seed, epoch, sample_count;
-  uint64_t* samples;
-  uint64_t* sample_seeds; /* For what is drawn while each is loaded. */
-} paceline_preview;
-PACELINE_API int paceline_look_ahead(const paceline_job* job, const paceline_stage* loop,
-                                     uint64_t step, uint32_t micro_batch,
-                                     paceline_preview* preview);
+ * needs no trainer. */
+PACELINE_API int paceline_look_ahead_sized(const paceline_job* job, const paceline_stage* loop,
+                                           uint64_t step, uint32_t micro_batch,
+                                           paceline_preview* preview, const paceline_sizes* sizes);
+static __inline__ int paceline_look_ahead(const paceline_job* job, const paceline_stage* loop,
+                                          uint64_t step, uint32_t micro_batch,
+                                          paceline_preview* preview) {
+  return paceline_look_ahead_sized(job, loop, step, micro_batch, preview, paceline_header_sizes());
+}
 
 /* What a keyed table holds for ids that have no row. It needs no trainer. */
-PACELINE_API int paceline_first_rows(uint64_t seed, const paceline_tensor* table,
-                                     const int64_t* ids, uint64_t count, float* rows);
+PACELINE_API int paceline_first_rows_sized(uint64_t seed, const paceline_tensor* table,
+                                           const int64_t* ids, uint64_t count, float* rows,
+                                           const paceline_sizes* sizes);
+static __inline__ int paceline_first_rows(uint64_t seed, const paceline_tensor* table,
+                                          const int64_t* ids, uint64_t count, float* rows) {
+  return paceline_first_rows_sized(seed, table, ids, count, rows, paceline_header_sizes());
+}
 
 /* Copies floats past the cache, which is quicker for a gradient that is larger than it. */
 PACELINE_API int paceline_stream(const float* from, uint64_t count, float* to);

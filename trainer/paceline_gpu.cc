@@ -32,7 +32,8 @@ int paceline_gpu_download(paceline_trainer* trainer, void* host, const void* dev
 int paceline_gpu_pack(paceline_trainer* trainer, const paceline_gpu_gradient* gradients,
                       uint32_t count, void* stream) {
   return Guarded([&] {
-    trainer->session.computing_gpu().gradients().Pack({gradients, count}, StreamOf(stream));
+    trainer->session.computing_gpu().gradients().Pack(trainer->abi.ReadArray(gradients, count),
+                                                      StreamOf(stream));
   });
 }
 
@@ -43,14 +44,15 @@ int paceline_gpu_set_mean(paceline_trainer* trainer, float* mean, void* stream) 
 int paceline_gpu_gather(paceline_trainer* trainer, const paceline_ids* ids, float* rows,
                         void* stream) {
   return Guarded([&] {
-    trainer->session.gpu().rows().Gather(trainer->session.tables(), *ids, rows, StreamOf(stream));
+    trainer->session.gpu().rows().Gather(trainer->session.tables(), trainer->abi.Read(ids), rows,
+                                         StreamOf(stream));
   });
 }
 
 int paceline_gpu_scatter(paceline_trainer* trainer, const paceline_ids* ids, const float* gradients,
                          void* stream) {
   return Guarded([&] {
-    trainer->session.gpu().rows().Scatter(trainer->session.learning_tables(), *ids, gradients,
-                                          StreamOf(stream));
+    trainer->session.gpu().rows().Scatter(trainer->session.learning_tables(),
+                                          trainer->abi.Read(ids), gradients, StreamOf(stream));
   });
 }

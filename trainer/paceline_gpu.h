@@ -33,12 +33,6 @@ PACELINE_API int paceline_gpu_upload(paceline_trainer* trainer, void* device, co
 PACELINE_API int paceline_gpu_download(paceline_trainer* trainer, void* host, const void* device,
                                        uint64_t bytes, void* stream);
 
-typedef struct {
-  uint32_t tensor;  /* A parameter, as an index into the declaration's tensors. */
-  uint32_t dtype;   /* PACELINE_F32, PACELINE_F16 or PACELINE_BF16. */
-  const void* data; /* Contiguous, on the device. */
-} paceline_gpu_gradient;
-
 /* Takes these as the micro-batch's gradients, in place of a write to `output`, and does not wait.
  * Unless they are resident they set out for the worker at once, and are offered if that helps, so
  * call it as the backward pass finishes each bucket. A tensor may be given again, and the last

@@ -25,7 +25,9 @@ float* OutputOf(const Frame& frame, std::map<ino_t, Mapped>& known) {
 Session::Session()
     : welcome_(std::get<Welcome>(Decode(channel_.Receive().message))),
       job_{welcome_.seed, welcome_.trainer, welcome_.threads, welcome_.spec.c_str(),
-           welcome_.micro_batches} {}
+           welcome_.micro_batches} {
+  for (const std::string& path : welcome_.programs) sources_.AddProgram(path);
+}
 
 Session::~Session() {
   if (catch_writes_) GuardAgainstWrites({});
@@ -36,15 +38,21 @@ void Session::OpenGpu(int ordinal) {
   gpu_ = std::make_unique<Gpu>(ordinal, channel_);
 }
 
+void Session::AddSource(const char* name, const char* path, bool fixed) {
+  Require(!weights_, "add sources before declaring the model");
+  Require(name != nullptr && path != nullptr, "a source needs a name and a path");
+  sources_.Add(name, path, fixed);
+}
+
 void Session::Declare(const paceline_declaration& declaration, uint64_t* offsets) {
   Require(!weights_, "the model has been declared already");
   Require(gpu_ || declaration.resident == 0, "a resident model needs paceline_gpu_open() first");
-  channel_.Send(EncodeDeclaration(declaration, gpu_ != nullptr));
+  channel_.Send(EncodeDeclaration(declaration, gpu_ != nullptr, sources_.all()));
   const auto placement = std::get<Placement>(Decode(channel_.Receive().message));
   std::ranges::copy(placement.offsets, offsets);
   tensors_ = declaration.tensor_count;
   groups_ = declaration.group_count;
-  // Only addresses. The shards' memory is laid over them, side by side.
+  // This only reserves addresses. Next() maps the shards' memory over them, side by side.
   const size_t bytes = placement.floats * sizeof(float);
   weights_ = {Map(nullptr, bytes, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0),
               Unmap{bytes}};
@@ -53,6 +61,10 @@ void Session::Declare(const paceline_declaration& declaration, uint64_t* offsets
   tables_.Declare({declaration.tensors, declaration.tensor_count});
   if (gpu_) gpu_->Declare(declaration, placement.offsets);
   staged_ = between_stages_ = declaration.steps == 0;
+  if (std::ranges::count(std::span(declaration.groups, groups_), PACELINE_OWN,
+                         &paceline_optimizer::algorithm) > 0) {
+    relay_.emplace(channel_.peer());
+  }
   catch_writes_ = declaration.catch_writes != 0;
   if (catch_writes_) GuardAgainstWrites(std::as_writable_bytes(std::span(weights_.get(), floats_)));
 }
@@ -75,7 +87,8 @@ paceline_task Session::Next() {
           (catch_writes_ ? MAP_PRIVATE : MAP_SHARED) | MAP_FIXED, frame.memory.get(), frame.offset);
       continue;
     }
-    if (std::holds_alternative<Cancel>(message)) continue;  // It has come too late.
+    // A cancellation that arrives here is of a reduction that has already ended.
+    if (std::holds_alternative<Cancel>(message)) continue;
     if (const Task& task = std::get<Task>(message); IsMeeting(task)) {
       gpu().Attend(task);
       continue;
@@ -86,6 +99,7 @@ paceline_task Session::Next() {
     in_hand_ = !between_stages_;
     received_ = std::chrono::steady_clock::now();
     data_time_.reset();
+    rescaling_ = false;
     const paceline_task task = Describe(frame);
     if (gpu_ && computing()) gpu_->gradients().Begin(task);
     return task;
@@ -97,9 +111,17 @@ void Session::Loaded() {
   if (!data_time_) data_time_ = std::chrono::steady_clock::now() - received_;
 }
 
-void Session::Trace(std::span<const paceline_span> spans) {
+void Session::Rescaling() {
+  Require(computing(), "there is no gradient to scale");
+  rescaling_ = true;
+}
+
+bool Session::IsTraced() const {
   Require(in_hand_, "there is no task to trace");
-  if (!task_.profile) return;
+  return task_.profile;
+}
+
+void Session::Trace(std::span<const paceline_span> spans) {
   spans_.Write(spans, [&](std::string_view events) { channel_.Send(EncodeTraceEvents(events)); });
 }
 
@@ -124,17 +146,19 @@ void Session::Complete(const paceline_outcome* outcome) {
   if (task_.kind == PACELINE_SAVE) {
     Require(outcome != nullptr && outcome->data_bytes > 0, "an optimizer's state needs data");
     payload.bytes = outcome->data_bytes;
-    std::memcpy(parcels_.Room(payload.bytes), std::exchange(outcome, nullptr)->data, payload.bytes);
+    std::memcpy(payload_buffer_.Reserve(payload.bytes), std::exchange(outcome, nullptr)->data,
+                payload.bytes);
   } else if (task_.kind == PACELINE_COMPUTE) {
-    payload = tables_.Pack(parcels_);
+    payload = tables_.Pack(payload_buffer_);
     if (gpu_ && gpu_->gradients().Finish(*outcome)) {
       amended = *std::exchange(outcome, &amended);
       amended.retract = 1;
     }
   }
-  channel_.Send(EncodeOutcome(outcome, tensors_, groups_, std::exchange(logged_, {}),
-                              payload.counts, data_time_.value_or(std::chrono::nanoseconds())),
-                parcels_.fd(), payload.bytes);
+  channel_.Send(
+      EncodeOutcome(outcome, tensors_, groups_, std::exchange(logged_, {}), payload.counts,
+                    data_time_.value_or(std::chrono::nanoseconds()), rescaling_),
+      payload_buffer_.fd(), payload.bytes);
   in_hand_ = false;
 }
 
@@ -170,7 +194,7 @@ Gpu& Session::computing_gpu() {
 
 void Session::EndTask() {
   if (task_.kind == PACELINE_INITIALIZE) outputs_.clear();
-  if (task_.kind == PACELINE_SAVE) parcels_.Release();
+  if (task_.kind == PACELINE_SAVE) payload_buffer_.Release();
   loaded_.reset();
   tables_.BeginTask();
 }
@@ -202,9 +226,9 @@ paceline_task Session::Describe(const Frame& frame) {
     task.data = reinterpret_cast<const char*>(loaded_.get());
     task.data_bytes = frame.bytes;
   } else if (task_.kind == PACELINE_APPLY || task_.kind == PACELINE_SAVE) {
-    // Only one, since the worker has let go of any before it.
-    if (!workbench_.contains(InodeOf(frame))) workbench_.clear();
-    task.output = OutputOf(frame, workbench_);
+    // When the worker sends a new optimizer buffer, it has dropped the old one.
+    if (!optimizer_buffer_.contains(InodeOf(frame))) optimizer_buffer_.clear();
+    task.output = OutputOf(frame, optimizer_buffer_);
   } else {
     task.output = OutputOf(frame, outputs_);
   }

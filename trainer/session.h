@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -10,10 +11,12 @@
 #include <string_view>
 #include <vector>
 
+#include "trainer/abi.h"
 #include "trainer/channel.h"
 #include "trainer/gpu/gpu.h"
 #include "trainer/mapped.h"
 #include "trainer/paceline.h"
+#include "trainer/signal_relay.h"
 #include "trainer/spans.h"
 #include "trainer/tables.h"
 #include "trainer/wire.h"
@@ -28,13 +31,18 @@ class Session {
   ~Session();
 
   [[nodiscard]] const paceline_job& job() const { return job_; }
+  [[nodiscard]] uint32_t group_count() const { return groups_; }
 
   void OpenGpu(int ordinal);
+  void AddSource(const char* name, const char* path, bool fixed);
   void Declare(const paceline_declaration& declaration, uint64_t* offsets);
   void Begin(const paceline_stage& stage);
   paceline_task Next();
 
   void Loaded();
+  void Rescaling();
+  // Whether the task in hand is being traced, which Trace() needs. Throws if there is no task.
+  [[nodiscard]] bool IsTraced() const;
   void Trace(std::span<const paceline_span> spans);
   void Offer(uint64_t begin, uint64_t end);
   void Log(const char* name, double value);
@@ -43,7 +51,7 @@ class Session {
   void Warn(std::string_view message);
   void Fail(std::string_view message);
 
-  // Each throws unless it may be used now.
+  // Each of these throws if the trainer may not use the tables or the GPU at this point.
   Tables& tables();
   Tables& learning_tables();
   Gpu& gpu();
@@ -57,24 +65,27 @@ class Session {
   Channel channel_;
   Welcome welcome_;
   paceline_job job_;
+  SourceList sources_;
   uint32_t tensors_ = 0;
   uint32_t groups_ = 0;
   Mapped weights_;
   std::map<ino_t, Mapped> outputs_;
-  std::map<ino_t, Mapped> workbench_;
+  std::map<ino_t, Mapped> optimizer_buffer_;  // The output of PACELINE_APPLY and PACELINE_SAVE.
   Mapped loaded_;
   std::vector<uint8_t> absent_;
-  Parcels parcels_;
+  PayloadBuffer payload_buffer_;
   Tables tables_{channel_};
   uint64_t floats_ = 0;
   uint64_t initial_floats_ = 0;
+  std::optional<SignalRelay> relay_;
   bool catch_writes_ = false;
   bool staged_ = false;
   bool between_stages_ = false;
-  Task task_;  // The last.
+  Task task_;  // The latest task, which stays here after it is completed.
   bool in_hand_ = false;
   std::chrono::steady_clock::time_point received_;
   std::optional<std::chrono::nanoseconds> data_time_;
+  bool rescaling_ = false;
   Logged logged_;
   SpanWriter spans_;
   std::unique_ptr<Gpu> gpu_;
@@ -83,5 +94,10 @@ class Session {
 }  // namespace paceline::trainer
 
 struct paceline_trainer {
+  explicit paceline_trainer(const paceline_sizes* sizes)
+      : abi(sizes), job(abi.Export(session.job())) {}
+
+  paceline::trainer::Abi abi;
   paceline::trainer::Session session;
+  std::vector<std::byte> job;  // A paceline_job in the program's layout.
 };

@@ -5,16 +5,17 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "core/row_loops.h"
+#include "core/base/row_loops.h"
 #include "trainer/streaming.h"
 #include "trainer/wire.h"
 
 namespace paceline::trainer {
 namespace {
 
-// Of one round trip, and of all that is kept.
+// The limits of one round trip.
 constexpr uint64_t kMaxIdsAtOnce = 1 << 20;
 constexpr uint64_t kMaxFloatsAtOnce = 1 << 24;
+// Beyond this, fetched rows are forgotten.
 constexpr uint64_t kMaxKeptFloats = 1 << 24;
 
 // More rows than this will have left the cache before anybody reads them.
@@ -89,8 +90,8 @@ void Tables::Gather(const paceline_ids& list, float* rows) {
 void Tables::Scatter(const paceline_ids& list, const float* gradients) {
   Table& table = Find(list.table);
   CheckRange(table, list);
-  // Usually these are the ids that were just gathered, and then only each one's first needs a
-  // search.
+  // Usually these are the ids that were just gathered. Their repeats are then known, and only the
+  // first occurrence of each needs a search in `touched`.
   const std::span ids(list.ids, list.count);
   const bool gathered =
       std::equal(ids.begin(), ids.end(), table.last_ids.cbegin(), table.last_ids.cend());
@@ -113,14 +114,14 @@ void Tables::Scatter(const paceline_ids& list, const float* gradients) {
   }
 }
 
-Tables::Packed Tables::Pack(Parcels& parcels) const {
+Tables::Packed Tables::Pack(PayloadBuffer& buffer) const {
   Packed packed;
   for (const auto& [tensor, table] : tables_) {
     packed.counts.push_back(table.touched.size());
     packed.bytes += table.touched.size() * (sizeof(uint64_t) + table.width * sizeof(float));
   }
   if (packed.bytes == 0) return {};
-  std::byte* out = parcels.Room(packed.bytes);
+  std::byte* out = buffer.Reserve(packed.bytes);
   const auto append = [&](const auto* from, size_t count) {
     out = std::copy_n(reinterpret_cast<const std::byte*>(from), count * sizeof *from, out);
   };

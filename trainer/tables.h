@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "core/id_index.h"
+#include "core/base/id_index.h"
 #include "trainer/channel.h"
 #include "trainer/mapped.h"
 #include "trainer/paceline.h"
@@ -31,18 +31,19 @@ class Tables {
     std::vector<uint64_t> counts;
     uint64_t bytes = 0;
   };
-  // Leaves the gradients there, as in core/tables/rows.h.
-  Packed Pack(Parcels& parcels) const;
+  // Writes the rows' gradients to `buffer`, in the layout of core/state/tables/rows.h.
+  Packed Pack(PayloadBuffer& buffer) const;
 
  private:
   struct Table {
     std::string name;
-    uint64_t rows = 0;  // 0 if it is keyed.
+    uint64_t rows = 0;  // 0 for a keyed table.
     uint64_t width = 0;
 
     IdIndex wanted;
-    std::vector<const float*> fetched;  // Of the first so many of those.
-    // Of the last gathering, with their numbers among those.
+    // The row of each id in `wanted`, by its number. Ids beyond the end have yet to be fetched.
+    std::vector<const float*> fetched;
+    // The ids of the last Gather(), and their numbers in `wanted`.
     std::vector<int64_t> last_ids;
     std::vector<uint32_t> last_numbers;
     IdIndex touched;
@@ -51,13 +52,13 @@ class Tables {
 
   Table& Find(uint32_t tensor);
   static void CheckRange(const Table& table, const paceline_ids& list);
-  // Gets all that is wanted, in one round trip.
+  // Fetches every wanted row that is missing, in one round trip.
   void Fetch();
   void Forget();
 
   Channel& channel_;
   std::map<uint32_t, Table> tables_;  // By tensor.
-  // The worker's buffers, of which it writes to the last. Fetched rows stay where they arrive.
+  // The worker's buffers of rows. It writes to the last. Fetched rows stay where they arrive.
   std::vector<Mapped> buffers_;
   ino_t last_buffer_ = 0;
   uint64_t used_floats_ = 0;

@@ -6,7 +6,8 @@
 #include <span>
 #include <stdexcept>
 
-#include "core/utf8.h"
+#include "core/base/utf8.h"
+#include "proto/field_numbers.h"
 
 namespace paceline::trainer {
 namespace {
@@ -14,25 +15,9 @@ namespace {
 using Reader = protozero::pbf_reader;
 using Writer = protozero::pbf_writer;
 
-// The fields of pb::Message. Within each body, fields are numbered from 1 in the order used here.
-enum Body : uint8_t {
-  kLookup = 24,
-  kFound,
-  kWelcome = 40,
-  kDeclaration,
-  kPlacement,
-  kMapping,
-  kTask,
-  kOutcome,
-  kError,
-  kStage,
-  kResults,
-  kWarning,
-  kOffer,
-  kTraceEvents,
-  kCancel,
-  kAlive,
-};
+// Protobuf writes each entry of a map as a message with these two fields.
+constexpr uint32_t kMapKey = 1;
+constexpr uint32_t kMapValue = 2;
 
 void Read(Reader& in, uint64_t& value) { value = in.get_uint64(); }
 void Read(Reader& in, uint32_t& value) { value = in.get_uint32(); }
@@ -40,18 +25,28 @@ void Read(Reader& in, bool& value) { value = in.get_bool(); }
 void Read(Reader& in, float& value) { value = in.get_float(); }
 void Read(Reader& in, Duration& value) { value = FromSeconds(in.get_double()); }
 void Read(Reader& in, std::string& value) { value = in.get_string(); }
+void Read(Reader& in, std::vector<std::string>& values) { values.push_back(in.get_string()); }
 void Read(Reader& in, std::vector<uint64_t>& values) {
   for (const uint64_t value : in.get_packed_uint64()) values.push_back(value);
 }
 void Read(Reader& in, std::vector<device::Reduction::Share>& shares);
 void Read(Reader& in, device::Reduction& reduction);
 
-template <typename Message, typename... Fields>
-Message ReadMessage(Reader in, Fields Message::*... fields) {
+// A field's number, and the member that takes its value.
+template <typename Message, typename Value>
+struct Member {
+  Member(uint32_t number, Value Message::*pointer) : number(number), pointer(pointer) {}
+
+  uint32_t number;
+  Value Message::*pointer;
+};
+
+template <typename Message, typename... Values>
+Message ReadMessage(Reader in, Member<Message, Values>... members) {
   Message message;
   while (in.next()) {
-    uint32_t number = 0;
-    const bool known = ((++number == in.tag() && (Read(in, message.*fields), true)) || ...);
+    const bool known =
+        ((in.tag() == members.number && (Read(in, message.*members.pointer), true)) || ...);
     if (!known) in.skip();
   }
   return message;
@@ -59,14 +54,47 @@ Message ReadMessage(Reader in, Fields Message::*... fields) {
 
 void Read(Reader& in, std::vector<device::Reduction::Share>& shares) {
   using Share = device::Reduction::Share;
-  shares.push_back(ReadMessage(in.get_message(), &Share::rank, &Share::weight, &Share::absent));
+  namespace f = field::Reduction_Share;
+  shares.push_back(ReadMessage(in.get_message(), Member(f::kRank, &Share::rank),
+                               Member(f::kWeight, &Share::weight),
+                               Member(f::kAbsent, &Share::absent)));
 }
 
 void Read(Reader& in, device::Reduction& reduction) {
   using device::Reduction;
-  reduction = ReadMessage(in.get_message(), &Reduction::lineup, &Reduction::address,
-                          &Reduction::rank, &Reduction::ranks, &Reduction::shares,
-                          &Reduction::unordered, &Reduction::timeout);
+  namespace f = field::Reduction;
+  reduction =
+      ReadMessage(in.get_message(), Member(f::kGroup, &Reduction::group),
+                  Member(f::kAddress, &Reduction::address), Member(f::kRank, &Reduction::rank),
+                  Member(f::kRanks, &Reduction::ranks), Member(f::kShares, &Reduction::shares),
+                  Member(f::kUnordered, &Reduction::unordered),
+                  Member(f::kTimeoutSeconds, &Reduction::timeout));
+}
+
+Welcome ReadWelcome(Reader in) {
+  namespace f = field::Welcome;
+  return ReadMessage(in, Member(f::kSeed, &Welcome::seed), Member(f::kTrainer, &Welcome::trainer),
+                     Member(f::kThreads, &Welcome::threads), Member(f::kSpec, &Welcome::spec),
+                     Member(f::kMicroBatches, &Welcome::micro_batches),
+                     Member(f::kPrograms, &Welcome::programs));
+}
+
+Placement ReadPlacement(Reader in) {
+  namespace f = field::Placement;
+  return ReadMessage(in, Member(f::kOffsets, &Placement::offsets),
+                     Member(f::kFloats, &Placement::floats),
+                     Member(f::kInitialFloats, &Placement::initial_floats));
+}
+
+Task ReadTask(Reader in) {
+  namespace f = field::Task;
+  return ReadMessage(in, Member(f::kKind, &Task::kind), Member(f::kStep, &Task::step),
+                     Member(f::kMicroBatch, &Task::micro_batch), Member(f::kSeed, &Task::seed),
+                     Member(f::kSamples, &Task::samples), Member(f::kChief, &Task::chief),
+                     Member(f::kData, &Task::data), Member(f::kWeightsStep, &Task::weights_step),
+                     Member(f::kAbsent, &Task::absent), Member(f::kOffer, &Task::offer),
+                     Member(f::kBatch, &Task::batch), Member(f::kProfile, &Task::profile),
+                     Member(f::kReduction, &Task::reduction), Member(f::kScale, &Task::scale));
 }
 
 std::string Name(const char* text) {
@@ -76,38 +104,45 @@ std::string Name(const char* text) {
   return text;
 }
 
-void WriteGroups(Writer& out, uint32_t field, std::span<const paceline_optimizer> groups) {
+void WriteGroups(Writer& out, uint32_t number, std::span<const paceline_optimizer> groups) {
+  namespace f = field::Hyperparameters;
   for (const paceline_optimizer& g : groups) {
-    Writer group(out, field);
-    uint32_t number = 0;
-    group.add_uint32(++number, g.algorithm);
-    for (const double value : {g.lr, g.weight_decay, g.momentum, g.dampening, g.beta1, g.beta2,
-                               g.eps, g.alpha, g.lr_decay, g.initial_accumulator_value}) {
-      group.add_double(++number, value);
-    }
-    for (const uint8_t flag : {g.nesterov, g.amsgrad, g.centered, g.maximize}) {
-      group.add_bool(++number, flag != 0);
-    }
-    if (g.options != nullptr) group.add_string(++number, Name(g.options));
+    Writer group(out, number);
+    group.add_uint32(f::kAlgorithm, g.algorithm);
+    group.add_double(f::kLr, g.lr);
+    group.add_double(f::kWeightDecay, g.weight_decay);
+    group.add_double(f::kMomentum, g.momentum);
+    group.add_double(f::kDampening, g.dampening);
+    group.add_double(f::kBeta1, g.beta1);
+    group.add_double(f::kBeta2, g.beta2);
+    group.add_double(f::kEps, g.eps);
+    group.add_double(f::kAlpha, g.alpha);
+    group.add_double(f::kLrDecay, g.lr_decay);
+    group.add_double(f::kInitialAccumulatorValue, g.initial_accumulator_value);
+    group.add_bool(f::kNesterov, g.nesterov != 0);
+    group.add_bool(f::kAmsgrad, g.amsgrad != 0);
+    group.add_bool(f::kCentered, g.centered != 0);
+    group.add_bool(f::kMaximize, g.maximize != 0);
+    if (g.options != nullptr) group.add_string(f::kOptions, Name(g.options));
   }
 }
 
 void WriteLogged(Writer& out, const Logged& logged) {
   for (const auto& [name, value] : logged) {
-    Writer entry(out, 4);
-    entry.add_string(1, ValidUtf8(name));
-    entry.add_double(2, value);
+    Writer entry(out, field::Outcome::kLogged);
+    entry.add_string(kMapKey, ValidUtf8(name));
+    entry.add_double(kMapValue, value);
   }
 }
 
-std::string EncodeText(Body body, std::string_view text) {
+std::string EncodeText(uint32_t body, std::string_view text) {
   std::string message;
   Writer(message).add_string(body, ValidUtf8(text));
   return message;
 }
 
 template <typename Write>
-std::string Encode(Body body, Write write) {
+std::string Encode(uint32_t body, Write write) {
   std::string text;
   Writer message(text);
   {
@@ -122,22 +157,17 @@ std::string Encode(Body body, Write write) {
 std::variant<Welcome, Placement, Mapping, Task, Found, Cancel> Decode(std::string_view message) {
   for (Reader in(message.data(), message.size()); in.next(); in.skip()) {
     switch (in.tag()) {
-      case kWelcome:
-        return ReadMessage(in.get_message(), &Welcome::seed, &Welcome::trainer, &Welcome::threads,
-                           &Welcome::spec, &Welcome::micro_batches);
-      case kPlacement:
-        return ReadMessage(in.get_message(), &Placement::offsets, &Placement::floats,
-                           &Placement::initial_floats);
-      case kMapping:
-        return ReadMessage(in.get_message(), &Mapping::offset);
-      case kTask:
-        return ReadMessage(in.get_message(), &Task::kind, &Task::step, &Task::micro_batch,
-                           &Task::seed, &Task::samples, &Task::chief, &Task::data,
-                           &Task::weights_step, &Task::absent, &Task::offer, &Task::batch,
-                           &Task::profile, &Task::reduction, &Task::scale);
-      case kFound:
+      case field::Message::kWelcome:
+        return ReadWelcome(in.get_message());
+      case field::Message::kPlacement:
+        return ReadPlacement(in.get_message());
+      case field::Message::kMapping:
+        return ReadMessage(in.get_message(), Member(field::Mapping::kOffset, &Mapping::offset));
+      case field::Message::kTask:
+        return ReadTask(in.get_message());
+      case field::Message::kFound:
         return Found();
-      case kCancel:
+      case field::Message::kCancel:
         return Cancel();
       default:
         break;
@@ -146,108 +176,129 @@ std::variant<Welcome, Placement, Mapping, Task, Found, Cancel> Decode(std::strin
   throw std::runtime_error("the worker sent a message that this libpaceline does not know");
 }
 
-std::string EncodeDeclaration(const paceline_declaration& declaration, bool on_gpu) {
-  return Encode(kDeclaration, [&](Writer& out) {
+std::string EncodeDeclaration(const paceline_declaration& declaration, bool on_gpu,
+                              std::span<const Source> sources) {
+  return Encode(field::Message::kDeclaration, [&](Writer& out) {
     for (const paceline_tensor& t : std::span(declaration.tensors, declaration.tensor_count)) {
       const std::string name = Name(t.name);
       std::vector<std::string> aliases(t.alias_count);
       std::ranges::transform(std::span(t.aliases, t.alias_count), aliases.begin(), Name);
-      Writer tensor(out, 1);
-      tensor.add_string(1, name);
-      tensor.add_packed_uint64(2, t.shape, t.shape + t.rank);
-      tensor.add_uint32(3, t.group);
-      tensor.add_uint32(4, t.kind);
-      tensor.add_uint32(5, t.dtype);
-      tensor.add_bool(6, t.hidden != 0);
-      for (const std::string& alias : aliases) tensor.add_string(7, alias);
-      tensor.add_bool(11, t.shared != 0);
+      Writer tensor(out, field::Declaration::kTensors);
+      tensor.add_string(field::TensorInfo::kName, name);
+      tensor.add_packed_uint64(field::TensorInfo::kShape, t.shape, t.shape + t.rank);
+      tensor.add_uint32(field::TensorInfo::kGroup, t.group);
+      tensor.add_uint32(field::TensorInfo::kKind, t.kind);
+      tensor.add_uint32(field::TensorInfo::kDtype, t.dtype);
+      tensor.add_bool(field::TensorInfo::kHidden, t.hidden != 0);
+      for (const std::string& alias : aliases) {
+        tensor.add_string(field::TensorInfo::kAliases, alias);
+      }
+      tensor.add_bool(field::TensorInfo::kShared, t.shared != 0);
       if (t.kind != PACELINE_KEYED_TABLE) continue;
-      tensor.add_float(8, t.deviation);
-      tensor.add_uint32(9, t.admit_after);
-      tensor.add_uint64(10, t.evict_after);
+      tensor.add_float(field::TensorInfo::kDeviation, t.deviation);
+      tensor.add_uint32(field::TensorInfo::kAdmitAfter, t.admit_after);
+      tensor.add_uint64(field::TensorInfo::kEvictAfter, t.evict_after);
     }
-    WriteGroups(out, 2, {declaration.groups, declaration.group_count});
-    out.add_double(3, declaration.clip_grad_norm);
-    out.add_double(4, declaration.clip_grad_value);
-    out.add_uint64(5, declaration.data_size);
-    out.add_uint64(6, declaration.batch_size);
-    out.add_uint64(7, declaration.steps);
-    out.add_bool(8, declaration.shuffle != 0);
-    out.add_bool(9, declaration.drop_last != 0);
-    out.add_bool(12, declaration.resident != 0);
-    out.add_bool(13, on_gpu);
+    WriteGroups(out, field::Declaration::kGroups, {declaration.groups, declaration.group_count});
+    out.add_double(field::Declaration::kClipGradNorm, declaration.clip_grad_norm);
+    out.add_double(field::Declaration::kClipGradValue, declaration.clip_grad_value);
+    out.add_uint64(field::Declaration::kDataSize, declaration.data_size);
+    out.add_uint64(field::Declaration::kBatchSize, declaration.batch_size);
+    out.add_uint64(field::Declaration::kSteps, declaration.steps);
+    out.add_bool(field::Declaration::kShuffle, declaration.shuffle != 0);
+    out.add_bool(field::Declaration::kDropLast, declaration.drop_last != 0);
+    out.add_bool(field::Declaration::kResident, declaration.resident != 0);
+    out.add_bool(field::Declaration::kOnGpu, on_gpu);
+    for (const Source& each : sources) {
+      Writer source(out, field::Declaration::kSources);
+      source.add_string(field::Source::kName, ValidUtf8(each.name));
+      source.add_fixed64(field::Source::kChecksum, each.checksum);
+      source.add_bool(field::Source::kFixed, each.fixed);
+    }
   });
 }
 
 std::string EncodeOutcome(const paceline_outcome* outcome, uint32_t tensors, uint32_t groups,
                           const Logged& logged, std::span<const uint64_t> rows,
-                          std::chrono::nanoseconds data_time) {
+                          std::chrono::nanoseconds data_time, bool rescaling) {
   const paceline_outcome given = outcome != nullptr ? *outcome : paceline_outcome{};
-  return Encode(kOutcome, [&](Writer& out) {
-    out.add_double(1, given.weight);
+  return Encode(field::Message::kOutcome, [&](Writer& out) {
+    out.add_double(field::Outcome::kWeight, given.weight);
     for (uint32_t i = 0; given.absent != nullptr && i < tensors; ++i) {
-      if (given.absent[i] != 0) out.add_uint32(2, i);
+      if (given.absent[i] != 0) out.add_uint32(field::Outcome::kAbsent, i);
     }
-    if (given.groups != nullptr) WriteGroups(out, 3, {given.groups, groups});
+    if (given.groups != nullptr) WriteGroups(out, field::Outcome::kGroups, {given.groups, groups});
     WriteLogged(out, logged);
-    if (given.data_bytes > 0) out.add_bytes(5, given.data, given.data_bytes);
-    if (given.updates != nullptr) out.add_packed_uint64(6, given.updates, given.updates + tensors);
-    out.add_packed_uint64(7, rows.begin(), rows.end());
-    if (given.retract != 0) out.add_bool(8, true);
-    if (data_time.count() > 0) out.add_uint64(9, data_time.count());
+    if (given.data_bytes > 0) out.add_bytes(field::Outcome::kData, given.data, given.data_bytes);
+    if (given.updates != nullptr) {
+      out.add_packed_uint64(field::Outcome::kUpdates, given.updates, given.updates + tensors);
+    }
+    out.add_packed_uint64(field::Outcome::kRows, rows.begin(), rows.end());
+    if (given.retract != 0) out.add_bool(field::Outcome::kRetract, true);
+    if (data_time.count() > 0) out.add_uint64(field::Outcome::kDataNanoseconds, data_time.count());
+    if (rescaling) out.add_bool(field::Outcome::kRescaling, true);
   });
 }
 
 std::string EncodeReduced(const device::Reduced& reduced) {
-  return Encode(kOutcome, [&](Writer& out) {
-    out.add_packed_uint64(10, reduced.squares.digits().begin(), reduced.squares.digits().end());
-    out.add_bool(11, !reduced.finite);
-    out.add_string(12, ValidUtf8(reduced.trouble));
+  return Encode(field::Message::kOutcome, [&](Writer& out) {
+    out.add_packed_uint64(field::Outcome::kSquares, reduced.squares.digits().begin(),
+                          reduced.squares.digits().end());
+    out.add_bool(field::Outcome::kNonfinite, !reduced.finite);
+    out.add_string(field::Outcome::kTrouble, ValidUtf8(reduced.trouble));
   });
 }
 
 std::string EncodeAlive() {
   std::string message;
-  Writer(message).add_bool(kAlive, true);
+  Writer(message).add_bool(field::Message::kAlive, true);
   return message;
 }
 
 std::string EncodeLookup(std::span<const IdList> lists, uint64_t offset) {
-  return Encode(kLookup, [&](Writer& out) {
+  return Encode(field::Message::kLookup, [&](Writer& out) {
     for (const auto& [tensor, ids] : lists) {
-      Writer list(out, 1);
-      list.add_uint32(1, tensor);
-      list.add_bytes(2, reinterpret_cast<const char*>(ids.data()), ids.size_bytes());
+      Writer list(out, field::Lookup::kLists);
+      list.add_uint32(field::Lookup_List::kTensor, tensor);
+      list.add_bytes(field::Lookup_List::kIds, reinterpret_cast<const char*>(ids.data()),
+                     ids.size_bytes());
     }
-    out.add_uint64(2, offset);
+    out.add_uint64(field::Lookup::kOffset, offset);
   });
 }
 
 std::string EncodeOffer(uint64_t begin, uint64_t end) {
-  return Encode(kOffer, [&](Writer& out) {
-    out.add_uint64(3, begin);
-    out.add_uint64(4, end);
+  return Encode(field::Message::kOffer, [&](Writer& out) {
+    out.add_uint64(field::Extent::kBegin, begin);
+    out.add_uint64(field::Extent::kEnd, end);
   });
 }
 
 std::string EncodeStage(const paceline_stage& stage) {
-  return Encode(kStage, [&](Writer& out) {
-    uint32_t number = 0;
-    for (const uint64_t value : {uint64_t{stage.kind}, stage.step, stage.steps, stage.data_size,
-                                 stage.batch_size, stage.epoch, stage.batch}) {
-      out.add_uint64(++number, value);
-    }
-    out.add_bool(++number, stage.shuffle != 0);
-    out.add_bool(++number, stage.drop_last != 0);
+  return Encode(field::Message::kStage, [&](Writer& out) {
+    namespace f = field::Stage;
+    out.add_uint64(f::kKind, stage.kind);
+    out.add_uint64(f::kStep, stage.step);
+    out.add_uint64(f::kSteps, stage.steps);
+    out.add_uint64(f::kDataSize, stage.data_size);
+    out.add_uint64(f::kBatchSize, stage.batch_size);
+    out.add_uint64(f::kEpoch, stage.epoch);
+    out.add_uint64(f::kBatch, stage.batch);
+    out.add_bool(f::kShuffle, stage.shuffle != 0);
+    out.add_bool(f::kDropLast, stage.drop_last != 0);
   });
 }
 
 std::string EncodeResults(const Logged& logged) {
-  return Encode(kResults, [&](Writer& out) { WriteLogged(out, logged); });
+  return Encode(field::Message::kResults, [&](Writer& out) { WriteLogged(out, logged); });
 }
 
-std::string EncodeTraceEvents(std::string_view events) { return EncodeText(kTraceEvents, events); }
-std::string EncodeError(std::string_view text) { return EncodeText(kError, text); }
-std::string EncodeWarning(std::string_view text) { return EncodeText(kWarning, text); }
+std::string EncodeTraceEvents(std::string_view events) {
+  return EncodeText(field::Message::kTraceEvents, events);
+}
+std::string EncodeError(std::string_view text) { return EncodeText(field::Message::kError, text); }
+std::string EncodeWarning(std::string_view text) {
+  return EncodeText(field::Message::kWarning, text);
+}
 
 }  // namespace paceline::trainer

@@ -13,6 +13,7 @@
 
 #include "trainer/device/collective/collective.h"
 #include "trainer/paceline.h"
+#include "trainer/sources.h"
 
 namespace paceline::trainer {
 
@@ -22,6 +23,7 @@ struct Welcome {
   uint32_t threads = 0;
   std::string spec;
   uint32_t micro_batches = 0;
+  std::vector<std::string> programs;
 };
 
 struct Placement {
@@ -68,11 +70,12 @@ using Logged = std::map<std::string, double>;
 // Throws if it is anything else.
 std::variant<Welcome, Placement, Mapping, Task, Found, Cancel> Decode(std::string_view message);
 
-std::string EncodeDeclaration(const paceline_declaration& declaration, bool on_gpu = false);
+std::string EncodeDeclaration(const paceline_declaration& declaration, bool on_gpu = false,
+                              std::span<const Source> sources = {});
 // `outcome` may be null.
 std::string EncodeOutcome(const paceline_outcome* outcome, uint32_t tensors, uint32_t groups,
                           const Logged& logged, std::span<const uint64_t> rows = {},
-                          std::chrono::nanoseconds data_time = {});
+                          std::chrono::nanoseconds data_time = {}, bool rescaling = false);
 std::string EncodeReduced(const device::Reduced& reduced);
 std::string EncodeAlive();
 std::string EncodeLookup(std::span<const IdList> lists, uint64_t offset);

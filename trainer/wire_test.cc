@@ -115,7 +115,7 @@ TEST(WireTest, SaysAndHearsWhatAResidentModelNeeds) {
   EXPECT_EQ(Heard<Task>("task { kind: KIND_APPLY scale: 0.5 }").scale, 0.5);
   EXPECT_EQ(Heard<Task>("task { kind: KIND_MEET }").kind, kMeet);
   const auto task = Heard<Task>(R"(task { kind: KIND_REDUCE reduction {
-    lineup: 9 address: "a\0" rank: 1 ranks: 3 unordered: true timeout_seconds: 2
+    group: 9 address: "a\0" rank: 1 ranks: 3 unordered: true timeout_seconds: 2
     shares { rank: 2 weight: 0.25 absent: [1, 4] } shares {} } })");
   EXPECT_EQ(task.kind, kReduce);
   EXPECT_THAT(task.reduction, FieldsAre(9, std::string("a\0", 2), 1, 3,
@@ -135,9 +135,10 @@ TEST(WireTest, SaysAndHearsWhatAResidentModelNeeds) {
 TEST(WireTest, AnyBytesMakeAnError) { ExpectSays(EncodeError("a\xff"), "error: 'a\uFFFD'"); }
 
 TEST(WireTest, DecodesWhatAWorkerSends) {
-  EXPECT_THAT(Heard<Welcome>(
-                  "job: 9 welcome { seed: 5 trainer: 3 threads: 2 spec: '{}' micro_batches: 4 }"),
-              FieldsAre(5, 3, 2, "{}", 4));
+  EXPECT_THAT(
+      Heard<Welcome>("job: 9 welcome { seed: 5 trainer: 3 threads: 2 spec: '{}' micro_batches: 4 "
+                     "programs: ['a.sh', 'b.py'] }"),
+      FieldsAre(5, 3, 2, "{}", 4, ElementsAre("a.sh", "b.py")));
   EXPECT_THAT(Heard<Placement>("placement { offsets: [0, 16] floats: 4096 initial_floats: 5000 }"),
               FieldsAre(ElementsAre(0, 16), 4096, 5000));
   EXPECT_THAT(Heard<Mapping>("mapping {}"), FieldsAre(0));

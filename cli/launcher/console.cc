@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <utility>
 
+#include "core/base/printable.h"
 #include "proto/status.pb.h"
 
 namespace paceline {
@@ -46,15 +47,6 @@ std::string FormatProgress(const pb::Status& status) {
   return text;
 }
 
-// A trainer's words must not steer the terminal.
-std::string Printable(std::string_view text) {
-  std::string printable(text);
-  std::ranges::replace_if(
-      printable, [](unsigned char c) { return (c < ' ' && c != '\n' && c != '\t') || c == 0x7f; },
-      '?');
-  return printable;
-}
-
 }  // namespace
 
 Console::Console() : terminal_(isatty(STDERR_FILENO) != 0) {}
@@ -63,19 +55,34 @@ void Console::Show(const pb::Status& status, Time now) {
   for (const std::string& warning : status.warnings()) {
     if (warned_.insert(warning).second) Say("warning: " + warning);
   }
+  ShowNews(status);
   ShowWaiting(status.waiting(), now);
+  if (status.under_review()) return;
   if (now < next_draw_ || status.step() == drawn_step_) return;
   next_draw_ = now + (terminal_ ? kTerminalInterval : kPlainInterval);
   Draw(status);
 }
 
 void Console::Say(std::string_view text) {
-  Write(fmt::format("{}{}\n{}", bar_.empty() ? "" : kEraseLine, Printable(text), bar_));
+  Write(fmt::format("{}{}\n{}", bar_.empty() ? "" : kEraseLine, PrintableLines(text), bar_));
 }
 
 void Console::Finish(const pb::Status& status) {
-  if (status.step() != drawn_step_) Draw(status);
+  if (status.step() != drawn_step_ && !status.under_review()) Draw(status);
   if (!std::exchange(bar_, "").empty()) Write("\n");
+}
+
+void Console::ShowNews(const pb::Status& status) {
+  std::set<std::pair<double, std::string>> news;
+  for (const pb::Event& event : status.news()) {
+    const auto& item = *news.emplace(event.time(), event.text()).first;
+    // A trainer that keeps failing in the same way is shown once.
+    const bool is_new = event.kind() == pb::Event::KIND_RESTARTED
+                            ? warned_.insert(event.text()).second
+                            : !shown_news_.contains(item);
+    if (is_new) Say(event.text());
+  }
+  shown_news_ = std::move(news);
 }
 
 void Console::ShowWaiting(const std::string& waiting, Time now) {

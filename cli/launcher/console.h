@@ -5,8 +5,9 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 
-#include "core/types.h"
+#include "core/base/types.h"
 
 namespace paceline {
 
@@ -26,6 +27,7 @@ class Console {
   void Finish(const pb::Status& status);
 
  private:
+  void ShowNews(const pb::Status& status);
   void ShowWaiting(const std::string& waiting, Time now);
   void Draw(const pb::Status& status);
 
@@ -34,6 +36,7 @@ class Console {
   Time next_draw_{};
   uint64_t drawn_step_ = 0;
   std::set<std::string> warned_;
+  std::set<std::pair<double, std::string>> shown_news_;  // By time and text.
   std::string waiting_;
   Time say_waiting_at_ = kNever;
 };

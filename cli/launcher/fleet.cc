@@ -3,13 +3,14 @@
 #include <fmt/format.h>
 
 #include <csignal>
+#include <cstdlib>
 #include <vector>
 
-#include "core/node/membership.h"
+#include "core/base/status_macros.h"
+#include "core/runtime/identity.h"
 #include "core/spec/json.h"
-#include "core/status_macros.h"
-#include "io/posix/disk.h"
 #include "io/posix/socket.h"
+#include "io/tls/encryption.h"
 #include "io/token.h"
 #include "services/page/live_page.h"
 
@@ -32,12 +33,13 @@ std::string Entry(pb::Role role, uint32_t index, pid_t pid, const pb::Endpoints*
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Fleet>> Fleet::Create(EventLoop& loop, const pb::TrainingJob& job,
-                                                     uint32_t servers, const std::string& out) {
-  const std::string spec = out + "/spec.json";
-  RETURN_IF_ERROR(Disk().MakeDirectory(out + "/logs"));
-  RETURN_IF_ERROR(PublishFile(spec, ToJson(job) + "\n", kPublic));
+                                                     uint32_t servers, LockedDirectory& out) {
+  RETURN_IF_ERROR(out.MakeDirectory(LogsPath(out.root())));
+  RETURN_IF_ERROR(out.Publish(SpecPath(out.root()), ToJson(job) + "\n", kPublic));
   const Token token = Token::Generate();
-  RETURN_IF_ERROR(PublishFile(SecretPath(out), token.text(), kPrivate));
+  RETURN_IF_ERROR(out.Publish(SecretPath(out.root()), token.text(), kPrivate));
+
+  setenv(kEncryptionVariable, EncryptionWord(job.spec().encryption()).c_str(), /*replace=*/1);
 
   std::unique_ptr<Fleet> fleet(new Fleet(loop, out));
   ASSIGN_OR_RETURN(fleet->grpc_port_, ReservePort(kLoopback));
@@ -45,9 +47,10 @@ absl::StatusOr<std::unique_ptr<Fleet>> Fleet::Create(EventLoop& loop, const pb::
   // In the fragment, which a browser sends to nobody.
   fleet->page_address_ = fmt::format("http://{}:{}/#token={}", kLoopback, PortOf(fleet->http_port_),
                                      PageToken(token).text());
-  fleet->Add({pb::ROLE_COORDINATOR, 0}, {"--file=" + spec, "--out=" + out, "--reuse-ports",
-                                         fmt::format("--grpc-port={}", PortOf(fleet->grpc_port_)),
-                                         fmt::format("--http-port={}", PortOf(fleet->http_port_))});
+  fleet->Add({pb::ROLE_COORDINATOR, 0},
+             {"--file=" + SpecPath(out.lasting_root()), "--out=" + out.root(), "--reuse-ports",
+              fmt::format("--grpc-port={}", PortOf(fleet->grpc_port_)),
+              fmt::format("--http-port={}", PortOf(fleet->http_port_))});
   for (uint32_t i = 0; i < servers; ++i) {
     fleet->AddMember({pb::ROLE_PS, i});
   }
@@ -70,7 +73,7 @@ void Fleet::SetWorkers(uint32_t count) {
     worker.Signal(SIGTERM);
   }
   for (uint32_t i = workers_; i < count; ++i) {
-    AddMember({pb::ROLE_WORKER, i}, {"--logs=" + out_ + "/logs",
+    AddMember({pb::ROLE_WORKER, i}, {"--logs=" + LogsPath(out_.lasting_root()),
                                      fmt::format("--first-gpu={}", i * trainers_per_worker_)});
     Supervised& worker = members_.at({pb::ROLE_WORKER, i}).process;
     if (!worker.running()) worker.StartAt({});
@@ -95,14 +98,17 @@ void Fleet::Publish() {
   }
   const std::string text = fmt::format("[{}]\n", fmt::join(entries, ",\n "));
   // A disk in trouble is the coordinator's to report, and this is tried again at the next event.
-  if (text != published_ && PublishFile(ProcessesPath(out_), text, kPublic).ok()) published_ = text;
+  if (text != published_ && out_.Publish(ProcessesPath(out_.root()), text, kPublic).ok()) {
+    published_ = text;
+  }
 }
 
 void Fleet::Add(Place place, std::vector<std::string> flags) {
   flags.insert(flags.begin(), {executable_, std::string(RoleName(place.first)),
-                               "--token-file=" + SecretPath(out_)});
+                               "--token-file=" + SecretPath(out_.lasting_root())});
   members_.try_emplace(place, loop_, std::move(flags),
-                       fmt::format("{}/logs/{}.log", out_, ProcessName(place.first, place.second)));
+                       fmt::format("{}/{}.log", LogsPath(out_.lasting_root()),
+                                   ProcessName(place.first, place.second)));
 }
 
 void Fleet::AddMember(Place place, std::vector<std::string> flags) {

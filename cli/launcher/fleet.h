@@ -7,13 +7,16 @@
 #include <utility>
 
 #include "cli/launcher/supervised.h"
-#include "core/node/restart_budget.h"
+#include "core/runtime/restart_budget.h"
+#include "io/posix/locked_directory.h"
 #include "proto/job.pb.h"
 
 namespace paceline {
 
 inline std::string SecretPath(const std::string& out) { return out + "/secret"; }
+inline std::string SpecPath(const std::string& out) { return out + "/spec.json"; }
 inline std::string ProcessesPath(const std::string& out) { return out + "/processes.json"; }
+inline std::string LogsPath(const std::string& out) { return out + "/logs"; }
 
 class Fleet {
  public:
@@ -28,7 +31,7 @@ class Fleet {
 
   // Writes the secret and the spec for the processes to read, and plans their first start.
   static absl::StatusOr<std::unique_ptr<Fleet>> Create(EventLoop& loop, const pb::TrainingJob& job,
-                                                       uint32_t servers, const std::string& out);
+                                                       uint32_t servers, LockedDirectory& out);
   Fleet(const Fleet&) = delete;
   Fleet& operator=(const Fleet&) = delete;
   // Kills them all.
@@ -48,13 +51,13 @@ class Fleet {
   Supervised& coordinator() { return members_.begin()->second.process; }
 
  private:
-  Fleet(EventLoop& loop, std::string out) : loop_(loop), out_(std::move(out)) {}
+  Fleet(EventLoop& loop, LockedDirectory& out) : loop_(loop), out_(out) {}
 
   void Add(Place place, std::vector<std::string> flags);
   void AddMember(Place place, std::vector<std::string> flags = {});
 
   EventLoop& loop_;
-  std::string out_;
+  LockedDirectory& out_;
   std::string executable_ = OwnExecutable();
   // The coordinator's, held so that it comes back at the same address.
   Fd grpc_port_;

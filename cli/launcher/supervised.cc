@@ -4,7 +4,7 @@
 
 #include <utility>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "io/posix/socket.h"
 
 namespace paceline {
@@ -27,6 +27,7 @@ absl::Status Supervised::MaybeStart(Time now) {
                    }));
   pulse_.Clear();
   silent_seconds_ = 0;
+  asked_to_stop_ = false;
   socket_ = std::move(ours);
   watch_.emplace(loop_, socket_.get(), [this](uint32_t) { ReadPulses(); });
   return absl::OkStatus();
@@ -34,6 +35,10 @@ absl::Status Supervised::MaybeStart(Time now) {
 
 void Supervised::Signal(int signal) const {
   if (running()) process_->Signal(signal);
+}
+
+void Supervised::RequestStop() {
+  if (running() && !std::exchange(asked_to_stop_, true)) send(socket_.get(), "s", 1, MSG_NOSIGNAL);
 }
 
 void Supervised::ReadPulses() {

@@ -26,6 +26,8 @@ class Supervised {
   // Each exit is returned once. No start is due after it.
   std::optional<Child::Exit> TakeExit() { return std::exchange(exit_, std::nullopt); }
   void Signal(int signal) const;
+  // Asks a coordinator to stop its job. The request waits for one that is still starting.
+  void RequestStop();
   // Call once a second. Counting calls, not time, keeps a suspended launcher from blaming others.
   void Tick() { silent_seconds_ += running() ? 1 : 0; }
 
@@ -48,6 +50,7 @@ class Supervised {
   std::optional<Watch> watch_;
   pb::Pulse pulse_;
   int silent_seconds_ = 0;
+  bool asked_to_stop_ = false;
   std::optional<Child::Exit> exit_;
 };
 

@@ -1,13 +1,15 @@
-// How the coordinator starts a generation from a checkpoint, and when it has to.
+#include "core/coordinator/generations.h"
+
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <cstring>
+#include <span>
+#include <string>
 #include <utility>
 
-#include "core/coordinator/coordinator.h"
-#include "core/planning/partitioner.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
+#include "core/model/placement.h"
 
 namespace paceline {
 namespace {
@@ -35,102 +37,113 @@ Slice RecordsFor(uint32_t shard, const TablePlace& place, uint64_t floats, const
 
 }  // namespace
 
-absl::Status Coordinator::MaybeRollBack() {
-  const auto servers = Servers();
-  if (!servers || leave_by_ != kNever) return absl::OkStatus();
+absl::Status Generations::MaybeStart() {
+  const auto servers = holder_watch_.Servers();
+  if (!servers || ending_.failure()) return absl::OkStatus();
   const bool goes_on =
-      !must_roll_back_ && fence().generation > 0 &&
-      std::cmp_equal(servers->size(), directory_.state().servers_size()) &&
+      !holder_watch_.must_roll_back() && job_.fence().generation > 0 &&
+      std::cmp_equal(servers->size(), job_.directory.state().servers_size()) &&
       std::ranges::all_of(*servers, [&](const Member* server) { return CanGoOn(*server); });
-  return goes_on ? absl::OkStatus() : RollBack(*servers);
+  return goes_on ? absl::OkStatus() : Start(*servers);
 }
 
-bool Coordinator::CanGoOn(const Member& server) {
+bool Generations::CanGoOn(const Member& server) {
   const pb::Report& report = server.report;
-  if (directory_.state().servers(static_cast<int>(report.index())) != report.instance()) {
+  if (job_.directory.state().servers(static_cast<int>(report.index())) != report.instance()) {
     return false;
   }
-  if (!HoldsItsShard(server)) return origin_.has_value();  // It may still be loading.
-  return !HasOutrunTheDisk(server);
+  if (!holder_watch_.HoldsItsShard(server)) return origin_.has_value();  // It may still be loading.
+  return !holder_watch_.HasOutrunTheDisk(server);
 }
 
-bool Coordinator::HasOutrunTheDisk(const Member& member) {
-  const pb::Durable& durable = member.report.durable();
-  return durable.ledger_step() > directory_.ledger()->written() ||
-         durable.checkpoint_step() > checkpoint_step();
-}
-
-absl::Status Coordinator::RollBack(const std::vector<const Member*>& servers) {
+absl::Status Generations::Start(const std::vector<const Member*>& servers) {
   // Once the ledger may have been cut, the old generation is over even if the rest fails.
-  must_roll_back_ = true;
-  collection_.reset();
-  const size_t known_losses = directory_.losses().size();
-  ASSIGN_OR_RETURN(Checkpoint origin, directory_.RollBack());
-  for (const std::string& loss : std::span(directory_.losses()).subspan(known_losses)) {
-    env_.Log(Severity::kWarning, loss);
+  holder_watch_.RequireRollback();
+  if (checkpointer_.committing()) return absl::OkStatus();
+  checkpointer_.Abandon();
+  std::optional found = finding_origin_.Await(kMayBlock, job_.directory.FindOrigin());
+  if (!found) return absl::OkStatus();
+  RETURN_IF_ERROR(found->status());
+  const size_t known_losses = job_.directory.losses().size();
+  ASSIGN_OR_RETURN(Checkpoint origin, job_.directory.RollBack(**std::move(found)));
+  for (const std::string& loss : std::span(job_.directory.losses()).subspan(known_losses)) {
+    job_.env.Log(Severity::kWarning, loss);
   }
-  pb::JobState state = directory_.state();
+  pb::JobState state = job_.directory.state();
   state.set_generation(state.generation() + 1);
-  *state.mutable_stages() = origin.manifest().stages();
-  state.clear_lineup();
+  if (!job_.directory.under_review()) *state.mutable_stages() = job_.directory.newest()->stages();
+  state.clear_group();
   state.clear_spreads();
-  if (servers_ > 0) {
-    const pb::Manifest& manifest = origin.manifest();
-    for (const Partitioning& table :
-         Partition(manifest.declaration(), directory_.spec(), manifest.survey())) {
-      *state.add_spreads() = table.spread;
+  if (job_.servers > 0) {
+    for (pb::Spread& spread : planner_.Spreads(origin.manifest(), job_.directory.spec())) {
+      *state.add_spreads() = std::move(spread);
     }
   }
   state.clear_servers();
   for (const Member* server : servers) state.add_servers(server->report.instance());
-  state.mutable_retired()->Assign(members_.retired().begin(), members_.retired().end());
-  RETURN_IF_ERROR(directory_.Save(state));
-  state_chore_.OnDone();
+  state.mutable_retired()->Assign(job_.members.retired().begin(), job_.members.retired().end());
+  RETURN_IF_ERROR(job_.Save(state));
 
-  must_roll_back_ = false;
-  GoBackTo(checkpoint_step());
-  wanted_step_ = {};
-  digest_.clear();
-  pb::Plan& plan = Amend();
+  if (holder_watch_.has_run() && job_.progress.step() > job_.checkpoint_step()) SpendOnRollback();
+  holder_watch_.OnNewGeneration();
+  journal_.GoBackTo(job_.checkpoint_step());
+  checkpointer_.DropRequest();
+  pb::Plan& plan = job_.Amend();
   plan.clear_open();
   plan.clear_chief();
   plan.clear_runner();
   *plan.mutable_stages() = state.stages();
   ListServers(servers, plan);
-  plan.clear_lineup();
+  plan.clear_group();
   *plan.mutable_spreads() = state.spreads();
   *plan.mutable_origin() = SnapshotOf(origin.manifest());
   origin_ = std::move(origin);
-  env_.Log(Severity::kInfo, fmt::format("generation {} starts from the checkpoint of step {}",
-                                        state.generation(), plan.origin().step()));
+  job_.env.Log(Severity::kInfo, fmt::format("generation {} starts from the checkpoint of step {}",
+                                            state.generation(), plan.origin().step()));
   return absl::OkStatus();
 }
 
-void Coordinator::MaybeOpen() {
-  const auto servers = Servers();
-  if (plan_.open() || !servers || !ServersAreIntact()) return;
-  ListServers(*servers, Amend());
-  plan_.set_open(true);
+void Generations::SpendOnRollback() {
+  const Step furthest = job_.progress.furthest();
+  if (furthest > futile_rollbacks_.furthest) {
+    futile_rollbacks_ = {.furthest = furthest};
+  } else if (const int32_t limit = job_.directory.spec().backoff_limit();
+             ++futile_rollbacks_.count > limit) {
+    ending_.FailAfter(
+        job_.checkpoint_step(),
+        fmt::format("rollbacks used up backoffLimit ({} without progress): the job keeps going "
+                    "back to step {}, and has never got past step {}. The events say what was "
+                    "lost each time. If faults come that often, take checkpoints more often",
+                    limit, uint64_t{job_.checkpoint_step()}, uint64_t{furthest}));
+  }
 }
 
-void Coordinator::OnFetch(LinkId link, const pb::Extent& extent) {
+void Generations::MaybeOpen() {
+  const auto servers = holder_watch_.Servers();
+  if (job_.plan().open() || !servers || !holder_watch_.ServersAreIntact()) return;
+  pb::Plan& plan = job_.Amend();
+  ListServers(*servers, plan);
+  plan.set_open(true);
+}
+
+void Generations::OnFetch(LinkId link, const pb::Extent& extent) {
   const Range range = RangeOf(extent);
   if (!origin_ || origin_->manifest().step() != extent.step()) return;
-  const Array* array = FindChunk(origin_->contents(), extent);
+  const Array* array = FindArray(origin_->contents(), extent);
   if (array == nullptr) return;
   Slice data = HeapSlice(range.bytes());
   if (const absl::Status read = origin_->Read(extent.array(), range, data.bytes()); !read.ok()) {
-    env_.Log(Severity::kWarning, std::string(read.message()));
-    must_roll_back_ = true;
+    job_.env.Log(Severity::kWarning, std::string(read.message()));
+    holder_watch_.RequireRollback();
     return;
   }
   if (extent.has_shard() && array->number >= kFirstSectionArray) {
     const uint32_t table = (array->number - kFirstSectionArray) / kSectionsPerTable;
-    data = RecordsFor(extent.shard(), TablePlaces(plan_)[table], array->unit, data);
+    data = RecordsFor(extent.shard(), TablePlaces(job_.plan())[table], array->unit, data);
   }
-  pb::Message message = fence().Stamp();
-  *message.mutable_chunk() = extent;
-  env_.Send(link, message, data);
+  pb::Message message = job_.fence().Stamp();
+  *message.mutable_fetched() = extent;
+  job_.env.Send(link, message, data);
 }
 
 }  // namespace paceline

@@ -1,126 +1,141 @@
-// What the coordinator tells people: the job's state, and whom it awaits.
+#include "core/coordinator/status.h"
+
 #include <fmt/format.h>
 
-#include "core/coordinator/coordinator.h"
-#include "core/node/membership.h"
+#include <vector>
+
+#include "core/model/placement.h"
 #include "core/spec/strategy.h"
 #include "proto/status.pb.h"
 
 namespace paceline {
 
-void Coordinator::Describe(pb::Status& status) const {
-  status.set_name(directory_.state().job().name());
-  status.set_state(State());
-  status.set_ready(directory_.claimed());
-  progress_.Describe(status, env_.Now());
-  status.set_generation(directory_.state().generation());
-  status.set_incarnation(directory_.state().incarnation());
-  status.set_workers(members_.ConnectedWorkers());
-  if (const pb::Strategy strategy = directory_.spec().strategy(); strategy != pb::STRATEGY_AUTO) {
+void StatusWriter::Describe(bool leaving, pb::Status& status) const {
+  status.set_name(job_.directory.state().job().name());
+  status.set_state(State(leaving));
+  status.set_ready(job_.directory.claimed());
+  job_.progress.Describe(status, job_.env.Now());
+  status.set_generation(job_.directory.state().generation());
+  status.set_incarnation(job_.directory.state().incarnation());
+  status.set_workers(job_.members.ConnectedWorkers());
+  if (const pb::Strategy strategy = job_.directory.spec().strategy();
+      strategy != pb::STRATEGY_AUTO) {
     status.set_strategy(StrategyWord(strategy));
   }
-  if (wanted_workers_) status.set_wanted_workers(*wanted_workers_);
-  if (const pb::Manifest* newest = directory_.newest()) {
-    status.set_steps(LastStep(plan_));
+  if (const pb::Manifest* newest = job_.directory.newest()) {
+    status.set_steps(LastStep(job_.plan()));
     status.set_checkpoint_step(newest->step());
   }
 
-  for (const std::string& loss : directory_.losses()) status.add_warnings(loss);
-  for (const Chore* chore : {&state_chore_, &ledger_chore_, &checkpoint_chore_}) {
-    if (!chore->trouble().empty()) status.add_warnings(chore->trouble());
+  if (job_.directory.under_review()) status.set_under_review(true);
+  if (const Ledger* ledger = job_.directory.ledger()) {
+    status.set_skipped_steps(ledger->bad_steps().skipped());
+    status.set_rollbacks(job_.directory.state().history().rollbacks());
   }
-  for (const std::string& warning : warnings_) status.add_warnings(warning);
-  if (!progress_.warning().empty() && !warnings_.contains(progress_.warning())) {
-    status.add_warnings(progress_.warning());
+  for (const std::string& loss : job_.directory.losses()) status.add_warnings(loss);
+  for (const DiskRetry* retry : {&job_.state_retry, &job_.ledger_retry, &job_.checkpoint_retry}) {
+    if (!retry->trouble().empty()) status.add_warnings(retry->trouble());
   }
-  if (!last_refusal_.empty()) status.add_warnings(last_refusal_);
-  if (!budgets_.last_refusal().empty()) status.add_warnings(budgets_.last_refusal());
-  if (const pb::JobSpec& spec = directory_.spec();
-      spec.mode() == pb::MODE_EASGD && Trained() &&
-      std::cmp_less(status.step(), spec.easgd().period())) {
-    status.add_warnings(
-        fmt::format("the model has its initial weights, because the job's {} steps ended before "
-                    "the first exchange: train for longer, or lower easgd.period ({})",
-                    status.step(), spec.easgd().period()));
-  }
+  journal_.Describe(status);
 
-  if (!ending_) {
-    for (const auto& [name, straggler] : stragglers_.named()) *status.add_stragglers() = straggler;
-    const Member* leader = Intact() ? Leader() : nullptr;
-    if (leader != nullptr && !members_.IsSilent(*leader)) {
+  if (!ending_.result()) {
+    for (const std::string& name : job_.members.Frozen()) status.add_frozen(name);
+    const Member* leader = holder_watch_.Intact() ? holder_watch_.Leader() : nullptr;
+    if (leader != nullptr && !job_.members.IsSilent(*leader)) {
       status.set_awaits(leader->report.vitals().awaits());
     }
     return status.set_waiting(Awaited());
   }
-  const pb::Result& result = ending_->result;
+  const pb::Result& result = *ending_.result();
   if (result.has_message()) status.set_message(result.message());
   if (!result.weights_digest().empty()) status.set_weights_digest(result.weights_digest());
   *status.mutable_metrics() = result.metrics();
+  if (result.has_skipped_steps()) status.set_skipped_steps(result.skipped_steps());
+  if (result.has_rollbacks()) status.set_rollbacks(result.rollbacks());
 }
 
-std::string Coordinator::State() const {
-  if (ending_) return ending_->result.state();
-  if (leave_by_ != kNever) return "Stopping";
-  if (Trained()) return "Finishing";
-  if (Intact()) return "Running";
-  const bool has_run = AllReduces(directory_.spec()) ? progress_.step() > 0 : plan_.open();
-  return has_run || directory_.state().generation() > 1 ? "Recovering" : "Starting";
+std::string StatusWriter::State(bool leaving) const {
+  if (ending_.result()) return ending_.result()->state();
+  if (leaving) return "Stopping";
+  if (job_.directory.under_review()) return "Starting";
+  if (job_.Trained()) return "Finishing";
+  if (holder_watch_.Intact()) return "Running";
+  const bool has_run =
+      AllReduces(job_.directory.spec()) ? job_.progress.step() > 0 : job_.plan().open();
+  return has_run || job_.directory.state().generation() > 1 ? "Recovering" : "Starting";
 }
 
-std::string Coordinator::Awaited() const {
-  const bool between_stages = IsStaged(plan_.declaration()) && progress_.step() == LastStep(plan_);
-  const bool needs_state = !directory_.claimed() || !Intact() || between_stages;
-  if (needs_state && !state_chore_.trouble().empty()) return "the disk: " + state_chore_.trouble();
+std::string StatusWriter::Awaited() const {
+  if (job_.directory.under_review() && job_.directory.claimed()) {
+    return job_.members.ConnectedWorkers() == 0
+               ? "no worker has joined"
+               : "a trainer has yet to show whether it differs from the finished job";
+  }
+  const bool between_stages =
+      IsStaged(job_.plan().declaration()) && job_.progress.step() == LastStep(job_.plan());
+  const bool needs_state = !job_.directory.claimed() || !holder_watch_.Intact() || between_stages;
+  if (needs_state && !job_.state_retry.trouble().empty())
+    return "the disk: " + job_.state_retry.trouble();
   const bool needs_checkpoint =
-      directory_.newest() == nullptr || IsFinalStep(plan_, progress_.step());
-  if (needs_checkpoint && !CheckpointTrouble().empty()) return "the disk: " + CheckpointTrouble();
-  if (directory_.newest() == nullptr) {
-    if (members_.ConnectedWorkers() == 0) return "no worker has joined";
+      job_.directory.newest() == nullptr || IsFinalStep(job_.plan(), job_.progress.step());
+  // Only a checkpoint that is written shows that the disk works again, so holders that cannot send
+  // theirs are named before it.
+  const std::string& disk = job_.CheckpointTrouble();
+  const bool needs_holders = job_.directory.newest() != nullptr && !job_.Trained();
+  if (needs_checkpoint && !needs_holders && !disk.empty()) return "the disk: " + disk;
+  if (generations_.reading_origin()) return "the checkpoint is being read and checked";
+  if (finisher_.exporting()) return "the model is being written";
+  if (job_.directory.newest() == nullptr) {
+    if (checkpointer_.collector() != nullptr) return "the initial weights are being written";
+    if (job_.members.ConnectedWorkers() == 0) return "no worker has joined";
     return "a trainer has yet to declare the model and make the initial weights";
   }
 
   std::vector<std::string> troubles;
-  for (uint32_t i = 0; i < servers_; ++i) {
-    const Member* server = members_.Server(i);
-    const char* trouble = server == nullptr            ? "is not connected"
-                          : members_.IsSilent(*server) ? "has stopped answering"
-                          : !HoldsItsShard(*server)    ? "does not hold its shard yet"
-                                                       : nullptr;
+  for (uint32_t i = 0; i < job_.servers; ++i) {
+    const Member* server = job_.members.Server(i);
+    const char* trouble = server == nullptr                ? "is not connected"
+                          : job_.members.IsSilent(*server) ? "has stopped answering"
+                          : job_.members.IsHeldUp(*server)
+                              ? "is alive, but its event loop is held up"
+                          : !holder_watch_.HoldsItsShard(*server) ? "does not hold its shard yet"
+                                                                  : nullptr;
     if (trouble != nullptr) troubles.push_back(fmt::format("ps-{} {}", i, trouble));
   }
   if (!troubles.empty()) return fmt::format("{}", fmt::join(troubles, ", "));
-  if (AllReduces(directory_.spec())) {
-    if (std::string awaited = AwaitedOfLineup(); !awaited.empty()) return awaited;
+  if (AllReduces(job_.directory.spec())) {
+    if (std::string awaited = regrouper_.Awaited(); !awaited.empty()) return awaited;
   }
 
   const auto name_of = [&](uint64_t instance) {
-    const Member* worker =
-        members_.FindWorker([&](const Member& each) { return each.report.instance() == instance; });
+    const Member* worker = job_.members.FindWorker(
+        [&](const Member& each) { return each.report.instance() == instance; });
     return worker == nullptr ? "" : worker->Name();
   };
-  if (Trained()) {
-    const std::string chief = name_of(plan_.chief());
+  if (job_.Trained()) {
+    const std::string chief = name_of(job_.plan().chief());
     return chief.empty() ? "no worker is free to run the chief trainer"
                          : fmt::format("the chief trainer, on {}, has yet to exit", chief);
   }
-  if (needs_checkpoint) return "the last checkpoint has yet to arrive";
+  if (needs_checkpoint)
+    return disk.empty() ? "the last checkpoint has yet to arrive" : "the disk: " + disk;
   if (between_stages) {
-    const std::string runner = name_of(plan_.runner());
+    const std::string runner = name_of(job_.plan().runner());
     if (!runner.empty())
       return fmt::format("a call that runs once, on {}, has yet to return", runner);
-    const std::string chief = name_of(plan_.chief());
+    const std::string chief = name_of(job_.plan().chief());
     return chief.empty()
                ? "no worker has a running trainer"
                : fmt::format("the trainers have yet to begin a loop, or the chief, on {}, to exit",
                              chief);
   }
-  const Member* leader = Leader();
-  std::string lead = leader != nullptr ? leader->report.waiting() : "";
-  if (lead.empty()) lead = Churn();
+  const Member* leader = holder_watch_.Leader();
+  std::string waiting = leader != nullptr ? leader->report.waiting() : "";
+  if (waiting.empty()) waiting = regrouper_.Churn();
   const Member* silent =
-      members_.FindWorker([&](const Member& worker) { return members_.IsSilent(worker); });
-  if (lead.empty() || silent == nullptr) return lead;
-  return fmt::format("{}; {} has stopped answering", lead, silent->Name());
+      job_.members.FindWorker([&](const Member& worker) { return job_.members.IsSilent(worker); });
+  if (waiting.empty() || silent == nullptr) return waiting;
+  return fmt::format("{}; {} has stopped answering", waiting, silent->Name());
 }
 
 }  // namespace paceline

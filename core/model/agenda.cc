@@ -4,11 +4,12 @@
 
 #include <algorithm>
 
+#include "core/base/status_macros.h"
 #include "core/model/declaration.h"
 #include "core/model/mode.h"
 #include "core/spec/limits.h"
-#include "core/status_macros.h"
 #include "proto/job.pb.h"
+#include "proto/protocol.pb.h"
 
 namespace paceline {
 namespace {
@@ -27,15 +28,17 @@ Agenda::Agenda(const pb::Declaration& declaration, const pb::JobSpec& spec, cons
                                .batch_size = declaration.batch_size(),
                                .shuffle = declaration.shuffle(),
                                .drop_last = declaration.drop_last()},
-                      .length = std::max(declaration.steps(), declaration.local_steps())});
+                      .length = LocalLength(declaration)});
   }
   for (const pb::Stage& stage : stages) {
     if (stage.kind() != pb::Stage::KIND_LOOP) continue;
     Loop loop = LoopOf(stage);
     loop.step = std::max(stage.step(), stage.local_step());
-    loops_.push_back({stage.step(), loop, std::max(stage.steps(), stage.local_steps())});
+    loops_.push_back({stage.step(), loop, LocalLength(stage)});
   }
 }
+
+Agenda::Agenda(const pb::Plan& plan) : Agenda(plan.declaration(), plan.spec(), plan.stages()) {}
 
 Range Agenda::LocalSteps(Step step) const {
   const Entry& entry =
@@ -110,9 +113,8 @@ std::string Describe(const pb::Stage& stage) {
   if (stage.kind() != pb::Stage::KIND_LOOP) return "a call that runs once";
   return fmt::format(
       "a loop of {} steps over {} samples in batches of {} (from batch {} of epoch {}{}{})",
-      std::max(stage.steps(), stage.local_steps()), stage.data_size(), stage.batch_size(),
-      stage.batch(), stage.epoch(), stage.shuffle() ? ", shuffled" : "",
-      stage.drop_last() ? ", with drop_last" : "");
+      LocalLength(stage), stage.data_size(), stage.batch_size(), stage.batch(), stage.epoch(),
+      stage.shuffle() ? ", shuffled" : "", stage.drop_last() ? ", with drop_last" : "");
 }
 
 }  // namespace paceline

@@ -6,6 +6,7 @@
 // now or after a restart, must reach the same one.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -18,7 +19,8 @@ namespace paceline {
 
 namespace pb {
 class JobSpec;
-}
+class Plan;
+}  // namespace pb
 
 using Stages = google::protobuf::RepeatedPtrField<pb::Stage>;
 
@@ -31,6 +33,7 @@ class Agenda {
  public:
   // All must be valid, and the spec resolved.
   Agenda(const pb::Declaration& declaration, const pb::JobSpec& spec, const Stages& stages = {});
+  explicit Agenda(const pb::Plan& plan);
 
   // These take a step from 1 to the last. In `diloco` that is a round of several local steps, and
   // otherwise its own only one.
@@ -62,11 +65,19 @@ class Agenda {
 
 inline bool IsStaged(const pb::Declaration& declaration) { return declaration.steps() == 0; }
 inline Step EndOf(const pb::Stage& stage) { return Step{stage.step() + stage.steps()}; }
+// Of a declaration or a stage, as its trainer counts steps.
+uint64_t LocalLength(const auto& loop) { return std::max(loop.steps(), loop.local_steps()); }
 
 // Each takes a plan or a manifest. The first is the last step that is known so far.
 Step LastStep(const auto& record) {
   if (record.stages().empty()) return Step{record.declaration().steps()};
   return EndOf(*record.stages().rbegin());
+}
+// The same as trainers count steps, which differs in `diloco`.
+uint64_t LastLocalStep(const auto& record) {
+  uint64_t steps = LocalLength(record.declaration());
+  for (const pb::Stage& stage : record.stages()) steps += LocalLength(stage);
+  return steps;
 }
 bool HasEnded(const auto& record) {
   return !record.stages().empty() && record.stages().rbegin()->kind() == pb::Stage::KIND_END;

@@ -1,6 +1,7 @@
 #include "core/model/carried.h"
 
 #include "core/model/layout.h"
+#include "core/runtime/work.h"
 
 namespace paceline {
 
@@ -10,24 +11,25 @@ uint64_t CarriedFloats(const CarriedSizes& sizes) {
   return floats;
 }
 
-Slice PackCarried(std::span<const std::string> states) {
-  uint64_t floats = 0;
-  for (const std::string& state : states) floats += FloatsFor(state.size());
-  Slice packed = HeapSlice(floats * sizeof(float));
-  float* out = packed.floats();
-  for (const std::string& state : states) {
-    state.copy(reinterpret_cast<char*>(out), state.size());
-    out += FloatsFor(state.size());
-  }
-  return packed;
+// The heap would touch every page of a replica's optimizer state, on the loop.
+Slice AllocateCarried(Environment& env, size_t bytes) {
+  return bytes > env.loop_bytes() ? env.Allocate(bytes, Sharing::kPrivate) : HeapSlice(bytes);
 }
 
-std::vector<std::string> UnpackCarried(const Slice& packed, const CarriedSizes& sizes) {
-  std::vector<std::string> states;
-  const float* in = packed.floats();
+void PackCarried(std::span<const Slice> states, const Slice& packed) {
+  std::byte* out = packed.bytes().data();
+  for (const Slice& state : states) {
+    CopyBytes(state.bytes(), out);
+    out += FloatsFor(state.size()) * sizeof(float);
+  }
+}
+
+std::vector<Slice> UnpackCarried(const Slice& packed, const CarriedSizes& sizes) {
+  std::vector<Slice> states;
+  size_t offset = 0;
   for (const uint64_t size : sizes) {
-    states.emplace_back(reinterpret_cast<const char*>(in), size);
-    in += FloatsFor(size);
+    states.push_back(packed.Sub(offset, size));
+    offset += FloatsFor(size) * sizeof(float);
   }
   return states;
 }

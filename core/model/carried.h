@@ -6,10 +6,9 @@
 
 #include <cstdint>
 #include <span>
-#include <string>
 #include <vector>
 
-#include "core/node/buffer.h"
+#include "core/runtime/node.h"
 #include "google/protobuf/repeated_field.h"
 
 namespace paceline {
@@ -21,7 +20,11 @@ inline constexpr size_t kMaxStateBytes = size_t{1} << 36;
 using CarriedSizes = google::protobuf::RepeatedField<uint64_t>;
 
 uint64_t CarriedFloats(const CarriedSizes& sizes);
-Slice PackCarried(std::span<const std::string> states);
-std::vector<std::string> UnpackCarried(const Slice& packed, const CarriedSizes& sizes);
+// Zeroed memory for so much state. Nobody writes to it again once it has been filled.
+Slice AllocateCarried(Environment& env, size_t bytes);
+// `packed` is zeroed, and has the floats for all.
+void PackCarried(std::span<const Slice> states, const Slice& packed);
+// They are parts of `packed`.
+std::vector<Slice> UnpackCarried(const Slice& packed, const CarriedSizes& sizes);
 
 }  // namespace paceline

@@ -11,8 +11,8 @@
 #include <set>
 #include <string_view>
 
+#include "core/base/status_macros.h"
 #include "core/spec/limits.h"
-#include "core/status_macros.h"
 
 namespace paceline {
 namespace {
@@ -231,7 +231,7 @@ absl::Status Validate(const pb::Outcome& outcome, const pb::Declaration& declara
   return absl::OkStatus();
 }
 
-std::string Difference(const Groups& a, const Groups& b) {
+std::string Difference(const ParameterGroups& a, const ParameterGroups& b) {
   if (a.size() != b.size()) {
     return fmt::format("the number of parameter groups is {} against {}", a.size(), b.size());
   }

@@ -14,7 +14,7 @@
 namespace paceline {
 
 using Tensors = google::protobuf::RepeatedPtrField<pb::TensorInfo>;
-using Groups = google::protobuf::RepeatedPtrField<pb::Hyperparameters>;
+using ParameterGroups = google::protobuf::RepeatedPtrField<pb::Hyperparameters>;
 
 inline constexpr size_t kMaxLoggedNames = 256;
 inline constexpr uint64_t kMaxTableWidth = 1 << 20;
@@ -27,12 +27,13 @@ absl::Status Validate(const pb::Outcome& outcome, const pb::Declaration& declara
 
 // Each names the first difference, as "<what> is <a's> against <b's>", or is empty.
 std::string Difference(const pb::Declaration& a, const pb::Declaration& b);
-std::string Difference(const Groups& a, const Groups& b);
+std::string Difference(const ParameterGroups& a, const ParameterGroups& b);
 
 inline const pb::TensorInfo& InfoOf(const pb::Declaration& declaration, size_t tensor) {
   return declaration.tensors(static_cast<int>(tensor));
 }
-inline const pb::Hyperparameters& GroupOf(const Groups& groups, const pb::TensorInfo& tensor) {
+inline const pb::Hyperparameters& GroupOf(const ParameterGroups& groups,
+                                          const pb::TensorInfo& tensor) {
   return groups[static_cast<int>(tensor.group())];
 }
 

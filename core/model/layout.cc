@@ -7,6 +7,12 @@ namespace {
 
 uint64_t RoundUp(uint64_t value, uint64_t unit) { return (value + unit - 1) / unit * unit; }
 
+Segment::Kind KindOf(const pb::TensorInfo& tensor) {
+  return tensor.kind() == pb::TensorInfo::KIND_CONSTANT ? Segment::Kind::kFrozen
+         : tensor.kind() == pb::TensorInfo::KIND_BUFFER ? Segment::Kind::kBuffer
+                                                        : Segment::Kind::kTrained;
+}
+
 }  // namespace
 
 Layout::Layout(const pb::Declaration& declaration) {
@@ -15,19 +21,24 @@ Layout::Layout(const pb::Declaration& declaration) {
     const uint64_t begin = RoundUp(end, kTensorAlignmentFloats);
     if (IsTable(tensor)) tables_.push_back(tensors_.size());
     end = begin + (IsTable(tensor) ? 0 : FloatsFor(Bytes(tensor)));
+    if (end > begin) {
+      segments_.push_back({static_cast<uint32_t>(tensors_.size()),
+                           {begin, end},
+                           KindOf(tensor),
+                           tensor.dtype(),
+                           tensor.shared(),
+                           IsResident(declaration, tensor)});
+    }
     tensors_.push_back({begin, end});
     initial_offsets_.push_back(begin);
   }
   initial_floats_ = floats_ = std::max(RoundUp(end, kBlockFloats), kBlockFloats);
-  if (declaration.resident()) first_hosted_ = floats_;
-  for (size_t i = 0; i < tensors_.size() && declaration.resident(); ++i) {
-    const pb::TensorInfo& tensor = InfoOf(declaration, i);
-    if (tensors_[i].empty() || IsResident(declaration, tensor) ||
-        tensor.kind() == pb::TensorInfo::KIND_CONSTANT) {
-      continue;
-    }
-    first_hosted_ = tensors_[i].begin / kBlockFloats * kBlockFloats;
-    break;
+  if (declaration.resident()) {
+    const auto hosted = std::ranges::find_if(segments_, [](const Segment& segment) {
+      return !segment.on_device && segment.kind != Segment::Kind::kFrozen;
+    });
+    first_hosted_ =
+        hosted == segments_.end() ? floats_ : hosted->floats.begin / kBlockFloats * kBlockFloats;
   }
   for (const uint32_t table : tables_) {
     initial_offsets_[table] = initial_floats_;
@@ -35,15 +46,24 @@ Layout::Layout(const pb::Declaration& declaration) {
   }
 }
 
-std::vector<Range> Layout::Shards(size_t count) const {
+std::span<const Segment> Layout::SegmentsIn(Range range) const {
+  if (range.empty()) return {};
+  const auto first = std::ranges::partition_point(
+      segments_, [&](const Segment& segment) { return segment.floats.end <= range.begin; });
+  return {first, std::partition_point(first, segments_.end(), [&](const Segment& segment) {
+            return segment.floats.begin < range.end;
+          })};
+}
+
+std::vector<Range> Layout::Chunks(size_t count) const {
   const uint64_t blocks = hosted().size() / kBlockFloats;
   const auto cut = [&](size_t i) {
     return first_hosted_ + EvenCut(blocks, count, i) * kBlockFloats;
   };
-  std::vector<Range> shards;
-  shards.reserve(count);
-  for (size_t i = 0; i < count; ++i) shards.push_back({cut(i), cut(i + 1)});
-  return shards;
+  std::vector<Range> chunks;
+  chunks.reserve(count);
+  for (size_t i = 0; i < count; ++i) chunks.push_back({cut(i), cut(i + 1)});
+  return chunks;
 }
 
 }  // namespace paceline

@@ -1,29 +1,38 @@
-// Where a model's tensors lie in its flat arrays, and which part of them each shard holds.
+// A model as a list of typed segments in one flat array, which is cut into chunks.
 //
-// A tensor of another type takes as many floats as hold its bytes. A table takes none, except in
-// the initial arrays, where those of a fixed size follow all else.
+// A tensor of another type than float takes as many floats as hold its bytes. A table takes none,
+// except in the initial arrays, where those of a fixed size follow all else.
 //
 // Weights, gradients and each array of optimizer state share one layout. It follows from the
-// declaration alone, so checkpoints and norms never depend on the number of servers.
+// declaration alone, so checkpoints and norms never depend on who holds which chunk.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
-#include "core/types.h"
+#include "core/base/types.h"
+#include "core/model/blocks.h"
+#include "proto/model.pb.h"
 
 namespace paceline {
 
-namespace pb {
-class Declaration;
-}
+// The floats of one tensor, and what a step does to them.
+struct Segment {
+  enum class Kind : uint8_t {
+    kTrained,  // An optimizer applies its gradient.
+    kFrozen,   // It keeps its initial value.
+    kBuffer,   // Micro-batches send new values where a gradient would be.
+  };
 
-// The unit of placement and of a norm's partial sums. It is a whole number of pages, so that a
-// trainer can map several shards side by side.
-inline constexpr uint64_t kBlockFloats = 4096;
-// Every tensor starts a cache line.
-inline constexpr uint64_t kTensorAlignmentFloats = 16;
+  uint32_t tensor = 0;
+  Range floats;
+  Kind kind = Kind::kTrained;
+  pb::TensorInfo::Dtype dtype = pb::TensorInfo::DTYPE_F32;
+  bool shared = false;     // A buffer that trainers with weights of their own take from each other.
+  bool on_device = false;  // Trainers' devices sum its gradient and update it.
+};
 
 class Layout {
  public:
@@ -33,7 +42,12 @@ class Layout {
   // The length of a flat array: a whole number of blocks, and at least one.
   [[nodiscard]] uint64_t floats() const { return floats_; }
   [[nodiscard]] uint64_t bytes() const { return floats_ * sizeof(float); }
+  // By tensor. A table's range is empty.
   [[nodiscard]] const std::vector<Range>& tensors() const { return tensors_; }
+  // In order. None is empty.
+  [[nodiscard]] std::span<const Segment> segments() const { return segments_; }
+  // The segments that overlap `range`. The first and the last may reach beyond it.
+  [[nodiscard]] std::span<const Segment> SegmentsIn(Range range) const;
 
   // Which of the tensors are tables. A table's own number is its place here.
   [[nodiscard]] const std::vector<uint32_t>& tables() const { return tables_; }
@@ -41,25 +55,19 @@ class Layout {
   // Where each tensor begins in the initial arrays.
   [[nodiscard]] const std::vector<uint64_t>& initial_offsets() const { return initial_offsets_; }
 
-  // The blocks whose gradients pass through workers: all, unless they begin with resident ones.
+  // The blocks whose gradients pass through workers: all, unless the first segments are on devices.
   [[nodiscard]] Range hosted() const { return {first_hosted_, floats_}; }
-  // Consecutive runs of those, whose lengths differ by at most one. Some may be empty.
-  [[nodiscard]] std::vector<Range> Shards(size_t count) const;
+  // Cuts hosted() into chunks whose lengths differ by at most one block. Some may be empty.
+  [[nodiscard]] std::vector<Range> Chunks(size_t count) const;
 
  private:
   std::vector<Range> tensors_;
+  std::vector<Segment> segments_;
   uint64_t floats_ = 0;
   uint64_t first_hosted_ = 0;
   std::vector<uint32_t> tables_;
   std::vector<uint64_t> initial_offsets_;
   uint64_t initial_floats_ = 0;
 };
-
-constexpr uint64_t FloatsFor(uint64_t bytes) { return (bytes + sizeof(float) - 1) / sizeof(float); }
-
-// Where part `i` begins when `total` things are cut into `parts`, the larger parts first.
-constexpr uint64_t EvenCut(uint64_t total, uint64_t parts, uint64_t i) {
-  return i * (total / parts) + std::min(i, total % parts);
-}
 
 }  // namespace paceline

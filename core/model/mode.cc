@@ -31,7 +31,7 @@ absl::StatusOr<pb::Declaration> Adapt(pb::Declaration declaration, const pb::Job
     }
     return absl::InvalidArgumentError(
         fmt::format("servers cannot run a trainer's own optimizer: use `{}`",
-                    RunsFree(spec) ? "async.push: delta" : "strategy: allreduce"));
+                    IsAsynchronous(spec) ? "async.push: delta" : "strategy: allreduce"));
   }
   const auto table = std::ranges::find_if(declaration.tensors(), IsTable);
   if (table != declaration.tensors().end()) {

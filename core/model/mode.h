@@ -10,7 +10,7 @@
 namespace paceline {
 
 // Whether pushes count one by one as they come, and not together in lockstep.
-inline bool RunsFree(const pb::JobSpec& spec) {
+inline bool IsAsynchronous(const pb::JobSpec& spec) {
   return spec.mode() == pb::MODE_ASYNC || spec.mode() == pb::MODE_EASGD;
 }
 

@@ -6,10 +6,10 @@
 #include <set>
 #include <vector>
 
+#include "core/base/random.h"
 #include "core/model/agenda.h"
 #include "core/model/declaration.h"
 #include "core/model/layout.h"
-#include "core/random.h"
 #include "core/testing/models.h"
 #include "proto/job.pb.h"
 
@@ -123,7 +123,7 @@ TEST(LayoutTest, BlocksAreSpreadEvenlyOverAnyNumberOfShards) {
   for (uint64_t blocks = 1; blocks <= 20; ++blocks) {
     const Layout layout(ModelOf({blocks * kBlockFloats - 7}));
     for (size_t count = 1; count <= 25; ++count) {
-      const std::vector<Range> shards = layout.Shards(count);
+      const std::vector<Range> shards = layout.Chunks(count);
       ASSERT_EQ(shards.size(), count);
       uint64_t end = 0;
       for (const Range shard : shards) {
@@ -143,7 +143,7 @@ TEST(LayoutTest, ATensorMayHaveMoreBytesAndElementsThan32BitsCount) {
   const Layout layout(model);
   EXPECT_THAT(layout.tensors(), ElementsAre(Range{0, kHuge}, Range{kHuge, kHuge + 1}));
   EXPECT_EQ(layout.bytes(), 4 * (kHuge + kBlockFloats));
-  EXPECT_EQ(layout.Shards(3)[2].bytes(), uint64_t{4} << 32);
+  EXPECT_EQ(layout.Chunks(3)[2].bytes(), uint64_t{4} << 32);
 }
 
 TEST(DeclarationTest, AShapeWhoseSizeOverflowsIsRefused) {

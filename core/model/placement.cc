@@ -13,7 +13,7 @@ pb::Strategy Decide(pb::Strategy strategy, const pb::Declaration& declaration) {
 }
 
 std::vector<Range> ServerRanges(const Layout& layout, const pb::JobSpec& spec, size_t servers) {
-  return AllReduces(spec) ? std::vector<Range>(servers) : layout.Shards(servers);
+  return AllReduces(spec) ? std::vector<Range>(servers) : layout.Chunks(servers);
 }
 
 TablePlace::TablePlace(const pb::Plan& plan, uint32_t table, const pb::TensorInfo& info)

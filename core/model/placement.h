@@ -8,8 +8,8 @@
 #include <optional>
 #include <vector>
 
+#include "core/base/random.h"
 #include "core/model/layout.h"
-#include "core/random.h"
 #include "proto/protocol.pb.h"
 
 namespace paceline {
@@ -20,7 +20,18 @@ pb::Strategy Decide(pb::Strategy strategy, const pb::Declaration& declaration);
 // Whether the workers hold the flat arrays. Needs a decided strategy.
 inline bool AllReduces(const pb::JobSpec& spec) { return spec.strategy() != pb::STRATEGY_PS; }
 
-// Each server's part of the flat arrays.
+// What one holder has of a job's state.
+struct Share {
+  Range floats;  // Its chunks, which lie side by side.
+  // Which of the tables' holders it is, if it has any rows. See TablePlace.
+  std::optional<uint32_t> tables;
+  // The step leader is here, or may come to be. So it keeps carried state and the ledger's backlog.
+  bool may_lead = false;
+  // Trainers map its weights, and may run their own optimizer on them.
+  bool in_worker = false;
+};
+
+// Each server's chunk of the flat arrays.
 std::vector<Range> ServerRanges(const Layout& layout, const pb::JobSpec& spec, size_t servers);
 
 // Deals a table's rows to its partitions, so that each gets an even share both of the rows and of

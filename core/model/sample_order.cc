@@ -4,8 +4,7 @@
 #include <bit>
 #include <utility>
 
-#include "core/model/layout.h"
-#include "core/random.h"
+#include "core/base/random.h"
 
 namespace paceline {
 namespace {

@@ -4,8 +4,9 @@
 
 #include <optional>
 
-#include "core/node/membership.h"
-#include "core/node/node.h"
+#include "core/membership/coordinator_link.h"
+#include "core/runtime/loopback.h"
+#include "core/runtime/node.h"
 #include "core/server/shard_service.h"
 
 namespace paceline {
@@ -17,21 +18,22 @@ class Server final : public Node {
   Slice Place(LinkId link, const pb::Message& message, size_t bytes) override;
   void OnMessage(LinkId link, const pb::Message& message, Slice payload) override;
   void OnClosed(LinkId link) override;
-  // Stays until a checkpoint has the steps so far, for a limited time.
-  void OnTerminate() override;
+  // Stays until a checkpoint has all steps, or the coordinator gives that up.
+  void OnTerminate() override { leaving_ = true; }
   Time Advance() override;
   void Describe(pb::Status& status) const override;
   void Measure(pb::Readings& readings) const override;
+  [[nodiscard]] Timeouts timeouts() const override { return coordinator_.timeouts(); }
 
  private:
   void FollowPlan();
-  [[nodiscard]] bool MayLeave();
+  // As in Membership.
+  std::optional<ExitStatus> MayLeave(Time& next);
 
-  Environment& env_;
-  Membership membership_;
+  Loopback env_;
+  CoordinatorLink coordinator_;
   std::optional<ShardService> service_;
-  Time leave_by_ = kNever;
-  Step leave_after_{};
+  bool leaving_ = false;
 };
 
 }  // namespace paceline

@@ -85,8 +85,7 @@ class Binder {
 
   void CheckRequired(const Descriptor& type, const std::string& path) {
     const auto is_missing = [&](const FieldDescriptor* field) {
-      const std::string field_path = JoinPath(path, field->json_name());
-      return !problems_.IsGiven(field_path) && problems_.IsKnown(field_path);
+      return problems_.IsLeftOut(JoinPath(path, field->json_name()));
     };
     for (const FieldDescriptor* field : FieldsOf(type)) {
       if (RuleOf(*field).required() && is_missing(field)) {

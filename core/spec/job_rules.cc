@@ -10,11 +10,6 @@
 namespace paceline::spec {
 namespace {
 
-// Neither given nor meant by a misspelt name.
-bool IsLeftOut(const Problems& problems, std::string_view path) {
-  return !problems.IsGiven(path) && problems.IsKnown(path);
-}
-
 // Parameters are counted in doubles, which cannot overflow here and are exact up to the limit.
 double CountParameters(const pb::Synthetic& model) {
   double total = 0;
@@ -62,7 +57,7 @@ void CheckData(const pb::JobSpec& spec, Problems& problems) {
     problems.Add("spec.data", "a synthetic model takes no data");
   }
   if (!model.has_mlp() && !model.has_recommender()) return;
-  if (IsLeftOut(problems, "spec.data")) {
+  if (problems.IsLeftOut("spec.data")) {
     problems.Add("spec.data",
                  model.has_mlp() ? "is required by model.mlp" : "is required by model.recommender");
   } else if (model.has_mlp() && spec.data().has_csv()) {
@@ -78,8 +73,7 @@ void CheckSyntheticTable(const pb::Synthetic::Table& table, const std::string& p
   if (ever_new && table.has_rows()) {
     problems.Add(path + ".rows", "cannot be given with distribution: new, whose ids never end");
   }
-  if (!ever_new && problems.IsKnown(path + ".distribution") &&
-      IsLeftOut(problems, path + ".rows")) {
+  if (!ever_new && problems.IsKnown(path + ".distribution") && problems.IsLeftOut(path + ".rows")) {
     problems.Add(path + ".rows", "is required without distribution: new");
   }
   if (table.keyed() || !problems.IsKnown(path + ".keyed")) return;
@@ -124,11 +118,12 @@ void CheckOptimizerOfTables(const pb::OptimizerSpec& optimizer, Problems& proble
 
 void CheckBuiltInModel(const pb::JobSpec& spec, Problems& problems) {
   for (const char* path : {"spec.model", "spec.optimizer", "spec.batchSize"}) {
-    if (IsLeftOut(problems, path)) problems.Add(path, "is required without workers.command");
+    if (problems.IsLeftOut(path)) problems.Add(path, "is required without workers.command");
   }
   if (spec.has_gpu()) problems.Add("spec.gpu", "needs workers.command: built-in models use CPUs");
+  if (spec.has_script_rules()) problems.Add("spec.scriptRules", "needs workers.command");
   const bool synthetic = spec.model().has_synthetic();
-  if (IsLeftOut(problems, "spec.epochs") && IsLeftOut(problems, "spec.steps")) {
+  if (problems.IsLeftOut("spec.epochs") && problems.IsLeftOut("spec.steps")) {
     problems.Add("spec", synthetic ? "needs steps" : "needs epochs or steps");
   } else if (problems.IsGiven("spec.epochs") && problems.IsGiven("spec.steps")) {
     problems.Add("spec.steps", "cannot be given with epochs; choose one");
@@ -167,7 +162,7 @@ void CheckOptimizer(const pb::OptimizerSpec& optimizer, Problems& problems) {
     problems.Add("spec.optimizer.sgd.dampening", "must be 0 with nesterov");
   }
   if (optimizer.lr_scaling() != pb::OptimizerSpec::LR_SCALING_NONE &&
-      IsLeftOut(problems, "spec.optimizer.baseBatchSize")) {
+      problems.IsLeftOut("spec.optimizer.baseBatchSize")) {
     problems.Add("spec.optimizer.lrScaling",
                  "needs baseBatchSize, the batch size that lr was tuned for");
   }

@@ -120,8 +120,9 @@ TEST(ReadJob, RefusesTextThatIsNotOneYamlMapping) {
       {"```yaml\n" + kJob + "```\n", "1: invalid YAML: remove the Markdown fence"},
       {Edit("Version: ", "Version:\u00a0"),
        "2: invalid YAML: a no-break space follows the colon on line 1"},
+      {"// A job\n{\n\"kind\": 1,\n\"spec\": 2}", "3: invalid YAML: a comment starts with #"},
       {",", "1: this is not YAML"},
-      {kJob + "---\n" + kJob, "13: a second YAML document starts here"},
+      {kJob + "---\n" + kJob, "13: TrainingJob/job is a second job"},
       {Edit("  name", "\tname"), "4: invalid YAML: YAML is indented with spaces, not tabs"},
       {Edit("  batchSize", "\tbatchSize"), "7: invalid YAML: YAML is indented with spaces"},
       {Edit("  batchSize", "   batchSize"), "7: invalid YAML: check the indentation"},
@@ -230,9 +231,9 @@ TEST(ReadJob, RefusesBadValues) {
       {"metadata.labels", "[a]", "expected a mapping, found a list"},
       {"metadata.labels.a", "{}", "expected text, found a mapping"},
       {"spec.storage.claimName", "a..b", "must be lower-case letters"},
-      {"spec.storage.size", "20", "must be a whole number with M"},
-      {"spec.storage.size", "0Gi", "must be a whole number with M"},
-      {"spec.storage.size", "20GB", "must be a whole number with M"},
+      {"spec.storage.size", "20", "must be a size of at least 1M"},
+      {"spec.storage.size", "0Gi", "must be a size of at least 1M"},
+      {"spec.storage.size", "20GB", "must be a size of at least 1M"},
       {"spec.initFrom", R"("a\0b")", "must be text without NUL"},
       {"spec.batchSize", "0", "must be at least 1, not 0"},
       {"spec.batchSize", "-4", "must be at least 1, not -4"},
@@ -276,6 +277,7 @@ TEST(ReadJob, RefusesBadValues) {
       {"spec.easgd", "{period: 10, movingRate: 0.045, rho: 0}", "needs mode: easgd"},
       {"spec.diloco", "{period: 50, outerLr: 0.7, outerMomentum: 0.9}", "needs mode: diloco"},
       {"spec.gpu", "{}", "needs workers.command"},
+      {"spec.scriptRules", "1", "needs workers.command"},
   };
   for (const auto& [path, value, problem] : cases) {
     const std::string set = path + "=" + value;

@@ -1,9 +1,11 @@
-// Any message as JSON, in the spelling of the job file. Any thread may call it.
+// Messages as JSON and back, in the spelling of the job file. Any thread may call it.
 #pragma once
 
+#include <initializer_list>
 #include <string>
 #include <string_view>
 
+#include "absl/status/status.h"
 #include "google/protobuf/message.h"
 
 namespace paceline {
@@ -23,5 +25,11 @@ std::string QuoteJson(std::string_view text);
 // The value of one field of `message` on one line; its default if it is not set.
 std::string FieldToJson(const google::protobuf::Message& message,
                         const google::protobuf::FieldDescriptor& field);
+
+// Reads what ToJson wrote of a job's records, which have no signed integers, floats or bytes.
+// Unlike protobuf's own parser, it takes null for NaN. Unknown fields are passed over. A field
+// whose name is in `required` must be there, at any depth. DataLoss says what is wrong.
+absl::Status FromJson(std::string_view text, std::initializer_list<std::string_view> required,
+                      google::protobuf::Message& message);
 
 }  // namespace paceline

@@ -97,8 +97,9 @@ TEST(ToJson, Indents) {
 
 TEST(ToJson, WritesTheFewestDigitsThatReadBack) {
   const std::pair<double, std::string> cases[] = {
-      {0.1, "0.1"},    {0.1 + 0.2, "0.30000000000000004"}, {100000, "100000"},
-      {1e-8, "1e-08"}, {1798179619.125, "1798179619.125"}, {-HUGE_VAL, "null"},
+      {0.1, "0.1"},           {0.1 + 0.2, "0.30000000000000004"}, {100000, "100000"},
+      {1e-8, "1e-08"},        {1798179619.125, "1798179619.125"}, {-HUGE_VAL, "null"},
+      {0.000649, "0.000649"}, {1e15, "1000000000000000"},         {-0.0, "-0"},
   };
   for (const auto& [value, text] : cases) EXPECT_EQ(NumberToJson(value), text);
   std::mt19937_64 random(1);
@@ -113,6 +114,7 @@ TEST(ToJson, EscapesTextAndReplacesInvalidUtf8) {
   const std::pair<std::string, std::string> cases[] = {
       {std::string("\"\\\n\0\x1f", 5), R"(\"\\\n\u0000\u001f)"},
       {"é数😀", "é数😀"},
+      {"\t\r\\t \" 1.0", R"(\u0009\u000d\\t \" 1.0)"},
       {"a\xFFz", "a\ufffdz"},
       {"\xE6\x95", "\ufffd\ufffd"},                      // Cut short.
       {"\xE0\x80\xAF", "\ufffd\ufffd\ufffd"},            // Overlong.

@@ -22,6 +22,11 @@ inline constexpr int64_t kMaxParameters = int64_t{1} << 38;  // Floats in a mode
 inline constexpr int64_t kMaxSteps = 1'000'000'000'000;
 inline constexpr int64_t kMaxEpochs = 1'000'000;
 
+// The newest `data.csv.readerVersion`.
+inline constexpr int kCsvReaderVersion = 2;
+// The newest `scriptRules`.
+inline constexpr int kScriptRulesVersion = 2;
+
 // The text of a job file. Its aliases may stand for as much again.
 inline constexpr size_t kMaxSpecBytes = size_t{1} << 20;
 // Lists and mappings within each other.

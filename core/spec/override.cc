@@ -7,11 +7,11 @@
 #include <string>
 #include <vector>
 
+#include "core/base/status_macros.h"
 #include "core/spec/limits.h"
 #include "core/spec/schema.h"
 #include "core/spec/text.h"
 #include "core/spec/value.h"
-#include "core/status_macros.h"
 #include "fmt/core.h"
 
 namespace paceline::spec {
@@ -20,7 +20,7 @@ namespace {
 using Kind = Node::Kind;
 
 // One step down a path: to a mapping's key, or to a list's item.
-struct Segment {
+struct PathStep {
   std::string key;
   std::optional<size_t> index;
 };
@@ -46,8 +46,8 @@ std::optional<size_t> TakeIndex(std::string_view& path) {
   return index;
 }
 
-absl::StatusOr<std::vector<Segment>> ParsePath(std::string_view path) {
-  std::vector<Segment> segments;
+absl::StatusOr<std::vector<PathStep>> ParsePath(std::string_view path) {
+  std::vector<PathStep> segments;
   while (std::ssize(segments) < kMaxSpecDepth) {
     std::string key = TakeKey(path);
     if (key.empty() || !IsUtf8(key)) break;
@@ -78,9 +78,9 @@ class Editor {
   // A copy of `node`, which lies at `path`, with the value put at `rest` below it. `type` is its
   // message type, if it has one.
   absl::StatusOr<NodePtr> Edit(const NodePtr& node, const Descriptor* type, const std::string& path,
-                               std::span<const Segment> rest) const {
+                               std::span<const PathStep> rest) const {
     if (rest.empty()) return value_;
-    const Segment& segment = rest.front();
+    const PathStep& segment = rest.front();
     const Kind kind = segment.index ? Kind::kList : Kind::kMapping;
     if (node->kind != kind && node->kind != Kind::kNull) {
       return absl::InvalidArgumentError(
@@ -121,7 +121,7 @@ class Editor {
   bool removes() const { return value_->kind == Kind::kNull; }
 
   // The message type one segment down, or nullptr where keys are free or there are none.
-  static const Descriptor* TypeAt(const Descriptor* type, const Segment& segment) {
+  static const Descriptor* TypeAt(const Descriptor* type, const PathStep& segment) {
     if (type == nullptr || segment.index) return type;
     const FieldDescriptor* field = FindField(*type, segment.key);
     if (field == nullptr || field->is_map()) return nullptr;
@@ -129,8 +129,8 @@ class Editor {
     return nested != nullptr && nested->file() == type->file() ? nested : nullptr;
   }
 
-  static bool IsMisspelt(const Descriptor* type, std::span<const Segment> path) {
-    for (const Segment& segment : path) {
+  static bool IsMisspelt(const Descriptor* type, std::span<const PathStep> path) {
+    for (const PathStep& segment : path) {
       if (type != nullptr && !segment.index && !FindField(*type, segment.key)) return true;
       type = TypeAt(type, segment);
     }
@@ -150,7 +150,7 @@ NodePtr ApplyOverride(const NodePtr& job, const Override& change, int source, Pr
     problems.MarkUnreadable(change.path);
     return job;
   };
-  const absl::StatusOr<std::vector<Segment>> path = ParsePath(change.path);
+  const absl::StatusOr<std::vector<PathStep>> path = ParsePath(change.path);
   if (!path.ok()) return fail(path.status());
   // Most likely an unset shell variable, which must not quietly bring back a default.
   if (change.value.find_first_not_of(" \t\r\n") == std::string::npos) {

@@ -25,7 +25,7 @@ void Problems::Add(Origin origin, std::string_view path, std::string_view messag
 void Problems::Add(std::string_view path, std::string_view message) {
   std::string_view given = path;
   while (!given.empty() && !IsGiven(given)) given = Parent(given);
-  Add(given.empty() ? Origin{} : given_.find(given)->second, path, message);
+  Add(IsGiven(given) ? given_.find(given)->second : Origin{}, path, message);
 }
 
 bool Problems::IsKnown(std::string_view path) const {

@@ -40,6 +40,8 @@ class Problems {
   void MarkUnreadable(const std::string& path) { unreadable_.insert(path); }
   // False if the field or one of its parents is unreadable.
   bool IsKnown(std::string_view path) const;
+  // Whether the field is neither given nor meant by a misspelt name.
+  bool IsLeftOut(std::string_view path) const { return !IsGiven(path) && IsKnown(path); }
 
   // OK, or the problems in the order of their origins, one a line.
   absl::Status ToStatus() const;

@@ -1,4 +1,4 @@
-// Resolve and Resume of job_spec.h: what makes a job the same job.
+// The part of job_spec.h that says what makes a job the same job, and how long it is.
 
 #include <algorithm>
 #include <string>
@@ -8,7 +8,8 @@
 #include "core/spec/limits.h"
 #include "core/spec/schema.h"
 #include "core/spec/text.h"
-#include "fmt/core.h"
+#include "fmt/format.h"
+#include "google/protobuf/text_format.h"
 
 namespace paceline {
 namespace spec {
@@ -29,25 +30,9 @@ void WriteOutDefaults(Message& message) {
       continue;
     }
     if (!field->has_default_value()) continue;
-    switch (field->cpp_type()) {
-      case FieldDescriptor::CPPTYPE_INT32:
-        reflection.SetInt32(&message, field, field->default_value_int32());
-        break;
-      case FieldDescriptor::CPPTYPE_INT64:
-        reflection.SetInt64(&message, field, field->default_value_int64());
-        break;
-      case FieldDescriptor::CPPTYPE_DOUBLE:
-        reflection.SetDouble(&message, field, field->default_value_double());
-        break;
-      case FieldDescriptor::CPPTYPE_BOOL:
-        reflection.SetBool(&message, field, field->default_value_bool());
-        break;
-      case FieldDescriptor::CPPTYPE_ENUM:
-        reflection.SetEnum(&message, field, field->default_value_enum());
-        break;
-      default:  // No field of another type has a default.
-        break;
-    }
+    std::string text;
+    google::protobuf::TextFormat::PrintFieldValueToString(message, field, /*index=*/-1, &text);
+    google::protobuf::TextFormat::ParseFieldValueFromString(text, field, &message);
   }
 }
 
@@ -66,19 +51,19 @@ std::string DescribeChoice(const Message& message, const OneofDescriptor& oneof)
 
 // Adds a line to `report` if the two descriptions differ.
 void Compare(std::string_view path, std::string_view was, std::string_view now,
-             std::string& report) {
+             std::vector<std::string>& report) {
   if (was == now) return;
   // Long lists are shown from just before their first difference.
   constexpr ptrdiff_t kContext = 40;
   const ptrdiff_t common = std::ranges::mismatch(was, now).in1 - was.begin();
   const auto skip = static_cast<size_t>(std::max<ptrdiff_t>(common - kContext, 0));
   const char* const skipped = skip > 0 ? "..." : "";
-  report += fmt::format("\n{}: was {}{}, is now {}{}", path, skipped, Excerpt(was.substr(skip)),
-                        skipped, Excerpt(now.substr(skip)));
+  report.push_back(fmt::format("{}: was {}{}, is now {}{}", path, skipped,
+                               Excerpt(was.substr(skip)), skipped, Excerpt(now.substr(skip))));
 }
 
 void CompareMessages(const std::string& path, const Message& was, const Message& now,
-                     std::string& report) {
+                     std::vector<std::string>& report) {
   const Descriptor& type = *was.GetDescriptor();
   const Reflection& reflection = *was.GetReflection();
   for (int i = 0; i < type.oneof_decl_count(); ++i) {
@@ -96,6 +81,15 @@ void CompareMessages(const std::string& path, const Message& was, const Message&
                       reflection.GetMessage(now, field), report);
     }
   }
+}
+
+void DefaultReaderVersion(int version, pb::JobSpec& spec) {
+  if (!spec.data().has_csv() || spec.data().csv().has_reader_version()) return;
+  spec.mutable_data()->mutable_csv()->set_reader_version(version);
+}
+
+void DefaultScriptRules(int version, pb::JobSpec& spec) {
+  if (!spec.has_model() && !spec.has_script_rules()) spec.set_script_rules(version);
 }
 
 }  // namespace
@@ -126,13 +120,22 @@ pb::JobSpec Resolve(pb::JobSpec spec) {
     const auto exchanges = static_cast<double>(spec.easgd().period() * trainers);
     spec.mutable_easgd()->set_moving_rate(kTotalMovingRate / exchanges);
   }
+  spec::DefaultReaderVersion(kCsvReaderVersion, spec);
+  spec::DefaultScriptRules(kScriptRulesVersion, spec);
   spec.mutable_workers();  // For its `threads`.
   spec::WriteOutDefaults(spec);
   return spec;
 }
 
-absl::StatusOr<pb::JobSpec> Resume(const pb::JobSpec& recorded, const pb::JobSpec& requested) {
+absl::StatusOr<pb::JobSpec> Resume(pb::JobSpec recorded, const pb::JobSpec& requested) {
   pb::JobSpec resumed = requested;
+  // Jobs of the first versions recorded none.
+  spec::DefaultReaderVersion(1, recorded);
+  spec::DefaultScriptRules(1, recorded);
+  if (recorded.has_script_rules()) spec::DefaultScriptRules(recorded.script_rules(), resumed);
+  if (recorded.data().has_csv()) {
+    spec::DefaultReaderVersion(recorded.data().csv().reader_version(), resumed);
+  }
   if (!resumed.has_micro_batches()) resumed.set_micro_batches(recorded.micro_batches());
   if (resumed.strategy() == pb::STRATEGY_AUTO) resumed.set_strategy(recorded.strategy());
   if (recorded.has_easgd() && resumed.mode() == pb::MODE_EASGD &&
@@ -141,11 +144,25 @@ absl::StatusOr<pb::JobSpec> Resume(const pb::JobSpec& recorded, const pb::JobSpe
   }
   resumed = Resolve(std::move(resumed));
 
-  std::string report;
-  spec::CompareMessages("spec", recorded, resumed, report);
-  if (report.empty()) return resumed;
+  const std::vector<std::string> differences = Differences(recorded, resumed);
+  if (differences.empty()) return resumed;
   return absl::FailedPreconditionError(
-      "this job differs from the recorded one in fields that cannot change:" + report);
+      fmt::format("this job differs from the recorded one in fields that cannot change:\n{}",
+                  fmt::join(differences, "\n")));
+}
+
+std::vector<std::string> Differences(const pb::JobSpec& was, const pb::JobSpec& now) {
+  std::vector<std::string> differences;
+  spec::CompareMessages("spec", was, now, differences);
+  return differences;
+}
+
+uint64_t TotalSteps(const pb::JobSpec& spec, uint64_t data_size) {
+  if (spec.has_steps()) {
+    return spec.steps() * (spec.mode() == pb::MODE_DILOCO ? spec.diloco().period() : 1);
+  }
+  const uint64_t batch_size = spec.batch_size();
+  return spec.epochs() * ((data_size + batch_size - 1) / batch_size);
 }
 
 }  // namespace paceline

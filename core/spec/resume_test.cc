@@ -66,6 +66,38 @@ TEST(Resume, AcceptsTheSameJobOnOtherProcesses) {
   EXPECT_TRUE(Resume(*spec, Read(kSynthetic).spec()).ok());
 }
 
+TEST(Resume, KeepsTheCsvReaderThatTheJobBeganWith) {
+  const pb::JobSpec requested =
+      Read(kJob, {"spec.model.recommender={embeddings: [{column: a}], target: b}",
+                  "spec.data.csv.train=a.csv"})
+          .spec();
+  const auto version = [](const pb::JobSpec& spec) { return spec.data().csv().reader_version(); };
+  pb::JobSpec recorded = Resolve(requested);
+  EXPECT_EQ(version(recorded), 2);
+  EXPECT_EQ(version(Resume(recorded, requested).value()), 2);
+
+  recorded.mutable_data()->mutable_csv()->clear_reader_version();
+  const pb::JobSpec resumed = Resume(recorded, requested).value();
+  EXPECT_EQ(version(resumed), 1);
+  EXPECT_EQ(version(Resume(resumed, requested).value()), 1);
+  EXPECT_THAT(Resume(recorded, Resolve(requested)).status().ToString(),
+              EndsWith("spec.data.csv.readerVersion: was 1, is now 2"));
+}
+
+TEST(Resume, KeepsTheRulesThatAScriptBeganUnder) {
+  const pb::JobSpec requested = Read(kProgram).spec();
+  pb::JobSpec recorded = Resolve(requested);
+  EXPECT_EQ(recorded.script_rules(), 2);
+  EXPECT_EQ(Resume(recorded, requested).value().script_rules(), 2);
+
+  recorded.clear_script_rules();
+  const pb::JobSpec resumed = Resume(recorded, requested).value();
+  EXPECT_EQ(resumed.script_rules(), 1);
+  EXPECT_EQ(Resume(resumed, requested).value().script_rules(), 1);
+  EXPECT_THAT(Resume(recorded, Resolve(requested)).status().ToString(),
+              EndsWith("spec.scriptRules: was 1, is now 2"));
+}
+
 TEST(Resume, NamesEveryDifferenceWithBothValues) {
   const std::pair<Sets, std::string> cases[] = {
       {{"spec.seed=2", "spec.microBatches=4"},

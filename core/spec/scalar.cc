@@ -6,6 +6,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
+#include "yaml-cpp/yaml.h"
 
 namespace paceline::spec {
 namespace {
@@ -53,15 +54,9 @@ std::optional<Number> ParseNumber(std::string_view text) {
 }
 
 std::optional<bool> ParseBool(std::string_view text) {
-  for (const std::string_view word :
-       {"true", "True", "TRUE", "yes", "Yes", "YES", "y", "Y", "on", "On", "ON"}) {
-    if (text == word) return true;
-  }
-  for (const std::string_view word :
-       {"false", "False", "FALSE", "no", "No", "NO", "n", "N", "off", "Off", "OFF"}) {
-    if (text == word) return false;
-  }
-  return std::nullopt;
+  bool truth = false;
+  const bool spelt = YAML::convert<bool>::decode(YAML::Node(std::string(text)), truth);
+  return spelt ? std::optional(truth) : std::nullopt;
 }
 
 }  // namespace paceline::spec

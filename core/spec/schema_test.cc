@@ -19,6 +19,8 @@ TEST(Schema, DeclaresTheLimitsThatTheCodeReliesOn) {
   EXPECT_EQ(rule("Synthetic.tensors").max_items(), kMaxTensors);
   EXPECT_EQ(rule("Synthetic.Tensor.shape").max_items(), kMaxRank);
   EXPECT_EQ(rule("Synthetic.Tensor.shape").max(), kMaxParameters);
+  EXPECT_EQ(rule("Csv.reader_version").max(), kCsvReaderVersion);
+  EXPECT_EQ(rule("JobSpec.script_rules").max(), kScriptRulesVersion);
 }
 
 TEST(Schema, TheReferencesJobsAreValid) {

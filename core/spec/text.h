@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "core/utf8.h"
+#include "core/base/utf8.h"
 
 namespace paceline::spec {
 

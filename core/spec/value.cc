@@ -8,9 +8,10 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
+#include "core/base/status_macros.h"
+#include "core/spec/bytes.h"
 #include "core/spec/scalar.h"
 #include "core/spec/text.h"
-#include "core/status_macros.h"
 #include "fmt/core.h"
 
 namespace paceline::spec {
@@ -84,13 +85,6 @@ absl::StatusOr<int> ToEnum(const Node& node, const google::protobuf::EnumDescrip
   return Expected(ListChoices(words), node);
 }
 
-bool IsByteCount(std::string_view text) {
-  if (text.ends_with('i')) text.remove_suffix(1);
-  return text.size() >= 2 && text.front() != '0' &&
-         text.find_first_not_of("0123456789") == text.size() - 1 &&
-         text.find_first_of("MGT") != std::string_view::npos;
-}
-
 absl::Status CheckFormat(const std::string& text, pb::FieldRule::Format format) {
   switch (format) {
     case pb::FieldRule::FORMAT_ANY:
@@ -109,8 +103,8 @@ absl::Status CheckFormat(const std::string& text, pb::FieldRule::Format format) 
       }
       break;
     case pb::FieldRule::FORMAT_BYTES:
-      if (IsByteCount(text)) break;
-      return MustBe("a whole number with M, G, T, Mi, Gi or Ti, such as 20Gi", Quote(text));
+      if (ParseBytes(text) >= kMinGivenBytes) break;
+      return MustBe("a size of at least 1M, such as 512Mi, 1.5Gi or 20G", Quote(text));
   }
   return absl::OkStatus();
 }

@@ -6,6 +6,8 @@
 #include <sstream>
 #include <utility>
 
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "core/spec/limits.h"
 #include "core/spec/text.h"
 #include "fmt/core.h"
@@ -18,7 +20,7 @@ namespace {
 
 using Kind = Node::Kind;
 
-// Throwing is the only way to stop yaml-cpp's parser. ParseYaml catches it.
+// Throwing is the only way to stop yaml-cpp's parser. ParseYamlDocuments catches it.
 [[noreturn]] void Refuse(const YAML::Mark& mark, const std::string& message) {
   throw YAML::Exception(mark, message);
 }
@@ -36,12 +38,12 @@ class TreeBuilder final : public YAML::EventHandler {
  public:
   TreeBuilder(int source, int depth) : source_(source), depth_(depth) {}
 
-  NodePtr root() const { return root_; }
+  const std::vector<Child>& documents() const { return documents_; }
 
   void OnDocumentStart(const YAML::Mark& mark) override {
     // yaml-cpp reports empty documents for ever at a token that it cannot place, such as ",".
     if (std::exchange(document_start_, mark.pos) == mark.pos) Refuse(mark, "this is not YAML");
-    if (root_->kind == Kind::kNull) anchors_.clear();
+    anchors_.clear();
   }
   void OnDocumentEnd() override {}
 
@@ -51,7 +53,7 @@ class TreeBuilder final : public YAML::EventHandler {
 
   void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                 const std::string& text) override {
-    CheckStart(mark, tag);
+    CheckTag(mark, tag);
     if (!IsUtf8(text)) Refuse(mark, Quote(text) + " is not UTF-8; save the file as UTF-8");
     const Kind kind = tag == "!" || tag.ends_with(":str") ? Kind::kString : Kind::kPlain;
     Attach(mark, anchor, {std::make_shared<Node>(Node{kind, text}), text.size() + 1});
@@ -93,10 +95,7 @@ class TreeBuilder final : public YAML::EventHandler {
     std::vector<NodePtr> merged;
   };
 
-  void CheckStart(const YAML::Mark& mark, const std::string& tag) const {
-    if (root_->kind != Kind::kNull) {
-      Refuse(mark, "a second YAML document starts here; a file holds one job");
-    }
+  static void CheckTag(const YAML::Mark& mark, const std::string& tag) {
     if (tag.size() <= 1) return;  // "?" and "!" stand for no tag.
     for (const char* type : {"str", "int", "float", "bool", "seq", "map"}) {
       if (tag == fmt::format("tag:yaml.org,2002:{}", type)) return;
@@ -111,7 +110,7 @@ class TreeBuilder final : public YAML::EventHandler {
   }
 
   void Open(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor, Kind kind) {
-    CheckStart(mark, tag);
+    CheckTag(mark, tag);
     CheckDepth(mark, 1);
     open_.push_back({mark, anchor, Node{kind}});
   }
@@ -140,7 +139,9 @@ class TreeBuilder final : public YAML::EventHandler {
   void Attach(const YAML::Mark& mark, YAML::anchor_t anchor, const Subtree& subtree) {
     if (anchor != YAML::NullAnchor) anchors_[anchor] = subtree;
     if (open_.empty()) {
-      if (subtree.node->kind != Kind::kNull) root_ = subtree.node;
+      if (subtree.node->kind != Kind::kNull) {
+        documents_.push_back({"", {source_, mark.line + 1}, subtree.node});
+      }
       return;
     }
     Frame& parent = open_.back();
@@ -174,7 +175,7 @@ class TreeBuilder final : public YAML::EventHandler {
 
   const int source_;
   const int depth_;
-  NodePtr root_ = std::make_shared<Node>();
+  std::vector<Child> documents_;
   std::vector<Frame> open_;
   std::map<YAML::anchor_t, Subtree> anchors_;
   size_t alias_bytes_ = 0;
@@ -194,26 +195,18 @@ void CheckCharacters(std::string_view text) {
   }
 }
 
-// Consumes a line, and returns it without its end.
-std::string_view TakeLine(std::string_view& text) {
-  const std::string_view line = text.substr(0, text.find('\n'));
-  text.remove_prefix(std::min(line.size() + 1, text.size()));
-  return line;
-}
-
 // Steers `original` around the faults of yaml-cpp, keeping its meaning and its lines.
-std::string ForYamlCpp(std::string_view original) {
+std::string ForYamlCpp(const std::string& original) {
   // It takes a tab that starts an empty line or a comment for indentation. Such a line cannot be
   // part of a block scalar, whose lines start with a space.
-  std::string text;
-  for (std::string_view rest = original; !rest.empty();) {
-    std::string_view line = TakeLine(rest);
-    const std::string_view content =
-        line.substr(std::min(line.find_first_not_of(" \t"), line.size()));
-    if (line.starts_with('\t') && (content.empty() || content.starts_with('#'))) line = content;
-    text += line;
-    if (!rest.empty() || original.ends_with('\n')) text += '\n';
+  std::vector<std::string> lines = absl::StrSplit(original, '\n');
+  for (std::string& line : lines) {
+    const size_t content = line.find_first_not_of(" \t");
+    if (line.starts_with('\t') && (content == line.npos || line[content] == '#')) {
+      line.erase(0, content);
+    }
   }
+  std::string text = absl::StrJoin(lines, "\n");
   // It refuses the surrogate pairs that JSON writers escape emoji as. In JSON, every backslash
   // starts an escape.
   const size_t start = text.find_first_not_of("{ \t\n");
@@ -226,21 +219,17 @@ std::string ForYamlCpp(std::string_view original) {
   return text;
 }
 
-// Lines count from 0, as in a YAML::Mark.
-std::string_view LineAt(std::string_view text, int line) {
-  for (; line > 0 && !text.empty(); --line) TakeLine(text);
-  return TakeLine(text);
-}
-
-std::string Explain(const YAML::ParserException& error, std::string_view text) {
+std::string Explain(const YAML::ParserException& error, const std::string& text) {
   if (error.msg == YAML::ErrorMsg::EOF_IN_SCALAR) return "a quote is never closed";
   if (error.msg == YAML::ErrorMsg::END_OF_SEQ_FLOW) return "expected a comma or a closing ]";
   if (error.msg == YAML::ErrorMsg::END_OF_MAP_FLOW) return "expected a comma or a closing }";
-  const std::string_view line = LineAt(text, error.mark.line);
+  const std::vector<std::string> lines = absl::StrSplit(text, '\n');
+  const std::string& line = lines[std::clamp<ptrdiff_t>(error.mark.line, 0, std::ssize(lines) - 1)];
   if (const size_t start = line.find_first_not_of(' '); start != line.npos && line[start] == '\t') {
     return "YAML is indented with spaces, not tabs";
   }
   if (line.starts_with("```")) return "remove the Markdown fence around the job";
+  if (text.starts_with("//")) return "a comment starts with #, not with the // of line 1";
   if (const size_t at = text.find(":\u00a0"); at != text.npos) {
     return fmt::format("a no-break space follows the colon on line {}; use a plain space",
                        std::ranges::count(text.substr(0, at), '\n') + 1);
@@ -253,15 +242,16 @@ std::string Explain(const YAML::ParserException& error, std::string_view text) {
 
 }  // namespace
 
-NodePtr ParseYaml(std::string_view bytes, int source, int depth, Problems& problems) {
+std::optional<std::vector<Child>> ParseYamlDocuments(std::string_view bytes, int source, int depth,
+                                                     Problems& problems) {
   if (bytes.size() > kMaxSpecBytes) {
     problems.Add({source, 1}, "", fmt::format("a job may have at most {} bytes", kMaxSpecBytes));
-    return nullptr;
+    return std::nullopt;
   }
   const absl::StatusOr<std::string> text = DecodeText(bytes);
   if (!text.ok()) {
     problems.Add({source, 1}, "", std::string(text.status().message()));
-    return nullptr;
+    return std::nullopt;
   }
   try {
     CheckCharacters(*text);
@@ -271,14 +261,24 @@ NodePtr ParseYaml(std::string_view bytes, int source, int depth, Problems& probl
     TreeBuilder builder(source, depth);
     while (parser.HandleNextDocument(builder)) {
     }
-    return builder.root();
+    return builder.documents();
   } catch (const YAML::ParserException& error) {
     problems.Add({source, std::max(error.mark.line, 0) + 1}, "",
                  "invalid YAML: " + Explain(error, *text));
   } catch (const YAML::Exception& error) {
     problems.Add({source, error.mark.line + 1}, "", error.msg);
   }
-  return nullptr;
+  return std::nullopt;
+}
+
+NodePtr ParseYaml(std::string_view bytes, int source, int depth, Problems& problems) {
+  const auto documents = ParseYamlDocuments(bytes, source, depth, problems);
+  if (!documents) return nullptr;
+  if (documents->size() > 1) {
+    problems.Add((*documents)[1].origin, "", "a second YAML document starts here; give only one");
+    return nullptr;
+  }
+  return documents->empty() ? std::make_shared<Node>() : documents->front().value;
 }
 
 }  // namespace paceline::spec

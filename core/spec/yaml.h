@@ -1,10 +1,11 @@
-// One YAML document as an immutable tree of untyped scalars.
+// A YAML document as an immutable tree of untyped scalars.
 //
 // Aliases and merge keys are resolved. A tree is at most kMaxSpecDepth deep, and its aliases stand
 // for at most kMaxSpecBytes, so it may be walked recursively and in full. Its text is valid UTF-8.
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -40,8 +41,12 @@ struct Node {
   std::vector<Child> children;  // As written, duplicate keys included.
 };
 
-// Parses the bytes of the given source (see Origin), for a place `depth` levels into a job. Text
-// that holds no document gives a null node. Text that cannot be parsed gives a problem and nullptr.
+// Parses the bytes of the given source (see Origin), for a place `depth` levels into a job, and
+// leaves out empty documents. Text that cannot be parsed gives a problem and nothing.
+std::optional<std::vector<Child>> ParseYamlDocuments(std::string_view bytes, int source, int depth,
+                                                     Problems& problems);
+
+// The same for text of one document. None gives a null node, and a problem gives nullptr.
 NodePtr ParseYaml(std::string_view bytes, int source, int depth, Problems& problems);
 
 }  // namespace paceline::spec

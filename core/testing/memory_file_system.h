@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/storage/file_system.h"
+#include "core/checkpoint/file_system.h"
 
 namespace paceline {
 

@@ -1,118 +1,62 @@
-// How one generation's gradients become a worker's weights, in any strategy: through the servers,
-// through a lineup, or through both.
+// How one generation's gradients become a worker's weights. The strategy only decides which holders
+// there are, and that is decided here, once:
+//
+//               dense weights     rows and the step leader
+//   ps          the servers       the servers
+//   allreduce   the group         the group
+//   hybrid      the group         the servers
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
-#include "core/lineup/all_reduce.h"
-#include "core/lineup/replica.h"
-#include "core/modes/copy_client.h"
-#include "core/node/membership.h"
-#include "core/node/restart_budget.h"
-#include "core/step/aggregator.h"
-#include "core/step/outbox.h"
-#include "core/worker/row_client.h"
-#include "core/worker/shard_client.h"
-#include "core/worker/trainer.h"
+#include "core/membership/coordinator_link.h"
+#include "core/reduce/aggregator.h"
+#include "core/reduce/outbox.h"
+#include "core/worker/group_member.h"
+#include "core/worker/server_client.h"
 
 namespace paceline {
 
 class Exchange {
  public:
-  // What a new lineup means for the worker's trainers.
-  enum class Upset : uint8_t {
-    kNone,
-    kNewWeights,      // Nothing that they are computing may count.
-    kEarlierWeights,  // And they have seen steps that the job will take again.
-  };
-
   // For the generation of the present plan, which must be open. `env` must let it dial itself.
-  Exchange(Environment& env, Membership& membership);
+  Exchange(Environment& env, CoordinatorLink& coordinator);
 
-  Upset FollowPlan();
-
-  // As in Node, for every link but a trainer's. OnClosed() returns whether it was to a shard.
-  Slice Place(LinkId link, const pb::Message& message, size_t bytes);
-  void OnMessage(LinkId link, const pb::Message& message, Slice payload);
+  // Whoever is to take that message, or null if its link is to be closed.
+  [[nodiscard]] Holders* Receiver(LinkId link, const pb::Message& message) const;
+  // Returns whether that was a link to a holder.
   bool OnClosed(LinkId link);
-  // Whether to take a message on that link at all. If not, the link is to be closed.
-  [[nodiscard]] bool Admits(LinkId link, const pb::Message& message) const;
-  // Applies a step that has been committed. Advance() does all else that has become possible.
-  void Apply();
-  Time Advance();
-
-  // Gives the worker's trainers what they have to do for their own optimizer, and their devices.
-  void Keep(std::span<Trainer* const> trainers);
-  void OnChoreDone(uint32_t seat, const Trainer::Result& result);
-  void OnAlive(uint32_t seat);
-  // Sees to the lookup that it may be waiting for.
-  void Serve(Trainer& trainer, uint32_t seat);
-
-  // Null unless pushes count as they come.
-  CopyClient* copies() { return copies_ ? &*copies_ : nullptr; }
-  Outbox& outbox() { return outbox_; }
-  Aggregator& aggregator() { return aggregator_; }
-  // Whether it pays to send fewer bytes, or to send them early.
-  [[nodiscard]] bool CopiesGradients() const;
+  Time Advance(const pb::Plan& plan);
 
   // The step whose weights and rows this worker can use, unless it is between two.
   [[nodiscard]] std::optional<Step> step() const;
   // The latest step that is known to be committed. Work on it or before it is stale.
   [[nodiscard]] Step newest() const;
-  // Needs step(). Side by side, they make the flat array.
-  [[nodiscard]] std::span<const Slice> weights() const;
-  // Null between two lineups.
-  Dialer* lead();
-  [[nodiscard]] Fence LeadFence() const { return servers_ ? fence_ : fence_.Within(heard_); }
-  void OnMishap(const pb::Mishap& mishap);
-  // What keeps it from taking part in steps, or empty.
+  // Whether it pays to send fewer bytes, or to send them early.
+  [[nodiscard]] bool CopiesGradients() const;
+  // What keeps the worker from taking part in steps, or empty.
   [[nodiscard]] std::string Awaited() const;
-  [[nodiscard]] bool connected() const;
-  // Whether the job would lose steps up to `step` if the worker went now, for all that it knows.
-  [[nodiscard]] bool IsNeededFor(Step step) const;
 
-  void Describe(pb::Report& report) const;
-  void Describe(pb::Vitals& vitals) const;
-  void Describe(pb::Readings& readings) const;
-  [[nodiscard]] Fence fence() const { return fence_; }
+  // By chunk. Needs step().
+  [[nodiscard]] std::span<const Slice> weights() const { return clients_.back()->weights(); }
+  // The holders that have the rows and the step leader.
+  Holders& first() { return *clients_.front(); }
+  Outbox& outbox() { return outbox_; }
+  Aggregator& aggregator() { return aggregator_; }
+  // Each is null if the job has no such holders.
+  [[nodiscard]] ServerClient* servers() const { return servers_.get(); }
+  [[nodiscard]] GroupMember* member() const { return member_.get(); }
 
  private:
-  [[nodiscard]] const pb::Plan& plan() const { return *membership_.plan(); }
-  [[nodiscard]] std::optional<uint32_t> Rank() const;
-  [[nodiscard]] bool HasState() const { return replica_ && replica_->loaded() && !lost_; }
-  Upset Enter(uint32_t rank);
-  // The coordinator then makes another lineup, with or without this worker.
-  void Quit();
-  void WatchDevices();
-  DeviceSum* devices() { return lineup_ ? lineup_->devices() : nullptr; }
-  void OnCoordinatorMessage(LinkId link, const pb::Message& message, Slice payload);
-
-  Environment& env_;
-  Membership& membership_;
-  Fence fence_;
-  bool all_reduces_;
-  bool has_own_optimizer_;
   Outbox outbox_;
   Aggregator aggregator_;
-
-  // With servers.
-  std::optional<ShardClient> servers_;
-  std::optional<RowClient> rows_;
-  std::optional<CopyClient> copies_;
-  Step assigned_{};  // What the lead had committed when it last granted batches.
-
-  // With all-reduce. A replica that is lost or left behind still answers lookups, until the next.
-  std::optional<Replica> replica_;
-  std::optional<AllReduce> lineup_;
-  uint64_t heard_ = 0;  // The newest lineup,
-  bool open_ = false;   // whether it is known to be open,
-  bool quit_ = false;   // and whether this worker has had to leave it.
-  bool lost_ = false;
-  bool lagging_ = false;
-  RestartBudget reductions_;  // That have failed.
-  std::string failure_;
+  std::unique_ptr<ServerClient> servers_;
+  std::unique_ptr<GroupMember> member_;
+  std::vector<Holders*> clients_;  // Whichever of those two there are.
 };
 
 }  // namespace paceline

@@ -3,30 +3,30 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/checkpoint/download.h"
 #include "core/model/agenda.h"
 #include "core/model/declaration.h"
 #include "core/model/first_row.h"
-#include "core/node/download.h"
 
 namespace paceline {
 
 void Initializer::Advance(Trainer& trainer) {
-  if (working_ == &trainer && trainer.task() == nullptr) working_ = nullptr;
+  if (working_ == &trainer && trainer.process().task() == nullptr) working_ = nullptr;
   if (working_ == &trainer && layout_) {
-    if (const auto request = trainer.TakeLookup()) {
+    if (const auto request = trainer.process().TakeLookup()) {
       Answer(request->lookup, request->out.floats());
-      trainer.OnFound();
+      trainer.process().OnFound();
     }
   }
   if (layout_ || working_ != nullptr || !trainer.idle()) return;
   pb::Task task;
   task.set_kind(pb::Task::KIND_INITIALIZE);
   task.set_seed(TaskSeed(spec_.seed(), Step{}, MicroBatch{}));
-  trainer.Run(task, {});
+  trainer.process().Run(task, {});
   working_ = &trainer;
 }
 
-void Initializer::OnInitialized(Trainer& trainer, Trainer::Result result) {
+void Initializer::OnInitialized(Trainer& trainer, TaskResult result) {
   if (working_ != &trainer || !result.outcome.ok()) return;
   declaration_ = trainer.declaration();
   const Layout& layout = layout_.emplace(declaration_);
@@ -46,17 +46,23 @@ void Initializer::OnInitialized(Trainer& trainer, Trainer::Result result) {
   Probe(trainer);
 }
 
-Slice Initializer::Read(const pb::Extent& extent) const {
-  const Array* array = done() && extent.step() == 0 ? FindChunk(contents_, extent) : nullptr;
-  if (array == nullptr || !layout_) return {};
-  if (array->number < kFirstSectionArray) {
-    const uint64_t first = array->number * layout_->initial_floats();
+void Initializer::Serve(Dialer& coordinator, Fence fence, const pb::Extent& extent) const {
+  const Array* array = done() && extent.step() == 0 ? FindArray(contents_, extent) : nullptr;
+  if (array == nullptr) return;
+  pb::Message message = fence.Stamp();
+  *message.mutable_fetched() = extent;
+  coordinator.Send(message, Read(*array, extent));
+}
+
+Slice Initializer::Read(const Array& array, const pb::Extent& extent) const {
+  if (array.number < kFirstSectionArray) {
+    const uint64_t first = array.number * layout_->initial_floats();
     return arrays_.Floats({first + extent.begin(), first + extent.end()});
   }
-  const Section& section = sections_[array->number - kFirstSectionArray];
+  const Section& section = sections_[array.number - kFirstSectionArray];
   const Slice records = HeapSlice(RangeOf(extent).bytes());
   float* out = records.floats();
-  for (uint64_t id = extent.begin() / array->unit; id < extent.end() / array->unit; ++id) {
+  for (uint64_t id = extent.begin() / array.unit; id < extent.end() / array.unit; ++id) {
     StoreWord(id, out);
     out += section.header_floats();
     for (uint32_t i = 0; i < section.arrays; ++i) {
@@ -71,9 +77,9 @@ void Initializer::Probe(Trainer& trainer) {
   if (const pb::Stage* stage = trainer.program().stage()) *stages.Add() = *stage;
   if (!stages.empty() && stages[0].kind() != pb::Stage::KIND_LOOP) return;
   const Slice weights = arrays_.Floats(contents_[0].floats);
-  trainer.Run(ComputeTask(Agenda(declaration_, spec_, stages), Step{1}, MicroBatch{}),
-              {&weights, 1});
-  trainer.Void();
+  trainer.process().Run(ComputeTask(Agenda(declaration_, spec_, stages), Step{1}, MicroBatch{}),
+                        {&weights, 1});
+  trainer.process().Void();
 }
 
 void Initializer::Answer(const Lookup& lookup, float* out) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/model/contents.h"
+#include "core/runtime/dialer.h"
 #include "core/worker/trainer.h"
 
 namespace paceline {
@@ -18,17 +19,18 @@ class Initializer {
 
   // Call for each trainer whenever something may have happened.
   void Advance(Trainer& trainer);
-  void OnInitialized(Trainer& trainer, Trainer::Result result);
+  void OnInitialized(Trainer& trainer, TaskResult result);
 
   [[nodiscard]] bool done() const { return layout_ && working_ == nullptr; }
   // These need done().
   [[nodiscard]] const pb::Declaration& declaration() const { return declaration_; }
   [[nodiscard]] const pb::Snapshot& snapshot() const { return snapshot_; }
   [[nodiscard]] const pb::Survey& survey() const { return survey_; }
-  // Nothing unless that is a chunk of the snapshot.
-  [[nodiscard]] Slice Read(const pb::Extent& extent) const;
+  // Sends the extent, if it is one of the snapshot.
+  void Serve(Dialer& coordinator, Fence fence, const pb::Extent& extent) const;
 
  private:
+  [[nodiscard]] Slice Read(const Array& array, const pb::Extent& extent) const;
   void Probe(Trainer& trainer);
   void Answer(const Lookup& lookup, float* out);
   [[nodiscard]] const float* Row(uint32_t tensor, uint32_t array, uint64_t id) const;

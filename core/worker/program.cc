@@ -2,9 +2,9 @@
 
 #include <fmt/core.h>
 
+#include "core/base/status_macros.h"
 #include "core/model/declaration.h"
 #include "core/model/mode.h"
-#include "core/status_macros.h"
 
 namespace paceline {
 

@@ -5,8 +5,8 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "core/insight/logged.h"
 #include "core/model/agenda.h"
+#include "core/model/logged.h"
 
 namespace paceline {
 
@@ -33,7 +33,7 @@ class Program {
   [[nodiscard]] const pb::Stage* stage() const { return stage_ ? &*stage_ : nullptr; }
   // Whether the step is one of its present loop, and that loop is the job's.
   [[nodiscard]] bool IsInLoop(Step step) const;
-  // The stages behind it.
+  // How many stages it is past.
   [[nodiscard]] int passed() const { return passed_; }
   [[nodiscard]] bool has_passed_a_loop() const { return step_ > 0; }
   [[nodiscard]] bool caught_up() const { return caught_up_; }

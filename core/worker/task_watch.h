@@ -4,8 +4,8 @@
 #include <optional>
 #include <string_view>
 
-#include "core/insight/meter.h"
-#include "core/node/node.h"
+#include "core/runtime/meter.h"
+#include "core/runtime/node.h"
 #include "core/worker/pace_gauge.h"
 
 namespace paceline {

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "core/node/node.h"
+#include "core/runtime/node.h"
 
 namespace paceline {
 
@@ -22,6 +22,8 @@ class TrainerHost {
   // neither it nor a child of it can write to memory any more.
   virtual absl::StatusOr<LinkId> Start(uint32_t index, const pb::JobSpec& spec) = 0;
   virtual void Kill(LinkId trainer) = 0;
+  // Whether it has lately spent most of its time waiting for a processor.
+  virtual bool IsStarved(LinkId trainer) = 0;
 
   // Times this machine, for a few milliseconds.
   virtual pb::Costs MeasureCosts() = 0;

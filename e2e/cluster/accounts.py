@@ -21,6 +21,19 @@ ALL_JOB_RIGHTS = (
 )
 
 
+def metrics_token(cluster: Cluster, namespace: str) -> str:
+    """The token of a new account that may read an operator's metrics."""
+    name = f"metrics-{secrets.token_hex(4)}"
+    cluster.kubectl("create", "serviceaccount", name, "--namespace", namespace)
+    # Every cluster has this role, for the same path of its own components.
+    binding = ["--clusterrole=system:monitoring", f"--serviceaccount={namespace}:{name}"]
+    cluster.kubectl("create", "clusterrolebinding", name, *binding)
+    token = cluster.kubectl("create", "token", name, "--namespace", namespace).stdout.strip()
+    asks = ["auth", "can-i", "get", "/metrics", f"--as=system:serviceaccount:{namespace}:{name}"]
+    wait_for(lambda: cluster.kubectl(*asks, check=False).returncode == 0, "the right to hold")
+    return token
+
+
 def token_with(cluster: Cluster, namespace: str, *rules: Json) -> str:
     """The token of a new account, which has these rights in its namespace and no others."""
     name = f"user-{secrets.token_hex(4)}"

@@ -24,14 +24,16 @@ class Endpoint:
 
     @classmethod
     def over_tls(
-        cls, host: str, port: int, context: ssl.SSLContext, connect: Connect
+        cls, host: str, port: int, context: ssl.SSLContext, connect: Connect, name: str = ""
     ) -> "Endpoint":
+        """`name` is what the certificate must have, if not the host."""
+
         def dial() -> socket.socket:
             plain = connect(host, port)
             plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            return context.wrap_socket(plain, server_hostname=host)
+            return context.wrap_socket(plain, server_hostname=name or host)
 
-        return cls(f"{host}:{port}", dial)
+        return cls(f"[{host}]:{port}" if ":" in host else f"{host}:{port}", dial)
 
     @classmethod
     def of_state(cls, state: Path, connect: Connect, *, admin: bool) -> "Endpoint":
@@ -39,8 +41,8 @@ class Endpoint:
         context = ssl.create_default_context(cafile=state / "ca.crt")
         if admin:
             context.load_cert_chain(state / "admin.crt", state / "admin.key")
-        host, port = (state / "address").read_text().split(":")
-        return cls.over_tls(host, int(port), context, connect)
+        host, _, port = (state / "address").read_text().rpartition(":")
+        return cls.over_tls(host.strip("[]"), int(port), context, connect)
 
     def request(
         self,

@@ -1,16 +1,20 @@
 import contextlib
 import functools
 import os
+import subprocess
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
+from pathlib import Path
 
 import pytest
 
+from e2e.cluster.accounts import ALL_JOB_RIGHTS, token_with
 from e2e.cluster.backend import NOT_TESTED
 from e2e.cluster.harness import Cluster, UnavailableError
 from e2e.cluster.namespace import describe, fresh_namespace
 from e2e.cluster.operator import Operator, from_chart, on_host
 from e2e.cluster.training_job import TrainingJob
+from e2e.harness.program import PROGRAM, SUCCEEDED
 
 _FAILED = pytest.StashKey[bool]()
 
@@ -34,6 +38,22 @@ def cluster() -> Iterator[Cluster]:
         yield started
 
 
+@pytest.fixture(scope="module")
+def own_cluster() -> Iterator[Callable[..., Cluster]]:
+    """Starts a further cluster, with those options of `e2e/cluster/cluster up` and the image."""
+    with contextlib.ExitStack() as stack:
+
+        def start(*options: str) -> Cluster:
+            with _required_in_ci():
+                if os.environ.get("PACELINE_TEST_CLUSTER") == "existing":
+                    raise UnavailableError("this needs a cluster of our own")
+                started = stack.enter_context(Cluster.start(*options))
+                started.load_image()
+            return started
+
+        yield start
+
+
 @pytest.fixture(scope="package")
 def containers(cluster: Cluster) -> Cluster:
     """The cluster, able to run pods from `cluster.image`."""
@@ -54,6 +74,32 @@ def operator(cluster: Cluster, request: pytest.FixtureRequest) -> Iterator[Opera
 @pytest.fixture
 def submit(cluster: Cluster, operator: Operator, namespace: str) -> Callable[..., TrainingJob]:
     return functools.partial(TrainingJob.create, cluster, namespace)
+
+
+@pytest.fixture
+def token(cluster: Cluster, namespace: str) -> str:
+    return token_with(cluster, namespace, *ALL_JOB_RIGHTS)
+
+
+@pytest.fixture
+def cli(operator: Operator, namespace: str, token: str, tmp_path: Path) -> Callable[..., str]:
+    """Runs a command of the job API, and returns all that it prints."""
+    authority = tmp_path / "operator.crt"
+    authority.write_text(operator.certificates()["ca.crt"])
+    variables = {"SERVER": operator.url, "API_TOKEN": token, "API_CA": str(authority)}
+
+    def cli(*arguments: object, status: int = SUCCEEDED) -> str:
+        done = subprocess.run(
+            operator.cluster.command(PROGRAM, *arguments, "-n", namespace),
+            env=os.environ | {f"PACELINE_{name}": value for name, value in variables.items()},
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        assert done.returncode == status, done.stderr
+        return done.stdout + done.stderr
+
+    return cli
 
 
 @pytest.fixture

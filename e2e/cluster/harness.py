@@ -22,17 +22,20 @@ from e2e.cluster.backend import Backend, UnavailableError
 from e2e.cluster.existing import ExistingCluster
 from e2e.cluster.host_program import HostProgram
 from e2e.cluster.own import OwnCluster
+from e2e.harness.capture import capture, tap
 from e2e.harness.process import Json, Response
 from e2e.harness.program import ROOT
 from e2e.harness.waiting import wait_for
 
 __all__ = ["Cluster", "HostProgram", "UnavailableError"]
 
+BARE = ["--no-containers"]
 IMAGE_ARCHIVE = ROOT / "build/paceline-image.tar"
 
 
 @contextlib.contextmanager
-def _start_cluster(*, containers: bool = True) -> Iterator["Cluster"]:
+def _start_cluster(*options: str, containers: bool = True) -> Iterator["Cluster"]:
+    """The options are those of `e2e/cluster/cluster up`."""
     kind = os.environ.get("PACELINE_TEST_CLUSTER", "")
     if kind not in ("", "control-plane", "existing"):
         raise ValueError(f"PACELINE_TEST_CLUSTER is {kind!r}, not control-plane or existing")
@@ -41,7 +44,7 @@ def _start_cluster(*, containers: bool = True) -> Iterator["Cluster"]:
         if kind == "existing":
             yield Cluster(ExistingCluster(state, stack))
         else:
-            yield Cluster(OwnCluster(state, stack, containers=containers and not kind))
+            yield Cluster(OwnCluster(state, stack, options if containers and not kind else BARE))
 
 
 class _Start:
@@ -71,13 +74,13 @@ class Cluster:
         self.is_ours = isinstance(backend, OwnCluster)
         self.runs_containers = not backend.container_obstacle
 
-    def load_image(self) -> None:
+    def load_image(self, archive: Path = IMAGE_ARCHIVE) -> None:
         if not self.runs_containers:
             raise UnavailableError(self._backend.container_obstacle)
         if isinstance(self._backend, OwnCluster):
-            if not IMAGE_ARCHIVE.exists():
+            if not archive.exists():
                 raise UnavailableError("there is no image; `make image` builds it")
-            self._backend.order("load", IMAGE_ARCHIVE)
+            self._backend.order("load", archive)
 
     def command(self, *argv: object) -> list[str]:
         """Runs a program of the host under its own pid, with KUBECONFIG and the cluster's DNS."""
@@ -139,6 +142,23 @@ class Cluster:
     def restart_api_server(self) -> None:
         """Kills it, and returns when the next one is ready."""
         self._own("restart its API server").order("restart-api-server")
+
+    @contextlib.contextmanager
+    def cut_off(self, node: str) -> Iterator[None]:
+        """Its packets vanish during the block. It goes on running, and keeps its volumes."""
+        own, number = self._own("cut a node off"), node.rpartition("-")[2]
+        own.order("cut-off", number)
+        try:
+            yield
+        finally:
+            own.order("reconnect", number)
+
+    def capture(self) -> contextlib.AbstractContextManager[bytearray]:
+        """Of its bridge."""
+        own = self._own("listen to its network")
+        if own.container_obstacle:
+            raise UnavailableError(own.container_obstacle)
+        return capture(own.inside(lambda: tap("cni0")))
 
     def claim_directory(self, namespace: str, claim: str) -> Path:
         """Waits for the claim to be bound. The directory goes when the claim does."""

@@ -17,9 +17,11 @@ from urllib.parse import urlencode
 
 import yaml
 
+from e2e.cluster.accounts import metrics_token
 from e2e.cluster.api import Endpoint
 from e2e.cluster.backend import UNAVAILABLE_STATUS, UnavailableError
 from e2e.cluster.harness import Cluster
+from e2e.cluster.operator import Operator
 from e2e.harness.process import Json
 from e2e.harness.program import ROOT
 from e2e.harness.waiting import wait_for
@@ -100,18 +102,21 @@ class ScoutedPrometheus(Prometheus):
 
 
 @contextlib.contextmanager
-def prometheus(
-    cluster: Cluster, operator_namespace: str, folder: Path
-) -> Iterator[ScoutedPrometheus]:
+def prometheus(operator: Operator, folder: Path) -> Iterator[ScoutedPrometheus]:
     """With the shipped configuration, but quicker, and told where the cluster and operator are."""
     config = yaml.safe_load((FILES / "prometheus.yaml").read_text())
     config["rule_files"] = [str(FILES / name) for name in config["rule_files"]]
+    cluster = operator.cluster
+    for name, certificate in operator.certificates().items():
+        (folder / name).write_text(certificate)
+    (folder / "token").write_text(metrics_token(cluster, operator.namespace))
+    config["scrape_configs"][1]["authorization"]["credentials_file"] = "token"
     scout_config = copy.deepcopy(config)
     for scrape in scout_config["scrape_configs"]:
         (discovery,) = scrape["kubernetes_sd_configs"]
         discovery["kubeconfig_file"] = str(cluster.kubeconfig)
         if "namespaces" in discovery:
-            discovery["namespaces"]["names"] = [operator_namespace]
+            discovery["namespaces"]["names"] = [operator.namespace]
 
     config["global"] = {"scrape_interval": "1s", "evaluation_interval": "2s"}
     for scrape in config["scrape_configs"]:

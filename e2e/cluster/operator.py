@@ -3,11 +3,13 @@
 import contextlib
 import errno
 import re
+import ssl
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from e2e.cluster.accounts import metrics_token
 from e2e.cluster.api import Endpoint
 from e2e.cluster.harness import Cluster, HostProgram
 from e2e.cluster.namespace import fresh_namespace
@@ -24,9 +26,23 @@ class Operator:
     namespace: str
     api_address: tuple[str, int]
 
+    def certificates(self) -> dict[str, str]:
+        """ca.crt and jobs.crt."""
+        path = f"/api/v1/namespaces/{self.namespace}/configmaps/{NAME}-authority"
+        return dict(wait_for(lambda: self.cluster.get(path), "its certificates")["data"])
+
+    def over_tls(self, host: str, port: int, name: str, authority: str = "ca.crt") -> Endpoint:
+        trust = ssl.create_default_context(cadata=self.certificates()[authority])
+        return Endpoint.over_tls(host, port, trust, self.cluster.connect, name)
+
     @property
     def api(self) -> Endpoint:
-        return Endpoint("paceline-api", lambda: self.cluster.connect(*self.api_address))
+        return self.over_tls(*self.api_address, "paceline-api")
+
+    @property
+    def url(self) -> str:
+        """Of its API, for programs beside the cluster."""
+        return f"https://paceline-api.{self.namespace}.svc:8080"
 
     def leader(self) -> str:
         """The name of its pod."""
@@ -61,10 +77,15 @@ class HostOperator(Operator):
     program: HostProgram
     log: Callable[[], str]
     probes: Endpoint
+    token: str  # For its metrics.
+
+    @property
+    def url(self) -> str:
+        return "https://{}:{}".format(*self.api_address)
 
     def metric(self, name: str, **labels: str) -> float:
         """The sum of the series whose labels match these patterns."""
-        text = self.probes.request("GET", "/metrics").text
+        text = self.probes.request("GET", "/metrics", token=self.token).text
         series = re.findall(rf"^paceline_operator_{name}(\{{.*\}})? (\S+)$", text, re.MULTILINE)
         return sum(
             float(value)
@@ -75,28 +96,14 @@ class HostOperator(Operator):
 
 def install_crd(cluster: Cluster) -> None:
     """In Helm's name, or else a later `helm install` would conflict with it."""
-    cluster.kubectl("apply", "--server-side", "--field-manager=helm", "-f", CHART / "crds")
+    options = ("--server-side", "--force-conflicts", "--field-manager=helm")
+    cluster.kubectl("apply", *options, "-f", CHART / "crds")
     cluster.kubectl("wait", "--for=condition=Established", "crd/trainingjobs.paceline.dev")
 
 
 def image_values(cluster: Cluster) -> list[str]:
     repository, _, tag = cluster.image.rpartition(":")
     return [f"--set=image.repository={repository}", f"--set-string=image.tag={tag}"]
-
-
-def wait_until_no_job_needs_it(cluster: Cluster) -> None:
-    """Only an operator lets go of the coordinators in the tests' namespaces."""
-
-    def held() -> list[str]:
-        pods = (cluster.get("/api/v1/pods?labelSelector=paceline.dev/job") or {})["items"]
-        return [
-            pod["metadata"]["name"]
-            for pod in pods
-            if pod["metadata"]["namespace"].startswith("paceline-test-")
-            and pod["metadata"].get("finalizers")
-        ]
-
-    wait_for(lambda: not held(), "the tests' jobs to be deleted", interval=0.2)
 
 
 def is_routed(api: Endpoint) -> bool:
@@ -121,10 +128,9 @@ def from_chart(cluster: Cluster, *options: str) -> Iterator[Operator]:
             if cluster.is_ours:
                 wait_for(lambda: is_routed(operator.api), "its Service")
             yield operator
-            wait_until_no_job_needs_it(cluster)
         finally:
             print(cluster.kubectl("logs", "-n", namespace, f"deploy/{NAME}", check=False).stdout)
-            cluster.helm("uninstall", *release)
+            cluster.helm("uninstall", *release, "--ignore-not-found")
             # Or it would go on working for a few seconds, beside the next test's.
             cluster.kubectl("delete", "pods", "-n", namespace, "--all", "--now", "--wait=false")
 
@@ -149,6 +155,5 @@ def on_host(cluster: Cluster, *flags: str, lease_namespace: str = "") -> Iterato
         probe_port, api_port = wait_for(ports, "the operator to listen")
         probes = Endpoint("localhost", lambda: cluster.connect("127.0.0.1", probe_port))
         wait_for(lambda: probes.request("GET", "/readyz").status == 200, "the operator's caches")
-        yield HostOperator(cluster, namespace, ("127.0.0.1", api_port), program, log, probes)
-        if program.poll() is None and not lease_namespace:
-            wait_until_no_job_needs_it(cluster)
+        token = metrics_token(cluster, namespace)
+        yield HostOperator(cluster, namespace, ("127.0.0.1", api_port), program, log, probes, token)

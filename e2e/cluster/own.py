@@ -6,6 +6,7 @@ import os
 import socket
 import subprocess
 import sys
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -25,7 +26,7 @@ def _join_network(pid: int) -> None:
 class OwnCluster:
     image = "paceline:dev"
 
-    def __init__(self, state: Path, stack: contextlib.ExitStack, *, containers: bool) -> None:
+    def __init__(self, state: Path, stack: contextlib.ExitStack, options: Sequence[str]) -> None:
         install_tools()
         self.state = state
         self.kubeconfig = state / "kubeconfig"
@@ -34,7 +35,7 @@ class OwnCluster:
 
         # It clears up when its input closes. Its own session keeps it safe from what kills us.
         supervisor = subprocess.Popen(
-            [*self._script, "run", *([] if containers else ["--no-containers"])],
+            [*self._script, "run", *options],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -70,8 +71,13 @@ class OwnCluster:
             raise UnavailableError(self.container_obstacle)
         return self._connect(host, port)
 
+    def inside(self, make: Callable[[], socket.socket]) -> socket.socket:
+        """Makes a socket in the cluster's network, if it has one of its own."""
+        return self._resident.submit(make).result()
+
     def _connect(self, host: str, port: int) -> socket.socket:
-        connection = self._resident.submit(socket.socket).result()
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        connection = self.inside(lambda: socket.socket(family))
         try:
             connection.settimeout(PATIENCE_SECONDS)
             connection.connect((host, port))

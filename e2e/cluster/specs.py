@@ -24,6 +24,11 @@ def unschedulable(**spec: object) -> Json:
     return short() | {role: {"template": NOWHERE} for role in roles} | spec
 
 
+def main_container(**fields: object) -> Json:
+    """A role whose template gives its main container these fields."""
+    return {"template": {"spec": {"containers": [{"name": "paceline"} | fields]}}}
+
+
 def shell(name: str, image: str, script: str) -> Json:
     """A container that the `restricted` level admits."""
     return {

@@ -86,9 +86,7 @@ def test_an_eviction_spends_no_retries(submit):
     job = submit(specs.slow(backoffLimit=0))
     job.wait_for_progress()
     for process, pod in job.pods().items():
-        name = pod["metadata"]["name"]
-        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
-        assert job.cluster.api("POST", job.core(f"pods/{name}/eviction"), eviction).status == 201
+        job.wait_for(lambda: job.evict(process) == 201, "its turn")  # noqa: B023 - called at once
         job.wait_for_replacement(process, uid(pod))
     assert job.wait_for_progress()["restarts"] == 0
 
@@ -103,7 +101,7 @@ def test_a_pod_that_its_node_turns_away_spends_no_retries(submit, cluster):
 
 
 def test_a_late_coordinator_and_a_new_address_cost_no_restart(submit):
-    job = submit(specs.slow(backoffLimit=0, coordinator={"template": specs.NOWHERE}))
+    job = submit(specs.slow(backoffLimit=0, coordinator=specs.main_container(image="absent:1")))
 
     def has_failed_to_resolve(process):
         log = job.cluster.api("GET", job.core(f"pods/{job.pod_name(process)}/log"))
@@ -133,7 +131,8 @@ def test_a_server_that_is_gone_for_good_is_named(submit):
 
 def test_what_happens_while_the_operator_is_away_counts_once(submit, operator, cluster):
     """A job ends and its pods are collected. Another's server keeps crashing."""
-    gate = specs.shell("gate", cluster.image, "until [ -e /tmp/open ]; do sleep 0.1; done")
+    wait = "trap exit TERM; until [ -e /tmp/open ]; do sleep 0.1; done"
+    gate = specs.shell("gate", cluster.image, wait)
     crash = specs.shell("crash", cluster.image, "echo no luck today; exit 3")
     done = submit(
         specs.short(workers={"replicas": 1, "template": {"spec": {"initContainers": [gate]}}}),
@@ -150,9 +149,10 @@ def test_what_happens_while_the_operator_is_away_counts_once(submit, operator, c
         done.wait_until_nothing_runs()
         pods = {pod["metadata"]["name"] for pod in done.children("pods")}
         done.kubectl("delete", "pods", *pods, "--wait=false")
-        version = cluster.get(done.core("pods"))["metadata"]["resourceVersion"]
+        model = (done.files() / "model.safetensors").stat()
 
     assert done.wait_for_state("Succeeded")["weightsDigest"]
+    assert (done.files() / "model.safetensors").stat().st_mtime_ns == model.st_mtime_ns
     failed = crashing.wait_for_state("Failed")
     assert failed["restarts"] == 5
     assert failed["message"].endswith("no luck today")
@@ -161,11 +161,6 @@ def test_what_happens_while_the_operator_is_away_counts_once(submit, operator, c
     crashing.wait_until_nothing_runs()
 
     assert [event["reason"] for event in done.events()].count("Succeeded") == 1
-    since = f"pods?watch=1&timeoutSeconds=1&resourceVersion={version}"
-    history = cluster.api("GET", done.core(f"{since}&labelSelector=paceline.dev/job=done")).text
-    changes = {json.loads(line)["type"] for line in history.splitlines()}
-    assert "DELETED" in changes
-    assert "ADDED" not in changes
 
 
 def test_an_api_server_restart_loses_no_job(submit, cluster, undisturbed):

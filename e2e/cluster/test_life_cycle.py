@@ -1,6 +1,7 @@
 """A job's objects, its endings, and what keeps it from starting."""
 
 import datetime
+import hashlib
 import json
 
 import pytest
@@ -15,11 +16,25 @@ def when(text):
     return datetime.datetime.fromisoformat(text)
 
 
+def test_a_claim_follows_an_edit_of_retain(submit):
+    job = submit(specs.unschedulable(storage={"retain": False}))
+
+    def is_owned():
+        claims = job.children("persistentvolumeclaims")
+        return [bool(claim["metadata"].get("ownerReferences")) for claim in claims]
+
+    for retain in (False, True, False):
+        job.edit(storage={"retain": retain})
+        job.wait_for(lambda: is_owned() == [not retain], "its claim's owner")  # noqa: B023 - at once
+
+
 def test_a_job_owns_its_objects_and_takes_them_along(submit):
-    job = submit(specs.unschedulable(storage={"size": "3Gi"}))
+    storage = {"size": "3Gi", "retain": False}
+    spec = specs.unschedulable(storage=storage, scheduling={"minWorkers": 2})
+    job = submit(spec, labels={"team": "a", "paceline.dev/role": "mine"})
     job.wait_for(lambda: len(job.pods()) == 4, "the pods")
     owner = uid(job.cluster.get(job.path))
-    for kind in CHILD_KINDS:
+    for kind in (*CHILD_KINDS, "persistentvolumeclaims"):
         owners = [child["metadata"]["ownerReferences"][0]["uid"] for child in job.children(kind)]
         assert owners == [owner] * (4 if kind == "pods" else 1)
     assert job.children("services")[0]["spec"]["clusterIP"] == "None"
@@ -30,9 +45,30 @@ def test_a_job_owns_its_objects_and_takes_them_along(submit):
     assert mounting == ["coordinator-0"]
     roles = sorted(pod["metadata"]["labels"]["paceline.dev/role"] for pod in job.pods().values())
     assert roles == ["coordinator", "ps", "worker", "worker"]
+    for pod in job.pods().values():
+        assert pod["metadata"]["labels"]["team"] == "a"
+        assert pod["spec"]["containers"][0]["resources"]["requests"]["memory"]
 
     job.kubectl("delete", "trainingjob", job.name)
     job.wait_until_gone()
+    job.wait_for(lambda: not job.children("persistentvolumeclaims"), "its claim to go")
+
+
+@needs_containers
+@pytest.mark.parametrize("end", ["deletion", "ttl"])
+def test_a_jobs_files_outlive_it_and_the_next_of_its_name_starts_afresh(submit, end):
+    job = submit(specs.short())
+    first = job.wait_for_state("Succeeded")
+    model = job.files() / "model.safetensors"
+    job.edit(ttlSecondsAfterFinished=0) if end == "ttl" else job.kubectl("delete", "tj", job.name)
+    job.wait_until_gone()
+
+    second = submit(specs.short(seed=2)).wait_for_state("Succeeded")
+    assert second["weightsDigest"] != first["weightsDigest"]
+    assert hashlib.sha256(model.read_bytes()).hexdigest() == first["weightsDigest"]
+    claims = [claim["metadata"] for claim in job.children("persistentvolumeclaims")]
+    assert len([claim for claim in claims if "deletionTimestamp" not in claim]) == 2
+    assert "Restarting" not in [event["reason"] for event in job.events()]
 
 
 @needs_containers
@@ -48,7 +84,7 @@ def test_a_users_claim_outlives_the_job_and_finishes_the_next_of_its_name(
     job.kubectl("delete", "trainingjob", job.name)
 
     # Without a worker, only the stored result can make it succeed.
-    job = submit(spec | {"workers": {"template": specs.NOWHERE}})
+    job = submit(spec | {"workers": specs.main_container(image="absent:1")})
     assert job.wait_for_state("Succeeded")["weightsDigest"] == digest
     job.kubectl("delete", "trainingjob", job.name)
 
@@ -135,6 +171,7 @@ def test_a_quota_refusal_is_in_the_status_until_the_quota_goes(submit, cluster, 
     cluster.api("POST", quotas, {"metadata": {"name": "few"}, "spec": {"hard": {"pods": "2"}}})
     job = submit(specs.short())
     job.wait_for_message("exceeded quota: few")
+    assert job.children("pods") == []
     assert job.condition("Running")["reason"] == "CreationRefused"
     cluster.api("DELETE", f"{quotas}/few")
     job.wait_for(lambda: "worker-0" in job.pods(), "the worker")
@@ -167,9 +204,8 @@ def test_bad_jobs_fail_with_their_causes_and_a_huge_one_delays_nobody(submit):
     def with_template(template):
         return specs.unschedulable(workers={"template": template})
 
-    huge = submit(
-        specs.unschedulable(workers={"replicas": 4096, "template": specs.NOWHERE}), "huge"
-    )
+    gang = {"workers": {"replicas": 4096, "template": specs.NOWHERE}}
+    huge = submit(specs.unschedulable(**gang, scheduling={"minWorkers": 4096}), "huge")
     huge.wait_for(huge.pods, "its first pods")
     bad = {
         "parameters, not": specs.short(model={"synthetic": {"tensors": [{"shape": [2**30] * 2}]}}),

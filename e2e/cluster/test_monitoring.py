@@ -5,11 +5,11 @@ import json
 import math
 import re
 import time
+from urllib.parse import urlsplit
 
 import pytest
 
 from e2e.cluster import monitoring, specs
-from e2e.cluster.api import Endpoint
 from e2e.cluster.monitoring import DASHBOARDS, fill_in, promtool
 from e2e.cluster.namespace import describe, fresh_namespace
 from e2e.cluster.training_job import TrainingJob
@@ -26,7 +26,7 @@ def prometheus(containers, operator, tmp_path_factory):
     if not containers.is_ours:
         pytest.skip("an existing cluster's pods cannot be scraped from here")
     folder = tmp_path_factory.mktemp("prometheus")
-    with monitoring.prometheus(containers, operator.namespace, folder) as running:
+    with monitoring.prometheus(operator, folder) as running:
         yield running
 
 
@@ -131,12 +131,24 @@ def test_the_rules_run_and_await_a_persistent_straggler(prometheus, job):
     assert {rule["health"] for rule in rules()} == {"ok"}
 
 
-def test_promtool_passes_the_metrics_of_every_role_and_the_operator(cluster, prometheus, job):
+def test_promtool_passes_the_metrics_of_every_role_and_the_operator(operator, prometheus, job):
+    def living_targets():
+        """Prometheus takes a while to forget a pod that is gone."""
+        prometheus.follow_pods()
+        targets = prometheus.get("targets")["activeTargets"]
+        of_jobs = {each["labels"]["pod"] for each in targets if "role" in each["labels"]}
+        return targets if of_jobs == {job.pod_name(process) for process in PROCESSES} else None
+
     roles = []
-    for target in prometheus.get("targets")["activeTargets"]:
+    for target in job.wait_for(living_targets, "its pods alone to be the targets"):
         host, port = target["labels"]["instance"].split(":")
-        pod = Endpoint(host, lambda host=host, port=port: cluster.connect(host, int(port)))
-        response = pod.request("GET", "/metrics")
+        is_a_job = "role" in target["labels"]
+        trust = ("paceline-job", "jobs.crt") if is_a_job else ("paceline-operator", "ca.crt")
+        response = operator.over_tls(host, int(port), *trust).request(
+            "GET",
+            "/metrics?" + urlsplit(target["scrapeUrl"]).query,
+            token=None if is_a_job else (prometheus.folder / "token").read_text(),
+        )
         assert response.status == 200
         assert "\npaceline_" in response.text
         promtool("check", "metrics", text=response.text)

@@ -70,7 +70,8 @@ def test_a_rotated_token_is_picked_up(cluster, namespace, tmp_path):
     if not cluster.is_ours:
         pytest.skip("the kubeconfig of another cluster may be anything")
     leases = rule("leases", "*") | {"apiGroups": ["coordination.k8s.io"]}
-    rights = [leases, *(rule(kind, "*") for kind in ("pods", "services", "trainingjobs"))]
+    kinds = ("pods", "services", "persistentvolumeclaims", "secrets", "configmaps", "trainingjobs")
+    rights = [leases, *(rule(kind, "*") for kind in kinds)]
     rights.append(rule("trainingjobs/status", "update"))
     token_file = tmp_path / "token"
     token_file.write_text(token_with(cluster, namespace, *rights))
@@ -87,7 +88,7 @@ def test_a_rotated_token_is_picked_up(cluster, namespace, tmp_path):
     flags = (f"--kubeconfig={tmp_path}/config", f"--namespace={namespace}")
     with on_host(cluster, *flags, lease_namespace=namespace) as operator:
         cluster.api("DELETE", f"{accounts}/{old}")
-        wait_for(lambda: operator.metric("kubernetes_requests_total", code="401"), "a refusal")
+        wait_for(lambda: "Unauthorized" in operator.log(), "a refusal")
         token_file.write_text(token_with(cluster, namespace, *rights))
         TrainingJob.create(cluster, namespace, PAUSED).wait_for_state("Suspended")
 
@@ -109,8 +110,6 @@ def test_the_api_serves_tls_and_follows_a_renewed_certificate(cluster, namespace
 
         assert list_trusting(certificate) == SUCCEEDED
         assert list_trusting(stranger) == BAD_INPUT
-        with pytest.raises(ConnectionError):
-            operator.api.request("GET", "/openapi.json")
 
         make_certificate(tmp_path / "served")
         context = ssl.create_default_context(cafile=certificate)

@@ -1,19 +1,17 @@
 """The REST job API, and the commands that are its client."""
 
 import json
-import os
-import subprocess
 
 import jsonschema
 import pytest
 import yaml
 
 from e2e.cluster import specs
-from e2e.cluster.accounts import ALL_JOB_RIGHTS, rule, token_with
+from e2e.cluster.accounts import rule, token_with
 from e2e.cluster.namespace import fresh_namespace
 from e2e.cluster.training_job import TrainingJob
 from e2e.harness.jobs import manifest
-from e2e.harness.program import BAD_INPUT, FAILED, PROGRAM, ROOT, SUCCEEDED
+from e2e.harness.program import BAD_INPUT, FAILED, ROOT
 
 OPENAPI = json.loads((ROOT / "operator/api/openapi.json").read_text())
 JOBS = "/v1/namespaces/{namespace}/jobs"
@@ -40,11 +38,6 @@ def check_against_openapi(method, route, response):
 
 
 @pytest.fixture
-def token(cluster, namespace):
-    return token_with(cluster, namespace, *ALL_JOB_RIGHTS)
-
-
-@pytest.fixture
 def call(operator, namespace, token):
     """Calls a route, and checks the status and that the OpenAPI document foresaw the answer."""
 
@@ -59,26 +52,9 @@ def call(operator, namespace, token):
     return call
 
 
-@pytest.fixture
-def cli(operator, namespace, token):
-    def cli(*arguments, status=SUCCEEDED):
-        server = "http://{}:{}".format(*operator.api_address)
-        done = subprocess.run(
-            operator.cluster.command(PROGRAM, *arguments, "-n", namespace),
-            env=os.environ | {"PACELINE_SERVER": server, "PACELINE_API_TOKEN": token},
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-        assert done.returncode == status, done.stderr
-        return done.stdout + done.stderr
-
-    return cli
-
-
 def test_each_route_does_its_job(call, cluster, namespace, operator):
     assert operator.api.request("GET", "/openapi.json").json() == OPENAPI
-    spec = specs.unschedulable(suspend=True)
+    spec = specs.unschedulable(suspend=True, scheduling={"minWorkers": 3})
     made = call(
         201, "POST", JOBS, yaml.dump(manifest(spec)), content_type="application/yaml"
     ).json()
@@ -175,6 +151,26 @@ def test_bad_requests_get_a_reason(call, submit):
         assert reason in call(status, method, route, **options).json()["error"]
 
 
+def test_a_claim_beside_the_job_is_never_dropped_in_silence(call, cli, tmp_path):
+    claim = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"}}
+    text = yaml.safe_dump_all([claim, manifest(PAUSED)])
+    assert "also has PersistentVolumeClaim/data" in call(400, "POST", JOBS, text).json()["error"]
+
+    (tmp_path / "job.yaml").write_text(text)
+    said = cli("submit", "-f", tmp_path / "job.yaml")
+    assert "PersistentVolumeClaim/data is not a job, and was not submitted" in said
+    call(200, "GET", JOB)
+
+
+def test_a_job_that_the_api_returned_can_be_submitted_again(call, submit):
+    submit(PAUSED).wait_for_state("Suspended")
+    first = call(200, "GET", JOB).json()
+    first["metadata"]["name"] = "again"
+    again = call(201, "POST", JOBS, first).json()
+    assert again["spec"] == first["spec"]
+    assert "status" not in again
+
+
 @pytest.mark.usefixtures("containers")
 def test_the_commands_see_a_job_through(cli, tmp_path, undisturbed):
     file = tmp_path / "job.json"
@@ -192,6 +188,7 @@ def test_the_commands_see_a_job_through(cli, tmp_path, undisturbed):
     (job,) = json.loads(cli("list", "--json"))["items"]
     assert (job["spec"]["workers"]["replicas"], job["spec"]["suspend"]) == (3, True)
     cli("resume", "job")
+    assert "has succeeded" in cli("resume", "job", status=BAD_INPUT)
     cli("delete", "job")
     assert "not found" in cli("status", "job", status=BAD_INPUT)
     assert "cannot name" in cli("delete", "../x", status=BAD_INPUT)

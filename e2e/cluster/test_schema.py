@@ -127,6 +127,10 @@ def edit(cluster, jobs, create):
         *[(MLP, {"strategy": "allreduce", "parameterServers.replicas": n}) for n in (0, 2)],
         (MLP, {"parameterServers": {"partitions": 1, "memoryBudget": "16Gi"}}),
         (MLP, {"coordinator": {"memoryBudget": "1G", "diskBudget": "1T"}}),
+        *[
+            (MLP, {"workers.memoryBudget": size, "storage.size": size})
+            for size in ("1.5Gi", ".5Ti", "2.G", "1000k", "2048Ki", "1Pi", "1E", "129e6", 2**30)
+        ],
         (RECOMMENDER, {"optimizer": {"adam": {"weightDecay": 0.1, "amsgrad": False}}}),
         (RECOMMENDER, {"model.recommender.numeric": ["é" * 127] * 1024, "data.csv.test": "/t"}),
         (TABLES, {"model.synthetic.tables": [GROWING | {"admitAfter": 2, "evictAfter": 1}] * 256}),
@@ -235,7 +239,10 @@ def test_the_server_and_the_program_both_accept(judge, base, changes):
         (TABLES, {"model.synthetic.tensors": [{}] * 65536, "model.synthetic.tables": [TABLE]}),
         *[(MLP, {"strategy": s, "parameterServers.replicas": 0}) for s in ("ps", "hybrid")],
         (MLP, {"parameterServers.partitions": 0}),
-        (MLP, {"workers.memoryBudget": "16GB"}),
+        *[
+            (MLP, {"workers.memoryBudget": size})
+            for size in ("16GB", "16", 16, -(2**30), 1.5, "0.5M", "500m", "2000K", "1e3M", "1,5Gi")
+        ],
         (MLP, {"data.idx": None, "data.csv": {"train": "/train.csv"}}),
         (RECOMMENDER, {"data.csv": None, "data.idx": {"directory": "/data"}}),
         (RECOMMENDER, {"data": None}),
@@ -344,11 +351,15 @@ def test_what_makes_the_job_cannot_be_edited(edit, spec, path, value):
 
 MAY_CHANGE = {
     "transport": "tcp",
+    "encryption": "none",
+    "scheduling": {"queue": "team", "minWorkers": 2},
+    "storage.retain": False,
     "workers": {"replicas": 5, "trainers": 2, "template": TEMPLATE, "memoryBudget": "1Gi"},
     "parameterServers": {"replicas": 3, "template": TEMPLATE, "partitions": 2},
     "coordinator": {"template": TEMPLATE, "diskBudget": "1Gi"},
     "checkpoint": {"everySteps": 5, "keep": 1},
     "backoffLimit": 1,
+    "maxSkippedSteps": 5,
     "stepTimeoutSeconds": 5,
     "activeDeadlineSeconds": 1000,
     "ttlSecondsAfterFinished": 1000,

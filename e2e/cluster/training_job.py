@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
 
 from e2e.cluster.harness import Cluster
@@ -13,7 +14,9 @@ T = TypeVar("T")
 
 GROUP = "/apis/paceline.dev/v1alpha1"
 MERGE_PATCH = "application/merge-patch+json"
-CHILD_KINDS = ("pods", "services", "secrets", "persistentvolumeclaims")
+# What goes with a job.
+CHILD_KINDS = ("pods", "services", "secrets", "networkpolicies", "poddisruptionbudgets")
+_GROUPS = {"networkpolicies": "networking.k8s.io/v1", "poddisruptionbudgets": "policy/v1"}
 
 
 def uid(thing: Json) -> str:
@@ -28,10 +31,12 @@ class TrainingJob:
 
     @classmethod
     def create(
-        cls, cluster: Cluster, namespace: str, spec: Json, name: str = "job"
+        cls, cluster: Cluster, namespace: str, spec: Json, name: str = "job", **metadata: object
     ) -> "TrainingJob":
         path = f"{GROUP}/namespaces/{namespace}/trainingjobs"
-        response = cluster.api("POST", path, manifest(spec, name))
+        job = manifest(spec, name)
+        job["metadata"] |= metadata
+        response = cluster.api("POST", path, job)
         assert response.status == 201, response
         return cls(cluster, namespace, name)
 
@@ -57,7 +62,9 @@ class TrainingJob:
         return next((c for c in self.status().get("conditions", []) if c["type"] == kind), {})
 
     def children(self, kind: str) -> list[Json]:
-        listing = self.cluster.get(self.core(f"{kind}?labelSelector=paceline.dev/job={self.name}"))
+        group = f"/apis/{_GROUPS[kind]}" if kind in _GROUPS else "/api/v1"
+        path = f"{group}/namespaces/{self.namespace}/{kind}"
+        listing = self.cluster.get(f"{path}?labelSelector=paceline.dev/job={self.name}")
         return list((listing or {})["items"])
 
     def pods(self) -> dict[str, Json]:
@@ -70,6 +77,15 @@ class TrainingJob:
 
     def pod_name(self, process: str) -> str:
         return str(self.pods()[process]["metadata"]["name"])
+
+    def evict(self, process: str) -> int:
+        """As `kubectl drain` does. Returns the HTTP status, which is 429 if it has to wait."""
+        name = self.pod_name(process)
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+        return self.cluster.api("POST", self.core(f"pods/{name}/eviction"), eviction).status
+
+    def files(self) -> Path:
+        return self.cluster.claim_directory(self.namespace, self.status()["claimName"]) / self.name
 
     def events(self) -> list[Json]:
         listing = self.cluster.get(

@@ -132,25 +132,27 @@ def plain(device, own, micro_batches=MICRO_BATCHES, seed=SEED):
     order = Loop(BATCHING, seed, micro_batches, step=0, steps=sum(LOOPS))
     carries, steps, metrics = [{} for _ in range(micro_batches)], {}, {}
     for step in range(1, sum(LOOPS) + 1):
-        pieces = [piece for n in range(micro_batches) if (piece := order.piece(step, n)).samples]
+        previews = [
+            preview for n in range(micro_batches) if (preview := order.micro_batch(step, n)).samples
+        ]
         if step != OVERFLOWS_AT:
-            steps[step] = _plain_step(it, step, pieces, carries)
+            steps[step] = _plain_step(it, step, previews, carries)
         it.scheduler.step()
         if step in (LOOPS[0], sum(LOOPS)):
             metrics[f"loop{len(metrics)}"] = it.evaluate().item()
     return it.state(), steps, metrics
 
 
-def _plain_step(it, step, pieces, carries):
-    net, total = it.model, sum(len(piece.samples) for piece in pieces)
+def _plain_step(it, step, previews, carries):
+    net, total = it.model, sum(len(preview.samples) for preview in previews)
     committed, merged, loss = copy.deepcopy(net.norm.state_dict()), {}, 0
     net.zero_grad()
-    for piece, carry in zip(pieces, carries, strict=False):
+    for preview, carry in zip(previews, carries, strict=False):
         for name, buffer in net.norm.named_buffers():
             buffer.copy_(committed[name])
-        randomness.seed_all(piece.seed)
-        share = len(piece.samples) / total
-        part = share * it.loss(it.dataset[piece.samples], carry, step)
+        randomness.seed_all(preview.seed)
+        share = len(preview.samples) / total
+        part = share * it.loss(it.dataset[preview.samples], carry, step)
         part.backward()
         loss = loss + part.detach()
         for name in ("running_mean", "running_var"):
@@ -208,12 +210,12 @@ def train(place, own, trainers=1, pauses=(), loaders=0):
 
 def _note_reads_in_updates():
     """Leaves a file for each number of values that the host has waited for in an update."""
-    keep = Job._keep
+    run = Job._run_own_optimizers
 
     def counted(job, task):
-        before, outcome = pretend.reads, keep(job, task)
+        before, outcome = pretend.reads, run(job, task)
         if task.absent:
             Path(f"reads-{pretend.reads - before}").touch()
         return outcome
 
-    Job._keep = counted
+    Job._run_own_optimizers = counted

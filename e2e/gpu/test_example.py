@@ -32,10 +32,10 @@ def example_then_plain(place):
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3, fused=True)
     scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, STEPS)
     order = Loop(Batching(len(dataset), BATCH_SIZE, True, False), 0, 1, step=0, steps=STEPS)
-    for piece in (order.piece(step, 0) for step in range(1, STEPS + 1)):
-        randomness.seed_all(piece.seed)
+    for preview in (order.micro_batch(step, 0) for step in range(1, STEPS + 1)):
+        randomness.seed_all(preview.seed)
         optimizer.zero_grad()
-        gpu.loss_of(model, dataset[piece.samples], device).backward()
+        gpu.loss_of(model, dataset[preview.samples], device).backward()
         optimizer.step()
         scheduler.step()
     torch.save(model.cpu().state_dict(), "plain.pt")

@@ -4,6 +4,7 @@ import itertools
 import os
 import secrets
 import socket
+import ssl
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -78,9 +79,14 @@ class ByHand(Job):
         with log.open("wb") as output:
             child = program.start(role, *arguments, output=output)
         process = self._watch(Process.of(child.pid))
-        started = Role(name, process, http, grpc, token_file.read_text().strip())
+        tls = self.trust() if name in self._hosts else None
+        started = Role(name, process, http, grpc, token_file.read_text().strip(), tls)
         self._started[started] = child, log
         return started
+
+    def trust(self) -> ssl.SSLContext:
+        authority = program.paceline("authority", "--token-file", self.token_file).stdout
+        return ssl.create_default_context(cadata=authority)
 
     def start_all(self) -> None:
         for name in self.names:

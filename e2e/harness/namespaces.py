@@ -49,6 +49,7 @@ class Network:
                 self._namespaces[name] = _current_network()
 
         self._ip("hub", "link add name hub up type bridge", "address add 192.0.2.1/24 dev hub")
+        self._ip("hub", "link set lo up")
         for name, host in self.hosts.items():
             namespace = f"/proc/{os.getpid()}/fd/{self._namespaces[name]}"
             peer = f"peer name eth0 mtu {mtu} netns {namespace}"

@@ -27,6 +27,14 @@ class Output:
         whole_lines = (self.path / "steps.jsonl").read_text().split("\n")[:-1]
         return [json.loads(line) for line in whole_lines]
 
+    def events(self, kind: str) -> list[Json]:
+        whole_lines = (self.path / "events.jsonl").read_text().split("\n")[:-1]
+        return [event for event in map(json.loads, whole_lines) if event["kind"] == kind]
+
+    def files(self) -> dict[Path, bytes]:
+        files = (path for path in self.path.rglob("*") if path.is_file())
+        return {path.relative_to(self.path): path.read_bytes() for path in files}
+
     def step(self) -> int:
         """The ledger's last step, at a cost that does not grow with it."""
         try:

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import signal
+import ssl
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -86,6 +87,10 @@ class Process:
             pid = int(stat[_PARENT])
         return pid == ancestor.pid and ancestor.alive
 
+    def thread(self, name: str) -> int:
+        names = Path(f"/proc/{self.pid}/task").glob("*/comm")
+        return next(int(each.parent.name) for each in names if each.read_text().strip() == name)
+
     def page_faults(self) -> int:
         return int(self._own_stat()[_MINOR_FAULTS])
 
@@ -101,6 +106,9 @@ class Process:
     def peak_resident_bytes(self) -> int:
         status = Path(f"/proc/{self.pid}/status").read_text()
         return 1024 * int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0])
+
+
+JOB_NAME = "paceline-job"  # In the certificate of each of a job's processes.
 
 
 class Response(NamedTuple):
@@ -120,6 +128,7 @@ class Role:
     http: str
     grpc: str
     token: str
+    tls: ssl.SSLContext | None = None
 
     def request(
         self, method: str, path: str, body: str | None = None, *, token: str | None = None
@@ -129,6 +138,9 @@ class Role:
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         connection = http.client.HTTPConnection(self.http, timeout=PATIENCE_SECONDS)
         with contextlib.closing(connection):
+            if self.tls:
+                connection.connect()
+                connection.sock = self.tls.wrap_socket(connection.sock, server_hostname=JOB_NAME)
             connection.request(method, path, body, headers)
             response = connection.getresponse()
             return Response(response.status, response.read().decode())

@@ -33,8 +33,9 @@ def obey(trainer, initial, shapes, groups):
 class Puppets:
     """A job whose trainers take a step only when they are told to. Trainer 0 initializes it."""
 
-    def __init__(self, job, folder):
-        self.job, self._folder, self._turns = job, folder, {}
+    def __init__(self, job, folder, period):
+        self.job, self._folder, self._period = job, folder, period
+        self._turns, self._unpushed, self._pushed = {}, {}, 0
         for name in job.names:
             if not name.startswith("worker") or name == "worker-0":
                 job.start(name)
@@ -55,12 +56,17 @@ class Puppets:
         turn = self._turns.get(trainer, 0)
         (self._folder / f"order-{trainer}-{turn}").symlink_to(str(gradient))
         self._turns[trainer] = turn + 1
+        self._unpushed[trainer] = 0 if gradient == "die" else self._unpushed.get(trainer, 0) + 1
+        if self._unpushed[trainer] == self._period:
+            self._pushed += self._unpushed.pop(trainer)
         return self.local(trainer)
 
     def restart(self, trainer):
         return self.step(trainer, "die")
 
     def export(self):
+        """The servers' weights after all pushes so far, of which none may have come too late."""
+        self.job.wait_for_step(self._pushed)
         answer = self.job["coordinator-0"].request("POST", "/v1/checkpoint")
         assert answer.status == 202, answer
         step = answer.json()["step"]

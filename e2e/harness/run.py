@@ -1,5 +1,6 @@
 """A job under `paceline run`."""
 
+import contextlib
 import json
 import signal
 import tempfile
@@ -13,6 +14,7 @@ from safetensors.numpy import load_file
 from e2e.harness import jobs, program
 from e2e.harness.job import Job
 from e2e.harness.process import Json, Process, Role
+from e2e.harness.waiting import wait_for
 
 
 class Run(Job):
@@ -72,6 +74,16 @@ class Run(Job):
         self.launcher.signal(signal.SIGTERM)
         assert self.wait() == program.INTERRUPTED
         return self.out.checkpoints()[-1]
+
+    def keep_interrupting(self, timeout: float = 5) -> None:
+        """As someone does who will not wait for the checkpoint."""
+
+        def has_ended() -> bool:
+            with contextlib.suppress(ProcessLookupError):
+                self.launcher.signal(signal.SIGINT)
+            return not self.launcher.alive
+
+        wait_for(has_ended, "the launcher to end", timeout=timeout)
 
     def expect(self, status: int) -> str:
         """Waits for that exit status, and returns the console."""

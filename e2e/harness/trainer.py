@@ -20,11 +20,11 @@ _ALGORITHMS = ["sgd", "adam", "adamw", "adagrad", "rmsprop"]
 _INITIALIZE, _COMPUTE, _FINISH = range(3)
 
 # The package's structs, without the package, which would take this trainer's place.
-_STRUCTS = runpy.run_path(str(Path(__file__).parents[2] / "python/paceline/_core/library.py"))
+BINDING = runpy.run_path(str(Path(__file__).parents[2] / "python/paceline/_core/library.py"))
 _Job, _Optimizer, _Tensor, _Declaration, _Task, _Outcome = (
-    _STRUCTS[name] for name in ("Job", "Optimizer", "Tensor", "Declaration", "Task", "Outcome")
+    BINDING[name] for name in ("Job", "Optimizer", "Tensor", "Declaration", "Task", "Outcome")
 )
-_Span, _Detail = _STRUCTS["Span"], _STRUCTS["Detail"]
+_Span, _Detail, _SIZES = BINDING["Span"], BINDING["Detail"], BINDING["SIZES"]
 
 
 def _optimizers(groups: list[Group]) -> Any:
@@ -53,7 +53,8 @@ class Trainer:
         self._library.paceline_error.restype = c_char_p
         self._library.paceline_get_job.restype = POINTER(_Job)
         self._handle = c_void_p()
-        self._check(self._library.paceline_connect(ctypes.byref(self._handle)))
+        connect = self._library.paceline_connect_sized
+        self._check(connect(ctypes.byref(self._handle), ctypes.byref(_SIZES)))
         self.index: int = self._library.paceline_get_job(self._handle).contents.trainer
         self.is_chief = False
 

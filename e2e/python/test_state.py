@@ -116,7 +116,7 @@ def test_a_lone_trainer_may_die_in_a_loop_in_a_call_and_at_the_end(start, calm, 
     run = start(stateful.train, {"num_workers": 2, "pauses": points}, workers=1, **JOB)
     for point in points:
         trainer, *loaders = paused(run, point).family()
-        assert len(loaders) == (2 if point == "step-17" else 0)
+        assert len(loaders) == (3 if point == "step-17" else 0)  # One stands by.
         run.processes()
         trainer.signal(signal.SIGKILL)
         for loader in loaders:

@@ -13,6 +13,7 @@ from safetensors.torch import load_file  # noqa: E402
 
 import paceline  # noqa: E402
 from e2e.harness import scripted  # noqa: E402
+from e2e.harness.program import INTERRUPTED  # noqa: E402
 from e2e.harness.run import Run  # noqa: E402
 from e2e.python import calls  # noqa: E402
 from e2e.python.comparing import check_close  # noqa: E402
@@ -176,7 +177,27 @@ def test_it_resumes_from_a_checkpoint(launch, tmp_path, calm, strategy, before, 
     job = functools.partial(spec, tmp_path, strategy, workers=1, pauses=["step-37"])
     run = launch(job(servers=before))
     wait_for_pause(run, "step-37")
-    assert 35 <= run.interrupt() < 37
+    run.wait_for_step(36)
+    run.launcher.signal(signal.SIGTERM)
+    if strategy != "ps":
+        # The trainer can save its optimizer's state only once it is through with its micro-batch.
+        run.wait_for_stall("awaits the trainer that runs its optimizer")
+        release(run, "step-37")
+    assert "resumes from step 36." in run.expect(INTERRUPTED)
     release(run, "step-37")
 
     check_same(launch(job(servers=after)), calm(strategy))
+
+
+def test_a_signal_to_every_process_leaves_the_trainer_time_to_save(launch, tmp_path, calm):
+    job = spec(tmp_path, "allreduce", workers=1, servers=0, pauses=["step-37"])
+    run = launch(job)
+    wait_for_pause(run, "step-37")
+    run.wait_for_step(36)
+    for process in run.processes():
+        process.signal(signal.SIGTERM)
+    run.wait_for_stall("awaits the trainer that runs its optimizer")
+    release(run, "step-37")
+    assert "resumes from step 36." in run.expect(INTERRUPTED)
+
+    check_same(launch(job), calm("allreduce"))

@@ -126,7 +126,7 @@ def dies_half_way():
         stock.body(x)
 
 
-def test_each_stock_optimizer_has_its_exact_state_back_after_its_keepers_death(start):
+def test_each_stock_optimizer_has_its_exact_state_back_after_its_trainers_death(start):
     fields = {"microBatches": 1, "checkpoint": {"everySteps": 5}}
     run, stock = start(dies_half_way, workers=1, servers=0, **fields), Stock()
     for x in stock.x.split(1):

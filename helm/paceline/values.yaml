@@ -21,21 +21,32 @@ storage:
 api:
   enabled: true
   tls:
-    secretName: ""  # A kubernetes.io/tls Secret. Without one, callers' tokens travel unencrypted.
+    # A kubernetes.io/tls Secret. Empty: the operator makes a certificate, and publishes its
+    # authority as ca.crt in the ConfigMap paceline-operator-authority.
+    secretName: ""
+    names: []  # Host names and addresses for that certificate, beside the Service's own.
   service:
     type: ClusterIP
     annotations: {}
 
-# Limits who may connect to the operator's pods and to jobs' pods.
+# `none` lets other hosts use the API and the operator's metrics without TLS. A job has its own
+# spec.encryption.
+encryption: auto
+
+# Makes a PodGroup for each job, for a scheduler that you have installed. Kueue needs no setting.
+gangScheduler:
+  kind: ""  # volcano or scheduler-plugins.
+  schedulerName: ""  # Empty: volcano, or scheduler-plugins-scheduler.
+
+# Limits who may connect to the operator's pods and to each job's.
 networkPolicy:
-  enabled: false
-  # The NetworkPolicy peers that may reach the REST API: by default, the release's namespace.
-  apiFrom:
-    - podSelector: {}
+  enabled: true
+  # The NetworkPolicy peers that may reach the REST API, which checks tokens itself. Null: anybody.
+  apiFrom: null
   # The peers that may read the metrics of the operator and of jobs.
-  metricsFrom: []
-  # The namespaces, which must exist, whose jobs are covered. Empty: the release's.
-  jobNamespaces: []
+  metricsFrom:
+    - namespaceSelector:
+        matchLabels: {kubernetes.io/metadata.name: monitoring}
 
 monitoring:
   # ConfigMaps that Grafana's sidecar loads.

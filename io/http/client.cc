@@ -12,7 +12,8 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
-#include "core/status_macros.h"
+#include "absl/strings/strip.h"
+#include "core/base/status_macros.h"
 
 namespace paceline {
 namespace {
@@ -93,6 +94,16 @@ web::http::client::http_client_config ConfigFor(const HttpClient::Options& optio
   return config;
 }
 
+// cpprestsdk would look an IPv6 address up with its brackets. It does without them, since it takes
+// the port from after the last colon.
+web::uri BaseOf(const std::string& url) {
+  web::uri given(url);
+  if (!given.host().starts_with('[')) return given;
+  const int usual_port = given.scheme() == "https" ? 443 : 80;
+  return {fmt::format("{}://{}:{}{}", given.scheme(), HostOf(url),
+                      given.port() > 0 ? given.port() : usual_port, given.path())};
+}
+
 // Hands each whole line on, and leaves the rest.
 absl::Status TakeLines(std::string& text, const HttpClient::Request& request) {
   size_t begin = 0;
@@ -106,7 +117,7 @@ absl::Status TakeLines(std::string& text, const HttpClient::Request& request) {
 class CppRestClient final : public HttpClient {
  public:
   explicit CppRestClient(const Options& options)
-      : options_(options), client_(options.url, ConfigFor(options)) {}
+      : options_(options), client_(BaseOf(options.url), ConfigFor(options)) {}
 
   absl::StatusOr<Reply> Send(const Request& request) override {
     if (!std::ranges::all_of(request.token, absl::ascii_isgraph)) {
@@ -185,6 +196,11 @@ class CppRestClient final : public HttpClient {
 };
 
 }  // namespace
+
+std::string HostOf(const std::string& url) {
+  if (!web::uri::validate(url)) return "";
+  return std::string(absl::StripSuffix(absl::StripPrefix(web::uri(url).host(), "["), "]"));
+}
 
 absl::StatusOr<std::shared_ptr<HttpClient>> HttpClient::Create(const Options& options) {
   static std::once_flag once;

@@ -60,4 +60,7 @@ class HttpClient {
   virtual absl::StatusOr<Reply> Send(const Request& request) = 0;
 };
 
+// Without the brackets of an IPv6 address. Empty if `url` is not one.
+std::string HostOf(const std::string& url);
+
 }  // namespace paceline

@@ -39,6 +39,18 @@ TEST_F(HttpClientTest, AnyTextSurvivesAsOneSegment) {
   EXPECT_EQ(reply->body, text + "Bearer t!");
 }
 
+TEST(HttpClientAddressTest, ReachesAnIpv6AddressInBrackets) {
+  const auto greet = [](const HttpRequest&, const HttpServer::Respond& respond) {
+    respond({.body = "hello"});
+  };
+  const auto server = *HttpServer::Start({.host = "::1"}, {{"GET", "/greeting", greet}});
+  const auto client =
+      *HttpClient::Create({.url = "http://[::1]:" + std::to_string(server->port())});
+  const auto reply = client->Send({.target = "/greeting"});
+  ASSERT_TRUE(reply.ok()) << reply.status();
+  EXPECT_EQ(reply->body, "hello");
+}
+
 TEST_F(HttpClientTest, OnlyASuccessIsReadByLine) {
   std::vector<std::string> lines;
   HttpClient::Request request{.method = "POST",

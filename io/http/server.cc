@@ -22,7 +22,7 @@
 #include <utility>
 
 #include "absl/strings/str_split.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "io/http/listen.h"
 #include "io/http/stream.h"
 #include "io/http/url.h"
@@ -187,7 +187,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
         .authorization = std::string(message[http::field::authorization]),
         .content_type = std::string(message[http::field::content_type]),
         .accept = std::string(message[http::field::accept]),
-        .body = std::move(message.body())};
+        .body = std::move(message.body()),
+        .from_loopback = PeerIsOnLoopback()};
     keep_alive_ = message.keep_alive();
 
     std::string allowed;
@@ -197,12 +198,23 @@ class Connection : public std::enable_shared_from_this<Connection> {
       request.wildcards = *std::move(wildcards);
       const bool get = route.method == "GET";
       if (route.method == request.method || (get && request.method == "HEAD")) {
-        return Handle(route.handler, request);
+        const bool admitted = route.is_probe || stream_->encrypted() ||
+                              site_.options.admits_plain(request.from_loopback);
+        if (admitted) return Handle(route.handler, request);
+        return Write(JsonError(400, "this port needs TLS: use https:// in place of http://"));
       }
       allowed += fmt::format("{}{}", allowed.empty() ? "" : ", ", get ? "GET, HEAD" : route.method);
     }
     if (allowed.empty()) return Write(JsonError(404, "no such path: " + request.path));
     Write(JsonError(405, fmt::format("{} takes only {}", request.path, allowed)), allowed);
+  }
+
+  bool PeerIsOnLoopback() {
+    error_code error;
+    const asio::ip::address peer = stream_->socket().remote_endpoint(error).address();
+    const bool mapped = peer.is_v6() && peer.to_v6().is_v4_mapped();
+    return mapped ? asio::ip::make_address_v4(asio::ip::v4_mapped, peer.to_v6()).is_loopback()
+                  : peer.is_loopback();
   }
 
   void Handle(const HttpServer::Handler& handler, const HttpRequest& request) {
@@ -298,8 +310,7 @@ class HttpServer::Impl {
   }
 
   absl::Status Start() {
-    ASSIGN_OR_RETURN(make_stream_,
-                     HttpStream::MakerFor(site_.options.certificate_file, site_.options.key_file));
+    ASSIGN_OR_RETURN(make_stream_, HttpStream::MakerFor(site_.options));
     ASSIGN_OR_RETURN(const HttpListener listener, ListenForHttp(site_.options));
     protocol_ = listener.ipv6 ? Tcp::v6() : Tcp::v4();
     port_ = listener.port;

@@ -27,6 +27,7 @@ struct HttpRequest {
   std::string accept;
   std::string body;
   std::vector<std::string> wildcards;  // The decoded segments that the route's stars stood for.
+  bool from_loopback = false;
 };
 
 struct HttpResponse {
@@ -59,15 +60,21 @@ class HttpServer {
     std::string method;
     std::string path;
     Handler handler;
+    bool is_probe = false;  // It carries nothing, so anybody may call it without TLS.
   };
 
   struct Options {
     std::string host = "127.0.0.1";  // An IPv4 or IPv6 address, or a name.
     uint16_t port = 0;               // 0 for any free one.
     bool reuse_port = false;         // SO_REUSEPORT, to bind a port that a launcher holds for us.
-    // PEM, for TLS. They are read again when they change.
+    // PEM, for TLS 1.3, which is then served beside plain HTTP on the one port.
+    std::string certificate;
+    std::string key;
+    // Or else files, which are read again when they change.
     std::string certificate_file;
     std::string key_file;
+    // Whether a request that comes without TLS is served. If not, it gets 400.
+    std::function<bool(bool from_loopback)> admits_plain = [](bool) { return true; };
 
     size_t max_header_bytes = 16 << 10;  // Beyond it, 431. At most 63 KiB.
     size_t max_body_bytes = 1 << 20;     // Beyond it, 413.

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "io/http/server.h"
 
 namespace paceline {
 
@@ -22,14 +23,15 @@ class HttpStream {
   using Socket = boost::asio::basic_stream_socket<boost::asio::ip::tcp, executor_type>;
   using Maker = std::function<std::unique_ptr<HttpStream>(Socket)>;
 
-  // Without files, streams are plain. Otherwise each has the keys that the files hold at the time,
-  // or the last that were good.
-  static absl::StatusOr<Maker> MakerFor(const std::string& certificate_file,
-                                        const std::string& key_file);
+  // Without keys, streams are plain. Otherwise the client's first byte decides. With files, each
+  // stream has the keys that those hold at the time, or the last that were good.
+  static absl::StatusOr<Maker> MakerFor(const HttpServer::Options& options);
 
   explicit HttpStream(Socket socket) : socket_(std::move(socket)) {}
   virtual ~HttpStream() = default;
 
+  // Known once something has been read.
+  [[nodiscard]] virtual bool encrypted() const { return false; }
   Socket& socket() { return socket_; }
   executor_type get_executor() { return socket_.get_executor(); }
 

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <utility>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace paceline {
 

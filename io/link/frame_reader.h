@@ -9,7 +9,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "core/node/buffer.h"
+#include "core/runtime/buffer.h"
 #include "io/link/frame.h"
 #include "proto/protocol.pb.h"
 

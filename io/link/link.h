@@ -10,8 +10,8 @@
 #include <string>
 #include <string_view>
 
-#include "core/insight/meter.h"
-#include "core/node/node.h"
+#include "core/runtime/meter.h"
+#include "core/runtime/node.h"
 #include "io/link/frame_reader.h"
 
 namespace paceline {

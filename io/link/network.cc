@@ -1,46 +1,44 @@
 #include "io/link/network.h"
 
 #include <fmt/core.h>
-#include <sys/epoll.h>
-#include <sys/socket.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <utility>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "io/link/socket_link.h"
+#include "io/link/tls_link.h"
 #include "io/log.h"
 
 namespace paceline {
 namespace {
 
-constexpr Duration kTimeToShowToken = std::chrono::seconds(5);
 constexpr FrameReader::Limits kStrangerLimits{.message_bytes = 1024, .payload_bytes = 0};
-constexpr size_t kMaxStrangers = 4096;
-constexpr Duration kAcceptPause = std::chrono::milliseconds(100);
 
 }  // namespace
 
-Network::Network(EventLoop& loop, Token token, Meter* meter)
-    : loop_(loop), token_(std::move(token)), meter_(meter) {}
+Network::Network(EventLoop& loop, Token token, Encryption& encryption, Meter* meter)
+    : loop_(loop), token_(std::move(token)), encryption_(encryption), meter_(meter) {}
 
 absl::StatusOr<uint16_t> Network::ServeGrpc(Rpc::Options options) {
+  ASSIGN_OR_RETURN(tls_, TlsContext::Create(encryption_.keys()));
   options.on_link = [this](const Rpc::LinkMaker& make) { Add(make); };
-  ASSIGN_OR_RETURN(rpc_, Rpc::Start(loop_, token_, std::move(options)));
+  ASSIGN_OR_RETURN(rpc_, Rpc::Start(loop_, token_, encryption_, std::move(options)));
   return rpc_->port();
 }
 
 absl::StatusOr<uint16_t> Network::ListenTcp(const Address& address) {
   ASSIGN_OR_RETURN(Fd socket, paceline::ListenTcp(address));
   const uint16_t port = PortOf(socket);
-  Listen(std::move(socket), Medium::kTcp);
+  listeners_.emplace_back(loop_, std::move(socket), std::bind_front(&Network::OnTcpCaller, this));
   return port;
 }
 
 absl::Status Network::ListenLocal(const std::string& name) {
   ASSIGN_OR_RETURN(Fd socket, paceline::ListenLocal(name));
-  Listen(std::move(socket), Medium::kSharedMemory);
+  listeners_.emplace_back(loop_, std::move(socket), [this](Listener::Caller caller) {
+    AwaitToken(AddSocket(std::move(caller.socket), Medium::kSharedMemory));
+  });
   return absl::OkStatus();
 }
 
@@ -52,16 +50,22 @@ LinkId Network::Connect(const pb::Endpoints& peer, pb::Transport transport) {
   }
   if (transport == pb::TRANSPORT_AUTO && !peer.local().empty()) {
     if (absl::StatusOr<Fd> socket = ConnectLocal(peer.local()); socket.ok()) {
-      return Greet(*std::move(socket), Medium::kSharedMemory);
+      return Greet(AddSocket(*std::move(socket), Medium::kSharedMemory));
     }
   }
   const absl::StatusOr<Address> address = Address::Parse(peer.tcp());
   absl::StatusOr<Fd> socket = address.ok() ? ConnectTcp(*address) : address.status();
   dialled_[LinkId{last_link_ + 1}] = peer.tcp();
-  if (socket.ok()) return Greet(*std::move(socket), Medium::kTcp);
-  const LinkId link{++last_link_};
-  OnBroken(link, socket.status());
-  return link;
+  if (!socket.ok()) {
+    const LinkId link{++last_link_};
+    OnBroken(link, socket.status());
+    return link;
+  }
+  if (encryption_.KeysToDial(address->host) == nullptr) {
+    return Greet(AddSocket(*std::move(socket), Medium::kTcp));
+  }
+  TlsSession session = tls_.Connect(*socket, address->host);
+  return Greet(AddTls(*std::move(socket), std::move(session)));
 }
 
 void Network::Send(LinkId link, const pb::Message& message, Slice payload) {
@@ -91,6 +95,8 @@ void Network::Drain(LinkId link) {
 }
 
 Time Network::Tidy() {
+  Time next = kNever;
+  for (Listener& listener : listeners_) next = std::min(next, listener.Tidy());
   const Time now = EventLoop::Now();
   // The oldest is the first, because links are numbered as they come.
   while (!strangers_.empty() &&
@@ -103,13 +109,7 @@ Time Network::Tidy() {
     if (node_ != nullptr) node_->OnClosed(link);
   }
   closed_.clear();
-  if (accept_again_ <= now) {
-    accept_again_ = kNever;
-    for (Listener& listener : listeners_) {
-      if (listener.watch) listener.watch->SetEvents(EPOLLIN);
-    }
-  }
-  return std::min(accept_again_, strangers_.empty() ? kNever : strangers_.begin()->second);
+  return std::min(next, strangers_.empty() ? kNever : strangers_.begin()->second);
 }
 
 bool Network::flushed() const {
@@ -129,6 +129,7 @@ void Network::OnMessage(LinkId link, const pb::Message& message, Slice payload) 
     return links_.at(link)->set_limits({});
   }
   if (dialled_.erase(link) > 0) last_complaint_.clear();
+  if (message.has_plan()) encryption_.Follow(message.plan().spec().encryption());
   if (node_ != nullptr) node_->OnMessage(link, message, std::move(payload));
 }
 
@@ -163,34 +164,34 @@ LinkId Network::AddSocket(Fd socket, Medium medium) {
   });
 }
 
-LinkId Network::Greet(Fd socket, Medium medium) {
-  const LinkId link = AddSocket(std::move(socket), medium);
+LinkId Network::AddTls(Fd socket, TlsSession session) {
+  return Add([&](Link::Owner& owner, LinkId link) {
+    return std::make_unique<TlsLink>(owner, link, loop_, std::move(socket), std::move(session));
+  });
+}
+
+LinkId Network::Greet(LinkId link) {
   pb::Message greeting;
   greeting.set_token(token_.text());
   Send(link, greeting, {});
   return link;
 }
 
-void Network::Listen(Fd socket, Medium medium) {
-  Listener& listener = listeners_.emplace_back();
-  listener.socket = std::move(socket);
-  listener.watch.emplace(loop_, listener.socket.get(),
-                         [this, &listener, medium](uint32_t) { Accept(listener, medium); });
+void Network::OnTcpCaller(Listener::Caller caller) {
+  TuneTcp(caller.socket);
+  if (caller.tls) {
+    TlsSession session = tls_.Accept(caller.socket);
+    AwaitToken(AddTls(std::move(caller.socket), std::move(session)));
+  } else if (encryption_.AdmitsPlain(PeerIsOnLoopback(caller.socket))) {
+    AwaitToken(AddSocket(std::move(caller.socket), Medium::kTcp));
+  } else {
+    Complain("closed a connection: it is not encrypted");
+  }
 }
 
-void Network::Accept(Listener& listener, Medium medium) {
-  Fd socket(accept4(listener.socket.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
-  if (!socket.valid()) {
-    if (errno == EAGAIN || errno == ECONNABORTED || !listener.watch) return;
-    // Out of descriptors, most likely. The connection stays ready, so trying on would spin.
-    listener.watch->SetEvents(0);
-    accept_again_ = EventLoop::Now() + kAcceptPause;
-    return;
-  }
-  if (medium == Medium::kTcp) TuneTcp(socket);
-  const LinkId link = AddSocket(std::move(socket), medium);
+void Network::AwaitToken(LinkId link) {
   links_.at(link)->set_limits(kStrangerLimits);
-  strangers_[link] = EventLoop::Now() + kTimeToShowToken;
+  strangers_[link] = EventLoop::Now() + kTimeToGreet;
 }
 
 // A peer that is away is dialled several times a second, for the same news.

@@ -1,6 +1,7 @@
 // All of a process's links, over the three transports, delivering to one node.
 //
-// Nothing from a connection reaches the node before it has shown the job's token. All calls but
+// Nothing from a connection reaches the node before it has shown the job's token. Over TLS, that is
+// sent only to a peer whose certificate proves that it has the token already. All calls but
 // traffic() belong to the event loop's thread.
 #pragma once
 
@@ -8,23 +9,26 @@
 #include <deque>
 #include <map>
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "core/node/node.h"
+#include "core/runtime/node.h"
 #include "io/link/link.h"
+#include "io/posix/listener.h"
 #include "io/rpc/rpc.h"
+#include "io/tls/encryption.h"
+#include "io/tls/session.h"
 #include "io/token.h"
 
 namespace paceline {
 
 class Network final : private Link::Owner {
  public:
-  // The meter, if any, is told while tensors are on their way.
-  Network(EventLoop& loop, Token token, Meter* meter = nullptr);
+  // `encryption` is told the setting of each plan that arrives. The meter, if any, is told while
+  // tensors are on their way.
+  Network(EventLoop& loop, Token token, Encryption& encryption, Meter* meter = nullptr);
 
-  // Each returns the port. Connect() needs gRPC to be served.
+  // Each returns the port. The other two, and Connect(), need gRPC to be served.
   absl::StatusOr<uint16_t> ServeGrpc(Rpc::Options options);
   absl::StatusOr<uint16_t> ListenTcp(const Address& address);
   absl::Status ListenLocal(const std::string& name);
@@ -52,11 +56,6 @@ class Network final : private Link::Owner {
   Traffic& traffic(Medium medium) override { return traffic_[static_cast<size_t>(medium)]; }
 
  private:
-  struct Listener {
-    Fd socket;
-    std::optional<Watch> watch;
-  };
-
   Slice Place(LinkId link, const pb::Message& message, size_t bytes) override;
   void OnMessage(LinkId link, const pb::Message& message, Slice payload) override;
   void OnBroken(LinkId link, const absl::Status& why) override;
@@ -64,19 +63,21 @@ class Network final : private Link::Owner {
 
   LinkId Add(const Rpc::LinkMaker& make);
   LinkId AddSocket(Fd socket, Medium medium);
-  LinkId Greet(Fd socket, Medium medium);
-  void Listen(Fd socket, Medium medium);
-  void Accept(Listener& listener, Medium medium);
+  LinkId AddTls(Fd socket, TlsSession session);
+  LinkId Greet(LinkId link);
+  void OnTcpCaller(Listener::Caller caller);
+  void AwaitToken(LinkId link);
   void Complain(const std::string& text);
 
   EventLoop& loop_;
   Token token_;
+  Encryption& encryption_;
+  TlsContext tls_;
   Meter* meter_;
   Node* node_ = nullptr;
   std::array<Traffic, kMediumNames.size()> traffic_{};
   std::unique_ptr<Rpc> rpc_;
   std::deque<Listener> listeners_;
-  Time accept_again_ = kNever;
 
   uint64_t last_link_ = 0;
   std::map<LinkId, std::unique_ptr<Link>> links_;

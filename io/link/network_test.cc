@@ -5,12 +5,14 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <csignal>
 #include <functional>
 #include <string>
 #include <vector>
 
-#include "core/random.h"
+#include "core/base/random.h"
 #include "io/posix/memory.h"
+#include "io/tls/authority.h"
 
 namespace paceline {
 namespace {
@@ -44,7 +46,9 @@ class Recorder final : public Node {
 };
 
 struct Peer {
-  Peer(EventLoop& loop, const Token& token) : network(loop, token) {
+  Peer(EventLoop& loop, const Token& token, pb::Encryption setting)
+      : encryption(Authority::OfJob(token).Issue({kJobServerName}), setting),
+        network(loop, token, encryption) {
     network.set_node(&node);
     endpoints.set_grpc(Address{"127.0.0.1", *network.ServeGrpc({{"127.0.0.1"}})}.ToString());
     endpoints.set_tcp(Address{"127.0.0.1", *network.ListenTcp({"127.0.0.1"})}.ToString());
@@ -53,6 +57,7 @@ struct Peer {
   }
 
   Recorder node;
+  Encryption encryption;
   Network network;
   pb::Endpoints endpoints;
 };
@@ -69,8 +74,15 @@ Slice Noise(size_t bytes) {
   return noise;
 }
 
-class NetworkTest : public ::testing::TestWithParam<pb::Transport> {
+class Peers : public ::testing::Test {
  protected:
+  explicit Peers(pb::Encryption setting = pb::ENCRYPTION_AUTO)
+      : client_(loop_, token_, setting),
+        server_(loop_, token_, setting),
+        stranger_(loop_, Token::Generate(), setting) {
+    std::signal(SIGPIPE, SIG_IGN);
+  }
+
   bool RunUntil(const std::function<bool()>& condition) {
     const Time deadline = EventLoop::Now() + std::chrono::seconds(60);
     while (EventLoop::Now() < deadline) {
@@ -83,13 +95,22 @@ class NetworkTest : public ::testing::TestWithParam<pb::Transport> {
   bool ServerReceives(size_t count) {
     return RunUntil([&] { return server_.node.received.size() == count; });
   }
-  LinkId Dial(Peer& from) { return from.network.Connect(server_.endpoints, GetParam()); }
 
   EventLoop loop_;
   Token token_ = Token::Generate();
-  Peer client_{loop_, token_};
-  Peer server_{loop_, token_};
-  Peer stranger_{loop_, Token::Generate()};
+  Peer client_;
+  Peer server_;
+  Peer stranger_;
+};
+
+class NetworkTest
+    : public Peers,
+      public ::testing::WithParamInterface<std::tuple<pb::Transport, pb::Encryption>> {
+ protected:
+  NetworkTest() : Peers(std::get<pb::Encryption>(GetParam())) {}
+
+  static pb::Transport transport() { return std::get<pb::Transport>(GetParam()); }
+  LinkId Dial(Peer& from) { return from.network.Connect(server_.endpoints, transport()); }
 };
 
 TEST_P(NetworkTest, CarriesPayloadsOfAnySizeInOrder) {
@@ -122,7 +143,7 @@ TEST_P(NetworkTest, OnlyAutoSharesMemory) {
   ASSERT_TRUE(ServerReceives(1));
   payload.bytes()[0] = ~payload.bytes()[0];
   const bool shared = server_.node.received[0].payload.bytes()[0] == payload.bytes()[0];
-  EXPECT_EQ(shared, GetParam() == pb::TRANSPORT_AUTO);
+  EXPECT_EQ(shared, transport() == pb::TRANSPORT_AUTO);
   EXPECT_EQ(server_.node.placed, shared ? 0 : 1);
 }
 
@@ -162,18 +183,65 @@ TEST_P(NetworkTest, DiallingNobodyClosesTheLink) {
   pb::Endpoints nobody;
   nobody.set_grpc(Address{"127.0.0.1", PortOf(unused)}.ToString());
   nobody.set_tcp(nobody.grpc());
-  const LinkId link = client_.network.Connect(nobody, GetParam());
+  const LinkId link = client_.network.Connect(nobody, transport());
   client_.network.Send(link, Numbered(1), {});
   ASSERT_TRUE(RunUntil([&] { return !client_.node.closed.empty(); }));
   EXPECT_THAT(client_.node.closed, ElementsAre(link));
 }
 
-INSTANTIATE_TEST_SUITE_P(Transports, NetworkTest,
-                         ::testing::Values(pb::TRANSPORT_AUTO, pb::TRANSPORT_TCP,
-                                           pb::TRANSPORT_GRPC),
-                         [](const auto& test) { return pb::Transport_Name(test.param); });
+TEST_P(NetworkTest, BothEndsMaySendMoreThanTheSocketsHold) {
+  const Slice noise = Noise(24 << 20);
+  const LinkId link = Dial(client_);
+  client_.network.Send(link, Numbered(0), {});
+  ASSERT_TRUE(ServerReceives(1));
+  server_.network.Send(server_.node.received[0].link, Numbered(1), noise);
+  client_.network.Send(link, Numbered(2), noise);
+  ASSERT_TRUE(ServerReceives(2));
+  ASSERT_TRUE(RunUntil([&] { return !client_.node.received.empty(); }));
+  EXPECT_TRUE(std::ranges::equal(server_.node.received[1].payload.bytes(), noise.bytes()));
+  EXPECT_TRUE(std::ranges::equal(client_.node.received[0].payload.bytes(), noise.bytes()));
+}
 
-using BadFrameTest = NetworkTest;
+INSTANTIATE_TEST_SUITE_P(
+    Transports, NetworkTest,
+    ::testing::Combine(::testing::Values(pb::TRANSPORT_AUTO, pb::TRANSPORT_TCP, pb::TRANSPORT_GRPC),
+                       ::testing::Values(pb::ENCRYPTION_AUTO, pb::ENCRYPTION_ALWAYS)),
+    [](const auto& test) {
+      return pb::Transport_Name(std::get<0>(test.param)) + "_" +
+             pb::Encryption_Name(std::get<1>(test.param));
+    });
+
+using EncryptionTest = Peers;
+
+TEST_F(EncryptionTest, AServerThatInsistsTurnsAwayTheRightTokenInPlainText) {
+  server_.encryption.Follow(pb::ENCRYPTION_ALWAYS);
+  for (const pb::Transport transport : {pb::TRANSPORT_TCP, pb::TRANSPORT_GRPC}) {
+    const LinkId link = client_.network.Connect(server_.endpoints, transport);
+    client_.network.Send(link, Numbered(1), Noise(64));
+    ASSERT_TRUE(RunUntil([&] { return std::ranges::count(client_.node.closed, link) == 1; }));
+  }
+  EXPECT_THAT(server_.node.received, IsEmpty());
+}
+
+TEST_F(EncryptionTest, TheTokenIsNotShownToAServerWithAnotherKey) {
+  // This server would accept the token, so only its certificate stands in the way.
+  Encryption other(stranger_.encryption.keys());
+  Network impostor(loop_, token_, other);
+  Recorder node;
+  impostor.set_node(&node);
+  pb::Endpoints endpoints;
+  endpoints.set_grpc(Address{"127.0.0.1", *impostor.ServeGrpc({{"127.0.0.1"}})}.ToString());
+  endpoints.set_tcp(Address{"127.0.0.1", *impostor.ListenTcp({"127.0.0.1"})}.ToString());
+  client_.encryption.Follow(pb::ENCRYPTION_ALWAYS);
+  for (const pb::Transport transport : {pb::TRANSPORT_TCP, pb::TRANSPORT_GRPC}) {
+    const LinkId link = client_.network.Connect(endpoints, transport);
+    client_.network.Send(link, Numbered(1), {});
+    ASSERT_TRUE(RunUntil([&] { return std::ranges::count(client_.node.closed, link) == 1; }));
+  }
+  EXPECT_THAT(node.received, IsEmpty());
+}
+
+using BadFrameTest = Peers;
 
 TEST_F(BadFrameTest, ClosesItsLinkAndDeliversNothing) {
   const auto bytes = [](const FrameHeader& header, std::string_view rest = "") {

@@ -9,7 +9,7 @@
 #include <cstring>
 #include <utility>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "io/posix/error.h"
 #include "io/posix/memory.h"
 

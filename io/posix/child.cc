@@ -14,8 +14,10 @@
 #include <string_view>
 #include <utility>
 
-#include "core/utf8.h"
+#include "core/base/utf8.h"
+#include "core/spec/bytes.h"
 #include "io/posix/error.h"
+#include "io/posix/memory.h"
 
 namespace paceline {
 namespace {
@@ -71,12 +73,25 @@ void PrepareChild(int lifeline, int log, int inherit) {
   pthread_sigmask(SIG_SETMASK, &none, nullptr);
 }
 
-Child::Exit ExitOf(int wait_status) {
+// The kernel counts its kills, and does not say whose they were. Each explains one death at most.
+bool ClaimMemoryKill(uint64_t earlier_kills) {
+  static uint64_t explained = 0;
+  explained = std::max(explained, earlier_kills);
+  if (OutOfMemoryKills() <= explained) return false;
+  ++explained;
+  return true;
+}
+
+Child::Exit ExitOf(int wait_status, std::optional<uint64_t> earlier_memory_kills) {
   if (WIFEXITED(wait_status)) {
     return {WEXITSTATUS(wait_status),
             fmt::format("exited with status {}", WEXITSTATUS(wait_status))};
   }
   const int signal = WTERMSIG(wait_status);
+  if (signal == SIGKILL && earlier_memory_kills && ClaimMemoryKill(*earlier_memory_kills)) {
+    return {-signal, fmt::format("ran out of memory, of which its container or machine has {}",
+                                 FormatBytes(MemoryLimit()))};
+  }
   const char* name = sigabbrev_np(signal);
   return {-signal,
           fmt::format("was killed by SIG{}", name != nullptr ? name : std::to_string(signal))};
@@ -96,6 +111,7 @@ absl::StatusOr<std::unique_ptr<Child>> Child::Start(EventLoop& loop, const Optio
   Pipe lifeline;
   Pipe exec_error;
 
+  const uint64_t memory_kills = OutOfMemoryKills();
   const pid_t pid = fork();
   if (pid < 0) return SystemError("run", command[0]);
   if (pid == 0) {
@@ -107,6 +123,7 @@ absl::StatusOr<std::unique_ptr<Child>> Child::Start(EventLoop& loop, const Optio
 
   std::unique_ptr<Child> child(new Child());
   child->pid_ = pid;
+  child->earlier_memory_kills_ = memory_kills;
   child->lifeline_ = std::move(lifeline.write);
   if (log.valid()) {
     child->log_ = std::move(log);
@@ -126,7 +143,7 @@ absl::StatusOr<std::unique_ptr<Child>> Child::Start(EventLoop& loop, const Optio
   child->watch_.emplace(loop, child->pidfd_.get(),
                         [self = child.get(), on_exit = std::move(on_exit)](uint32_t) {
                           self->watch_.reset();
-                          Exit exit = ExitOf(self->Reap());
+                          Exit exit = ExitOf(self->Reap(), self->earlier_memory_kills_);
                           exit.last_output = self->LastOutput();
                           on_exit(exit);
                         });
@@ -137,7 +154,8 @@ Child::~Child() {
   if (!reaped_) Reap();
 }
 
-void Child::Signal(int signal) const {
+void Child::Signal(int signal) {
+  if (signal == SIGKILL) earlier_memory_kills_.reset();
   if (!reaped_) kill(pid_, signal);
 }
 

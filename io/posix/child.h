@@ -49,7 +49,7 @@ class Child {
   // Kills it and waits for that.
   ~Child();
 
-  void Signal(int signal) const;
+  void Signal(int signal);
   [[nodiscard]] pid_t pid() const { return pid_; }
 
  private:
@@ -62,6 +62,8 @@ class Child {
 
   pid_t pid_ = 0;
   bool reaped_ = false;
+  // The kernel's count when it started, unless we have killed it ourselves.
+  std::optional<uint64_t> earlier_memory_kills_;
   Fd lifeline_;
   Fd log_;  // The file, or else the pipe.
   off_t log_start_ = 0;

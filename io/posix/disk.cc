@@ -6,10 +6,11 @@
 #include <sys/stat.h>
 
 #include <array>
+#include <cerrno>
 #include <filesystem>
 #include <utility>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "io/posix/error.h"
 
 namespace paceline {
@@ -17,6 +18,7 @@ namespace {
 
 constexpr mode_t kReadWrite = 0666;
 constexpr uint64_t kWriteBackBytes = 8 << 20;
+constexpr uint64_t kBytesAheadOfTheDisk = 64 << 20;
 
 class DiskFile final : public File {
  public:
@@ -44,12 +46,7 @@ class DiskFile final : public File {
       size_ += count;
       bytes = bytes.subspan(count);
     }
-    // Keeps the disk busy meanwhile, so that Sync() has little left to wait for.
-    if (size_ >= written_back_ + kWriteBackBytes) {
-      sync_file_range(fd_.get(), static_cast<off_t>(written_back_), 0, SYNC_FILE_RANGE_WRITE);
-      written_back_ = size_;
-    }
-    return absl::OkStatus();
+    return size_ < written_back_ + kWriteBackBytes ? absl::OkStatus() : WriteBack();
   }
 
   absl::Status Truncate(uint64_t size) override {
@@ -63,6 +60,19 @@ class DiskFile final : public File {
   }
 
  private:
+  // Keeps the disk busy, and the writer only a little ahead of it. So a slow disk shows as slow
+  // progress, and not as a Sync() that seems to hang.
+  absl::Status WriteBack() {
+    const uint64_t begin = std::exchange(written_back_, size_);
+    sync_file_range(fd_.get(), static_cast<off_t>(begin), 0, SYNC_FILE_RANGE_WRITE);
+    if (begin <= kBytesAheadOfTheDisk) return absl::OkStatus();
+    const auto awaited = static_cast<off_t>(begin - kBytesAheadOfTheDisk);
+    // An error that this reports is not reported again by Sync().
+    const bool failed = sync_file_range(fd_.get(), 0, awaited, SYNC_FILE_RANGE_WAIT_BEFORE) < 0 &&
+                        (errno == EIO || errno == ENOSPC || errno == EDQUOT);
+    return failed ? SystemError("write", path_) : absl::OkStatus();
+  }
+
   Fd fd_;
   std::string path_;
   uint64_t size_;
@@ -76,10 +86,11 @@ absl::Status StatusOf(std::error_code error, std::string_view action, std::strin
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<File>> Disk::Open(const std::string& path, Mode mode) {
+  ASSIGN_OR_RETURN(const std::string place, Locate(path));
   const bool reads = mode == Mode::kRead;
   const int flags = reads ? O_RDONLY : O_RDWR | O_CREAT | O_APPEND;
   // Non-blocking, or a FIFO in a file's place would hang us.
-  Fd fd(open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK | (mode == Mode::kReplace ? O_TRUNC : 0),
+  Fd fd(open(place.c_str(), flags | O_CLOEXEC | O_NONBLOCK | (mode == Mode::kReplace ? O_TRUNC : 0),
              kReadWrite));
   struct stat file {};
   if (!fd.valid() || fstat(fd.get(), &file) < 0) return SystemError(reads ? "read" : "write", path);
@@ -88,9 +99,10 @@ absl::StatusOr<std::unique_ptr<File>> Disk::Open(const std::string& path, Mode m
 }
 
 absl::StatusOr<std::vector<std::string>> Disk::List(const std::string& directory) {
+  ASSIGN_OR_RETURN(const std::string place, Locate(directory));
   std::vector<std::string> names;
   std::error_code error;
-  for (std::filesystem::directory_iterator entry(directory, error); !error && entry != end(entry);
+  for (std::filesystem::directory_iterator entry(place, error); !error && entry != end(entry);
        entry.increment(error)) {
     names.push_back(entry->path().filename());
   }
@@ -99,23 +111,28 @@ absl::StatusOr<std::vector<std::string>> Disk::List(const std::string& directory
 }
 
 absl::Status Disk::MakeDirectory(const std::string& path) {
+  ASSIGN_OR_RETURN(const std::string place, Locate(path));
   std::error_code error;
-  std::filesystem::create_directories(path, error);
+  std::filesystem::create_directories(place, error);
   return StatusOf(error, "make the directory", path);
 }
 
 absl::Status Disk::Rename(const std::string& from, const std::string& to) {
-  return rename(from.c_str(), to.c_str()) < 0 ? SystemError("write", to) : absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::string source, Locate(from));
+  ASSIGN_OR_RETURN(const std::string target, Locate(to));
+  return rename(source.c_str(), target.c_str()) < 0 ? SystemError("write", to) : absl::OkStatus();
 }
 
 absl::Status Disk::Remove(const std::string& path) {
+  ASSIGN_OR_RETURN(const std::string place, Locate(path));
   std::error_code error;
-  std::filesystem::remove_all(path, error);
+  std::filesystem::remove_all(place, error);
   return StatusOf(error, "remove", path);
 }
 
 absl::Status Disk::SyncDirectory(const std::string& path) {
-  const Fd fd(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  ASSIGN_OR_RETURN(const std::string place, Locate(path));
+  const Fd fd(open(place.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   return !fd.valid() || fsync(fd.get()) < 0 ? SystemError("write", path) : absl::OkStatus();
 }
 
@@ -134,13 +151,14 @@ absl::StatusOr<std::string> ReadInput(const std::string& path, size_t limit) {
       fmt::format("{} is longer than the limit of {} bytes", path, limit));
 }
 
-absl::Status PublishFile(const std::string& path, std::string_view text, mode_t permissions) {
+absl::Status Disk::Publish(const std::string& path, std::string_view text, mode_t permissions) {
   const std::string partial = path + ".partial";
-  unlink(partial.c_str());
-  Fd fd(open(partial.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, permissions));
+  ASSIGN_OR_RETURN(const std::string place, Locate(partial));
+  unlink(place.c_str());
+  Fd fd(open(place.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, permissions));
   if (!fd.valid()) return SystemError("write", path);
   RETURN_IF_ERROR(DiskFile(std::move(fd), path, 0).Append(AsBytes(text)));
-  return Disk().Rename(partial, path);
+  return Rename(partial, path);
 }
 
 absl::StatusOr<Fd> LockFile(const std::string& path) {

@@ -19,6 +19,9 @@ Fd BlockTerminationSignals() {
   sigemptyset(&set);
   sigaddset(&set, SIGINT);
   sigaddset(&set, SIGTERM);
+  struct sigaction hangup = {};
+  sigaction(SIGHUP, nullptr, &hangup);
+  if (hangup.sa_handler != SIG_IGN) sigaddset(&set, SIGHUP);
   pthread_sigmask(SIG_BLOCK, &set, nullptr);
   return Fd(OrThrow(signalfd(-1, &set, SFD_NONBLOCK | SFD_CLOEXEC), "signalfd"));
 }
@@ -81,11 +84,12 @@ void Mailbox::Drain() {
   for (const auto& work : batch) work();
 }
 
-TerminationSignals::TerminationSignals(EventLoop& loop, std::function<void()> handler)
+TerminationSignals::TerminationSignals(EventLoop& loop, std::function<void(int signal)> handler)
     : signals_(BlockTerminationSignals()),
       watch_(loop, signals_.get(), [this, handler = std::move(handler)](uint32_t) {
         signalfd_siginfo info{};
-        while (read(signals_.get(), &info, sizeof info) > 0) handler();
+        while (read(signals_.get(), &info, sizeof info) > 0)
+          handler(static_cast<int>(info.ssi_signo));
       }) {}
 
 }  // namespace paceline

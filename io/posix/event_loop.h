@@ -9,7 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "core/types.h"
+#include "core/base/types.h"
 #include "io/posix/fd.h"
 
 namespace paceline {
@@ -66,11 +66,11 @@ class Mailbox {
   std::vector<std::function<void()>> queue_;  // Guarded by mutex_.
 };
 
-// Calls `handler` for each SIGINT and SIGTERM. Make it before any thread starts, since it blocks
-// those signals and new threads inherit that.
+// Calls `handler` for each SIGINT, SIGTERM and, unless that is ignored as under nohup, SIGHUP. Make
+// it before any thread starts, since it blocks those signals and new threads inherit that.
 class TerminationSignals {
  public:
-  TerminationSignals(EventLoop& loop, std::function<void()> handler);
+  TerminationSignals(EventLoop& loop, std::function<void(int signal)> handler);
 
  private:
   Fd signals_;

@@ -22,6 +22,8 @@ class Fd {
   }
 
   [[nodiscard]] int get() const { return fd_; }
+  // The caller must close it.
+  [[nodiscard]] int release() { return std::exchange(fd_, -1); }
   [[nodiscard]] bool valid() const { return fd_ >= 0; }
 
  private:

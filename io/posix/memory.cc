@@ -11,6 +11,8 @@
 #include <fstream>
 #include <memory>
 #include <string>
+#include <system_error>
+#include <thread>
 #include <utility>
 
 #include "io/posix/error.h"
@@ -20,6 +22,16 @@ namespace {
 
 std::atomic<uint64_t> allocations;
 std::atomic<uint64_t> allocated_bytes;
+
+// Giving pages back takes as long as they are many, and holds up every other thread's mapping of
+// memory. So a large mapping goes a piece at a time, on a thread of its own.
+constexpr size_t kBytesUnmappedAtOnce = 32 << 20;
+
+void Unmap(std::span<std::byte> bytes, Fd /*memory*/) {
+  for (size_t done = 0; done < bytes.size(); done += kBytesUnmappedAtOnce) {
+    munmap(&bytes[done], std::min(bytes.size() - done, kBytesUnmappedAtOnce));
+  }
+}
 
 class Mapping final : public Buffer {
  public:
@@ -31,8 +43,15 @@ class Mapping final : public Buffer {
     allocated_bytes += counted_;
   }
   ~Mapping() override {
-    munmap(bytes_.data(), bytes_.size());
     allocated_bytes -= counted_;
+    try {
+      if (bytes_.size() > kBytesUnmappedAtOnce) {
+        std::thread(Unmap, bytes_, std::move(memory_)).detach();
+        return;
+      }
+    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): no thread is to be had.
+    }
+    Unmap(bytes_, std::move(memory_));
   }
 
   [[nodiscard]] std::span<std::byte> bytes() const override { return bytes_; }
@@ -52,7 +71,13 @@ Slice Allocate(size_t bytes, int flags, Fd memory) {
   }
   // Where the kernel obliges, this spares most page faults and TLB misses.
   madvise(address, bytes, MADV_HUGEPAGE);
+  // Or starting a trainer would copy the page tables, and make the next write to each page fault.
+  madvise(address, bytes, MADV_DONTFORK);
   return Slice(std::make_shared<Mapping>(address, bytes, std::move(memory), /*ours=*/true));
+}
+
+uint64_t MachineMemory() {
+  return static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
 }
 
 }  // namespace
@@ -81,7 +106,7 @@ absl::StatusOr<Slice> MapShared(Fd memory) {
 }
 
 uint64_t MemoryLimit() {
-  uint64_t limit = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+  uint64_t limit = MachineMemory();
   for (const char* path :
        {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
     if (uint64_t bytes = 0; std::ifstream(path) >> bytes) limit = std::min(limit, bytes);
@@ -89,6 +114,20 @@ uint64_t MemoryLimit() {
   const char* told = std::getenv(kMemoryLimitVariable);
   const uint64_t bytes = told != nullptr ? std::strtoull(told, nullptr, 10) : 0;
   return bytes > 0 ? std::min(limit, bytes) : limit;
+}
+
+uint64_t OutOfMemoryKills() {
+  // A container's own cgroup, of either version, is at the root of what it sees.
+  const bool limited = MemoryLimit() < MachineMemory();
+  for (const char* path : {"/sys/fs/cgroup/memory.events",
+                           limited ? "/sys/fs/cgroup/memory/memory.oom_control" : "/proc/vmstat"}) {
+    std::ifstream counts(path);
+    std::string name;
+    for (uint64_t count = 0; counts >> name >> count;) {
+      if (name == "oom_kill") return count;
+    }
+  }
+  return 0;
 }
 
 MemoryUse TensorMemoryUse() { return {allocations, allocated_bytes}; }

@@ -8,7 +8,7 @@
 #include <cstdint>
 
 #include "absl/status/statusor.h"
-#include "core/node/buffer.h"
+#include "core/runtime/buffer.h"
 #include "io/posix/fd.h"
 
 namespace paceline {
@@ -31,5 +31,7 @@ inline constexpr const char* kMemoryLimitVariable = "PACELINE_MEMORY_LIMIT";
 
 // Of the container that this process is in, or else of the machine.
 uint64_t MemoryLimit();
+// How many processes the kernel has ever killed there for lack of memory.
+uint64_t OutOfMemoryKills();
 
 }  // namespace paceline

@@ -162,7 +162,7 @@ TEST(DiskTest, EndlessInputIsRefused) {
 
 TEST(TokenTest, AuthorizesOnlyItsOwnBearer) {
   const ScratchDirectory scratch;
-  ASSERT_TRUE(PublishFile(scratch / "token", "0123456789abcdef\n", 0600).ok());
+  ASSERT_TRUE(Disk().Publish(scratch / "token", "0123456789abcdef\n", 0600).ok());
   const absl::StatusOr<Token> token = Token::Load(scratch / "token");
   ASSERT_TRUE(token.ok());
   EXPECT_TRUE(token->Authorizes("bearer 0123456789abcdef"));
@@ -170,7 +170,7 @@ TEST(TokenTest, AuthorizesOnlyItsOwnBearer) {
                              "Bearer 0123456789abcdeF", "Bearer 0123456789abcdef0"}) {
     EXPECT_FALSE(token->Authorizes(header)) << header;
   }
-  ASSERT_TRUE(PublishFile(scratch / "token", "short", 0600).ok());
+  ASSERT_TRUE(Disk().Publish(scratch / "token", "short", 0600).ok());
   EXPECT_FALSE(Token::Load(scratch / "token").ok());
 }
 

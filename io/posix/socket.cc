@@ -1,5 +1,6 @@
 #include "io/posix/socket.h"
 
+#include <arpa/inet.h>
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <netdb.h>
@@ -13,7 +14,7 @@
 #include <cstddef>
 #include <memory>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "io/posix/error.h"
 
 namespace paceline {
@@ -48,11 +49,21 @@ absl::StatusOr<Fd> Bind(const Address& address, int reuse) {
   Fd socket(::socket(info->ai_family, kStream, 0));
   // Without the option at first, or the kernel may pick a port that another launcher holds.
   if (address.port != 0) SetOption(socket, SOL_SOCKET, reuse, 1);
+  if (info->ai_family == AF_INET6) SetOption(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
   if (!socket.valid() || bind(socket.get(), info->ai_addr, info->ai_addrlen) < 0) {
     return SystemError("listen on", address.ToString());
   }
   SetOption(socket, SOL_SOCKET, reuse, 1);
   return socket;
+}
+
+bool IsLoopbackAddress(const in_addr& address) {
+  return ntohl(address.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+}
+
+bool IsLoopbackAddress(const in6_addr& address) {
+  return IN6_IS_ADDR_LOOPBACK(&address) ||
+         (IN6_IS_ADDR_V4MAPPED(&address) && IsLoopbackAddress(in_addr{address.s6_addr32[3]}));
 }
 
 struct LocalAddress {
@@ -91,8 +102,25 @@ std::string Hostname() {
   return name.data();
 }
 
-absl::StatusOr<Fd> ListenTcp(const Address& address) {
-  ASSIGN_OR_RETURN(Fd socket, Bind(address, SO_REUSEADDR));
+bool IsIpAddress(const std::string& host) {
+  in6_addr address{};
+  return inet_pton(AF_INET, host.c_str(), &address) == 1 ||
+         inet_pton(AF_INET6, host.c_str(), &address) == 1;
+}
+
+bool IsLoopback(std::string_view host) {
+  const std::string text(host);
+  if (in_addr v4{}; inet_pton(AF_INET, text.c_str(), &v4) == 1) return IsLoopbackAddress(v4);
+  if (in6_addr v6{}; inet_pton(AF_INET6, text.c_str(), &v6) == 1) return IsLoopbackAddress(v6);
+  return host == "localhost";
+}
+
+std::string HostToListenOn(const std::string& host) {
+  return host == "::" && !Fd(socket(AF_INET6, kStream, 0)).valid() ? "0.0.0.0" : host;
+}
+
+absl::StatusOr<Fd> ListenTcp(const Address& address, bool reuse_port) {
+  ASSIGN_OR_RETURN(Fd socket, Bind(address, reuse_port ? SO_REUSEPORT : SO_REUSEADDR));
   if (listen(socket.get(), SOMAXCONN) < 0) return SystemError("listen on", address.ToString());
   return socket;
 }
@@ -107,6 +135,17 @@ uint16_t PortOf(const Fd& socket) {
   return ntohs(address.sin6_port);
 }
 
+bool PeerIsOnLoopback(const Fd& socket) {
+  sockaddr_storage peer{};
+  socklen_t size = sizeof peer;
+  if (getpeername(socket.get(), reinterpret_cast<sockaddr*>(&peer), &size) < 0) return false;
+  if (peer.ss_family == AF_INET) {
+    return IsLoopbackAddress(reinterpret_cast<const sockaddr_in&>(peer).sin_addr);
+  }
+  return peer.ss_family == AF_INET6 &&
+         IsLoopbackAddress(reinterpret_cast<const sockaddr_in6&>(peer).sin6_addr);
+}
+
 absl::StatusOr<Fd> ConnectTcp(const Address& address) {
   ASSIGN_OR_RETURN(const AddressInfo info, Resolve(address));
   Fd socket(::socket(info->ai_family, kStream, 0));
@@ -118,8 +157,10 @@ absl::StatusOr<Fd> ConnectTcp(const Address& address) {
   return socket;
 }
 
+void SendAtOnce(const Fd& socket) { SetOption(socket, IPPROTO_TCP, TCP_NODELAY, 1); }
+
 void TuneTcp(const Fd& socket) {
-  SetOption(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+  SendAtOnce(socket);
   SetOption(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
   SetOption(socket, IPPROTO_TCP, TCP_KEEPIDLE, kKeepaliveSeconds);
   SetOption(socket, IPPROTO_TCP, TCP_KEEPINTVL, kKeepaliveSeconds);

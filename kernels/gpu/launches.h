@@ -46,8 +46,8 @@ struct Sum {
   Window<float> out;
 };
 
-// For each segment, the sum of its squares as kernels::Measure() adds them, which is finite exactly
-// if they all are.
+// For each segment, the sum of its squares as kernels::MeanAndSquares() adds them, which is finite
+// exactly if they all are.
 struct Squares {
   const Segment* segments = nullptr;
   uint64_t segment_count = 0;

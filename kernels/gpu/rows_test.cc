@@ -5,7 +5,7 @@
 #include <random>
 #include <vector>
 
-#include "core/row_loops.h"
+#include "core/base/row_loops.h"
 #include "kernels/gpu/launches.h"
 #include "kernels/gpu/test_machine.h"
 

@@ -63,7 +63,8 @@ Floats SimdSum(const SumCase& sum, Floats out) {
       terms.push_back({sum.micro_batches[k], factor, sum.gradients[k].data() + segment.begin});
     }
     std::fill_n(out.data() + segment.begin, segment.count, 0.0F);
-    if (!terms.empty()) Measure({terms, sum.total_weight}, segment.count, &out[0] + segment.begin);
+    if (!terms.empty())
+      MeanAndSquares({terms, sum.total_weight}, segment.count, &out[0] + segment.begin);
   }
   return out;
 }
@@ -213,7 +214,7 @@ TEST_P(SumTest, ReachesPastFourBillionFloats) {
   double* squares = Put(std::vector<double>(1));
   Launch(Squares{segment, 1, {ArrayAround(out, kBegin - 3), 3}, squares});
   const kernels::Term whole = {0, 1, expected.data()};
-  EXPECT_EQ(Get(squares, 1)[0], Measure({{&whole, 1}}, 30, nullptr));
+  EXPECT_EQ(Get(squares, 1)[0], MeanAndSquares({{&whole, 1}}, 30, nullptr));
 }
 
 TEST_P(SumTest, NeitherUsesNorChangesTheCallersMode) {
@@ -245,7 +246,7 @@ TEST_P(SquaresTest, MatchesSimdAtEverySizeAndOffset) {
     std::vector<double> expected;
     for (const Segment& segment : segments) {
       const kernels::Term term = {0, 1, &values[segment.begin]};
-      expected.push_back(Measure({{&term, 1}}, segment.count, nullptr));
+      expected.push_back(MeanAndSquares({{&term, 1}}, segment.count, nullptr));
     }
     for (size_t offset = 0; offset < 4; ++offset) {
       ASSERT_TRUE(SameBits(SquaresOf(segments, values, offset), expected, Nans::kAlike)) << offset;

@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "absl/strings/match.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "operator/kube/resources.h"
 
 namespace paceline::kube {
@@ -37,17 +37,29 @@ absl::Status Caller::Require(const Right& right) const {
       {"verb", right.verb},         {"group", right.resource == kJobs.plural ? "paceline.dev" : ""},
       {"resource", right.resource}, {"subresource", right.subresource},
       {"namespace", right.ns},      {"name", right.name}};
+  ASSIGN_OR_RETURN(const bool allowed, IsAllowed("resourceAttributes", attributes));
+  if (allowed) return absl::OkStatus();
+  return absl::PermissionDeniedError(
+      fmt::format("{} may not {} {}{}{} in {}", name(), right.verb, right.resource,
+                  right.subresource.empty() ? "" : "/", right.subresource,
+                  right.ns.empty() ? "all namespaces" : "the namespace " + right.ns));
+}
+
+absl::Status Caller::RequirePath(const std::string& path) const {
+  ASSIGN_OR_RETURN(const bool allowed,
+                   IsAllowed("nonResourceAttributes", {{"verb", "get"}, {"path", path}}));
+  if (allowed) return absl::OkStatus();
+  return absl::PermissionDeniedError(fmt::format("{} may not get {}", name(), path));
+}
+
+absl::StatusOr<bool> Caller::IsAllowed(const char* kind, const Json& attributes) const {
   ASSIGN_OR_RETURN(const Json verdict, Review(client_, kAccessReviews,
                                               {{"user", name()},
                                                {"uid", TextAt(user_, "uid")},
                                                {"groups", At(user_, "groups")},
                                                {"extra", At(user_, "extra")},
-                                               {"resourceAttributes", attributes}}));
-  if (At(verdict, "allowed") == true) return absl::OkStatus();
-  return absl::PermissionDeniedError(
-      fmt::format("{} may not {} {}{}{} in {}", name(), right.verb, right.resource,
-                  right.subresource.empty() ? "" : "/", right.subresource,
-                  right.ns.empty() ? "all namespaces" : "the namespace " + right.ns));
+                                               {kind, attributes}}));
+  return At(verdict, "allowed") == true;
 }
 
 }  // namespace paceline::kube

@@ -24,10 +24,14 @@ class Caller {
 
   // PermissionDenied unless the caller's own RBAC allows it.
   [[nodiscard]] absl::Status Require(const Right& right) const;
+  // Likewise, for a GET of a path that is no resource.
+  [[nodiscard]] absl::Status RequirePath(const std::string& path) const;
   [[nodiscard]] std::string name() const { return TextAt(user_, "username"); }
 
  private:
   Caller(Client& client, Json user) : client_(client), user_(std::move(user)) {}
+
+  [[nodiscard]] absl::StatusOr<bool> IsAllowed(const char* kind, const Json& attributes) const;
 
   Client& client_;
   Json user_;

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/base/status_macros.h"
+#include "core/base/utf8.h"
 #include "core/spec/text.h"
-#include "core/status_macros.h"
-#include "core/utf8.h"
 #include "io/http/url.h"
 #include "operator/api/openapi.h"
 
@@ -64,26 +64,38 @@ std::vector<HttpServer::Route> JobApi::Routes() {
          respond({.body = kOpenApiDocument});
        }}};
   for (const JobRoute& route : JobRoutes()) {
-    routes.push_back(
-        {route.method, route.path, std::bind_front(&JobApi::Enqueue, this, std::cref(route))});
+    routes.push_back({route.method, route.path, Blocking([this, &route](const auto& request) {
+                        return ResponseFor(Serve(route, request), route.success, request.accept);
+                      })});
   }
   return routes;
 }
 
-void JobApi::Enqueue(const JobRoute& route, const HttpRequest& request,
-                     const HttpServer::Respond& respond) {
-  const std::scoped_lock lock(mutex_);
-  if (waiting_.size() >= kMaxWaitingRequests) {
-    return respond(JsonError(503, "too many requests are waiting; try again"));
-  }
-  waiting_.emplace_back([this, &route, request, respond] {
-    try {
-      respond(ResponseFor(Serve(route, request), route.success, request.accept));
-    } catch (const std::exception& error) {
-      respond(JsonError(500, error.what()));
+HttpServer::Route JobApi::Guard(const std::string& path,
+                                const std::function<HttpResponse()>& answer) {
+  return {"GET", path, Blocking([this, path, answer](const HttpRequest& request) {
+            const absl::StatusOr<Caller> caller =
+                Caller::Authenticate(client_, request.authorization);
+            const absl::Status allowed = caller.ok() ? caller->RequirePath(path) : caller.status();
+            return allowed.ok() ? answer() : ResponseFor(allowed, 0, "");
+          })};
+}
+
+HttpServer::Handler JobApi::Blocking(const std::function<HttpResponse(const HttpRequest&)>& serve) {
+  return [this, serve](const HttpRequest& request, const HttpServer::Respond& respond) {
+    const std::scoped_lock lock(mutex_);
+    if (waiting_.size() >= kMaxWaitingRequests) {
+      return respond(JsonError(503, "too many requests are waiting; try again"));
     }
-  });
-  added_.notify_one();
+    waiting_.emplace_back([serve, request, respond] {
+      try {
+        respond(serve(request));
+      } catch (const std::exception& error) {
+        respond(JsonError(500, error.what()));
+      }
+    });
+    added_.notify_one();
+  };
 }
 
 void JobApi::Work(const std::stop_token& stop) {

@@ -22,10 +22,12 @@ class JobApi {
 
   // For a server that is gone before this is.
   std::vector<HttpServer::Route> Routes();
+  // A GET of `path`, for callers whose RBAC allows that path.
+  HttpServer::Route Guard(const std::string& path, const std::function<HttpResponse()>& answer);
 
  private:
-  void Enqueue(const JobRoute& route, const HttpRequest& request,
-               const HttpServer::Respond& respond);
+  // Runs `serve` on one of its threads.
+  HttpServer::Handler Blocking(const std::function<HttpResponse(const HttpRequest&)>& serve);
   void Work(const std::stop_token& stop);
   absl::StatusOr<Json> Serve(const JobRoute& route, const HttpRequest& request);
 

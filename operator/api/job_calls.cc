@@ -6,11 +6,13 @@
 #include <utility>
 
 #include "absl/strings/numbers.h"
+#include "absl/time/clock.h"
+#include "core/base/status_macros.h"
 #include "core/spec/job_spec.h"
 #include "core/spec/json.h"
 #include "core/spec/limits.h"
-#include "core/status_macros.h"
 #include "operator/kube/resources.h"
+#include "operator/reconcile/conditions.h"
 #include "operator/reconcile/objects.h"
 
 namespace paceline::kube {
@@ -49,8 +51,14 @@ absl::StatusOr<Json> Tidy(absl::StatusOr<Json> job) {
 absl::StatusOr<Json> Submit(const JobCall& call) {
   RETURN_IF_ERROR(call.caller.Require({"create", call.ns}));
   std::unique_lock turn = TurnToParse();
-  ASSIGN_OR_RETURN(pb::TrainingJob job, ReadJob(call.body, "body"));
+  ASSIGN_OR_RETURN(JobFile file, ReadJobFile(call.body, "body"));
   turn.unlock();
+  if (!file.other_objects.empty()) {
+    return absl::InvalidArgumentError(
+        fmt::format("the body also has {}, and this API creates only jobs; send the job alone",
+                    file.other_objects.front()));
+  }
+  pb::TrainingJob& job = file.job;
   pb::Metadata& metadata = *job.mutable_metadata();
   if (metadata.has_namespace_() && metadata.namespace_() != call.ns) {
     return absl::InvalidArgumentError(fmt::format("metadata.namespace is {}, but the path says {}",
@@ -102,11 +110,24 @@ absl::StatusOr<Json> Scale(const JobCall& call) {
   return body;
 }
 
-template <bool kSuspend>
-absl::StatusOr<Json> SetSuspend(const JobCall& call) {
+absl::StatusOr<Json> Suspend(const JobCall& call) {
   RETURN_IF_ERROR(call.caller.Require({"patch", call.ns, call.name}));
-  return Tidy(
-      call.client.Patch(kJobs.Path(call.ns, call.name), {{"spec", {{"suspend", kSuspend}}}}));
+  return Tidy(call.client.Patch(kJobs.Path(call.ns, call.name), {{"spec", {{"suspend", true}}}}));
+}
+
+absl::StatusOr<Json> Resume(const JobCall& call) {
+  RETURN_IF_ERROR(call.caller.Require({"patch", call.ns, call.name}));
+  const std::string path = kJobs.Path(call.ns, call.name);
+  ASSIGN_OR_RETURN(const Json object, call.client.Get(path));
+  const Job job = Job::Decode(object);
+  if (job.status.state() == kSucceeded && !job.suspended) {
+    return absl::AbortedError(call.name + " has succeeded, so there is nothing to resume");
+  }
+  Json patch = {{"spec", {{"suspend", false}}}};
+  if (job.status.state() == kFailed || job.status.has_failed_generation()) {
+    patch["metadata"]["annotations"][kResumeAnnotation] = Timestamp(absl::Now(), 3);
+  }
+  return Tidy(call.client.Patch(path, patch));
 }
 
 absl::StatusOr<Json> Logs(const JobCall& call) {
@@ -156,8 +177,8 @@ std::span<const JobRoute> JobRoutes() {
       {"GET", "/v1/namespaces/*/jobs/*", Get},
       {"DELETE", "/v1/namespaces/*/jobs/*", Delete},
       {"POST", "/v1/namespaces/*/jobs/*/scale", Scale},
-      {"POST", "/v1/namespaces/*/jobs/*/suspend", SetSuspend<true>},
-      {"POST", "/v1/namespaces/*/jobs/*/resume", SetSuspend<false>},
+      {"POST", "/v1/namespaces/*/jobs/*/suspend", Suspend},
+      {"POST", "/v1/namespaces/*/jobs/*/resume", Resume},
       {"GET", "/v1/namespaces/*/jobs/*/logs", Logs, 200, {"role", "index", "tailLines"}},
   };
   return kRoutes;

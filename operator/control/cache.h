@@ -19,10 +19,13 @@ template <typename Object>
 class Cache final : private Reflector::Listener {
  public:
   using Objects = std::vector<std::shared_ptr<const Object>>;
+  // Gets an object's last state, before it leaves the cache.
+  using OnGone = std::function<void(const std::shared_ptr<const Object>&)>;
 
   Cache(Client& client, std::string path, const std::string& label_selector,
-        std::function<void(const JobKey&)> on_change)
+        std::function<void(const JobKey&)> on_change, OnGone on_gone = nullptr)
       : on_change_(std::move(on_change)),
+        on_gone_(std::move(on_gone)),
         reflector_(client, std::move(path), label_selector, *this) {}
 
   Reflector& reflector() { return reflector_; }
@@ -69,6 +72,7 @@ class Cache final : private Reflector::Listener {
   void OnEvent(const Json& json, bool deleted) override {
     Object object = Object::Decode(json);
     const JobKey key = object.key;
+    if (deleted && on_gone_) on_gone_(std::make_shared<const Object>(object));
     std::unique_lock lock(mutex_);
     if (deleted) {
       index_.erase({key, object.uid});
@@ -80,6 +84,7 @@ class Cache final : private Reflector::Listener {
   }
 
   std::function<void(const JobKey&)> on_change_;
+  OnGone on_gone_;
   Reflector reflector_;
   Index listing_;
 

@@ -3,17 +3,13 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <set>
-#include <span>
+#include <ranges>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/time/clock.h"
-#include "core/spec/json.h"
-#include "core/status_macros.h"
-#include "core/utf8.h"
+#include "core/base/status_macros.h"
 #include "io/log.h"
-#include "io/token.h"
-#include "operator/kube/resources.h"
 
 namespace paceline::kube {
 namespace {
@@ -21,8 +17,8 @@ namespace {
 constexpr int kWorkerThreads = 8;
 // Then it is another job's turn.
 constexpr size_t kMaxActionsAPass = 32;
-constexpr Duration kCachePatience = std::chrono::seconds(10);
-constexpr size_t kMaxEventBytes = 1000;
+// An admission policy that refuses a job's pods may change, and nothing tells of that.
+constexpr Duration kTimeBetweenTrials = std::chrono::seconds(30);
 
 const Pod* RunningCoordinator(const Job* job, const Pods& pods) {
   if (job == nullptr || job->finished()) return nullptr;
@@ -34,18 +30,45 @@ const Pod* RunningCoordinator(const Job* job, const Pods& pods) {
   return found;
 }
 
+std::shared_ptr<const Child> ChildOf(const Job& job, const Cache<Child>& cache) {
+  const Cache<Child>::Objects children = cache.Of(job.key);
+  const auto found = std::ranges::find(children, job.uid, &Child::job_uid);
+  return found == children.end() ? nullptr : *found;
+}
+
+// Returns whether it was made.
+bool Record(Lot lot, const absl::Status& made, Creations& creations) {
+  if (made.ok()) {
+    creations.refusals.erase(lot);
+    creations.refusals_in_a_row.erase(lot);
+    return true;
+  }
+  const absl::Time now = absl::Now();
+  Refusal& refusal = creations.refusals.try_emplace(lot, Refusal{.since = now}).first->second;
+  refusal.status = made;
+  refusal.retry_at = now + absl::FromChrono(RetryDelay(++creations.refusals_in_a_row[lot]));
+  return false;
+}
+
 }  // namespace
 
 Controller::Controller(Client& watcher, Client& writer, Metrics& metrics, Options options)
-    : writer_(writer),
-      metrics_(metrics),
+    : metrics_(metrics),
       options_(std::move(options)),
       jobs_(watcher, kJobs.Path(options_.ns), "", [this](auto& key) { queue_.Add(key); }),
-      pods_(watcher, kPods.Path(options_.ns), kJobLabel, [this](auto& key) { queue_.Add(key); }),
+      pods_(
+          watcher, kPods.Path(options_.ns), kJobLabel, [this](auto& key) { queue_.Add(key); },
+          std::bind_front(&Controller::OnPodGone, this)),
       services_(watcher, kServices.Path(options_.ns), kJobLabel,
                 [this](auto& key) { queue_.Add(key); }),
+      claims_(watcher, kClaims.Path(options_.ns), kJobLabel,
+              [this](auto& key) { queue_.Add(key); }),
+      actor_(writer,
+             {jobs_.reflector(), pods_.reflector(), services_.reflector(), claims_.reflector()},
+             options_.endorser, options_.stop),
       prober_([this](auto& key) { queue_.Add(key); }) {
-  for (Reflector* reflector : {&jobs_.reflector(), &pods_.reflector(), &services_.reflector()}) {
+  for (Reflector* reflector :
+       {&jobs_.reflector(), &pods_.reflector(), &services_.reflector(), &claims_.reflector()}) {
     threads_.emplace_back([this, reflector] { reflector->Run(options_.stop); });
   }
   threads_.emplace_back([this] { prober_.Run(options_.stop); });
@@ -58,7 +81,8 @@ void Controller::ReconcileAll() {
 }
 
 bool Controller::ready() const {
-  return jobs_.reflector().listed() && pods_.reflector().listed() && services_.reflector().listed();
+  return jobs_.reflector().listed() && pods_.reflector().listed() &&
+         services_.reflector().listed() && claims_.reflector().listed();
 }
 
 Metrics::Readings Controller::Readings() const {
@@ -79,7 +103,9 @@ void Controller::Work() {
       }
       metrics_.CountPass(Now() - began, !status.ok());
     } else {
-      prober_.Follow(*key, nullptr);
+      prober_.Follow(*key, nullptr, "");
+      NotesFor(*key, nullptr);
+      TakeDeparted(*key);
     }
     // A conflict only means that there is news.
     if (!status.ok() && !absl::IsAborted(status) && !absl::IsCancelled(status)) {
@@ -92,162 +118,131 @@ void Controller::Work() {
 absl::Status Controller::Pass(const JobKey& key) {
   const auto jobs = jobs_.Of(key);
   const Job* job = jobs.empty() ? nullptr : jobs[0].get();
+  Situation situation{.job = job, .pods = pods_.Of(key), .departed = TakeDeparted(key)};
+  absl::Cleanup keep_departed = [&] { OnPodGone(situation.departed); };
+  if (job != nullptr) situation.claim = ChildOf(*job, claims_);
+  situation.coordinator = prober_.Follow(key, RunningCoordinator(job, situation.pods),
+                                         job != nullptr ? job->status.authority() : "");
   Notes* notes = NotesFor(key, job);
-  Situation situation{.job = job, .pods = pods_.Of(key), .now = absl::Now()};
-  situation.coordinator = prober_.Follow(key, RunningCoordinator(job, situation.pods));
   if (notes != nullptr) {
-    situation.blueprint = &notes->blueprint;
-    situation.refusals = notes->refusals;
-    situation.set_up = std::ranges::any_of(
-        services_.Of(key), [&](const auto& service) { return service->job_uid == job->uid; });
+    RETURN_IF_ERROR(Redraw(*job, situation.pods, *notes));
+    if (!ChildOf(*job, services_)) notes->creations.applied.erase(&kServices);
+    if (job->status.has_secret_name()) notes->creations.new_keys.reset();
+    situation.blueprint = notes->blueprint ? &*notes->blueprint : nullptr;
+    situation.problem = notes->problem;
+    situation.new_keys = notes->creations.new_keys;
+    situation.refusals = notes->creations.refusals;
   }
 
+  situation.now = absl::Now();
   const Decision decision = Reconcile(situation);
   if (decision.wake_at != absl::InfiniteFuture()) {
     queue_.Add(key, Now() + FromSeconds(absl::ToDoubleSeconds(decision.wake_at - absl::Now())));
   }
   std::string version = job != nullptr ? job->version : "";
   if (decision.status) {
-    ASSIGN_OR_RETURN(version, WriteStatus(*job, *decision.status));
+    ASSIGN_OR_RETURN(version, actor_.WriteStatus(*job, *decision.status));
   }
-  const absl::Status acted = Act(key, decision.actions, version, notes);
-  for (const Event& event :
-       std::span(decision.events).first(std::min(decision.events.size(), kMaxActionsAPass))) {
-    PostEvent(*job, event);
+  std::move(keep_departed).Cancel();
+
+  absl::Status acted;
+  for (const Action& action : decision.actions | std::views::take(kMaxActionsAPass)) {
+    if (options_.leading()) acted.Update(actor_.Act(key, job, version, action));
+  }
+  if (decision.actions.size() > kMaxActionsAPass) {
+    queue_.Add(key);
+  } else if (notes != nullptr && options_.leading()) {
+    Create(situation, decision, *notes);
+  }
+  for (const Event& event : decision.events | std::views::take(kMaxActionsAPass)) {
+    actor_.PostEvent(*job, event);
   }
   return acted;
 }
 
 Controller::Notes* Controller::NotesFor(const JobKey& key, const Job* job) {
-  std::unique_lock lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   if (job == nullptr || job->deleting || job->finished()) {
     notes_.erase(key);
     return nullptr;
   }
   Notes& notes = notes_[key];
-  lock.unlock();
-  std::string source = fmt::format("{} {} {} {} {}", job->uid, job->generation, job->status.image(),
-                                   job->status.strategy(), job->status.claim_size());
-  if (notes.drawn_from != source) {
-    notes = {std::move(source), Blueprint::Draw(*job, options_.defaults)};
-  }
+  if (notes.uid != job->uid) notes = {.uid = job->uid};
   return &notes;
 }
 
-absl::StatusOr<std::string> Controller::WriteStatus(const Job& job,
-                                                    const pb::TrainingJobStatus& status) {
-  const absl::StatusOr<Json> written = writer_.Update(
-      kJobs.Path(job.key.ns, job.key.name) + "/status",
-      {{"apiVersion", kJobs.api_version},
-       {"kind", kJobs.kind},
-       {"metadata", {{"name", job.key.name}, {"uid", job.uid}, {"resourceVersion", job.version}}},
-       {"status", ParseJson(ToJson(status))}});
-  if (absl::IsNotFound(written.status())) return absl::AbortedError("the job has been deleted");
-  RETURN_IF_ERROR(AwaitWrite(jobs_.reflector(), written));
-  return TextAt(*written, "metadata", "resourceVersion");
-}
-
-void Controller::PostEvent(const Job& job, const Event& event) {
-  const std::string message = Abridge(event.message, kMaxEventBytes);
-  LogInfo(fmt::format("{}/{}: {}: {}", job.key.ns, job.key.name, event.reason, Dump(message)));
-  const std::string now = Timestamp(absl::Now());
-  const Json subject = {{"apiVersion", kJobs.api_version},
-                        {"kind", kJobs.kind},
-                        {"namespace", job.key.ns},
-                        {"name", job.key.name},
-                        {"uid", job.uid}};
-  // The status has all that matters, so an event that cannot be posted is let go.
-  writer_
-      .Create(kEvents.Path(job.key.ns),
-              {{"metadata",
-                {{"name", fmt::format("{}.{:x}", job.key.name, absl::GetCurrentTimeNanos())}}},
-               {"involvedObject", subject},
-               {"type", event.warning ? "Warning" : "Normal"},
-               {"reason", event.reason},
-               {"message", message},
-               {"source", {{"component", "paceline-operator"}}},
-               {"firstTimestamp", now},
-               {"lastTimestamp", now},
-               {"count", 1}})
-      .IgnoreError();
-}
-
-absl::Status Controller::Act(const JobKey& key, const std::vector<Action>& actions,
-                             const std::string& version, Notes* notes) {
-  absl::Status first_error;
-  std::set<pb::Role> refused;
-  size_t done = 0;
-  for (const Action& action : actions) {
-    const bool creates =
-        action.kind == Action::Kind::kSetUp || action.kind == Action::Kind::kCreatePod;
-    const pb::Role role = action.place.role;
-    if (creates && refused.contains(role)) continue;
-    if (++done > kMaxActionsAPass || !options_.leading()) {
-      queue_.Add(key);
-      break;
+absl::Status Controller::Redraw(const Job& job, const Pods& pods, Notes& notes) {
+  std::string source = Blueprint::SourceOf(job);
+  if (notes.drawn_from == source && Now() < notes.draw_again_at) return absl::OkStatus();
+  absl::StatusOr<Blueprint> drawn = Blueprint::Draw(job, options_.defaults);
+  notes.draw_again_at = kNever;
+  // Pods that run are not given up for ones that cannot be made.
+  const auto is_outdated = [&](const auto& pod) {
+    return pod->job_uid == job.uid && pod->running && !pod->gone_by && !drawn->IsCurrent(*pod);
+  };
+  if (drawn.ok() && drawn->has_keys() && std::ranges::any_of(pods, is_outdated)) {
+    const absl::Status tried = actor_.TryOut(job, *drawn);
+    if (!absl::IsInvalidArgument(tried) && !absl::IsPermissionDenied(tried)) RETURN_IF_ERROR(tried);
+    if (!tried.ok()) {
+      drawn = tried;
+      notes.draw_again_at = Now() + kTimeBetweenTrials;
+      queue_.Add(job.key, notes.draw_again_at);
     }
-    if (!creates) {
-      first_error.Update(Remove(key, action, version));
-    } else if (const absl::Status made = Create(key, action, *notes->blueprint); made.ok()) {
-      notes->refusals.erase(role);
-      notes->refusals_in_a_row.erase(role);
+  }
+  notes.drawn_from = std::move(source);
+  notes.problem = drawn.status();
+  if (drawn.ok()) notes.blueprint = *std::move(drawn);
+  if (std::exchange(notes.generation, job.generation) != job.generation) {
+    notes.creations.refusals.clear();
+    notes.creations.refusals_in_a_row.clear();
+  }
+  return absl::OkStatus();
+}
+
+void Controller::Create(const Situation& situation, const Decision& decision, Notes& notes) {
+  const Job& job = *situation.job;
+  Creations& creations = notes.creations;
+  if (!decision.set_up) return;
+  const Blueprint& blueprint = *notes.blueprint;
+  const size_t refusals = creations.refusals.size();
+  bool again = decision.set_up->makes_keys;
+  const auto record = [&](Lot lot, const absl::Status& made) {
+    again = again || !made.ok();
+    return Record(lot, made, creations);
+  };
+
+  if (record(Lot::kSetUp, actor_.SetUpJob(job, blueprint, *decision.set_up, creations))) {
+    // A refusal whose time has come, with nothing to try again, is about a pod that is not needed.
+    for (const Lot lot : {Lot::kGang, Lot::kWorkers}) {
+      const auto refusal = creations.refusals.find(lot);
+      if (refusal != creations.refusals.end() && refusal->second.retry_at <= situation.now &&
+          std::ranges::count(decision.new_pods, lot, &NewPod::lot) == 0) {
+        Record(lot, absl::OkStatus(), creations);
+      }
+    }
+    if (decision.all_or_none && !decision.new_pods.empty()) {
+      record(Lot::kGang,
+             actor_.CreateTogether(job, blueprint, decision.new_pods, kMaxActionsAPass));
     } else {
-      const Duration delay = RetryDelay(++notes->refusals_in_a_row[role]);
-      notes->refusals[role] = {made, absl::Now() + absl::FromChrono(delay)};
-      refused.insert(role);
-      if (action.kind == Action::Kind::kSetUp) refused = {role, pb::ROLE_PS, pb::ROLE_WORKER};
-      queue_.Add(key);
+      for (const NewPod& pod : decision.new_pods | std::views::take(kMaxActionsAPass)) {
+        if (!record(pod.lot, actor_.CreatePod(job, blueprint, pod))) break;
+      }
     }
   }
-  return first_error;
+  if (again || creations.refusals.size() != refusals) queue_.Add(job.key);
 }
 
-absl::Status Controller::Create(const JobKey& key, const Action& action,
-                                const Blueprint& blueprint) {
-  const auto create = [&](const Resource& resource, const Json& object) {
-    return writer_.Create(resource.Path(key.ns), object);
-  };
-  if (action.kind == Action::Kind::kCreatePod) {
-    return AwaitWrite(pods_.reflector(),
-                      create(kPods, blueprint.MakePod(action.place, action.name)));
-  }
-  const auto ensure = [&](const Resource& resource, const Json& object) {
-    const absl::Status status = create(resource, object).status();
-    return absl::IsAlreadyExists(status) ? absl::OkStatus() : status;
-  };
-  RETURN_IF_ERROR(ensure(kSecrets, blueprint.MakeSecret(Token::Generate().text())));
-  if (!blueprint.spec().storage().has_claim_name()) {
-    RETURN_IF_ERROR(ensure(kClaims, blueprint.MakeClaim()));
-  }
-  return AwaitWrite(services_.reflector(), create(kServices, blueprint.MakeService()));
+// A coordinator that is deleted leaves its last report in the pod, which then goes at once.
+void Controller::OnPodGone(const std::shared_ptr<const Pod>& pod) {
+  if (!pod || pod->place != Place() || !pod->exit) return;
+  const std::scoped_lock lock(mutex_);
+  departed_[pod->key] = pod;
 }
 
-absl::Status Controller::Remove(const JobKey& key, const Action& action,
-                                const std::string& version) {
-  const std::string pod = kPods.Path(key.ns, action.name);
-  absl::Status status;
-  if (action.kind == Action::Kind::kDeleteJob) {
-    // At this version, since its time to live may just have been extended.
-    status = writer_
-                 .Delete(kJobs.Path(key.ns, key.name),
-                         {{"uid", action.uid}, {"resourceVersion", version}})
-                 .status();
-  } else if (action.kind == Action::Kind::kDeletePod) {
-    status = AwaitWrite(pods_.reflector(), writer_.Delete(pod, {{"uid", action.uid}}));
-  } else {
-    const Json metadata = {{"uid", action.uid},
-                           {"$deleteFromPrimitiveList/finalizers", {kOutcomeFinalizer}}};
-    status = AwaitWrite(pods_.reflector(),
-                        writer_.Patch(pod, {{"metadata", metadata}}, /*strategic=*/true));
-  }
-  return absl::IsNotFound(status) ? absl::OkStatus() : status;
-}
-
-absl::Status Controller::AwaitWrite(const Reflector& reflector,
-                                    const absl::StatusOr<Json>& written) const {
-  RETURN_IF_ERROR(written.status());
-  if (reflector.AwaitWrite(*written, kCachePatience, options_.stop)) return absl::OkStatus();
-  return absl::UnavailableError("the API server's watch is lagging behind its writes");
+std::shared_ptr<const Pod> Controller::TakeDeparted(const JobKey& key) {
+  const std::scoped_lock lock(mutex_);
+  auto entry = departed_.extract(key);
+  return entry ? std::move(entry.mapped()) : nullptr;
 }
 
 }  // namespace paceline::kube

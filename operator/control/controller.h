@@ -1,18 +1,18 @@
-// Joins the reconciler to the cluster: gathers each job's situation, and carries out the decision.
-//
-// Every replica keeps its caches filled, and only the leader acts. A pass ends when the caches show
-// its own writes, so the next one never misses a pod that has just been made.
+// Joins the reconciler to the cluster: gathers each job's situation, and has the decision carried
+// out. Every replica keeps its caches filled, and only the leader acts.
 #pragma once
 
 #include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <stop_token>
 #include <string>
 #include <thread>
 #include <vector>
 
+#include "operator/control/actor.h"
 #include "operator/control/cache.h"
 #include "operator/control/metrics.h"
 #include "operator/control/prober.h"
@@ -26,6 +26,7 @@ class Controller {
   struct Options {
     std::string ns;  // Empty for all.
     Defaults defaults;
+    Authority endorser;
     std::function<bool()> leading;
     std::stop_token stop;
   };
@@ -39,38 +40,39 @@ class Controller {
   [[nodiscard]] Metrics::Readings Readings() const;
 
  private:
-  // What is not worth a write, since a new leader soon finds it out again.
+  // What the leader keeps of an unfinished job between passes.
   struct Notes {
+    std::string uid;
+    int64_t generation = 0;
     std::string drawn_from;
-    absl::StatusOr<Blueprint> blueprint;
-    std::map<pb::Role, Refusal> refusals;
-    std::map<pb::Role, int> refusals_in_a_row;
+    Time draw_again_at = kNever;
+    std::optional<Blueprint> blueprint;  // The last that was good.
+    absl::Status problem;
+    Creations creations;
   };
 
   void Work();
   absl::Status Pass(const JobKey& key);
   // Null for a job that needs none. Only the worker that has the job may use them.
   Notes* NotesFor(const JobKey& key, const Job* job);
-  // Returns the job's new version.
-  absl::StatusOr<std::string> WriteStatus(const Job& job, const pb::TrainingJobStatus& status);
-  void PostEvent(const Job& job, const Event& event);
-  absl::Status Act(const JobKey& key, const std::vector<Action>& actions,
-                   const std::string& version, Notes* notes);
-  absl::Status Create(const JobKey& key, const Action& action, const Blueprint& blueprint);
-  absl::Status Remove(const JobKey& key, const Action& action, const std::string& version);
-  absl::Status AwaitWrite(const Reflector& reflector, const absl::StatusOr<Json>& written) const;
+  absl::Status Redraw(const Job& job, const Pods& pods, Notes& notes);
+  void Create(const Situation& situation, const Decision& decision, Notes& notes);
+  void OnPodGone(const std::shared_ptr<const Pod>& pod);
+  std::shared_ptr<const Pod> TakeDeparted(const JobKey& key);
 
-  Client& writer_;
   Metrics& metrics_;
   Options options_;
   WorkQueue queue_;
   Cache<Job> jobs_;
   Cache<Pod> pods_;
-  Cache<Service> services_;
+  Cache<Child> services_;
+  Cache<Child> claims_;
+  Actor actor_;
   Prober prober_;
 
   std::mutex mutex_;
-  std::map<JobKey, Notes> notes_;  // Guarded by mutex_.
+  std::map<JobKey, Notes> notes_;                          // Guarded by mutex_.
+  std::map<JobKey, std::shared_ptr<const Pod>> departed_;  // Likewise.
 
   std::vector<std::jthread> threads_;
 };

@@ -6,9 +6,11 @@
 
 #include <utility>
 
+#include "core/base/utf8.h"
+#include "core/runtime/identity.h"
 #include "core/spec/json.h"
-#include "core/utf8.h"
 #include "io/rpc/rpc.h"
+#include "io/tls/authority.h"
 #include "operator/kube/client.h"
 #include "proto/services.grpc.pb.h"
 
@@ -20,6 +22,7 @@ constexpr Duration kProbeInterval = std::chrono::seconds(1);
 constexpr Duration kProbeTimeout = std::chrono::seconds(3);
 constexpr Duration kSilence = std::chrono::seconds(5);
 constexpr int kMaxWarnings = 3;
+constexpr int kMaxFrozen = 256;
 constexpr size_t kMaxTextBytes = 1024;
 
 // Only what the job's status shows, so that a changing rate is no news.
@@ -32,10 +35,17 @@ pb::Status Gist(const pb::Status& status) {
        ++i) {
     gist.add_warnings(Abridge(status.warnings(i), kMaxTextBytes));
   }
+  for (int i = 0; i < std::min(status.frozen_size(), kMaxFrozen); ++i) {
+    gist.add_frozen(Abridge(status.frozen(i), kMaxTextBytes));
+  }
   gist.set_step(status.step());
   if (status.has_steps()) gist.set_steps(status.steps());
   if (status.has_loss()) gist.set_loss(status.loss());
   if (status.has_checkpoint_step()) gist.set_checkpoint_step(status.checkpoint_step());
+  for (const pb::Role role : {pb::ROLE_COORDINATOR, pb::ROLE_PS, pb::ROLE_WORKER}) {
+    const auto need = status.memory_needs().find(std::string(RoleName(role)));
+    if (need != status.memory_needs().end()) gist.mutable_memory_needs()->insert(*need);
+  }
   return gist;
 }
 
@@ -43,6 +53,7 @@ pb::Status Gist(const pb::Status& status) {
 
 struct Prober::Target {
   Pod pod;
+  TlsKeys keys;
   std::unique_ptr<pb::Process::Stub> stub;
   Time next_call{};  // kNever during one.
   Time heard_at = Now();
@@ -62,8 +73,9 @@ void Prober::Run(const std::stop_token& stop) {
   std::map<void*, std::unique_ptr<Call>> calls;
   const auto ask = [&](const std::shared_ptr<Target>& target) {
     if (!target->stub) {
+      const TlsKeys* keys = target->keys.authority.empty() ? nullptr : &target->keys;
       target->stub =
-          pb::Process::NewStub(OpenChannel(Address{target->pod.ip, kGrpcPort}.ToString(), {}));
+          pb::Process::NewStub(OpenChannel(Address{target->pod.ip, kGrpcPort}.ToString(), keys));
     }
     target->next_call = kNever;
     auto call = std::make_unique<Call>();
@@ -93,7 +105,7 @@ void Prober::Run(const std::stop_token& stop) {
   while (queue.Next(&tag, &ok)) calls.erase(tag);
 }
 
-Hearing Prober::Follow(const JobKey& key, const Pod* coordinator) {
+Hearing Prober::Follow(const JobKey& key, const Pod* coordinator, const std::string& authority) {
   const std::scoped_lock lock(mutex_);
   if (coordinator == nullptr) {
     targets_.erase(key);
@@ -103,6 +115,7 @@ Hearing Prober::Follow(const JobKey& key, const Pod* coordinator) {
   if (!target || target->pod.uid != coordinator->uid) {
     target = std::make_shared<Target>();
     target->pod = *coordinator;
+    target->keys = {.authority = authority, .server_name = kJobServerName};
   }
   return target->hearing;
 }

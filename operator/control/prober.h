@@ -20,8 +20,9 @@ class Prober {
 
   void Run(const std::stop_token& stop);
 
-  // Follows this pod for the job from now on, or none. Returns what it has said so far.
-  Hearing Follow(const JobKey& key, const Pod* coordinator);
+  // Follows this pod for the job from now on, or none. Returns what it has said so far. A job
+  // without an `authority` is asked without TLS.
+  Hearing Follow(const JobKey& key, const Pod* coordinator, const std::string& authority);
 
  private:
   struct Target;

@@ -13,7 +13,7 @@
 #include <stop_token>
 #include <utility>
 
-#include "core/types.h"
+#include "core/base/types.h"
 #include "operator/reconcile/objects.h"
 
 namespace paceline::kube {

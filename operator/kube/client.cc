@@ -6,8 +6,8 @@
 #include <condition_variable>
 #include <utility>
 
-#include "core/status_macros.h"
-#include "core/utf8.h"
+#include "core/base/status_macros.h"
+#include "core/base/utf8.h"
 
 namespace paceline::kube {
 namespace {
@@ -54,15 +54,26 @@ absl::StatusOr<std::string> Client::GetText(const std::string& path) {
   return Send({.target = path}, options_.timeout);
 }
 
+absl::StatusOr<Json> Client::Apply(const Resource& resource, Json object) {
+  object["apiVersion"] = resource.api_version;
+  object["kind"] = resource.kind;
+  const std::string path =
+      resource.Path(TextAt(object, "metadata", "namespace"), TextAt(object, "metadata", "name"));
+  return Call("PATCH", path + "?fieldManager=paceline&force=true", object,
+              "application/apply-patch+yaml");
+}
+
 absl::StatusOr<Json> Client::Patch(const std::string& path, const Json& patch, bool strategic) {
   return Call(
       "PATCH", path, patch,
       strategic ? "application/strategic-merge-patch+json" : "application/merge-patch+json");
 }
 
-absl::StatusOr<Json> Client::Delete(const std::string& path, const Json& preconditions) {
-  return Call("DELETE", path,
-              {{"propagationPolicy", "Background"}, {"preconditions", preconditions}});
+absl::StatusOr<Json> Client::Delete(const std::string& path, const Json& preconditions,
+                                    std::optional<int64_t> grace_seconds) {
+  Json options = {{"propagationPolicy", "Background"}, {"preconditions", preconditions}};
+  if (grace_seconds) options["gracePeriodSeconds"] = *grace_seconds;
+  return Call("DELETE", path, options);
 }
 
 absl::Status Client::Watch(const std::string& path, Duration timeout,

@@ -15,9 +15,10 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "core/types.h"
+#include "core/base/types.h"
 #include "operator/kube/credentials.h"
 #include "operator/kube/json.h"
+#include "operator/kube/resources.h"
 
 namespace paceline::kube {
 
@@ -39,13 +40,20 @@ class Client {
   absl::StatusOr<Json> Create(const std::string& path, const Json& object) {
     return Call("POST", path + "?fieldValidation=Strict", object);
   }
+  // Returns what Create() would, and makes nothing.
+  absl::StatusOr<Json> TryCreate(const std::string& path, const Json& object) {
+    return Call("POST", path + "?fieldValidation=Strict&dryRun=All", object);
+  }
+  // Creates the object, or sets these of its fields.
+  absl::StatusOr<Json> Apply(const Resource& resource, Json object);
   absl::StatusOr<Json> Update(const std::string& path, const Json& object) {
     return Call("PUT", path, object);
   }
   // A JSON merge patch or, if `strategic`, the kind that only built-in types take.
   absl::StatusOr<Json> Patch(const std::string& path, const Json& patch, bool strategic = false);
   // Fails with Aborted unless the object has the `uid` and `resourceVersion` in `preconditions`.
-  absl::StatusOr<Json> Delete(const std::string& path, const Json& preconditions = Json::object());
+  absl::StatusOr<Json> Delete(const std::string& path, const Json& preconditions = Json::object(),
+                              std::optional<int64_t> grace_seconds = std::nullopt);
 
   // Hands over each event until the server ends the watch, or either side has an error.
   absl::Status Watch(const std::string& path, Duration timeout,

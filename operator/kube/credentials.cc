@@ -9,8 +9,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_split.h"
+#include "core/base/status_macros.h"
 #include "core/spec/limits.h"
-#include "core/status_macros.h"
 #include "io/posix/disk.h"
 #include "operator/kube/json.h"
 

@@ -3,10 +3,10 @@
 #include <fmt/core.h>
 #include <yaml-cpp/emitter.h>
 
+#include "core/base/status_macros.h"
 #include "core/spec/limits.h"
 #include "core/spec/scalar.h"
 #include "core/spec/yaml.h"
-#include "core/status_macros.h"
 
 namespace paceline::kube {
 namespace {

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "absl/strings/numbers.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "io/http/url.h"
 #include "io/log.h"
 #include "io/token.h"

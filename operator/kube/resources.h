@@ -29,6 +29,15 @@ inline constexpr Resource kPods{"v1", "Pod", "pods"};
 inline constexpr Resource kServices{"v1", "Service", "services"};
 inline constexpr Resource kSecrets{"v1", "Secret", "secrets"};
 inline constexpr Resource kClaims{"v1", "PersistentVolumeClaim", "persistentvolumeclaims"};
+inline constexpr Resource kConfigMaps{"v1", "ConfigMap", "configmaps"};
+inline constexpr Resource kQuotas{"v1", "ResourceQuota", "resourcequotas"};
+inline constexpr Resource kNetworkPolicies{"networking.k8s.io/v1", "NetworkPolicy",
+                                           "networkpolicies"};
+inline constexpr Resource kDisruptionBudgets{"policy/v1", "PodDisruptionBudget",
+                                             "poddisruptionbudgets"};
+inline constexpr Resource kVolcanoGroups{"scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups"};
+inline constexpr Resource kCoschedulingGroups{"scheduling.x-k8s.io/v1alpha1", "PodGroup",
+                                              "podgroups"};
 inline constexpr Resource kEvents{"v1", "Event", "events"};
 inline constexpr Resource kLeases{"coordination.k8s.io/v1", "Lease", "leases"};
 inline constexpr Resource kTokenReviews{"authentication.k8s.io/v1", "TokenReview", "tokenreviews"};

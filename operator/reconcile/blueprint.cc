@@ -3,16 +3,19 @@
 #include <fmt/core.h>
 #include <xxhash.h>
 
+#include <algorithm>
 #include <regex>
 #include <utility>
 
-#include "core/node/membership.h"
+#include "core/base/status_macros.h"
+#include "core/runtime/identity.h"
+#include "core/spec/bytes.h"
 #include "core/spec/job_spec.h"
 #include "core/spec/json.h"
 #include "core/spec/strategy.h"
-#include "core/status_macros.h"
 #include "operator/kube/resources.h"
 #include "operator/reconcile/gpus.h"
+#include "operator/reconcile/memory_needs.h"
 
 namespace paceline::kube {
 namespace {
@@ -23,15 +26,19 @@ std::string Hash(const std::string& text) {
   return fmt::format("{:016x}", XXH64(text.data(), text.size(), 0));
 }
 
-// The API server writes defaults out, and each release may bring more of them.
-void DropDefaults(google::protobuf::Message& message) {
+// The API server writes defaults out, and each release may bring more of them. A message that is
+// left empty may still say something by being there, so it goes only with `messages_too`.
+void DropDefaults(google::protobuf::Message& message, bool messages_too) {
   const google::protobuf::Reflection& reflection = *message.GetReflection();
   std::vector<const google::protobuf::FieldDescriptor*> fields;
   reflection.ListFields(message, &fields);
   const auto& blank = *reflection.GetMessageFactory()->GetPrototype(message.GetDescriptor());
   for (const auto* field : fields) {
     if (field->is_repeated()) continue;
-    if (field->message_type() != nullptr) DropDefaults(*reflection.MutableMessage(&message, field));
+    if (field->message_type() != nullptr) {
+      DropDefaults(*reflection.MutableMessage(&message, field), messages_too);
+      if (!messages_too) continue;
+    }
     if (FieldToJson(message, *field) == FieldToJson(blank, *field)) {
       reflection.ClearField(&message, field);
     }
@@ -42,6 +49,7 @@ void DropDefaults(google::protobuf::Message& message) {
 pb::TrainingJob WithoutOperatorFields(pb::TrainingJob job) {
   pb::JobSpec& spec = *job.mutable_spec();
   spec.clear_storage();
+  spec.clear_scheduling();
   spec.clear_suspend();
   spec.clear_active_deadline_seconds();
   spec.clear_ttl_seconds_after_finished();
@@ -70,7 +78,8 @@ absl::Status CheckShape(const Json& pod, const std::string& path) {
   status.Update(expect(At(pod, "metadata"), "finalizers", kList));
   status.Update(expect(pod, "spec", kMapping));
   status.Update(expect(At(pod, "spec"), "securityContext", kMapping));
-  for (const char* key : {"containers", "initContainers", "volumes", "imagePullSecrets"}) {
+  for (const char* key : {"containers", "initContainers", "volumes", "imagePullSecrets",
+                          "tolerations", "schedulingGates"}) {
     status.Update(expect(At(pod, "spec"), key, kList));
   }
   for (const char* list : {"containers", "initContainers"}) {
@@ -79,6 +88,8 @@ absl::Status CheckShape(const Json& pod, const std::string& path) {
         status.Update(absl::InvalidArgumentError(path + ": a container must be a mapping"));
       }
       status.Update(expect(container, "securityContext", kMapping));
+      status.Update(expect(container, "resources", kMapping));
+      status.Update(expect(At(container, "resources"), "requests", kMapping));
       for (const char* key : {"env", "ports", "volumeMounts"}) {
         status.Update(expect(container, key, kList));
       }
@@ -111,11 +122,21 @@ absl::StatusOr<Blueprint> Blueprint::Draw(const Job& job, Defaults defaults) {
     return absl::InvalidArgumentError(
         fmt::format("on Kubernetes, a spec may have at most {} bytes", kMaxJobBytes));
   }
+  // A job that has trained goes on as the job that it has been.
+  if (!job.dropped_choice.empty() && !job.status.has_steps()) {
+    return absl::InvalidArgumentError(
+        fmt::format("{} has no value, so kubectl dropped it; delete the job, write {{}} there for "
+                    "all defaults, and apply it again",
+                    job.dropped_choice));
+  }
   Blueprint blueprint;
-  blueprint.key_ = job.key;
-  blueprint.uid_ = job.uid;
+  blueprint.job_ = job;
   blueprint.object_name_ = job.key.name + "-" + Hash(job.uid).substr(0, 6);
+  blueprint.has_old_image_ = job.status.has_steps() && !job.status.has_secret_name();
+  blueprint.secret_name_ =
+      blueprint.has_old_image_ ? blueprint.object_name_ : job.status.secret_name();
   blueprint.defaults_ = std::move(defaults);
+  if (job.status.has_steps()) blueprint.defaults_.gang_scheduler = job.status.gang_scheduler();
   if (job.status.has_image()) blueprint.defaults_.image = job.status.image();
   if (job.status.has_claim_size()) blueprint.defaults_.storage_size = job.status.claim_size();
 
@@ -142,11 +163,35 @@ absl::StatusOr<Blueprint> Blueprint::Draw(const Job& job, Defaults defaults) {
   if (spec.has_parameter_servers()) spec.mutable_parameter_servers()->clear_template_();
   blueprint.spec_ = spec;
   blueprint.spec_.set_strategy(ParseStrategy(job.status.strategy()).value_or(spec.strategy()));
-  blueprint.WriteJobFile(WithoutOperatorFields(*std::move(read)));
+  blueprint.FormGang(blueprint.WriteJobFile(WithoutOperatorFields(*std::move(read))));
+  blueprint.SizeRequests();
   return blueprint;
 }
 
-void Blueprint::WriteJobFile(pb::TrainingJob job) {
+std::string Blueprint::SourceOf(const Job& job) {
+  const pb::TrainingJobStatus& status = job.status;
+  const std::map<std::string, int64_t> requests(status.memory_requests().begin(),
+                                                status.memory_requests().end());
+  return Dump({job.uid, job.generation, job.labels, job.volcano_queue, status.has_steps(),
+               status.image(), status.strategy(), status.claim_size(), status.secret_name(),
+               status.admitted(), status.attempt(), status.sized_revision(), requests});
+}
+
+void Blueprint::Describe(pb::TrainingJobStatus& status) const {
+  status.set_selector(
+      fmt::format("{}={},{}={}", kJobLabel, job_.key.name, kRoleLabel, RoleName(pb::ROLE_WORKER)));
+  status.set_claim_name(ClaimName());
+  if (const std::string size = ClaimSize(); !size.empty()) status.set_claim_size(size);
+  if (status.has_steps()) status.set_image(defaults_.image);
+  if (status.has_steps() && !gang_.scheduler.empty()) status.set_gang_scheduler(gang_.scheduler);
+  if (status.sized_revision() == spec_hash_ || memory_requests_.empty()) return;
+  status.set_sized_revision(spec_hash_);
+  for (const auto& [role, bytes] : memory_requests_) {
+    (*status.mutable_memory_requests())[role] = bytes;
+  }
+}
+
+std::string Blueprint::WriteJobFile(pb::TrainingJob job) {
   pb::TrainingJob hashed = job;
   pb::JobSpec& spec = *hashed.mutable_spec();
   spec.mutable_workers()->clear_replicas();
@@ -157,17 +202,53 @@ void Blueprint::WriteJobFile(pb::TrainingJob job) {
     spec.clear_parameter_servers();
     spec.set_strategy(pb::STRATEGY_ALLREDUCE);
   }
-  DropDefaults(hashed);
+  DropDefaults(hashed, /*messages_too=*/true);
   // Even an empty one says something.
   if (job.spec().has_gpu()) hashed.mutable_spec()->mutable_gpu();
-  spec_hash_ = Hash(ToJson(hashed));
 
-  // The chart's size may be any quantity, and a budget may not.
-  static const std::regex byte_count("[1-9][0-9]{0,9}[MGT]i?");
-  if (!job.spec().coordinator().has_disk_budget() && std::regex_match(ClaimSize(), byte_count)) {
+  // The operator's --storage-size may be any quantity, and a budget may not.
+  if (!job.spec().coordinator().has_disk_budget() && ParseBytes(ClaimSize()) >= kMinGivenBytes) {
     job.mutable_spec()->mutable_coordinator()->set_disk_budget(ClaimSize());
   }
+  // The job's image may be older than the operator, and refuse the fields that have come since.
+  DropDefaults(*job.mutable_spec(), /*messages_too=*/false);
   job_file_ = ToJson(job);
+  return ToJson(hashed);
+}
+
+void Blueprint::FormGang(std::string spec_text) {
+  const pb::SchedulingSpec& scheduling = spec_.scheduling();
+  const std::string labelled_queue = has_old_image_ ? "" : TextAt(job_.labels, kQueueLabel);
+  const auto min_workers = static_cast<uint32_t>(scheduling.min_workers());
+  gang_ = {.sizes = {{pb::ROLE_COORDINATOR, 1},
+                     {pb::ROLE_PS, Replicas(pb::ROLE_PS)},
+                     {pb::ROLE_WORKER, std::min(min_workers, Replicas(pb::ROLE_WORKER))}},
+           .group_name = object_name_,
+           .queue = scheduling.has_queue() ? scheduling.queue() : labelled_queue,
+           .scheduler = defaults_.gang_scheduler,
+           .scheduler_name = defaults_.scheduler_name,
+           .volcano_queue = job_.volcano_queue};
+
+  std::string templates;
+  for (const auto& [role, drawn] : roles_) templates += drawn.hash;
+  revision_ = Hash(spec_text + templates);
+  if (!has_old_image_) spec_text += secret_name_;
+  if (job_.status.attempt() > 0) spec_text += std::to_string(job_.status.attempt());
+  spec_text += gang_.scheduler;
+  // A group that Kueue has admitted takes no pod of another shape, so it is formed anew.
+  if (!gang_.queue.empty())
+    spec_text += fmt::format("{}{}{}", gang_.queue, gang_.size(), templates);
+  spec_hash_ = Hash(spec_text);
+  gang_.workload_name = fmt::format("{}-{:.6}", object_name_, spec_hash_);
+}
+
+void Blueprint::SizeRequests() {
+  const pb::TrainingJobStatus& status = job_.status;
+  memory_requests_ = {status.memory_requests().begin(), status.memory_requests().end()};
+  if (status.sized_revision() == spec_hash_ || has_old_image_) return;
+  for (const auto& [role, bytes] : EstimateRequests(spec_)) {
+    memory_requests_[role] = std::max(memory_requests_[role], bytes);
+  }
 }
 
 absl::Status Blueprint::AddRole(pb::Role role, const char* field, const Json& spec) {
@@ -207,55 +288,13 @@ std::string Blueprint::ClaimSize() const {
 
 bool Blueprint::WorkersMayHoldState() const { return spec_.strategy() != pb::STRATEGY_PS; }
 
-std::string Blueprint::WorkerSelector() const {
-  return fmt::format("{}={},{}={}", kJobLabel, key_.name, kRoleLabel, RoleName(pb::ROLE_WORKER));
+bool Blueprint::IsCurrent(const Pod& pod) const {
+  return !pod.gone_by && pod.spec_hash == spec_hash_ &&
+         pod.template_hash == roles_.at(pod.place.role).hash;
 }
 
 std::string Blueprint::PodName(Place place, const std::string& predecessors) const {
-  return fmt::format("{}-{}-{:.5}", key_.name, place.Name(), Hash(uid_ + predecessors));
-}
-
-Json Blueprint::MakeService() const {
-  const auto port = [](const char* name, int number) {
-    return Json{{"name", name}, {"port", number}};
-  };
-  return {{"metadata", Metadata(object_name_)},
-          {"spec",
-           {{"clusterIP", "None"},
-            {"publishNotReadyAddresses", true},
-            {"selector", Labels()},
-            {"ports", {port("grpc", kGrpcPort), port("http", kHttpPort)}}}}};
-}
-
-Json Blueprint::MakeSecret(const std::string& token) const {
-  return {{"metadata", Metadata(object_name_)},
-          {"immutable", true},
-          {"stringData", {{"token", token}}}};
-}
-
-Json Blueprint::MakeClaim() const {
-  const pb::StorageSpec& storage = spec_.storage();
-  const std::string& kind =
-      storage.has_storage_class_name() ? storage.storage_class_name() : defaults_.storage_class;
-  Json spec = {{"accessModes", {"ReadWriteOnce"}},
-               {"resources", {{"requests", {{"storage", ClaimSize()}}}}}};
-  if (!kind.empty()) spec["storageClassName"] = kind;
-  return {{"metadata", Metadata(object_name_)}, {"spec", spec}};
-}
-
-Json Blueprint::Labels() const { return {{kJobLabel, key_.name}, {kUidLabel, uid_}}; }
-
-Json Blueprint::Metadata(const std::string& name) const {
-  const Json owner = {{"apiVersion", kJobs.api_version},
-                      {"kind", kJobs.kind},
-                      {"name", key_.name},
-                      {"uid", uid_},
-                      {"controller", true},
-                      {"blockOwnerDeletion", true}};
-  return {{"name", name},
-          {"namespace", key_.ns},
-          {"labels", Labels()},
-          {"ownerReferences", Json::array({owner})}};
+  return fmt::format("{}-{}-{:.5}", job_.key.name, place.Name(), Hash(job_.uid + predecessors));
 }
 
 }  // namespace paceline::kube

@@ -3,10 +3,13 @@
 
 #include <map>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "operator/defaults.h"
 #include "operator/kube/json.h"
+#include "operator/kube/resources.h"
+#include "operator/reconcile/gang.h"
 #include "operator/reconcile/objects.h"
 #include "proto/job.pb.h"
 
@@ -15,37 +18,48 @@ namespace paceline::kube {
 // A job reaches its coordinator in an annotation, and a pod's annotations hold no more.
 inline constexpr size_t kMaxJobBytes = 256 << 10;
 
+struct Manifest {
+  const Resource* resource;
+  Json object;
+};
+
 class Blueprint {
  public:
   // The error lists what is wrong with the spec.
   static absl::StatusOr<Blueprint> Draw(const Job& job, Defaults defaults);
+  // Changes whenever the same defaults would give another blueprint.
+  static std::string SourceOf(const Job& job);
+  // Records what it has settled, for later blueprints to keep to.
+  void Describe(pb::TrainingJobStatus& status) const;
 
   // Without its templates, but with what their GPUs imply and the strategy that was decided, if
   // any.
   [[nodiscard]] const pb::JobSpec& spec() const { return spec_; }
   [[nodiscard]] uint32_t Replicas(pb::Role role) const;
-  [[nodiscard]] const std::string& image() const { return defaults_.image; }
-  [[nodiscard]] std::string ClaimName() const;
+  [[nodiscard]] const Gang& gang() const { return gang_; }
   // Empty if the claim is the user's.
   [[nodiscard]] std::string ClaimSize() const;
   // Whether the job's state is, or may turn out to be, in its workers.
   [[nodiscard]] bool WorkersMayHoldState() const;
-  [[nodiscard]] std::string WorkerSelector() const;
+  // No pod can be made before the job has its Secret.
+  [[nodiscard]] bool has_keys() const { return !secret_name_.empty(); }
 
-  // Of what the processes read from the spec, and of what a role's pods are made from. Both depend
-  // only on what the user wrote and on the image, so a new operator finds the same hashes.
+  // Hashes of what makes all pods start afresh when it changes, and of all that an edit can change
+  // about them. Neither depends on the operator's release.
   [[nodiscard]] const std::string& spec_hash() const { return spec_hash_; }
-  [[nodiscard]] const std::string& TemplateHash(pb::Role role) const {
-    return roles_.at(role).hash;
-  }
+  [[nodiscard]] const std::string& revision() const { return revision_; }
+  // Whether the pod was made from this blueprint, and is not being deleted.
+  [[nodiscard]] bool IsCurrent(const Pod& pod) const;
 
   // The same for the same `predecessors`, so that creating it twice makes one pod.
   [[nodiscard]] std::string PodName(Place place, const std::string& predecessors) const;
 
-  [[nodiscard]] Json MakePod(Place place, const std::string& name) const;
-  [[nodiscard]] Json MakeService() const;
-  [[nodiscard]] Json MakeSecret(const std::string& token) const;
+  // A coordinator shuts out those that were made before `now`.
+  [[nodiscard]] Json MakePod(Place place, const std::string& name, absl::Time now = {}) const;
+  [[nodiscard]] Json MakeSecret(Json entries) const;
   [[nodiscard]] Json MakeClaim() const;
+  // The NetworkPolicy, the Service, the disruption budget and the PodGroup, as far as it has them.
+  [[nodiscard]] std::vector<Manifest> Manifests(int32_t min_available) const;
 
  private:
   struct Role {
@@ -55,22 +69,38 @@ class Blueprint {
   };
 
   absl::Status AddRole(pb::Role role, const char* field, const Json& spec);
-  void WriteJobFile(pb::TrainingJob job);
+  // Returns a text of all that the processes read.
+  std::string WriteJobFile(pb::TrainingJob job);
+  void FormGang(std::string spec_text);
+  void SizeRequests();
+
+  [[nodiscard]] std::string ClaimName() const;
   [[nodiscard]] Json Labels() const;
   [[nodiscard]] Json Metadata(const std::string& name) const;
-  [[nodiscard]] Json Arguments(Place place) const;
-  void CompleteMain(Place place, const Json& pod_security, Json& container) const;
+  [[nodiscard]] Json MakeService() const;
+  [[nodiscard]] Json MakeNetworkPolicy() const;
+
+  [[nodiscard]] Json Arguments(Place place, absl::Time now) const;
+  void CompleteMain(Place place, absl::Time now, Json& container) const;
+  void AddVariables(Json& container) const;
+  void RequestMemory(pb::Role role, Json& container) const;
+  void AddPlacement(pb::Role role, Json& spec) const;
   void MountFiles(Json& pod, Json& container) const;
 
-  JobKey key_;
-  std::string uid_;
-  // Of the Service, the Secret and the claim. It differs for each job that has had the job's name.
+  Job job_;
+  // Of the Service, the claim and the like. It differs for each job that has had the job's name.
   std::string object_name_;
+  std::string secret_name_;
+  // The job began under release d642f1d, and keeps an image that knows only that one's flags.
+  bool has_old_image_ = false;
   Defaults defaults_;
   pb::JobSpec spec_;
   std::string job_file_;
   std::string spec_hash_;
+  std::string revision_;
   std::map<pb::Role, Role> roles_;
+  Gang gang_;
+  std::map<std::string, int64_t> memory_requests_;
 };
 
 }  // namespace paceline::kube

@@ -3,6 +3,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "core/spec/bytes.h"
+
 namespace paceline::kube {
 namespace {
 
@@ -36,6 +38,28 @@ TEST(BlueprintTest, HasServersOnlyIfTheStrategyMayNeedThem) {
   EXPECT_NE(DrawSpec("{}").spec_hash(), DrawSpec("parameterServers: {}").spec_hash());
 }
 
+TEST(BlueprintTest, AChoiceThatKubectlDroppedFailsOnlyAJobThatHasNotTrained) {
+  const auto draw = [](const char* applied_schedule, const char* stored_schedule, Json status) {
+    Json job = *ParseYaml(R"(spec: {steps: 9, batchSize: 1, model: {synthetic: {tensors: [{}]}},
+                                    optimizer: {sgd: {}}, seed: null})",
+                          "test");
+    job["spec"]["optimizer"]["schedule"] = *ParseYaml(applied_schedule, "test");
+    const std::string applied = Dump(job);
+    job["metadata"] = {
+        {"name", "job"},
+        {"annotations", {{"kubectl.kubernetes.io/last-applied-configuration", applied}}}};
+    job["spec"].erase("seed");
+    job["spec"]["optimizer"]["schedule"] = *ParseYaml(stored_schedule, "test");
+    job["status"] = std::move(status);
+    return Blueprint::Draw(Job::Decode(job), {}).status();
+  };
+  EXPECT_THAT(std::string(draw("cosine:", "{}", Json::object()).message()),
+              testing::StartsWith("spec.optimizer.schedule.cosine has no value"));
+  EXPECT_TRUE(draw("cosine:", "{}", {{"steps", 9}}).ok());
+  EXPECT_TRUE(draw("cosine:", "cosine: {}", Json::object()).ok());
+  EXPECT_TRUE(draw("warmupSteps:", "{}", Json::object()).ok());
+}
+
 TEST(BlueprintTest, AWorkerListensForTensorsAndIsToldItsMemoryLimit) {
   const Json main = WorkerFrom("{}")["spec"]["containers"][0];
   EXPECT_THAT(Dump(main["args"]), testing::HasSubstr("--tcp-port=7402"));
@@ -43,6 +67,14 @@ TEST(BlueprintTest, AWorkerListensForTensorsAndIsToldItsMemoryLimit) {
   EXPECT_EQ(TextAt(Find(main["env"], "name", "PACELINE_MEMORY_LIMIT"), "valueFrom",
                    "resourceFieldRef", "resource"),
             "limits.memory");
+}
+
+TEST(BlueprintTest, ProbesFollowTheHeartbeat) {
+  const auto pod = [](const char* fields) {
+    return DrawSpec(fields).MakePod({pb::ROLE_WORKER, 0}, "pod")["spec"];
+  };
+  EXPECT_EQ(pod("{}")["containers"][0]["livenessProbe"]["periodSeconds"], 5);
+  EXPECT_EQ(pod("heartbeatSeconds: 4")["containers"][0]["livenessProbe"]["periodSeconds"], 20);
 }
 
 TEST(BlueprintTest, EveryRoleIsToldToLogJsonOnlyIfTheJobAsks) {
@@ -63,6 +95,8 @@ TEST(BlueprintTest, TheDiskBudgetIsTheSizeOfOurClaimUnlessGiven) {
            {"{}", "10Gi"},
            {"storage: {size: 3Gi}", "3Gi"},
            {"storage: {claimName: mine}", ""},
+           {"storage: {size: 1.5Gi}", "1.5Gi"},
+           {"storage: {size: 2000000000}", "2000000000"},
            {"{storage: {size: 3Gi}, coordinator: {diskBudget: 5Gi}}", "5Gi"}}) {
     const Json pod = DrawSpec(fields).MakePod({}, "pod");
     const Json file = ParseJson(TextAt(pod, "metadata", "annotations", "paceline.dev/job-file"));
@@ -88,7 +122,7 @@ TEST(BlueprintTest, KeepsAllOfATemplate) {
     EXPECT_EQ(change["op"], "add") << change;
   }
   EXPECT_EQ(pod["spec"]["containers"][0]["args"][0], "worker");
-  EXPECT_EQ(pod["spec"]["containers"][1].size(), 2);
+  EXPECT_FALSE(pod["spec"]["containers"][1].contains("args"));
   EXPECT_EQ(Dump(pod).find("persistentVolumeClaim"), std::string::npos);
 }
 
@@ -130,6 +164,38 @@ TEST(BlueprintTest, DoesNotContradictATemplateThatAsksForRoot) {
   EXPECT_FALSE(security.contains("runAsNonRoot"));
 }
 
+TEST(BlueprintTest, NamesOnlyAUserOfItsOwnChoosing) {
+  const auto home = [](const char* text) {
+    return TextAt(Find(WorkerFrom(text)["spec"]["containers"][0]["env"], "name", "HOME"), "value");
+  };
+  EXPECT_EQ(home("{}"), "/tmp");
+  EXPECT_EQ(home("spec: {containers: [{env: [{name: HOME, value: /work}]}]}"), "/work");
+  EXPECT_EQ(home("spec: {securityContext: {runAsUser: 1000}}"), "");
+}
+
+TEST(BlueprintTest, LeavesALostNodeSoonUnlessTheTemplateSaysOtherwise) {
+  const auto tolerations = [](const char* text) { return WorkerFrom(text)["spec"]["tolerations"]; };
+  EXPECT_EQ(tolerations("spec: {tolerations: [{key: spot}]}")[1]["tolerationSeconds"], 5);
+  EXPECT_EQ(tolerations("spec: {tolerations: [{key: node.kubernetes.io/unreachable}]}").size(), 1);
+  EXPECT_EQ(tolerations("spec: {tolerations: [{operator: Exists}]}").size(), 1);
+}
+
+TEST(BlueprintTest, RequestsTheMemoryOfAModelThatTheSpecShowsUnlessTheTemplateSays) {
+  const Json spec = *ParseYaml(R"(
+      {steps: 1, batchSize: 2, optimizer: {adam: {}},
+       model: {synthetic: {tensors: [{shape: [268435456]}],
+                           tables: [{rows: 1024, width: 4, ids: 1}]}},
+       coordinator: {template: {spec: {containers: [{resources: {limits: {memory: 1Gi}}}]}}}})",
+                               "test");
+  const Blueprint blueprint = *Blueprint::Draw({.key = {"ns", "job"}, .spec = Dump(spec)}, {});
+  const auto request = [&](pb::Role role) {
+    const Json main = blueprint.MakePod({role, 0}, "pod")["spec"]["containers"][0];
+    return ParseBytes(TextAt(main, "resources", "requests", "memory"));
+  };
+  EXPECT_GT(request(pb::ROLE_WORKER), uint64_t{3} << 30);  // The weights and two moments.
+  EXPECT_EQ(request(pb::ROLE_COORDINATOR), 0);
+}
+
 TEST(BlueprintTest, KeepsTheUsersTextFromWhereKubernetesExpandsIt) {
   const Json pod = DrawWith("{}")->MakePod({}, "pod");
   EXPECT_THAT(Dump(pod["metadata"]), testing::HasSubstr("$(PACELINE_TOKEN)"));
@@ -142,6 +208,7 @@ TEST(BlueprintTest, NamesWhatIsWrongWithATemplate) {
            {"spec: 1", "spec must be a mapping"},
            {"spec: {containers: {name: a}}", "containers must be a list"},
            {"spec: {containers: [a]}", "a container must be a mapping"},
+           {"spec: {containers: [{resources: 7}]}", "resources must be a mapping"},
            {"spec: {containers: [{env: {A: b}}]}", "env must be a list"},
            {"spec: {containers: [{name: paceline, args: [a]}]}", "use workers.command"}}) {
     EXPECT_THAT(

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "core/base/utf8.h"
 #include "core/spec/json.h"
-#include "core/utf8.h"
 
 namespace paceline::kube {
 namespace {
@@ -37,8 +37,14 @@ std::string Essence(pb::TrainingJobStatus status) {
 
 }  // namespace
 
-void SetState(const std::string& state, const std::vector<Trouble>& troubles, absl::Time now,
+void SetState(const std::string& state, std::vector<Trouble> troubles, absl::Time now,
               pb::TrainingJobStatus& status, std::vector<Event>& events) {
+  // Mere waits come last.
+  const auto is_wait = [](const Trouble& each) { return each.reason == kWaiting; };
+  std::vector<Trouble> waits;
+  std::ranges::copy_if(troubles, std::back_inserter(waits), is_wait);
+  std::erase_if(troubles, is_wait);
+  troubles.insert(troubles.end(), waits.begin(), waits.end());
   const std::string message = MessageOf(troubles);
   const bool troubled = !troubles.empty() && troubles[0].reason != kWaiting;
   const std::string reason = troubled ? troubles[0].reason : state;

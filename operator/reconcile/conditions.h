@@ -19,8 +19,8 @@ inline constexpr const char* kFailed = "Failed";
 // The reason of a wait that is nobody's fault.
 inline constexpr const char* kWaiting = "Waiting";
 
-// The gravest troubles come first. Adds an event if the state or the first reason is news.
-void SetState(const std::string& state, const std::vector<Trouble>& troubles, absl::Time now,
+// Mere waits are told last. Adds an event if the state or the first reason is news.
+void SetState(const std::string& state, std::vector<Trouble> troubles, absl::Time now,
               pb::TrainingJobStatus& status, std::vector<Event>& events);
 
 // Whether the two differ in more than figures and messages, which can wait a moment.

@@ -5,8 +5,8 @@
 #include <string>
 
 #include "absl/strings/numbers.h"
+#include "core/base/status_macros.h"
 #include "core/spec/limits.h"
-#include "core/status_macros.h"
 
 namespace paceline::kube {
 namespace {

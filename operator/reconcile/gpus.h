@@ -7,7 +7,7 @@
 
 namespace paceline::kube {
 
-// On workers that have GPUs. The chart's NetworkPolicy lets these reach each other on any port.
+// On workers that have GPUs.
 inline constexpr const char* kGpuLabel = "paceline.dev/gpu";
 
 // Writes into the spec what the limits of the workers' main container imply: `gpu`, and a trainer

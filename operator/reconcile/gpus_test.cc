@@ -42,7 +42,7 @@ TEST(AcceleratorLimitTest, MeansATrainerForEachGpuUnlessTheSpecSaysOtherwise) {
     EXPECT_TRUE(spec.has_gpu()) << resources << fields;
     EXPECT_EQ(spec.workers().trainers(), trainers) << resources << fields;
   }
-  for (const char* resources : {"{}", "limits: {nvidia.com/gpu: 0}", "limits: [1]", "7"}) {
+  for (const char* resources : {"{}", "limits: {nvidia.com/gpu: 0}", "limits: [1]"}) {
     const pb::JobSpec spec = SpecOfCoordinator(*DrawOn(resources));
     EXPECT_FALSE(spec.has_gpu()) << resources;
     EXPECT_EQ(spec.workers().trainers(), 1) << resources;

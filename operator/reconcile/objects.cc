@@ -8,8 +8,9 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
-#include "core/node/membership.h"
+#include "core/runtime/identity.h"
 #include "operator/kube/resources.h"
+#include "operator/reconcile/last_applied.h"
 
 namespace paceline::kube {
 namespace {
@@ -20,6 +21,14 @@ JobKey KeyOfChild(const Json& metadata) {
 
 std::string OwnerOf(const Json& metadata) {
   return TextAt(Find(At(metadata, "ownerReferences"), "kind", kJobs.kind), "uid");
+}
+
+const Json& ConditionOf(const Json& status, const char* type) {
+  return Find(At(status, "conditions"), "type", type);
+}
+
+std::optional<absl::Time> TimeOfChange(const Json& condition) {
+  return ParseTime(TextAt(condition, "lastTransitionTime"));
 }
 
 Place PlaceOf(const Json& labels) {
@@ -61,10 +70,16 @@ std::optional<Pod::Exit> ExitOfPod(const Json& status, const Json& main_state) {
   }
 
   // The kubelet gives a pod a reason when it evicts it, turns it away, or shuts down.
-  const Json& disruption = Find(At(status, "conditions"), "type", "DisruptionTarget");
-  const Json& cause = TextAt(disruption, "status") == "True" ? disruption : status;
+  const Json& disruption = ConditionOf(status, "DisruptionTarget");
+  const bool is_target = TextAt(disruption, "status") == "True";
+  const Json& cause = is_target ? disruption : status;
   if (!exit && failed) exit.emplace().how = "failed";
-  if (exit && !TextAt(cause, "reason").empty()) {
+  if (exit && !is_target && TextAt(status, "reason") == "Evicted") {
+    // It has exceeded a limit of its own, and would again.
+    exit->status = -1;
+    exit->disrupted = false;
+    exit->how = fmt::format("was evicted ({})", TextAt(status, "message"));
+  } else if (exit && !TextAt(cause, "reason").empty()) {
     exit->disrupted = true;
     exit->how = fmt::format("was stopped by the cluster ({}: {})", TextAt(cause, "reason"),
                             TextAt(cause, "message"));
@@ -73,8 +88,8 @@ std::optional<Pod::Exit> ExitOfPod(const Json& status, const Json& main_state) {
 }
 
 std::optional<Trouble> TroubleOf(const Json& status) {
-  const Json& scheduled = Find(At(status, "conditions"), "type", "PodScheduled");
-  if (TextAt(scheduled, "status") == "False") {
+  const Json& scheduled = ConditionOf(status, "PodScheduled");
+  if (TextAt(scheduled, "status") == "False" && TextAt(scheduled, "reason") != "SchedulingGated") {
     return Trouble{TextAt(scheduled, "reason"), TextAt(scheduled, "message")};
   }
   for (const char* list : {"initContainerStatuses", "containerStatuses"}) {
@@ -90,6 +105,31 @@ std::optional<Trouble> TroubleOf(const Json& status) {
   return std::nullopt;
 }
 
+// When a node stops answering, Kubernetes marks its pods as not ready, and then evicts them for its
+// taint. Under any other taint, a pod that holds some state is still ready when it is evicted.
+bool IsLost(const Pod& pod, const Json& status) {
+  const Json& disruption = ConditionOf(status, "DisruptionTarget");
+  return pod.gone_by && TextAt(disruption, "status") == "True" &&
+         TextAt(disruption, "reason") == "DeletionByTaintManager" && pod.unready_since &&
+         pod.unready_since <= TimeOfChange(disruption);
+}
+
+void DecodeScheduling(const Json& object, Pod& pod) {
+  const Json& metadata = At(object, "metadata");
+  const Json& status = At(object, "status");
+  pod.node = TextAt(object, "spec", "nodeName");
+  for (const Json& gate : At(object, "spec", "schedulingGates")) {
+    (TextAt(gate, "name") == kGangGate ? pod.gated : pod.queued) = true;
+  }
+  const Json& scheduled = ConditionOf(status, "PodScheduled");
+  if (pod.node.empty() && TextAt(scheduled, "reason") == "Unschedulable") {
+    pod.unschedulable_since = TimeOfChange(scheduled).value_or(pod.created);
+  }
+  pod.in_kueue_group = At(metadata, "labels").contains(kKueueGroupLabel);
+  pod.ends_kueue_group = TextAt(metadata, "annotations", kKueueRetriableAnnotation) == "false";
+  pod.preempted = TextAt(ConditionOf(status, "TerminationTarget"), "status") == "True";
+}
+
 }  // namespace
 
 Job Job::Decode(const Json& object) {
@@ -101,6 +141,12 @@ Job Job::Decode(const Json& object) {
           .generation = IntegerAt(metadata, "generation").value_or(0),
           .deleting = metadata.contains("deletionTimestamp"),
           .spec = Dump(spec),
+          .dropped_choice = DroppedChoice(object),
+          .labels = At(metadata, "labels"),
+          .volcano_queue = TextAt(metadata, "annotations", "scheduling.volcano.sh/queue-name"),
+          .resume = TextAt(metadata, "annotations", kResumeAnnotation),
+          .suspended = At(spec, "suspend") == true,
+          .retains_claim = At(spec, "storage", "retain") != false,
           .clean_all_pods = TextAt(spec, "cleanPodPolicy") == "all"};
   if (const auto seconds = IntegerAt(spec, "ttlSecondsAfterFinished")) {
     job.time_to_live = absl::Seconds(*seconds);
@@ -115,16 +161,25 @@ Job Job::Decode(const Json& object) {
   return job;
 }
 
+Json Job::OwnerReferences() const {
+  const Json owner = {{"apiVersion", kJobs.api_version},
+                      {"kind", kJobs.kind},
+                      {"name", key.name},
+                      {"uid", uid},
+                      {"controller", true},
+                      {"blockOwnerDeletion", true}};
+  return Json::array({owner});
+}
+
 std::string Place::Name() const { return ProcessName(role, index); }
 
 Pod Pod::Decode(const Json& object) {
   const Json& metadata = At(object, "metadata");
   const Json& status = At(object, "status");
-  const Json& main_state = At(Find(At(status, "containerStatuses"), "name",
-                                   TextAt(metadata, "annotations", kMainContainerAnnotation)),
-                              "state");
+  const Json& main = Find(At(status, "containerStatuses"), "name",
+                          TextAt(metadata, "annotations", kMainContainerAnnotation));
+  const Json& main_state = At(main, "state");
   const std::string phase = TextAt(status, "phase");
-  const Json& finalizers = At(metadata, "finalizers");
   Pod pod{.key = KeyOfChild(metadata),
           .job_uid = OwnerOf(metadata),
           .name = TextAt(metadata, "name"),
@@ -132,20 +187,40 @@ Pod Pod::Decode(const Json& object) {
           .place = PlaceOf(At(metadata, "labels")),
           .spec_hash = TextAt(metadata, "annotations", kSpecHashAnnotation),
           .template_hash = TextAt(metadata, "annotations", kTemplateHashAnnotation),
+          .created = ParseTime(TextAt(metadata, "creationTimestamp")).value_or(absl::UnixEpoch()),
           .ip = TextAt(status, "podIP"),
-          .exit = ExitOfPod(status, main_state),
           .trouble = TroubleOf(status),
+          .exit = ExitOfPod(status, main_state),
           .settled = phase == "Succeeded" || phase == "Failed",
-          .gone_by = ParseTime(TextAt(metadata, "deletionTimestamp")),
-          .held = std::find(finalizers.begin(), finalizers.end(), kOutcomeFinalizer) !=
-                  finalizers.end()};
-  pod.running = !pod.exit && main_state.contains("running");
+          .stopping = IntegerAt(object, "spec", "activeDeadlineSeconds") == 1,
+          .gone_by = ParseTime(TextAt(metadata, "deletionTimestamp"))};
+  std::ignore = absl::SimpleAtoi(TextAt(metadata, "annotations", kAttemptAnnotation), &pod.attempt);
+  DecodeScheduling(object, pod);
+  if (const Json& ready = ConditionOf(status, "Ready"); TextAt(ready, "status") != "True") {
+    pod.unready_since = TimeOfChange(ready).value_or(pod.created);
+  }
+  pod.lost = IsLost(pod, status);
+  pod.running = !pod.exit && !pod.lost && main_state.contains("running");
+  const std::optional<absl::Time> started = ParseTime(TextAt(main_state, "running", "startedAt"));
+  pod.faltering = started && At(main, "ready") == false && pod.unready_since > started;
+  pod.grace_seconds = IntegerAt(metadata, "deletionGracePeriodSeconds")
+                          .value_or(IntegerAt(object, "spec", "terminationGracePeriodSeconds")
+                                        .value_or(kUsualGraceSeconds));
+  for (const Json& finalizer : At(metadata, "finalizers")) {
+    if (finalizer == kOutcomeFinalizer || (finalizer == kKueueFinalizer && pod.in_kueue_group)) {
+      pod.finalizers.push_back(finalizer);
+    }
+  }
   return pod;
 }
 
-Service Service::Decode(const Json& object) {
+Child Child::Decode(const Json& object) {
   const Json& metadata = At(object, "metadata");
-  return {KeyOfChild(metadata), OwnerOf(metadata), TextAt(metadata, "uid")};
+  return {.key = KeyOfChild(metadata),
+          .job_uid = TextAt(metadata, "labels", kUidLabel),
+          .name = TextAt(metadata, "name"),
+          .uid = TextAt(metadata, "uid"),
+          .owned = !OwnerOf(metadata).empty()};
 }
 
 }  // namespace paceline::kube

@@ -1,10 +1,11 @@
-// What the operator keeps of a job, a pod and a Service: only what its decisions depend on.
+// What the operator keeps of a job and its objects: only what its decisions depend on.
 #pragma once
 
 #include <compare>
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/time/time.h"
 #include "operator/kube/json.h"
@@ -20,8 +21,22 @@ inline constexpr const char* kIndexLabel = "paceline.dev/index";
 inline constexpr const char* kMainContainerAnnotation = "kubectl.kubernetes.io/default-container";
 inline constexpr const char* kSpecHashAnnotation = "paceline.dev/spec-hash";
 inline constexpr const char* kTemplateHashAnnotation = "paceline.dev/template-hash";
-// Keeps a coordinator's pod until its outcome is in the status, however long the operator is away.
+inline constexpr const char* kAttemptAnnotation = "paceline.dev/attempt";
+// On a job that has failed, each new value starts it again.
+inline constexpr const char* kResumeAnnotation = "paceline.dev/resume";
+// Keeps a coordinator from starting the job before the rest of the gang has nodes.
+inline constexpr const char* kGangGate = "paceline.dev/gang";
+// Release d642f1d put this on coordinators' pods, which may still be there.
 inline constexpr const char* kOutcomeFinalizer = "paceline.dev/outcome";
+
+inline constexpr const char* kQueueLabel = "kueue.x-k8s.io/queue-name";
+inline constexpr const char* kKueueGroupLabel = "kueue.x-k8s.io/pod-group-name";
+inline constexpr const char* kKueueRetriableAnnotation = "kueue.x-k8s.io/retriable-in-group";
+inline constexpr const char* kKueueFinalizer = "kueue.x-k8s.io/managed";
+
+// A process exits as soon as its checkpoint is durable or has stalled, so it can be given long.
+inline constexpr int64_t kCheckpointGraceSeconds = 900;
+inline constexpr int64_t kUsualGraceSeconds = 30;
 
 inline constexpr int kGrpcPort = 7400;
 inline constexpr int kHttpPort = 7401;
@@ -37,14 +52,24 @@ struct JobKey {
 struct Job {
   static Job Decode(const Json& object);
   [[nodiscard]] bool finished() const { return status.has_completion_time(); }
+  // Its processes may have something to lose.
+  [[nodiscard]] bool started() const { return status.has_steps() || status.admitted(); }
+  // What makes an object go with this job.
+  [[nodiscard]] Json OwnerReferences() const;
 
   JobKey key;
   std::string uid;
   std::string version;
   int64_t generation = 0;
   bool deleting = false;
-  std::string spec;  // JSON.
-  // These two hold even if the spec is not valid.
+  std::string spec;            // JSON.
+  std::string dropped_choice;  // See last_applied.h.
+  Json labels;
+  std::string volcano_queue;
+  std::string resume;  // The value of kResumeAnnotation.
+  // These hold even if the spec is not valid.
+  bool suspended = false;
+  bool retains_claim = true;
   std::optional<absl::Duration> time_to_live;
   bool clean_all_pods = false;
   pb::TrainingJobStatus status;
@@ -86,22 +111,43 @@ struct Pod {
   Place place;
   std::string spec_hash;
   std::string template_hash;
+  int32_t attempt = 0;
+  absl::Time created;
+
+  std::string node;
   std::string ip;
+  bool gated = false;                             // By kGangGate.
+  bool queued = false;                            // By another's gate, such as Kueue's.
+  std::optional<absl::Time> unschedulable_since;  // The scheduler has found no node for it.
+  std::optional<Trouble> trouble;                 // What else keeps it from starting.
 
   bool running = false;
+  std::optional<absl::Time> unready_since;
+  bool faltering = false;  // Its kubelet has found the main container ready, and now does not.
+  bool frozen = false;     // In the operator's judgement, which `exit` then stands for.
   std::optional<Exit> exit;
-  std::optional<Trouble> trouble;     // What keeps it from starting.
-  bool settled = false;               // None of its containers runs, or ever will.
-  std::optional<absl::Time> gone_by;  // It is being deleted, and its grace period ends then.
-  bool held = false;                  // By kOutcomeFinalizer.
+  bool settled = false;   // None of its containers runs, or ever will.
+  bool stopping = false;  // Its kubelet has been told to end it, and to keep it.
+  bool lost = false;      // With its node, so nobody will say when it ends.
+
+  int64_t grace_seconds = 0;            // Of its deletion, or else its own.
+  std::optional<absl::Time> gone_by;    // It is being deleted, and its grace period ends then.
+  std::vector<std::string> finalizers;  // Those that are the operator's to remove.
+
+  bool in_kueue_group = false;
+  bool ends_kueue_group = false;
+  bool preempted = false;  // By Kueue.
 };
 
-struct Service {
-  static Service Decode(const Json& object);
+// A Service or a claim, of which it matters only that it is there, and whose it is.
+struct Child {
+  static Child Decode(const Json& object);
 
   JobKey key;
   std::string job_uid;
+  std::string name;
   std::string uid;
+  bool owned = false;  // It will be deleted with the job.
 };
 
 }  // namespace paceline::kube

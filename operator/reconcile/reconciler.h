@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include "absl/status/statusor.h"
+#include "absl/status/status.h"
 #include "operator/reconcile/blueprint.h"
 #include "operator/reconcile/objects.h"
 #include "proto/status.pb.h"
@@ -22,10 +22,13 @@ using Pods = std::vector<std::shared_ptr<const Pod>>;
 
 struct Action {
   enum class Kind {
-    kSetUp,  // Creates the Secret, the claim and then the Service, which stands for all three.
-    kCreatePod,
     kDeletePod,
-    kReleasePod,  // Removes kOutcomeFinalizer.
+    kStopPod,     // Has its kubelet end it, so that it stays with its log.
+    kOpenGate,    // Removes kGangGate.
+    kReleasePod,  // Removes its `finalizers`.
+    kEndGroup,    // Tells Kueue, on this pod, that its group will get no replacements.
+    kOwnClaim,
+    kDisownClaim,
     kDeleteJob,
   };
 
@@ -33,12 +36,21 @@ struct Action {
   Place place;
   std::string name;
   std::string uid;
+  std::optional<int64_t> grace_seconds;  // For a deletion, in place of the pod's own.
 };
 
-// The API server's last word on creating something. It is not asked again before `retry_at`.
+// What is created, and refused, as a whole.
+enum class Lot {
+  kSetUp,    // All but pods. No pod is made before it.
+  kGang,     // The pods that the job cannot run without.
+  kWorkers,  // Those that come and go singly.
+};
+
+// The API server's last word on creating a lot. It is not asked again before `retry_at`.
 struct Refusal {
-  absl::Status status;
+  absl::Status status;  // ResourceExhausted if a quota is in the way.
   absl::Time retry_at;
+  absl::Time since;
 };
 
 // What the coordinator's present pod says.
@@ -47,13 +59,23 @@ struct Hearing {
   bool silent = false;  // It has been asked several times in vain.
 };
 
+// What is public of a job's token.
+struct JobKeys {
+  std::string secret_name;
+  std::string authority;
+};
+
 struct Situation {
-  const Job* job = nullptr;                              // Null once it is deleted.
-  const absl::StatusOr<Blueprint>* blueprint = nullptr;  // Given if the job is unfinished.
-  Pods pods;  // All that are labelled with its name, an earlier job's included.
-  bool set_up = false;
+  const Job* job = nullptr;  // Null once it is deleted.
+  // Of the job's spec or, if that has a `problem`, perhaps of an earlier one.
+  const Blueprint* blueprint = nullptr;
+  absl::Status problem;
+  Pods pods;                            // All that have its name, an earlier job's included.
+  std::shared_ptr<const Pod> departed;  // A coordinator's that is gone since the last pass.
+  std::shared_ptr<const Child> claim;   // The one that the operator made.
+  std::optional<JobKeys> new_keys;      // That the status has yet to record.
   Hearing coordinator;
-  std::map<pb::Role, Refusal> refusals;  // Those of kSetUp count as the coordinator's.
+  std::map<Lot, Refusal> refusals;
   absl::Time now;
 };
 
@@ -63,10 +85,25 @@ struct Event {
   std::string message;
 };
 
+struct SetUp {
+  bool makes_keys = false;
+  bool makes_claim = false;
+  std::vector<Manifest> manifests;  // Whether or not they are there already.
+};
+
+struct NewPod {
+  Place place;
+  std::string name;
+  Lot lot;
+};
+
 struct Decision {
   std::optional<pb::TrainingJobStatus> status;  // If it should be written now.
   std::vector<Event> events;                    // Only with a status.
   std::vector<Action> actions;
+  std::optional<SetUp> set_up;
+  std::vector<NewPod> new_pods;
+  bool all_or_none = false;                     // Of the new pods.
   absl::Time wake_at = absl::InfiniteFuture();  // Even if nothing happens.
 };
 

@@ -1,10 +1,8 @@
 #include "operator/reconcile/reconciler.h"
 
-#include <fmt/core.h>
 #include <gmock/gmock.h>
-#include <gtest/gtest.h>
 
-#include "core/spec/json.h"
+#include "operator/reconcile/test_support.h"
 
 namespace paceline::kube {
 namespace {
@@ -16,138 +14,11 @@ using testing::IsEmpty;
 
 constexpr const char* kSuccess = R"({"state": "Succeeded", "step": 9, "weightsDigest": "ab"})";
 
-// One job in a cluster that does at once what it is asked. Only what a real one would store is kept
-// from pass to pass, as JSON, so every pass is also a new operator's first.
-class ReconcilerTest : public testing::Test {
- protected:
-  Json& spec() { return job_["spec"]; }
-  std::string Status(const char* field) { return TextAt(job_, "status", field); }
-  int64_t restarts() { return *IntegerAt(job_, "status", "restarts"); }
-
-  // Returns the writes, as in "create ps-0".
-  std::vector<std::string> Pass(bool act = true) {
-    const Job job = Job::Decode(job_);
-    const auto blueprint = Blueprint::Draw(job, defaults_);
-    Situation situation{&job, &blueprint, {}, set_up_, hearing_, refusals_, now_};
-    for (const auto& [name, pod] : pods_) {
-      situation.pods.push_back(std::make_shared<Pod>(Pod::Decode(pod)));
-    }
-    const Decision decision = Reconcile(situation);
-    wake_at_ = decision.wake_at;
-    std::vector<std::string> writes;
-    if (decision.status) {
-      job_["status"] = ParseJson(ToJson(*decision.status));
-      ++status_writes_;
-    }
-    for (const Event& event : decision.events) events_.push_back(event.reason);
-    for (const Action& action : decision.actions) {
-      if (act) writes.push_back(Apply(action, blueprint));
-    }
-    return writes;
-  }
-
-  void RunUntilTraining() {
-    Pass();
-    for (auto& [name, pod] : pods_) SetMain(pod, {{"running", Json::object()}});
-    Hear(1);
-    Pass();
-    ASSERT_EQ(Status("state"), "Running");
-  }
-
-  void Hear(int step) {
-    hearing_.status.emplace().set_state("Running");
-    hearing_.status->set_step(step);
-    hearing_.status->set_steps(9);
-    hearing_.status->set_strategy(strategy_);
-  }
-
-  Json& PodOf(const std::string& process) {
-    for (auto& [name, pod] : pods_) {
-      if (pod["spec"]["hostname"] == process && !pod["metadata"].contains("deletionTimestamp"))
-        return pod;
-    }
-    throw std::out_of_range("no pod for " + process);
-  }
-
-  static void SetMain(Json& pod, const Json& state) {
-    pod["status"]["containerStatuses"] = Json::array({{{"name", "paceline"}, {"state", state}}});
-  }
-
-  Json& Exit(const std::string& process, int status, const std::string& words = "") {
-    Json& pod = PodOf(process);
-    Terminate(pod, status, words);
-    return pod;
-  }
-
-  void Terminate(Json& pod, int status, const std::string& words = "") {
-    const std::string now = Timestamp(now_);
-    SetMain(
-        pod,
-        {{"terminated",
-          {{"exitCode", status}, {"message", words}, {"startedAt", now}, {"finishedAt", now}}}});
-    pod["status"]["phase"] = status == 0 ? "Succeeded" : "Failed";
-  }
-
-  // The kubelet's part in deleting pods.
-  void Reap() {
-    for (auto& [name, pod] : pods_) {
-      if (pod["metadata"].contains("deletionTimestamp") && !Pod::Decode(pod).exit)
-        Terminate(pod, 130);
-    }
-    std::erase_if(pods_, [](const auto& entry) {
-      const Pod pod = Pod::Decode(entry.second);
-      return pod.gone_by && !pod.held;
-    });
-  }
-
-  void Evict(Json& pod) {
-    pod["metadata"]["deletionTimestamp"] = Timestamp(now_ + absl::Seconds(30));
-  }
-
-  Json job_ = ParseJson(R"({
-      "metadata": {"namespace": "ns", "name": "job", "uid": "u", "generation": 1},
-      "spec": {"backoffLimit": 2, "workers": {"replicas": 2, "command": ["train"]},
-               "parameterServers": {"replicas": 1}}})");
-  std::string strategy_ = "ps";  // That the coordinator reports.
-  Defaults defaults_{.image = "paceline:1"};
-  std::map<std::string, Json> pods_;
-  bool set_up_ = false;
-  Hearing hearing_;
-  std::map<pb::Role, Refusal> refusals_;
-  absl::Time now_ = absl::FromUnixSeconds(1'000'000);
-  absl::Time wake_at_;
-  int status_writes_ = 0;
-  std::vector<std::string> events_;
-
- private:
-  std::string Apply(const Action& action, const absl::StatusOr<Blueprint>& blueprint) {
-    switch (action.kind) {
-      case Action::Kind::kSetUp:
-        set_up_ = true;
-        return "set up";
-      case Action::Kind::kCreatePod:
-        EXPECT_FALSE(pods_.contains(action.name));
-        pods_[action.name] = blueprint->MakePod(action.place, action.name);
-        pods_[action.name]["metadata"]["uid"] = std::to_string(++uids_);
-        return "create " + action.place.Name();
-      case Action::Kind::kDeletePod:
-        Evict(pods_.at(action.name));
-        return "delete " + action.place.Name();
-      case Action::Kind::kReleasePod:
-        pods_.at(action.name)["metadata"].erase("finalizers");
-        return "release " + action.place.Name();
-      case Action::Kind::kDeleteJob:
-        break;
-    }
-    return "delete the job";
-  }
-
-  int uids_ = 0;
-};
+using ReconcilerTest = JobInCluster;
 
 TEST_F(ReconcilerTest, StartsAJobAndThenWritesNothing) {
-  EXPECT_THAT(Pass(), ElementsAre("set up", "create coordinator-0", "create ps-0",
-                                  "create worker-0", "create worker-1"));
+  EXPECT_THAT(Settle(), ElementsAre("create coordinator-0", "create ps-0", "create worker-0",
+                                    "open the gate", "create worker-1"));
   EXPECT_EQ(Status("state"), "Starting");
   RunUntilTraining();
   const int writes = status_writes_;
@@ -232,7 +103,7 @@ TEST_F(ReconcilerTest, WhatTheClusterDoesSpendsNoRetries) {
   RunUntilTraining();
   for (
       const char* status :
-      {R"({"reason": "Evicted"})", R"({"reason": "OutOfcpu", "containerStatuses": null})",
+      {R"({"reason": "Terminated"})", R"({"reason": "OutOfcpu", "containerStatuses": null})",
        R"({"conditions": [{"type": "DisruptionTarget", "status": "True", "reason": "TerminationByKubelet"}]})"}) {
     Exit("ps-0", 137)["status"].merge_patch(ParseJson(status));
     Pass();
@@ -274,7 +145,8 @@ TEST_F(ReconcilerTest, AnAllReduceJobNeverGetsServers) {
   for (int i = 0; i < 5; ++i) Pass(), Reap();
   ASSERT_EQ(Status("state"), "Suspended");
   spec()["suspend"] = false;
-  EXPECT_THAT(Pass(), ElementsAre("create coordinator-0", "create worker-0", "create worker-1"));
+  Settle();
+  EXPECT_THAT(Processes(), ElementsAre("coordinator-0", "worker-0", "worker-1"));
 }
 
 TEST_F(ReconcilerTest, AJobThatNeedsServersKeepsOne) {
@@ -286,7 +158,7 @@ TEST_F(ReconcilerTest, AJobThatNeedsServersKeepsOne) {
 }
 
 TEST_F(ReconcilerTest, LearnsTheStrategyFromACoordinatorThatItNeverHeard) {
-  Pass();
+  Settle();
   Exit("coordinator-0", 130, R"({"state": "Stopping", "strategy": "hybrid"})");
   Pass();
   EXPECT_EQ(Status("strategy"), "hybrid");
@@ -329,12 +201,22 @@ TEST_F(ReconcilerTest, ANewSpecTakesACheckpointAndThenNewPods) {
   EXPECT_THAT(Pass(), ElementsAre("delete coordinator-0"));
   EXPECT_THAT(Pass(), IsEmpty());
   Reap();
-  EXPECT_THAT(Pass(), ElementsAre("delete ps-0", "delete worker-0", "delete worker-1",
-                                  "release coordinator-0"));
+  EXPECT_THAT(Pass(), ElementsAre("delete ps-0", "delete worker-0", "delete worker-1"));
   Reap();
-  EXPECT_THAT(Pass(), ElementsAre("create coordinator-0", "create ps-0", "create worker-0",
-                                  "create worker-1"));
+  EXPECT_THAT(Pass(), ElementsAre("create coordinator-0", "create ps-0", "create worker-0"));
   EXPECT_EQ(restarts(), 0);
+}
+
+TEST_F(ReconcilerTest, OnlyAPodThatMayBeSavingACheckpointIsGivenLongToLeave) {
+  RunUntilTraining();
+  Json& pod = PodOf("ps-0");
+  EXPECT_EQ(pod["spec"]["terminationGracePeriodSeconds"], 900);
+  Evict(pod, 900);
+  EXPECT_THAT(Pass(), IsEmpty());
+  Terminate(pod, 130);
+  pod["status"]["phase"] = "Running";  // A sidecar.
+  EXPECT_THAT(Pass(), Contains("delete ps-0"));
+  EXPECT_EQ(graces_.at("ps-0"), 30);
 }
 
 TEST_F(ReconcilerTest, SuspendingStopsBothClocks) {
@@ -356,7 +238,7 @@ TEST_F(ReconcilerTest, SuspendingStopsBothClocks) {
   RunUntilTraining();
   EXPECT_EQ(wake_at_ - now_, absl::Seconds(60));
   now_ = wake_at_;
-  EXPECT_THAT(Pass(), ElementsAre("delete coordinator-0", "release coordinator-0"));
+  EXPECT_THAT(Pass(), ElementsAre("stop coordinator-0"));
   EXPECT_THAT(events_, Contains("DeadlineExceeded"));
 }
 
@@ -369,10 +251,10 @@ TEST_F(ReconcilerTest, ASuccessIsRecordedOnceAndLeavesNothingRunning) {
   EXPECT_EQ(Status("state"), "Running");
   Exit("coordinator-0", 0, kSuccess);
   Pass(/*act=*/false);
-  EXPECT_THAT(Pass(), ElementsAre("release coordinator-0"));
+  EXPECT_THAT(Pass(), IsEmpty());
   EXPECT_EQ(Status("weightsDigest"), "ab");
   now_ = wake_at_;
-  EXPECT_THAT(Pass(), ElementsAre("delete ps-0", "delete worker-1"));
+  EXPECT_THAT(Pass(), ElementsAre("stop ps-0", "stop worker-1"));
   pods_.clear();
   EXPECT_THAT(Pass(), IsEmpty());
   EXPECT_THAT(events_, ElementsAre("Starting", "Running", "Succeeded"));
@@ -380,23 +262,22 @@ TEST_F(ReconcilerTest, ASuccessIsRecordedOnceAndLeavesNothingRunning) {
   EXPECT_THAT(Pass(), ElementsAre("delete the job"));
 }
 
-TEST_F(ReconcilerTest, ASuccessIsSeenInAPodThatIsBeingCollected) {
+TEST_F(ReconcilerTest, ASuccessIsSeenInAPodThatHasJustBeenCollected) {
   RunUntilTraining();
-  Evict(Exit("coordinator-0", 0, kSuccess));
-  std::erase_if(pods_, [](const auto& entry) { return !Pod::Decode(entry.second).held; });
-  EXPECT_THAT(Pass(), ElementsAre("release coordinator-0"));
+  departed_ = std::make_shared<Pod>(Pod::Decode(Exit("coordinator-0", 0, kSuccess)));
+  pods_.clear();
+  EXPECT_THAT(Pass(), IsEmpty());
   EXPECT_EQ(Status("state"), "Succeeded");
 }
 
-TEST_F(ReconcilerTest, ALeavingCoordinatorsLastCheckpointIsRecordedBeforeItsPodGoes) {
+TEST_F(ReconcilerTest, ALeavingCoordinatorsLastCheckpointIsRecordedAtOnce) {
   RunUntilTraining();
+  Json& coordinator = PodOf("coordinator-0");
   spec()["suspend"] = true;
   Pass();
   hearing_ = {};
-  for (auto& [name, pod] : pods_) {
-    if (Pod::Decode(pod).held) Terminate(pod, 130, R"({"state": "Stopping", "checkpointStep": 4})");
-  }
-  EXPECT_THAT(Pass(), Contains("release coordinator-0"));
+  Terminate(coordinator, 130, R"({"state": "Stopping", "checkpointStep": 4})");
+  Pass();
   EXPECT_EQ(job_["status"]["checkpointStep"], 4);
 }
 
@@ -406,18 +287,8 @@ TEST_F(ReconcilerTest, AnExitWithoutAReportIsNoSuccess) {
   EXPECT_THAT(Pass(), Contains("create coordinator-0"));
 }
 
-TEST_F(ReconcilerTest, ARefusalIsShownAndTriedAgainInTime) {
-  set_up_ = true;
-  refusals_[pb::ROLE_WORKER] = {absl::PermissionDeniedError("exceeded quota"),
-                                now_ + absl::Seconds(7)};
-  EXPECT_THAT(Pass(), ElementsAre("create coordinator-0", "create ps-0"));
-  EXPECT_THAT(Status("message"), testing::StartsWith("exceeded quota"));
-  now_ = wake_at_;
-  EXPECT_THAT(Pass(), ElementsAre("create worker-0", "create worker-1"));
-}
-
 TEST_F(ReconcilerTest, AnImageThatKeepsFailingToPullIsOneEvent) {
-  Pass();
+  Settle();
   for (const char* reason : {"ErrImagePull", "ImagePullBackOff", "ErrImagePull"}) {
     SetMain(PodOf("ps-0"), {{"waiting", {{"reason", reason}}}});
     now_ += absl::Minutes(1);
@@ -429,7 +300,7 @@ TEST_F(ReconcilerTest, AnImageThatKeepsFailingToPullIsOneEvent) {
 TEST_F(ReconcilerTest, AnInvalidPodFailsOnlyAJobThatHasNotBegun) {
   const Json fresh = job_;
   RunUntilTraining();
-  refusals_[pb::ROLE_WORKER] = {absl::InvalidArgumentError("no such field"), now_};
+  refusals_[Lot::kGang] = {absl::InvalidArgumentError("no such field"), now_, now_};
   Pass();
   EXPECT_EQ(Status("state"), "Running");
   job_ = fresh;
@@ -438,12 +309,128 @@ TEST_F(ReconcilerTest, AnInvalidPodFailsOnlyAJobThatHasNotBegun) {
   EXPECT_EQ(Status("state"), "Failed");
 }
 
-TEST_F(ReconcilerTest, ADeletedJobsCoordinatorIsLetGo) {
+TEST_F(ReconcilerTest, AnEvictionForThePodsOwnLimitIsAFailure) {
   RunUntilTraining();
-  job_["metadata"]["uid"] = "another job of the same name";
-  job_.erase("status");
-  EXPECT_THAT(Pass(), ElementsAre("create coordinator-0", "create ps-0", "create worker-0",
-                                  "create worker-1", "release coordinator-0"));
+  Exit("worker-0", 130)["status"].merge_patch({{"reason", "Evicted"}, {"message", "too much"}});
+  Pass();
+  EXPECT_EQ(restarts(), 1);
+}
+
+TEST_F(ReconcilerTest, ARunningJobIsRestartingOnlyWhileAPodIsMissing) {
+  RunUntilTraining();
+  for (const char* state : {"Starting", "Recovering"}) {
+    hearing_.status->set_state(state);
+    Pass();
+    EXPECT_EQ(Status("state"), "Running");
+  }
+  Exit("ps-0", 1);
+  Settle();
+  Start(PodOf("ps-0"));
+  Pass();
+  EXPECT_EQ(Status("state"), "Restarting");
+}
+
+TEST_F(ReconcilerTest, AnEditThatIsNotValidLeavesTheJobRunningAndSaysSo) {
+  RunUntilTraining();
+  spec()["workers"]["template"] = {{"spec", 1}};
+  now_ += absl::Minutes(1);
+  EXPECT_THAT(Pass(), IsEmpty());
+  EXPECT_EQ(Status("state"), "Running");
+  EXPECT_THAT(Status("message"), HasSubstr("spec must be a mapping"));
+  spec()["suspend"] = true;
+  Settle();
+  EXPECT_EQ(Status("state"), "Suspended");
+}
+
+TEST_F(ReconcilerTest, AnEditThatTheJobFailsWithLeavesItWaitingForAnother) {
+  spec()["ttlSecondsAfterFinished"] = 0;
+  RunUntilTraining();
+  hearing_ = {};
+  const auto limit = [&](const char* memory, int generation) {
+    spec()["coordinator"]["template"]["spec"]["containers"][0]["resources"]["limits"]["memory"] =
+        memory;
+    job_["metadata"]["generation"] = generation;
+    return Settle();
+  };
+  limit("16Mi", 2);
+  Exit("coordinator-0", 2, R"({"state": "Failed", "message": "it does not fit"})");
+  now_ += absl::Hours(1);
+  EXPECT_THAT(Settle(), ElementsAre("stop ps-0", "stop worker-0", "stop worker-1"));
+  EXPECT_EQ(Status("state"), "Restarting");
+  EXPECT_THAT(Status("message"), HasSubstr("it does not fit"));
+
+  limit("1Gi", 3);
+  RunUntilTraining();
+  Hear(2);
+  Pass();
+  Exit("coordinator-0", 1, R"({"state": "Failed", "message": "its own fault"})");
+  Pass();
+  EXPECT_EQ(Status("state"), "Failed");
+}
+
+TEST_F(ReconcilerTest, AFailedJobKeepsItsLogsAndIsResumedOncePerRequest) {
+  spec()["backoffLimit"] = 0;
+  RunUntilTraining();
+  hearing_ = {};
+  Exit("worker-0", 1);
+  EXPECT_THAT(Settle(), ElementsAre("stop coordinator-0"));
+  EXPECT_EQ(Status("state"), "Failed");
+  Exit("coordinator-0", 130);
+  now_ += absl::Minutes(1);
+  EXPECT_THAT(Settle(), ElementsAre("stop ps-0", "stop worker-1"));
+
+  job_["metadata"]["annotations"][kResumeAnnotation] = "now";
+  RunUntilTraining();
+  EXPECT_EQ(pods_.size(), 4);
+  Exit("worker-0", 1);
+  Settle();
+  EXPECT_EQ(Status("state"), "Failed");
+}
+
+TEST_F(ReconcilerTest, AnUnreadyServerIsReplacedOnlyIfTheCoordinatorDoesNotHearItEither) {
+  RunUntilTraining();
+  Json& server = PodOf("ps-0");
+  Json& main = server["status"]["containerStatuses"][0];
+  main["state"]["running"]["startedAt"] = Timestamp(now_);
+  main["ready"] = false;
+  now_ += absl::Seconds(10);
+  SetCondition(server, "Ready", "False");
+  now_ += absl::Minutes(1);
+  EXPECT_THAT(Pass(), IsEmpty());
+
+  hearing_.status->add_frozen("ps-0");
+  hearing_.status->add_frozen("worker-0");  // Its kubelet finds it well.
+  EXPECT_THAT(Pass(), ElementsAre(testing::StartsWith("delete ps-0"), "create ps-0"));
+  EXPECT_EQ(restarts(), 1);
+}
+
+TEST_F(ReconcilerTest, TheClaimIsLetGoOfBeforeItsJobExpires) {
+  spec()["ttlSecondsAfterFinished"] = 0;
+  RunUntilTraining();
+  EXPECT_FALSE(claim_["metadata"].contains("ownerReferences"));
+  spec()["storage"]["retain"] = false;
+  EXPECT_THAT(Pass(), ElementsAre("own the claim"));
+  Exit("coordinator-0", 0, kSuccess);
+  Pass();
+  spec()["storage"]["retain"] = true;
+  EXPECT_THAT(Pass(), ElementsAre("disown the claim"));
+  EXPECT_THAT(Pass(), ElementsAre("delete the job"));
+}
+
+TEST_F(ReconcilerTest, AJobOfTheLastReleaseKeepsItsPodsAndGetsOnlyWhatItsImageKnows) {
+  spec().merge_patch({{"encryption", "auto"}, {"maxSkippedSteps", 50}, {"heartbeatSeconds", 1}});
+  job_["status"] = {{"state", "Running"}, {"steps", 9}, {"image", "old"}, {"strategy", "ps"}};
+  Settle();
+  for (auto& [name, pod] : pods_) Start(pod);
+  // Another hash would restart every such job when the operator is upgraded.
+  EXPECT_EQ(Pod::Decode(PodOf("ps-0")).spec_hash, "0a1c1dab4ddafb0f");
+  const std::string coordinator = Dump(PodOf("coordinator-0"));
+  for (const char* news : {"--epoch", "encryption\\\"", "maxSkippedSteps", "endorsement"}) {
+    EXPECT_THAT(coordinator, testing::Not(HasSubstr(news)));
+  }
+  job_["status"].erase("admitted");
+  PodOf("coordinator-0")["metadata"]["finalizers"] = {kOutcomeFinalizer};
+  EXPECT_THAT(Pass(), ElementsAre("release coordinator-0"));
 }
 
 }  // namespace

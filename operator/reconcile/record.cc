@@ -6,8 +6,9 @@
 #include <cmath>
 #include <set>
 
+#include "core/base/types.h"
 #include "core/spec/strategy.h"
-#include "core/types.h"
+#include "operator/reconcile/memory_needs.h"
 
 namespace paceline::kube {
 namespace {
@@ -52,6 +53,13 @@ void RecordProgress(const pb::Status& coordinator, pb::TrainingJobStatus& status
   if (ParseStrategy(coordinator.strategy())) status.set_strategy(coordinator.strategy());
   if (coordinator.has_loss()) status.set_loss(coordinator.loss());
   if (!std::isfinite(status.loss())) status.clear_loss();
+}
+
+void RecordMemoryNeeds(const pb::Status& coordinator, pb::TrainingJobStatus& status) {
+  for (auto& [role, bytes] : *status.mutable_memory_requests()) {
+    const auto need = coordinator.memory_needs().find(role);
+    if (need != coordinator.memory_needs().end()) bytes = RequestFor(need->second);
+  }
 }
 
 std::optional<Ending> RecordReport(const Pod& pod, pb::TrainingJobStatus& status) {

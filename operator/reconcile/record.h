@@ -16,6 +16,8 @@ struct Ending {
 
 void RecordProgress(const pb::Status& coordinator, pb::TrainingJobStatus& status);
 
+void RecordMemoryNeeds(const pb::Status& coordinator, pb::TrainingJobStatus& status);
+
 // Takes in the last report of a coordinator's pod that has exited.
 std::optional<Ending> RecordReport(const Pod& pod, pb::TrainingJobStatus& status);
 

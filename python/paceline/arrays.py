@@ -19,7 +19,7 @@ from numpy.typing import ArrayLike, NDArray
 from paceline._core import launch, library
 from paceline._core.errors import UsageError
 from paceline._core.library import Algorithm, Kind
-from paceline._core.loop import Batching, Piece, Request
+from paceline._core.loop import Batching, MicroBatch, Request
 from paceline._core.memory import FLOAT_BYTES, bytes_at, check_unwritten
 from paceline._core.mode import shared_names
 from paceline._core.program import Batches, Program
@@ -169,8 +169,8 @@ class Job(Program):
             Batching(samples, batch_size, bool(shuffle), bool(drop_last)), epochs, steps
         )
 
-        def indices(_: Task, piece: Piece) -> NDArray[np.int64]:
-            return np.array(piece.samples, dtype=np.int64)
+        def indices(_: Task, micro_batch: MicroBatch) -> NDArray[np.int64]:
+            return np.array(micro_batch.samples, dtype=np.int64)
 
         return Batches(
             request.steps, lambda: self._run(request, lambda _: contextlib.nullcontext(indices))

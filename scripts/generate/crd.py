@@ -1,11 +1,14 @@
 """The TrainingJob CustomResourceDefinition."""
 
+from collections.abc import Iterable
+
 from scripts.generate import immutable, job_rules, schema
 from scripts.generate.cel import require
-from scripts.generate.protos import Message, Oneof
+from scripts.generate.protos import Field, Message, Oneof
 from scripts.generate.text import Json
 
 _PLURAL = "trainingjobs"
+_NEEDS_VALUE = "a choice needs a value, so write {} for all defaults"
 
 # Name, type, field, and 1 for those that only `-o wide` shows.
 _COLUMNS = [
@@ -85,29 +88,54 @@ def _root(job: Message, status: Message) -> Json:
 def _spec(message: Message, spec: Json) -> Json:
     # The scale subresource fails on a job that has no `workers.replicas`.
     schema.at(spec, "workers")["default"] = {}
+    # Its fields can be held fixed only if it is always there.
+    schema.at(spec, "storage")["default"] = {}
     for nested, part in schema.objects(message, spec):
         for oneof in nested.oneofs:
             _check_oneof(oneof, part)
+        if nested.oneofs:
+            _refuse_choices_without_value(nested, part)
         for field in nested.fields.values():
-            # `maxLength` counts characters, and only a format keeps each to one byte.
-            if (limit := field.rule.get("max_length")) and "format" not in field.rule:
-                text = schema.at(part, field.name)
-                rule = f"size(bytes(self)) <= {limit}"
-                require(text.get("items", text), rule, f"must be at most {limit} bytes long")
+            _check_text(field, schema.at(part, field.name))
     job_rules.add(spec)
     immutable.add(message, spec)
     return spec
 
 
+def _check_text(field: Field, text: Json) -> None:
+    if field.rule.get("format") == "FORMAT_BYTES":
+        rule = 'type(self) == int ? self >= 1000000 : !quantity(self).isLessThan(quantity("1M"))'
+        require(text, rule, "must be a size of at least 1M, such as 512Mi, 1.5Gi or 20G")
+    # `maxLength` counts characters, and only a format keeps each to one byte.
+    elif (limit := field.rule.get("max_length")) and "format" not in field.rule:
+        rule = f"size(bytes(self)) <= {limit}"
+        require(text.get("items", text), rule, f"must be at most {limit} bytes long")
+
+
+def _count_given(names: Iterable[str]) -> str:
+    return " + ".join(f"(has(self.{name}) ? 1 : 0)" for name in names)
+
+
 def _check_oneof(oneof: Oneof, parent: Json) -> None:
-    given = " + ".join(f"(has(self.{name}) ? 1 : 0)" for name in oneof.members)
-    # A job file may choose with a bare `adam:`, which kubectl drops before any rule sees it.
-    hint = "Kubernetes ignores a field with no value, so write {} for all defaults"
-    parent["description"] += f" {hint}."
+    given = _count_given(oneof.members)
+    parent["description"] += f" {_NEEDS_VALUE.capitalize()}."
     if oneof.required:
-        require(parent, f"{given} == 1", f"needs {schema.choices(oneof)}; {hint}")
+        require(parent, f"{given} == 1", f"needs {schema.choices(oneof)}; {_NEEDS_VALUE}")
     else:
         require(parent, f"{given} <= 1", f"takes {schema.choices(oneof)}")
+
+
+def _refuse_choices_without_value(message: Message, parent: Json) -> None:
+    """A job file may choose with a bare `cosine:`, which the API server would silently drop.
+
+    It keeps a null that is `nullable`. No rule can read one, but it counts in its parent's size.
+    For `kubectl apply`, which drops nulls itself, see operator/reconcile/last_applied.h.
+    """
+    members = [name for oneof in message.oneofs for name in oneof.members]
+    for name in members:
+        schema.at(parent, name)["nullable"] = True
+    rule = f"size(dyn(self)) == {_count_given(message.fields)}"
+    require(parent, rule, f"has {' or '.join(members)} with no value; write {{}} for all defaults")
 
 
 def _status(message: Message) -> Json:

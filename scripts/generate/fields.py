@@ -30,7 +30,7 @@ _FORMATS = {
     "FORMAT_DNS1035_LABEL": "lower-case letters, digits and inner hyphens, from a letter",
     "FORMAT_DNS1123_LABEL": "lower-case letters, digits and inner hyphens",
     "FORMAT_DNS1123_SUBDOMAIN": "a DNS name",
-    "FORMAT_BYTES": "a whole number and `M`, `G`, `T`, `Mi`, `Gi` or `Ti`",
+    "FORMAT_BYTES": "[a size](job.md#sizes)",
 }
 
 _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")

@@ -52,6 +52,7 @@ def _check_built_in_model(spec: Json) -> None:
     for field in ("model", "optimizer", "batchSize"):
         _need(spec, field, built_in, "is required without workers.command")
     _forbid(spec, "gpu", built_in, "needs workers.command: built-in models use CPUs")
+    _forbid(spec, "scriptRules", built_in, "needs workers.command")
     _need(spec, "steps", f"{built_in} && !has(self.epochs)", "a job needs epochs or steps")
     _forbid(spec, "steps", "has(self.epochs)", "cannot be given with epochs; choose one")
     _forbid(spec, "epochs", _SYNTHETIC, "a synthetic model has no data to pass over; use steps")

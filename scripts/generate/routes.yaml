@@ -52,8 +52,8 @@ paths:
       operationId: submitJob
       summary: Submit a job
       description: >-
-        Needs `create` on `trainingjobs`. The body is a job file. Rules that span its fields are
-        checked too, though the schema does not show them.
+        Needs `create` on `trainingjobs`. The body is a job file with no other object in it. Rules
+        that span its fields are checked too, though the schema does not show them.
       requestBody:
         required: true
         content:
@@ -79,7 +79,7 @@ paths:
         <<: *errors
     delete:
       operationId: deleteJob
-      summary: Delete a job and all that was made for it
+      summary: Delete a job and its pods. Its claim stays, unless `storage.retain` is false
       description: Needs `delete` on `trainingjobs`.
       responses:
         "200":
@@ -120,7 +120,7 @@ paths:
     parameters: *one-job
     post:
       operationId: resumeJob
-      summary: Continue a suspended job
+      summary: Continue a job that is suspended or has failed
       description: Needs `patch` on `trainingjobs`.
       responses:
         "200": {$ref: "#/components/responses/Job"}

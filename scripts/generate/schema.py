@@ -20,7 +20,7 @@ _PATTERNS = {
     "FORMAT_DNS1035_LABEL": "^[a-z]([-a-z0-9]*[a-z0-9])?$",
     "FORMAT_DNS1123_LABEL": f"^{_LABEL}$",
     "FORMAT_DNS1123_SUBDOMAIN": rf"^{_LABEL}(\.{_LABEL})*$",
-    "FORMAT_BYTES": "^[1-9][0-9]*[MGT]i?$",
+    "FORMAT_BYTES": r"^([0-9]+\.?[0-9]*|\.[0-9]+)([kMGTPE]|[KMGTPE]i|[eE][-+]?[0-9]{1,2})?$",
 }
 
 
@@ -113,6 +113,9 @@ def _value(field: Field, checked: bool) -> Json:
     schema = dict(_SCALARS[field.type])
     if not checked:
         return schema
+    if field.rule.get("format") == "FORMAT_BYTES":
+        # As with Kubernetes' own quantities, a count of bytes needs no quotes.
+        schema = {"anyOf": [{"type": "integer"}, schema], "x-kubernetes-int-or-string": True}
     return schema | (_text_rules(field.rule) if field.type == "string" else _bounds(field))
 
 

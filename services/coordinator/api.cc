@@ -126,6 +126,26 @@ class JobService final : public pb::Job::Service {
   Token token_;
 };
 
+// It does not wait for the loop, which would only make the next heartbeat late.
+class LivenessService final : public pb::Liveness::Service {
+ public:
+  LivenessService(OnCoordinator on_coordinator, Token token)
+      : on_coordinator_(std::move(on_coordinator)), token_(std::move(token)) {}
+
+  grpc::Status Beat(grpc::ServerContext* context, const pb::Heartbeat* request,
+                    Empty* /*reply*/) override {
+    if (grpc::Status allowed = Authenticate(*context, token_); !allowed.ok()) return allowed;
+    on_coordinator_([beat = *request](Coordinator& coordinator) {
+      coordinator.OnHeartbeat(beat.role(), beat.index(), beat.instance());
+    });
+    return grpc::Status::OK;
+  }
+
+ private:
+  OnCoordinator on_coordinator_;
+  Token token_;
+};
+
 }  // namespace
 
 Host::Extras CoordinatorApi(const OnCoordinator& on_coordinator, const Token& token) {
@@ -138,7 +158,8 @@ Host::Extras CoordinatorApi(const OnCoordinator& on_coordinator, const Token& to
                  route("POST", "/v1/checkpoint", DoCheckpoint, 202),
                  route("POST", "/v1/stop", DoStop, 202), route("POST", "/v1/scale", DoScale, 202),
                  route("POST", "/v1/profile", DoProfile, 202)},
-      .service = std::make_shared<JobService>(on_coordinator, token)};
+      .services = {std::make_shared<JobService>(on_coordinator, token),
+                   std::make_shared<LivenessService>(on_coordinator, token)}};
 }
 
 }  // namespace paceline

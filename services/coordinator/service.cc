@@ -1,40 +1,40 @@
 #include "services/coordinator/service.h"
 
 #include <fmt/core.h>
-#include <unistd.h>
+#include <sys/socket.h>
 
 #include <algorithm>
 #include <fstream>
 #include <iterator>
 #include <optional>
 #include <thread>
-#include <tuple>
 #include <utility>
 
+#include "core/base/status_macros.h"
+#include "core/base/utf8.h"
+#include "core/checkpoint/foreign_files.h"
 #include "core/coordinator/coordinator.h"
 #include "core/spec/json.h"
-#include "core/status_macros.h"
-#include "core/utf8.h"
-#include "io/posix/disk.h"
+#include "io/posix/fenced_directory.h"
 #include "services/coordinator/api.h"
 #include "services/host/host.h"
 #include "services/page/live_page.h"
+#include "tools/planning/budget_planner.h"
 
 namespace paceline {
 namespace {
 
-constexpr int kNiceness = 10;
 // A pod's containers share 12 KiB for their last words. A success that is cut short would be
 // missed, so it takes less.
 constexpr size_t kExitReportBytes = 2048;
 constexpr size_t kSuccessReportBytes = 1024;
 
-// The lock fences the directory: an old coordinator that could still write to it still has it.
-absl::StatusOr<Fd> LockDirectory(const std::string& out, Duration patience) {
+absl::StatusOr<std::unique_ptr<FencedDirectory>> TakeDirectory(
+    const std::string& out, const FencedDirectory::Tenure& tenure, Duration patience) {
   const Time deadline = EventLoop::Now() + patience;
   do {
-    absl::StatusOr<Fd> lock = LockFile(out + "/.coordinator.lock");
-    if (!absl::IsAlreadyExists(lock.status())) return lock;
+    auto taken = FencedDirectory::Take(out, tenure, {LedgerPath(out), EventsPath(out)});
+    if (!absl::IsAlreadyExists(taken.status())) return taken;
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
   } while (EventLoop::Now() < deadline);
   return absl::AlreadyExistsError(
@@ -47,6 +47,8 @@ std::string ExitReport(const Coordinator& coordinator) {
   coordinator.Describe(status);
   status.clear_warnings();
   status.clear_waiting();
+  status.clear_news();
+  status.clear_memory_needs();
   while (!status.metrics().empty() && ToJson(status).size() > kSuccessReportBytes) {
     status.mutable_metrics()->erase(status.mutable_metrics()->begin());
   }
@@ -64,19 +66,20 @@ absl::StatusOr<ExitStatus> RunCoordinator(const HostOptions& host_options,
                                           const CoordinatorOptions& options,
                                           const pb::TrainingJob& job) {
   const std::string& out = options.out;
-  // No step waits for the coordinator, so on a shared host its checkpoints should give way.
-  std::ignore = nice(kNiceness);
+  std::unique_ptr<FencedDirectory> files;  // Outlives the host.
+  HostOptions settings = host_options;
+  settings.encryption = job.spec().encryption();
+  ASSIGN_OR_RETURN(const auto host, Host::Create(pb::ROLE_COORDINATOR, 0, std::move(settings)));
   Disk disk;
-  Fd lock;
-  ASSIGN_OR_RETURN(const auto host, Host::Create(pb::ROLE_COORDINATOR, 0, host_options));
-  if (host->encrypted() && job.spec().transport() != pb::TRANSPORT_GRPC) {
-    return absl::InvalidArgumentError("only gRPC is encrypted: TLS needs `transport: grpc`");
-  }
+  RETURN_IF_ERROR(CheckNoForeignFiles(disk, out));
   RETURN_IF_ERROR(disk.MakeDirectory(out));
-  ASSIGN_OR_RETURN(lock, LockDirectory(out, FromSeconds(options.lock_wait_seconds)));
-  ASSIGN_OR_RETURN(JobDirectory directory, JobDirectory::Open(disk, out, job, RandomId()));
+  ASSIGN_OR_RETURN(files, TakeDirectory(out, {options.owner, host_options.epoch},
+                                        FromSeconds(options.lock_wait_seconds)));
+  ASSIGN_OR_RETURN(JobDirectory directory, JobDirectory::Open(*files, out, job, RandomId()));
 
-  Coordinator coordinator(*host, std::move(directory), host->identity());
+  Coordinator coordinator(*host, std::move(directory),
+                          std::make_unique<BudgetPlanner>(host->identity().memory_bytes),
+                          host->identity().host);
   const OnCoordinator on_coordinator = [&host = *host, &coordinator](auto work) {
     host.Post([&coordinator, work = std::move(work)] { work(coordinator); });
   };
@@ -88,6 +91,15 @@ absl::StatusOr<ExitStatus> RunCoordinator(const HostOptions& host_options,
                       .status = [&board = host->board()] { return board.status(); }}),
       std::back_inserter(extras.routes));
   RETURN_IF_ERROR(host->Listen(std::move(extras)));
+  // Anything that a supervisor says on its socket asks for the whole job to stop.
+  std::optional<Watch> supervisor;
+  if (const int socket = host_options.pulse_fd; socket >= 0) {
+    supervisor.emplace(host->loop(), socket, [&, socket](uint32_t /*events*/) {
+      char request = 0;
+      if (recv(socket, &request, 1, MSG_DONTWAIT) > 0) coordinator.Stop();
+      supervisor.reset();
+    });
+  }
   const ExitStatus exit = host->Run(coordinator);
   if (!options.exit_report_file.empty()) {
     std::ofstream(options.exit_report_file) << ExitReport(coordinator);

@@ -4,13 +4,17 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <utility>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "io/log.h"
 #include "io/posix/memory.h"
+#include "io/tls/authority.h"
+#include "services/host/heartbeat.h"
 #include "services/host/process_service.h"
 #include "services/host/routes.h"
+#include "services/host/watchdog.h"
 
 namespace paceline {
 namespace {
@@ -18,6 +22,7 @@ namespace {
 // Describing a node at every event would show in a small model's step time.
 constexpr Duration kStatusInterval = std::chrono::milliseconds(20);
 constexpr Duration kTimeToFlush = std::chrono::milliseconds(250);
+constexpr uint64_t kLoopBytes = 8 << 20;
 
 // A server has a link to each worker, and a descriptor for each buffer shared with it.
 void RaiseDescriptorLimit() {
@@ -27,59 +32,87 @@ void RaiseDescriptorLimit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+absl::StatusOr<TlsKeys> DeriveKeys(const Token& token, const HostOptions& options) {
+  if (!IsLoopback(options.host) && options.encryption != pb::ENCRYPTION_NONE) {
+    RETURN_IF_ERROR(token.CheckIsLong());
+  }
+  TlsKeys keys =
+      Authority::OfJob(token).Issue({kJobServerName, Hostname(), options.host, options.advertise});
+  if (const char* endorsement = std::getenv(kEndorsementVariable)) keys.certificate += endorsement;
+  return keys;
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Host>> Host::Create(pb::Role role, uint32_t index,
-                                                   const HostOptions& options) {
+                                                   HostOptions options) {
   NameLog(RoleName(role), index);
   PlaceLog("", 0);
   RaiseDescriptorLimit();
   ASSIGN_OR_RETURN(Token token, Token::Load(options.token_file));
-  ASSIGN_OR_RETURN(Tls tls, Tls::Load({options.tls_certificate_file, options.tls_key_file,
-                                       options.tls_authority_file}));
-  return std::unique_ptr<Host>(new Host(role, index, options, std::move(token), std::move(tls)));
+  options.host = HostToListenOn(options.host);
+  const bool has_own_keys = !options.tls_certificate_file.empty();
+  if (has_own_keys) options.encryption = pb::ENCRYPTION_ALWAYS;
+  if (!options.encryption) {
+    ASSIGN_OR_RETURN(options.encryption, EncryptionFromEnvironment());
+  }
+  ASSIGN_OR_RETURN(TlsKeys keys,
+                   has_own_keys ? TlsKeys::Load({options.tls_certificate_file, options.tls_key_file,
+                                                 options.tls_authority_file})
+                                : DeriveKeys(token, options));
+  return std::unique_ptr<Host>(
+      new Host(role, index, std::move(options), std::move(token), std::move(keys)));
 }
 
 std::unique_ptr<Host> Host::CreateAlone(pb::Role role) {
   return std::unique_ptr<Host>(new Host(role, 0, {}, Token::Generate(), {}));
 }
 
-Host::Host(pb::Role role, uint32_t index, HostOptions options, Token token, Tls tls)
+Host::Host(pb::Role role, uint32_t index, HostOptions options, Token token, TlsKeys keys)
     : options_(std::move(options)),
       identity_{.role = role,
                 .index = index,
                 .instance = RandomId(),
                 .memory_bytes = MemoryLimit(),
-                .host = Hostname()},
+                .host = Hostname(),
+                .epoch = options_.epoch},
       token_(std::move(token)),
-      tls_(std::move(tls)),
+      encryption_(std::move(keys), options_.encryption),
       meter_(*this, options_.metrics),
-      signals_(loop_, [this] { terminating_ = true; }),
+      signals_(loop_, [this](int /*signal*/) { terminating_ = true; }),
       mailbox_(loop_),
+      tasks_([this] { mailbox_.Post([] {}); }),
       board_(Fd(options_.pulse_fd)),
-      network_(loop_, token_, &meter_) {}
+      network_(loop_, token_, encryption_, &meter_) {}
 
 absl::Status Host::Listen(Extras extras) {
   pb::Endpoints& endpoints = identity_.endpoints;
   std::vector<Token> readers = {token_};
   if (!options_.status_token.empty()) readers.emplace_back(options_.status_token);
   services_.push_back(ProcessService(board_, std::move(readers)));
-  if (extras.service) services_.push_back(std::move(extras.service));
-  Rpc::Options rpc{{options_.host, options_.grpc_port}, options_.reuse_ports, tls_};
+  services_.insert(services_.end(), extras.services.begin(), extras.services.end());
+  Rpc::Options rpc{{options_.host, options_.grpc_port}, options_.reuse_ports};
   for (const auto& service : services_) rpc.services.push_back(service.get());
   ASSIGN_OR_RETURN(const uint16_t grpc_port, network_.ServeGrpc(std::move(rpc)));
   endpoints.set_grpc(Advertised(grpc_port));
 
   std::vector<HttpServer::Route> routes =
-      ProcessRoutes(board_, network_, token_, extras.gpu_memory);
+      ProcessRoutes(board_, network_, token_, options_.status_token, extras.gpu_memory);
   routes.insert(routes.end(), extras.routes.begin(), extras.routes.end());
-  ASSIGN_OR_RETURN(http_,
-                   HttpServer::Start({options_.host, options_.http_port, options_.reuse_ports},
-                                     std::move(routes)));
+  // A browser, also through a forwarded port, knows no job's authority.
+  const auto admits_plain = [this](bool from_loopback) {
+    return from_loopback || encryption_.AdmitsPlain(from_loopback);
+  };
+  ASSIGN_OR_RETURN(http_, HttpServer::Start({.host = options_.host,
+                                             .port = options_.http_port,
+                                             .reuse_port = options_.reuse_ports,
+                                             .certificate = encryption_.keys().certificate,
+                                             .key = encryption_.keys().key,
+                                             .admits_plain = admits_plain},
+                                            std::move(routes)));
   endpoints.set_http(Advertised(http_->port()));
 
-  // With TLS there is no way to the weights around it.
-  if (identity_.role != pb::ROLE_COORDINATOR && !encrypted()) {
+  if (identity_.role != pb::ROLE_COORDINATOR) {
     ASSIGN_OR_RETURN(const uint16_t port, network_.ListenTcp({options_.host, options_.tcp_port}));
     endpoints.set_tcp(Advertised(port));
     endpoints.set_local(fmt::format("paceline-{:016x}", identity_.instance));
@@ -90,14 +123,27 @@ absl::Status Host::Listen(Extras extras) {
   return absl::OkStatus();
 }
 
-ExitStatus Host::Run(Node& node) {
+ExitStatus Host::Run(Node& node, const pb::Endpoints& coordinator) {
+  HeartbeatClient heart(coordinator.grpc(), identity_, token_, encryption_);
+  Watchdog::Alarms alarms{.on_stuck = [this](const std::string& what) { board_.SetStuck(what); }};
+  if (!coordinator.grpc().empty()) {
+    alarms.vouch = [&](const Timeouts& timeouts, const std::stop_token& stop) {
+      heart.Beat(timeouts.silence, stop);
+    };
+  }
+  Watchdog watchdog(tasks_, std::move(alarms));
+
   network_.set_node(&node);
   while (!exit_) {
     if (std::exchange(terminating_, false)) node.OnTerminate();
     Time wake = network_.Tidy();
     wake = std::min(wake, node.Advance());
     wake = std::min(wake, MaybePostStatus(node));
-    if (!exit_) loop_.RunOnce(network_.has_closed_links() ? Now() : wake);
+    const Time now = Now();
+    const Timeouts timeouts = node.timeouts();
+    wake = network_.has_closed_links() ? now : std::clamp(wake, now, now + timeouts.heartbeat);
+    watchdog.Expect(wake, timeouts);
+    if (!exit_) loop_.RunOnce(wake);
   }
   network_.set_node(nullptr);
   for (const Time deadline = Now() + kTimeToFlush; !network_.flushed() && Now() < deadline;) {
@@ -127,6 +173,8 @@ void Host::Send(LinkId link, const pb::Message& message, Slice payload) {
 Slice Host::Allocate(size_t bytes, Sharing sharing) {
   return sharing == Sharing::kShared ? AllocateShared(bytes) : AllocatePrivate(bytes);
 }
+
+uint64_t Host::loop_bytes() const { return kLoopBytes; }
 
 void Host::Log(Severity severity, std::string_view text) {
   PlaceLog(meter_.tracer().job(), meter_.step());

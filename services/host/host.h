@@ -1,18 +1,21 @@
-// The real world for a node: one event loop, the network, tensor memory, and the servers that
-// every role has. Make it before any thread starts. Only Post() is for other threads.
+// The real world for a node: one event loop, a thread for background tasks, the network, tensor
+// memory, and the servers that every role has. Make it before any thread starts. Only Post() is for
+// other threads.
 #pragma once
 
 #include <functional>
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "core/insight/meter.h"
-#include "core/node/membership.h"
-#include "core/node/node.h"
+#include "core/runtime/identity.h"
+#include "core/runtime/meter.h"
+#include "core/runtime/node.h"
 #include "io/http/server.h"
 #include "io/link/network.h"
+#include "io/posix/task_thread.h"
 #include "services/host/metrics.h"
 #include "services/host/status_board.h"
 #include "services/options.h"
@@ -24,19 +27,20 @@ class Host final : public Environment {
   // What a role serves beyond the usual.
   struct Extras {
     std::vector<HttpServer::Route> routes;
-    std::shared_ptr<grpc::Service> service;
+    std::vector<std::shared_ptr<grpc::Service>> services;
     ReadGpuMemory gpu_memory;
   };
 
   static absl::StatusOr<std::unique_ptr<Host>> Create(pb::Role role, uint32_t index,
-                                                      const HostOptions& options);
+                                                      HostOptions options);
 
   // For a process that will not listen, and so needs no token from anybody.
   static std::unique_ptr<Host> CreateAlone(pb::Role role);
 
   absl::Status Listen(Extras extras = {});
-  // Drives the node until it exits.
-  ExitStatus Run(Node& node);
+  // Drives the node until it exits. A member's `coordinator` gets heartbeats while its loop is
+  // late.
+  ExitStatus Run(Node& node, const pb::Endpoints& coordinator = {});
 
   void Post(std::function<void()> work) { mailbox_.Post(std::move(work)); }
   // Tells the supervisor which trainers are alive.
@@ -46,7 +50,6 @@ class Host final : public Environment {
   // Any thread may read it.
   [[nodiscard]] const StatusBoard& board() const { return board_; }
   [[nodiscard]] const Token& token() const { return token_; }
-  [[nodiscard]] bool encrypted() const { return tls_.enabled(); }
   EventLoop& loop() { return loop_; }
   Network& network() { return network_; }
 
@@ -59,12 +62,17 @@ class Host final : public Environment {
   }
   void Close(LinkId link) override { network_.Close(link); }
   Slice Allocate(size_t bytes, Sharing sharing) override;
+  std::unique_ptr<BackgroundTask> Submit(std::function<void()> work) override {
+    return tasks_.Submit(std::move(work));
+  }
+  [[nodiscard]] uint64_t loop_bytes() const override;
+  [[nodiscard]] uint64_t work_bytes() const override { return tasks_.work_bytes(); }
   void Log(Severity severity, std::string_view text) override;
   Meter& meter() override { return meter_; }
   void Exit(ExitStatus status) override { exit_ = status; }
 
  private:
-  Host(pb::Role role, uint32_t index, HostOptions options, Token token, Tls tls);
+  Host(pb::Role role, uint32_t index, HostOptions options, Token token, TlsKeys keys);
 
   [[nodiscard]] std::string Advertised(uint16_t port) const;
   // Returns when to call again.
@@ -73,12 +81,13 @@ class Host final : public Environment {
   HostOptions options_;
   Identity identity_;
   Token token_;
-  Tls tls_;
+  Encryption encryption_;
 
   Meter meter_;  // Before the links, which hold it.
   EventLoop loop_;
   TerminationSignals signals_;
   Mailbox mailbox_;
+  TaskThread tasks_;
   bool terminating_ = false;
   std::optional<ExitStatus> exit_;
 

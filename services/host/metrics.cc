@@ -9,9 +9,9 @@
 #include <utility>
 #include <vector>
 
-#include "core/coordinator/events.h"
-#include "core/coordinator/progress.h"
-#include "core/node/membership.h"
+#include "core/runtime/identity.h"
+#include "core/telemetry/events.h"
+#include "core/telemetry/progress.h"
 #include "io/posix/memory.h"
 #include "io/posix/usage.h"
 

@@ -14,7 +14,8 @@ namespace paceline {
 
 // /healthz, /readyz, /metrics and /v1/status.
 std::vector<HttpServer::Route> ProcessRoutes(const StatusBoard& board, Network& network,
-                                             const Token& token, const ReadGpuMemory& gpu_memory);
+                                             const Token& token, const std::string& status_token,
+                                             const ReadGpuMemory& gpu_memory);
 
 // Answers 401 unless the request carries the token.
 HttpServer::Handler WithToken(const Token& token, HttpServer::Handler handler);

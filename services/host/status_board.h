@@ -1,12 +1,14 @@
 // A process's latest status, for threads that must not wait for the event loop: probes and scrapes
-// are answered from here even while a large step or a slow disk holds the loop up.
+// are answered from here even while the loop is held up.
 //
-// With a supervisor's socket, it also sends the status there, at least once a second.
+// With a supervisor's socket, it also sends the status there, at least once a second, and until
+// there is one a mere sign of life.
 #pragma once
 
 #include <condition_variable>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <thread>
 
 #include "io/posix/fd.h"
@@ -25,6 +27,9 @@ class StatusBoard {
 
   // If `urgent` and news, the supervisor has it on return.
   void Post(pb::Pulse pulse, pb::Readings readings, bool urgent);
+  // What has made no progress for too long, or nothing.
+  void SetStuck(std::string what);
+  [[nodiscard]] std::string stuck() const;
   // The servers listen a moment before there is anything to say, so these wait for the first post.
   [[nodiscard]] std::shared_ptr<const Notice> notice() const;
   [[nodiscard]] pb::Status status() const { return notice()->pulse.status(); }
@@ -38,7 +43,8 @@ class StatusBoard {
   mutable std::condition_variable posted_;
   // Guarded by mutex_, which a reader holds only to copy the pointer.
   std::shared_ptr<const Notice> notice_ = std::make_shared<Notice>();
-  std::string sent_;  // Guarded by mutex_.
+  std::string stuck_;  // Guarded by mutex_.
+  std::string sent_;   // Guarded by mutex_.
   std::jthread heart_;
 };
 

@@ -13,10 +13,10 @@
 #include <thread>
 #include <utility>
 
-#include "core/view/run_view.h"
-#include "core/view/view_json.h"
 #include "io/posix/disk.h"
 #include "services/page/html.h"
+#include "tools/view/run_view.h"
+#include "tools/view/view_json.h"
 
 namespace paceline {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "absl/status/statusor.h"
-#include "core/types.h"
+#include "core/base/types.h"
 #include "services/options.h"
 
 namespace paceline {

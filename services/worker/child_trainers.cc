@@ -1,17 +1,34 @@
 #include "services/worker/child_trainers.h"
 
 #include <fmt/core.h>
+#include <pwd.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <csignal>
+#include <cstdlib>
 #include <utility>
 #include <vector>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "services/worker/costs.h"
 #include "trainer/channel.h"
 
 namespace paceline {
+namespace {
+
+// Containers are often run under a uid that their image does not know. PyTorch then fails to find
+// the user's name, and libraries try to keep their caches in "/".
+std::map<std::string, std::optional<std::string>> StandInForAccount() {
+  std::map<std::string, std::optional<std::string>> variables;
+  if (getpwuid(geteuid()) != nullptr) return variables;
+  if (std::getenv("USER") == nullptr) variables["USER"] = "paceline";
+  const char* home = std::getenv("HOME");
+  if (home == nullptr || std::string_view(home) == "/") variables["HOME"] = "/tmp";
+  return variables;
+}
+
+}  // namespace
 
 ChildTrainers::ChildTrainers(Host& host, Gpus& gpus, std::string log_directory,
                              OnTrainerExit on_exit)
@@ -27,6 +44,7 @@ absl::StatusOr<LinkId> ChildTrainers::Start(uint32_t index, const pb::JobSpec& s
   Child::Options options{.command = {workers.command().begin(), workers.command().end()},
                          .environment = {{trainer::kSocketVariable, std::to_string(theirs.get())},
                                          {kTokenVariable, std::nullopt},
+                                         {kGrpcCiphersVariable, std::nullopt},
                                          {"PYTHONUNBUFFERED", "1"},
                                          // Or each trainer would go through a set in another order.
                                          {"PYTHONHASHSEED", "0"}},
@@ -37,6 +55,7 @@ absl::StatusOr<LinkId> ChildTrainers::Start(uint32_t index, const pb::JobSpec& s
     options.environment[name] = std::to_string(workers.threads());
   }
   options.environment.merge(gpu_variables);
+  options.environment.merge(StandInForAccount());
   if (!log_directory_.empty()) {
     options.log_path =
         fmt::format("{}/{}.log", log_directory_, ProcessName(pb::ROLE_TRAINER, index));
@@ -49,7 +68,8 @@ absl::StatusOr<LinkId> ChildTrainers::Start(uint32_t index, const pb::JobSpec& s
     host_.Close(link);
     return process.status();
   }
-  running_[link] = {index, *std::move(process)};
+  const StarvationGauge gauge((*process)->pid(), host_.Now());
+  running_.emplace(link, Running{index, *std::move(process), gauge});
   Announce();
   return link;
 }
@@ -58,6 +78,11 @@ void ChildTrainers::Kill(LinkId trainer) {
   if (const auto found = running_.find(trainer); found != running_.end()) {
     found->second.process->Signal(SIGKILL);
   }
+}
+
+bool ChildTrainers::IsStarved(LinkId trainer) {
+  const auto found = running_.find(trainer);
+  return found != running_.end() && found->second.gauge.IsStarved(host_.Now());
 }
 
 pb::Costs ChildTrainers::MeasureCosts() { return paceline::MeasureCosts(); }

@@ -8,6 +8,7 @@
 
 #include "core/worker/trainer_host.h"
 #include "io/posix/child.h"
+#include "io/posix/starvation.h"
 #include "services/host/host.h"
 #include "services/worker/gpus.h"
 
@@ -23,12 +24,14 @@ class ChildTrainers final : public TrainerHost {
 
   absl::StatusOr<LinkId> Start(uint32_t index, const pb::JobSpec& spec) override;
   void Kill(LinkId trainer) override;
+  bool IsStarved(LinkId trainer) override;
   pb::Costs MeasureCosts() override;
 
  private:
   struct Running {
     uint32_t index = 0;
     std::unique_ptr<Child> process;
+    StarvationGauge gauge;
   };
 
   void OnExit(LinkId link, const Child::Exit& exit);

@@ -7,8 +7,8 @@
 #include <thread>
 #include <vector>
 
-#include "core/random.h"
-#include "core/tables/rows.h"
+#include "core/base/random.h"
+#include "core/state/tables/rows.h"
 #include "io/posix/event_loop.h"
 #include "io/posix/memory.h"
 #include "io/posix/socket.h"

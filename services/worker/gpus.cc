@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "trainer/gpu/gpu.h"
 
 namespace paceline {

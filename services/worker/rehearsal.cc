@@ -16,7 +16,7 @@ class Rehearser final : public Node {
   Rehearser(Host& host, const pb::JobSpec& spec)
       : host_(host),
         children_(host, gpus_, "", [this](LinkId, const TrainerExit& exit) { OnExit(exit); }),
-        trainer_(host, children_, 0),
+        trainer_(host, children_, /*index=*/0, /*local_rank=*/0),
         initializer_(children_, spec) {
     *plan_.mutable_spec() = spec;
     plan_.mutable_spec()->set_backoff_limit(0);
@@ -34,8 +34,7 @@ class Rehearser final : public Node {
   }
   void OnMessage(LinkId /*link*/, const pb::Message& message, Slice payload) override {
     if (message.has_error()) error_ = message.error();
-    std::optional<Trainer::Result> result =
-        trainer_.OnMessage(message, std::move(payload), nullptr);
+    std::optional<TaskResult> result = trainer_.OnMessage(message, std::move(payload), nullptr);
     if (result && result->task.kind() == pb::Task::KIND_INITIALIZE) {
       initializer_.OnInitialized(trainer_, *std::move(result));
     }
@@ -47,7 +46,8 @@ class Rehearser final : public Node {
   Time Advance() override {
     if (ended_) return kNever;
     trainer_.Supervise(plan_);
-    if (!trainer_.refusal().empty()) return End(absl::InvalidArgumentError(trainer_.refusal()));
+    if (!trainer_.record().refusal().empty())
+      return End(absl::InvalidArgumentError(trainer_.record().refusal()));
     if (trainer_.idle() && !HasRoom()) return End(Rehearsal{trainer_.declaration()});
     initializer_.Advance(trainer_);
     if (initializer_.done() && trainer_.idle()) {
@@ -58,7 +58,7 @@ class Rehearser final : public Node {
 
   void OnExit(const TrainerExit& exit) {
     trainer_.OnExit(exit, plan_.spec(), Step{});
-    if (!trainer_.refusal().empty()) return;
+    if (!trainer_.record().refusal().empty()) return;
     End(absl::AbortedError("the trainer failed: " + (error_.empty() ? "it " + exit.how : error_)));
   }
 

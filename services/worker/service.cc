@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "core/worker/worker.h"
 #include "services/host/host.h"
 #include "services/worker/child_trainers.h"
@@ -19,7 +19,7 @@ absl::StatusOr<ExitStatus> RunWorker(const MemberOptions& options, const WorkerO
     worker->OnTrainerExit(link, exit);
   });
   worker = std::make_unique<Worker>(*host, trainers, host->identity(), coordinator);
-  return host->Run(*worker);
+  return host->Run(*worker, coordinator);
 }
 
 }  // namespace paceline

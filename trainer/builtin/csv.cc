@@ -3,14 +3,16 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <optional>
+#include <functional>
 #include <string_view>
 #include <utility>
 
+#include "core/base/status_macros.h"
 #include "core/spec/text.h"
-#include "core/status_macros.h"
 #include "trainer/builtin/csv_cells.h"
 #include "trainer/builtin/csv_header.h"
+#include "trainer/builtin/csv_ids.h"
+#include "trainer/builtin/csv_quotes.h"
 #include "trainer/builtin/data_file.h"
 
 namespace paceline {
@@ -41,79 +43,53 @@ absl::Status CheckRowLength(std::span<const CsvRows::Cell> cells, size_t names, 
       cells.size() > names ? "; put quotes around a cell that holds the separator" : ""));
 }
 
-// Turns the rows under a header into samples.
+// Turns the rows under a header into samples. The wanted columns are the categorical ones, then
+// the numeric ones, and then the target.
 class SampleCollector {
  public:
+  using Row = std::span<const CsvRows::Cell>;
+
   SampleCollector(const CsvHeader& header, const CsvColumns& columns)
-      : header_(header), columns_(columns), texts_(columns.categorical.size()) {
-    samples_.ids.resize(columns.categorical.size());
+      : header_(header), decimal_comma_(columns.decimal_comma) {
+    for (size_t i = 0; i < columns.categorical.size(); ++i) ids_.emplace_back(columns, i, header);
     samples_.numbers.resize(columns.numeric.size());
   }
 
-  absl::Status AddRow() {
-    size_t wanted = 0;
-    while (wanted < samples_.ids.size()) RETURN_IF_ERROR(AddId(wanted++));
-    for (std::vector<float>& column : samples_.numbers)
-      RETURN_IF_ERROR(AddNumber(wanted++, column));
-    return AddNumber(wanted, samples_.targets);
+  // Whether the row has a number wherever one is wanted.
+  bool IsSample(Row row) const {
+    return std::ranges::all_of(std::span(header_.places).subspan(ids_.size()), [&](size_t place) {
+      return ParseFloat(row[place].text, decimal_comma_).ok();
+    });
   }
 
-  // Text among whole numbers is more often a gap or a row of totals than a category.
+  absl::Status Add(Row row) {
+    size_t wanted = 0;
+    for (IdColumn& column : ids_) RETURN_IF_ERROR(column.Add(row[header_.places[wanted++]]));
+    for (std::vector<float>& column : samples_.numbers) {
+      RETURN_IF_ERROR(AddNumber(row, wanted++, column));
+    }
+    return AddNumber(row, wanted, samples_.targets);
+  }
+
   absl::StatusOr<CsvSamples> Finish() && {
-    for (const Texts& texts : texts_) {
-      if (texts.count > 0 && 2 * texts.count < samples_.size()) return texts.error_at_first;
+    for (IdColumn& column : ids_) {
+      ASSIGN_OR_RETURN(samples_.ids.emplace_back(), std::move(column).Finish());
     }
     return std::move(samples_);
   }
 
  private:
-  // The cells of a categorical column that are no whole numbers.
-  struct Texts {
-    size_t count = 0;
-    absl::Status error_at_first;
-  };
-
-  const CsvRows::Cell& CellOf(size_t wanted) const {
-    return header_.rows.cells()[header_.places[wanted]];
-  }
-
-  absl::Status ErrorAt(size_t wanted, absl::string_view cause) const {
-    const size_t place = header_.places[wanted];
-    return absl::InvalidArgumentError(
-        fmt::format("line {}, column {} ({}): {}", CellOf(wanted).line, place + 1,
-                    spec::Excerpt(header_.names[place]), std::string(cause)));
-  }
-
-  absl::Status AddId(size_t wanted) {
-    const std::string& cell = CellOf(wanted).text;
-    std::optional<int64_t> id;
-    if (!columns_.categorical[wanted].text) id = AsWholeNumber(cell, columns_.decimal_comma);
-    if (!id) {
-      const absl::StatusOr<int64_t> hash = IdOfText(cell);
-      if (!hash.ok()) return ErrorAt(wanted, hash.status().message());
-      id = *hash;
-      if (texts_[wanted].count++ == 0) {
-        texts_[wanted].error_at_first = ErrorAt(
-            wanted,
-            fmt::format("expected a whole number, as in most rows, found {}; if it is a category, "
-                        "set spec.model.recommender.embeddings[{}].text to true",
-                        spec::Quote(cell), wanted));
-      }
-    }
-    samples_.ids[wanted].push_back(*id);
-    return absl::OkStatus();
-  }
-
-  absl::Status AddNumber(size_t wanted, std::vector<float>& column) const {
-    const absl::StatusOr<float> number = ParseFloat(CellOf(wanted).text, columns_.decimal_comma);
-    if (!number.ok()) return ErrorAt(wanted, number.status().message());
+  absl::Status AddNumber(Row row, size_t wanted, std::vector<float>& column) const {
+    const CsvRows::Cell& cell = row[header_.places[wanted]];
+    const absl::StatusOr<float> number = ParseFloat(cell.text, decimal_comma_);
+    if (!number.ok()) return header_.ErrorIn(cell, wanted, std::string(number.status().message()));
     column.push_back(*number);
     return absl::OkStatus();
   }
 
   const CsvHeader& header_;
-  const CsvColumns& columns_;
-  std::vector<Texts> texts_;
+  const bool decimal_comma_;
+  std::vector<IdColumn> ids_;
   CsvSamples samples_;
 };
 
@@ -132,17 +108,23 @@ absl::StatusOr<CsvSamples> ParseCsv(std::span<const uint8_t> file, const CsvColu
         spec::Quote(columns.target)));
   }
 
+  SampleCollector samples(header, columns);
+  const IsSample is_sample = std::bind_front(&SampleCollector::IsSample, &samples);
   CsvRows& rows = header.rows;
   const size_t header_cells = rows.cells().size();
+  const bool expect_stray_quotes = columns.reader_version > 1;
+  if (expect_stray_quotes) rows.set_quoting(QuotingBelow(rows, is_sample));
   RETURN_IF_ERROR(rows.Next());
   if (rows.cells().empty()) return absl::InvalidArgumentError("has no rows under its header");
   // Some programs end every row with a separator. In a single row, it means that cells have moved.
   const size_t most_cells = std::max(header_cells, rows.cells().size());
 
-  SampleCollector samples(header, columns);
   while (!rows.cells().empty()) {
+    if (expect_stray_quotes) {
+      RETURN_IF_ERROR(CheckNoRowsSwallowed(rows, header.names.size(), is_sample));
+    }
     RETURN_IF_ERROR(CheckRowLength(rows.cells(), header.names.size(), most_cells));
-    RETURN_IF_ERROR(samples.AddRow());
+    RETURN_IF_ERROR(samples.Add(rows.cells()));
     RETURN_IF_ERROR(rows.Next());
   }
   return std::move(samples).Finish();

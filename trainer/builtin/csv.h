@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "core/spec/limits.h"
 
 namespace paceline {
 
@@ -22,6 +23,8 @@ struct CsvColumns {
   std::vector<std::string> numeric;
   std::string target;
   bool decimal_comma = false;
+  // A job keeps the version that it began with, so a file gives it the same samples for life.
+  int reader_version = kCsvReaderVersion;
 };
 
 // At least one, in the order of the file. Numbers are finite.

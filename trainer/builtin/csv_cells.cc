@@ -1,16 +1,18 @@
 #include "trainer/builtin/csv_cells.h"
 
 #include <fmt/core.h>
-#include <xxhash.h>
+#include <utf8proc.h>
 
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <cstdlib>
+#include <memory>
 #include <string>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "core/spec/text.h"
-#include "core/utf8.h"
 
 namespace paceline {
 namespace {
@@ -37,13 +39,32 @@ std::optional<int64_t> AsWholeNumber(std::string_view cell, bool decimal_comma) 
   return rest.front() == (decimal_comma ? ',' : '.') && zeros ? std::optional(value) : std::nullopt;
 }
 
-absl::StatusOr<int64_t> IdOfText(std::string_view cell) {
-  // In another encoding, the same category would silently get another id.
-  if (!IsUtf8(cell)) {
-    return absl::InvalidArgumentError(
-        fmt::format("{} is not UTF-8; save the file as UTF-8", spec::Quote(cell)));
+std::optional<ScientificNumber> AsScientificNumber(std::string_view cell, bool decimal_comma) {
+  if (cell.find_first_not_of("0123456789+-.,eE") != std::string_view::npos ||
+      cell.find_first_of("eE") == std::string_view::npos) {
+    return std::nullopt;
   }
-  return static_cast<int64_t>(XXH3_64bits(cell.data(), cell.size()));
+  const std::optional<double> number = AsNumber(cell, decimal_comma);
+  if (!number || *number != std::trunc(*number)) return std::nullopt;
+
+  // From 2^53 on, a double stands for several integers. Spreadsheets keep only six digits of a
+  // number that has twelve or more, and write it as 1.23457E+11.
+  constexpr size_t kSpreadsheetMantissa = std::string_view("-1.23457").size();
+  const bool from_spreadsheet = cell.find("E+") <= kSpreadsheetMantissa;
+  const bool rounded = std::abs(*number) >= (from_spreadsheet ? 1e11 : 0x1p53);
+  return ScientificNumber{.value = rounded ? 0 : static_cast<int64_t>(*number),
+                          .rounded = rounded,
+                          .code_like = cell.find_first_of("+.,") == std::string_view::npos};
+}
+
+std::string Composed(std::string_view text) {
+  if (std::ranges::all_of(text, absl::ascii_isascii)) return std::string(text);
+  utf8proc_uint8_t* bytes = nullptr;
+  const utf8proc_ssize_t size =
+      utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &bytes,
+                   static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE));
+  const std::unique_ptr<utf8proc_uint8_t, decltype(&std::free)> owner(bytes, std::free);
+  return size < 0 ? std::string(text) : std::string(bytes, bytes + size);
 }
 
 absl::StatusOr<float> ParseFloat(std::string_view cell, bool decimal_comma) {

@@ -8,8 +8,9 @@
 #include <utility>
 
 #include "absl/strings/match.h"
+#include "core/base/status_macros.h"
 #include "core/spec/text.h"
-#include "core/status_macros.h"
+#include "trainer/builtin/csv_cells.h"
 
 namespace paceline {
 namespace {
@@ -18,10 +19,12 @@ using HeaderCells = std::span<const CsvRows::Cell>;
 
 std::vector<size_t> PlacesOf(std::string_view wanted, HeaderCells cells) {
   const std::string name(TrimCell(wanted));
+  const std::string composed = Composed(name);
   std::vector<size_t> exact;
   std::vector<size_t> alike;
   for (size_t i = 0; i < cells.size(); ++i) {
-    if (cells[i].text.empty() || !absl::EqualsIgnoreCase(cells[i].text, name)) continue;
+    if (cells[i].text.empty() || !absl::EqualsIgnoreCase(Composed(cells[i].text), composed))
+      continue;
     (cells[i].text == name ? exact : alike).push_back(i);
   }
   return exact.empty() ? alike : exact;
@@ -36,22 +39,44 @@ struct HeaderGuess {
   bool tabular = false;  // It has several cells, and the next row as many.
 };
 
+// Tries the row that `text` starts with.
+std::optional<HeaderGuess> TryAsHeader(std::string_view text, size_t max_bytes, char separator,
+                                       size_t line, std::span<const std::string> wanted) {
+  CsvRows rows(text.substr(0, max_bytes), separator, line);
+  if (!rows.Next().ok() || rows.cells().empty() || rows.cells()[0].line != line)
+    return std::nullopt;
+  HeaderGuess guess = {text, separator, line};
+  guess.found = std::ranges::count_if(
+      wanted, [&](const std::string& name) { return !PlacesOf(name, rows.cells()).empty(); });
+  const size_t cells = rows.cells().size();
+  guess.tabular = cells > 1 && rows.Next().ok() && rows.cells().size() == cells;
+  return guess;
+}
+
+// The first row that has all wanted columns or, failing that, the likeliest.
 std::optional<HeaderGuess> GuessHeader(std::string_view text, std::span<const std::string> wanted) {
   std::optional<HeaderGuess> best;
+  const auto consider = [&](const std::optional<HeaderGuess>& guess) {
+    if (guess &&
+        (!best || std::tie(guess->found, guess->tabular) > std::tie(best->found, best->tabular))) {
+      best = guess;
+    }
+  };
   // Each line is tried afresh, since a title's quotes need not pair up.
   size_t start = 0;
   for (size_t line = 1; line <= kMaxHeaderLine && start < kMaxHeaderBytes; ++line) {
+    const std::string_view row = text.substr(start);
+    const size_t max_bytes = kMaxHeaderBytes - start;
     for (const char separator : {',', '\t', ';', '|'}) {
-      CsvRows rows(text.substr(start, kMaxHeaderBytes - start), separator, line);
-      if (!rows.Next().ok() || rows.cells().empty() || rows.cells()[0].line != line) continue;
-      HeaderGuess guess = {text.substr(start), separator, line};
-      guess.found = std::ranges::count_if(
-          wanted, [&](const std::string& name) { return !PlacesOf(name, rows.cells()).empty(); });
-      if (guess.found == wanted.size()) return guess;
-      const size_t cells = rows.cells().size();
-      guess.tabular = cells > 1 && rows.Next().ok() && rows.cells().size() == cells;
-      if (!best || std::tie(guess.found, guess.tabular) > std::tie(best->found, best->tabular)) {
-        best = guess;
+      const std::optional<HeaderGuess> guess = TryAsHeader(row, max_bytes, separator, line, wanted);
+      if (guess && guess->found == wanted.size()) return guess;
+      consider(guess);
+    }
+    if (row.starts_with('#')) {
+      const std::string_view comment =
+          row.substr(std::min(row.find_first_not_of("# "), row.size()));
+      for (const char separator : {',', '\t', ';', '|', ' '}) {
+        consider(TryAsHeader(comment, max_bytes, separator, line, wanted));
       }
     }
     const size_t end = text.find('\n', start);
@@ -73,6 +98,13 @@ absl::Status NoSuchColumn(std::string_view name, std::span<const std::string> na
 }
 
 }  // namespace
+
+absl::Status CsvHeader::ErrorIn(const CsvRows::Cell& cell, size_t wanted,
+                                std::string_view cause) const {
+  const size_t place = places[wanted];
+  return absl::InvalidArgumentError(fmt::format("line {}, column {} ({}): {}", cell.line, place + 1,
+                                                spec::Excerpt(names[place]), cause));
+}
 
 absl::StatusOr<CsvHeader> FindCsvHeader(std::string_view text,
                                         std::span<const std::string> wanted) {

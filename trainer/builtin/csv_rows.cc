@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace paceline {
 namespace {
@@ -20,6 +20,13 @@ bool TakeQuoted(std::string_view& rest, std::string& text) {
     if (!rest.starts_with('"')) return true;
     text += '"';
   }
+}
+
+// `cell` without the quotes around it, if it has a pair.
+void Unquote(std::string_view cell, std::string& text) {
+  std::string_view rest = cell;
+  const bool quoted = rest.starts_with('"') && TakeQuoted(rest, text) && rest.empty();
+  text = quoted ? TrimCell(text) : cell;
 }
 
 }  // namespace
@@ -48,6 +55,7 @@ absl::Status CsvRows::Next() {
 }
 
 absl::Status CsvRows::ReadRow() {
+  const auto start = rest_.begin();
   count_ = 0;
   while (true) {
     if (++count_ > cells_.size()) cells_.emplace_back();
@@ -57,6 +65,7 @@ absl::Status CsvRows::ReadRow() {
     Cell& cell = cells_[count_ - 1];
     cell.line = line_;
     RETURN_IF_ERROR(ReadCell(cell.text));
+    text_ = {start, rest_.begin()};
     if (rest_.empty()) return absl::OkStatus();
     const char end = rest_.front();
     rest_.remove_prefix(1);
@@ -68,10 +77,16 @@ absl::Status CsvRows::ReadRow() {
 }
 
 absl::Status CsvRows::ReadCell(std::string& text) {
+  if (quoting_ == Quoting::kWithinCells) {
+    Unquote(TakeUpToEndOfCell(), text);
+    return absl::OkStatus();
+  }
   SkipSpaces();
   const std::string_view start = rest_;
   if (rest_.starts_with('"')) {
-    if (!TakeQuoted(rest_, text)) return Error("a quote is never closed");
+    if (!TakeQuoted(rest_, text)) {
+      return Error(fmt::format("a quote is never closed; {}", kStrayQuoteAdvice));
+    }
     const auto lines = static_cast<size_t>(std::ranges::count(text, '\n'));
     SkipSpaces();
     if (AtEndOfCell()) {
@@ -82,14 +97,19 @@ absl::Status CsvRows::ReadCell(std::string& text) {
     // A file that quotes nothing may have a cell such as: "Heroes" (live). Over several lines, a
     // stray quote is more likely, and would swallow rows.
     if (lines > 0) {
-      return Error(
-          fmt::format("a quote is closed only in the middle of a cell on line {}", line_ + lines));
+      return Error(fmt::format("a quote is closed only in the middle of a cell on line {}; {}",
+                               line_ + lines, kStrayQuoteAdvice));
     }
     rest_ = start;
   }
-  while (!AtEndOfCell()) rest_.remove_prefix(1);
-  text = TrimCell(start.substr(0, start.size() - rest_.size()));
+  text = TakeUpToEndOfCell();
   return absl::OkStatus();
+}
+
+std::string_view CsvRows::TakeUpToEndOfCell() {
+  const auto start = rest_.begin();
+  while (!AtEndOfCell()) rest_.remove_prefix(1);
+  return TrimCell({start, rest_.begin()});
 }
 
 void CsvRows::SkipSpaces() {

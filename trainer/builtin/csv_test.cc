@@ -1,8 +1,12 @@
 #include "trainer/builtin/csv.h"
 
 #include <limits>
+#include <map>
+#include <numeric>
 #include <string>
+#include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "trainer/builtin/csv_header.h"
 #include "trainer/builtin/data_file.h"
@@ -11,6 +15,7 @@
 namespace paceline {
 namespace {
 
+using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::StartsWith;
 
@@ -73,6 +78,11 @@ TEST(Csv, ReadsEverySpellingLikeTheCleanFile) {
       With("userId,title,year", " USERID ,title,\" Year\""),
       "rating,,year,userId\n3.5,a,2009,7\n4,b,1995,-2\n",
       "userId,year,rating\n7,2009,3.5,\n-2,1995,4,\n",
+      "# " + kClean,
+      "#" + With(",", "\t"),
+      "# Ratings\n# \"userId\",year,rating\n7,2009,3.5\n-2,1995,4\n",
+      "# userId,title,year,rating\n" + kClean,
+      "# userId year rating\n7.000e+00 2.009e+03 3.500e+00\n-2.000e+00 1.995e+03 4.000e+00\n",
       "userId,year,rating,,\n7,2009,3.5\n-2,1995,4,,\n",
   };
   for (const std::string& file : spellings) {
@@ -108,6 +118,137 @@ TEST(Csv, AnIdIsAWholeNumberOrElseTheHashOfItsText) {
                            "9223372036854775808", "9223372036854775809"}) {
     EXPECT_TRUE(ids.insert(id(text)).second) << text;
   }
+}
+
+std::vector<int64_t> IdsOfCells(const std::vector<std::string>& cells, CsvColumns columns = {}) {
+  if (columns.categorical.empty()) columns.categorical = {{"id"}};
+  columns.target = "y";
+  std::string file = "id;y\n";
+  for (const std::string& cell : cells) file += cell + ";1\n";
+  return ParseCsv(AsBytes(file), columns).value().ids[0];
+}
+
+TEST(Csv, AWholeNumberWithAnExponentIsThatNumber) {
+  EXPECT_THAT(IdsOfCells({"7.000000000000000000e+00", "1e+05", "1E+05", "-1.2e+07", "1.2345678E7",
+                          "0.000000000000000000e+00", "7.e+00", "70e-1", "1e5", "1.23457e+11",
+                          "9.007199254740991000e+15", "1.234567890120000000E+11"}),
+              ElementsAre(7, 100'000, 100'000, -12'000'000, 12'345'678, 0, 7, 7, 100'000,
+                          123'457'000'000, 9'007'199'254'740'991, 123'456'789'012));
+  EXPECT_THAT(IdsOfCells({"1,2e+07"}, {.decimal_comma = true}), ElementsAre(12'000'000));
+  for (const char* text : {"7.5e+00", "1e-05", "e5", "1e+", "1e+05x"}) {
+    EXPECT_EQ(IdOfCell(text), IdOfCell(text, /*text=*/true)) << text;
+  }
+  EXPECT_NE(IdOfCell("1e+05", /*text=*/true), 100'000);
+}
+
+TEST(Csv, HexadecimalCodesThatLookLikeExponentsStayApart) {
+  const std::vector<std::string> codes = {"0e12", "0e34", "12e4", "99e99", "a3f0"};
+  EXPECT_EQ(IdsOfCells(codes), IdsOfCells(codes, {.categorical = {{"id", /*text=*/true}}}));
+}
+
+TEST(Csv, RefusesAnIdThatWasRoundedWhenItWasSaved) {
+  for (const std::string id : {"1.23457E+11", "9.007199254740992000e+15", "-1e+17", "1e+999"}) {
+    EXPECT_THAT(CsvError(With("7,", id + ",")),
+                StartsWith("line 2, column 1 (userId): \"" + id + "\" may have lost digits; save"));
+  }
+}
+
+TEST(Csv, ACategoryHasOneIdInEveryUnicodeForm) {
+  const std::pair<std::string, std::string> forms[] = {{"Caf\u00e9", "Cafe\u0301"},
+                                                       {"\ud55c", "\u1112\u1161\u11ab"},
+                                                       {"\u1ec7", "e\u0302\u0323"},
+                                                       {"\u00c5", "\u212b"}};
+  for (const auto& [composed, other] : forms) {
+    const int64_t id = IdsOfCells({composed}, {.reader_version = 1})[0];
+    EXPECT_THAT(IdsOfCells({composed, other}), ElementsAre(id, id)) << composed;
+    EXPECT_EQ(IdOfCell(other, /*text=*/true), id) << composed;
+  }
+  EXPECT_NE(IdOfCell("m\u00b2"), IdOfCell("m2"));
+  EXPECT_NE(IdOfCell("Caf\u00e9"), IdOfCell("Cafe"));
+}
+
+TEST(Csv, AColumnIsFoundInEveryUnicodeForm) {
+  CsvColumns columns = kColumns;
+  columns.numeric = {"ann\u00e9e"};
+  EXPECT_EQ(ParseCsv(AsBytes(With("year", "anne\u0301e")), columns).value(), kRatings);
+}
+
+// Row n, on line n + 1, has the id n and the rating 1. Its two other cells are `notes`, if given.
+std::string ThousandRows(const std::string& separator, const std::map<int, std::string>& notes) {
+  std::string file = "userId,title,tag,rating\n";
+  for (int row = 1; row <= 1000; ++row) {
+    file += absl::StrCat(row, ",", notes.contains(row) ? notes.at(row) : "a,b", ",1\n");
+  }
+  return absl::StrReplaceAll(file, {{",", separator}});
+}
+
+const CsvColumns kIdAndRating = {.categorical = {{"userId"}}, .target = "rating"};
+
+TEST(Csv, ReadsEveryRowOfATsvThatQuotesNothing) {
+  std::vector<int64_t> all(1000);
+  std::iota(all.begin(), all.end(), 1);
+  const std::map<int, std::string> stray_quotes[] = {
+      {{10, "\"Big,b"}, {900, "12\",b"}},      {{10, "\"Big,b"}, {11, "12\",b"}},
+      {{10, "\"Big,b"}, {900, "a,12\""}},      {{10, "\"Big,b"}, {900, "12\" disc,b"}},
+      {{10, "\",b"}, {900, "\",b"}},           {{10, "\"Big,b"}},
+      {{10, "\"Big,12\""}, {11, "\"a\",\"\""}}};
+  for (const auto& notes : stray_quotes) {
+    const auto samples = ParseCsv(AsBytes(ThousandRows("\t", notes) + "\n"), kIdAndRating);
+    ASSERT_TRUE(samples.ok()) << samples.status();
+    EXPECT_EQ(samples->ids[0], all);
+  }
+}
+
+TEST(Csv, StrayQuotesInATsvHideNoOtherError) {
+  const std::string file = ThousandRows("\t", {{10, "\"Big,b"}, {900, "12\",b"}});
+  EXPECT_THAT(
+      CsvError(absl::StrReplaceAll(file, {{"\n500\ta\tb\t1", "\n500\ta\tb\tx"}}), kIdAndRating),
+      StartsWith("line 501, column 4 (rating): expected a number"));
+}
+
+TEST(Csv, AStrayQuoteInATsvChangesNoOtherCellsId) {
+  const std::string file = "id\ty\n\"Big\t1\n\"a \"\"b\"\"\"\t1\n12\"\t1\n";
+  EXPECT_EQ(ParseCsv(AsBytes(file), {{{"id"}}, {}, "y"}).value().ids[0],
+            IdsOfCells({R"("""Big")", R"(a "b")", R"(12")"}));
+}
+
+TEST(Csv, ElsewhereNamesBothQuotesThatWouldSwallowRows) {
+  const std::string files[] = {
+      ThousandRows(",", {{10, "\"Big,b"}, {900, "12\",b"}}),
+      ThousandRows(";", {{10, "\"Big,b"}, {900, "a,12\""}}),
+      ThousandRows("|", {{10, "a,\"Big"}, {900, "12\",b"}}),
+      ThousandRows("\t", {{10, "\"Big,b"}, {500, "short"}, {900, "12\",b"}}),
+  };
+  for (const std::string& file : files) {
+    EXPECT_THAT(CsvError(file, kIdAndRating),
+                StartsWith("the quotes on lines 11 and 901 make one cell of what look like 891 "
+                           "rows; write a quote that is text twice"));
+  }
+}
+
+TEST(Csv, AQuotedCellOfSeveralLinesIsStillOneCell) {
+  for (const std::string separator : {",", "\t"}) {
+    for (const char* note : {"\"a\nb\",c", "\"a,b\",c", "a,\"Good, but\nlong, slow, dull\"",
+                             "\"a\n1,b,c,2\n3,d,e,4\nf\",g"}) {
+      const auto samples = ParseCsv(AsBytes(ThousandRows(separator, {{10, note}})), kIdAndRating);
+      ASSERT_TRUE(samples.ok()) << samples.status();
+      EXPECT_EQ(samples->size(), 1000) << note;
+    }
+  }
+  const std::string last = "userId,rating,review\n1,4,\"Good\nbut, oh, long\"\n2,3,\"a\n\"\n";
+  EXPECT_EQ(ParseCsv(AsBytes(last), kIdAndRating).value().size(), 2);
+}
+
+TEST(Csv, AJobOfTheFirstReaderKeepsItsSamplesAndIds) {
+  const CsvColumns first = {.reader_version = 1};
+  EXPECT_THAT(IdsOfCells({"1e+05", "1e5"}, first),
+              ElementsAre(IdOfCell("1e+05", /*text=*/true), IdOfCell("1e5", /*text=*/true)));
+  EXPECT_NE(IdsOfCells({"Cafe\u0301"}, first), IdsOfCells({"Caf\u00e9"}, first));
+
+  CsvColumns columns = kIdAndRating;
+  columns.reader_version = 1;
+  const std::string file = ThousandRows("\t", {{10, "\"Big,b"}, {900, "12\",b"}});
+  EXPECT_EQ(ParseCsv(AsBytes(file), columns).value().size(), 110);
 }
 
 TEST(Csv, AQuotedCategoryIsItsText) {

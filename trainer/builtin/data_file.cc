@@ -9,7 +9,7 @@
 #include <filesystem>
 #include <system_error>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace paceline {
 namespace {

@@ -8,7 +8,7 @@
 #include <system_error>
 #include <vector>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "trainer/builtin/data_file.h"
 
 namespace paceline {
@@ -68,6 +68,12 @@ std::string ImageSize(const LabelledImages& set) {
 }
 
 }  // namespace
+
+absl::StatusOr<std::vector<std::string>> FindImageFiles(const std::string& directory) {
+  ASSIGN_OR_RETURN(const Files train, FindFiles(directory, "train"));
+  ASSIGN_OR_RETURN(const Files test, FindFiles(directory, "t10k"));
+  return std::vector<std::string>{train.images, train.labels, test.images, test.labels};
+}
 
 absl::StatusOr<ImageDataset> ReadImageDataset(const std::string& directory) {
   ASSIGN_OR_RETURN(const Files train, FindFiles(directory, "train"));

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "trainer/builtin/idx.h"
@@ -36,5 +37,8 @@ struct ImageDataset {
 
 // Every error is in the user's input, and names the file and the cause.
 absl::StatusOr<ImageDataset> ReadImageDataset(const std::string& directory);
+
+// The paths of the four files that it reads.
+absl::StatusOr<std::vector<std::string>> FindImageFiles(const std::string& directory);
 
 }  // namespace paceline

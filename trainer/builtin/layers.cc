@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/random.h"
-#include "core/status_macros.h"
+#include "core/base/random.h"
+#include "core/base/status_macros.h"
 
 namespace paceline {
 namespace {

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <utility>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "trainer/builtin/layers.h"
 
 namespace paceline {

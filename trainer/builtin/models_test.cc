@@ -7,6 +7,7 @@
 #include <random>
 #include <vector>
 
+#include "core/spec/job_spec.h"
 #include "trainer/builtin/mlp.h"
 #include "trainer/builtin/optimizer.h"
 #include "trainer/builtin/test_support.h"

@@ -57,14 +57,6 @@ double RateScale(const pb::JobSpec& spec) {
 
 }  // namespace
 
-uint64_t TotalSteps(const pb::JobSpec& spec, uint64_t data_size) {
-  if (spec.has_steps()) {
-    return spec.steps() * (spec.mode() == pb::MODE_DILOCO ? spec.diloco().period() : 1);
-  }
-  const uint64_t batch_size = spec.batch_size();
-  return spec.epochs() * ((data_size + batch_size - 1) / batch_size);
-}
-
 paceline_optimizer BaseOptimizer(const pb::JobSpec& spec) {
   paceline_optimizer optimizer = Unscaled(spec.optimizer());
   optimizer.lr *= RateScale(spec);

@@ -9,9 +9,6 @@
 
 namespace paceline {
 
-// `spec.steps`, or the steps of `spec.epochs`, each of which ends with a short batch if need be.
-uint64_t TotalSteps(const pb::JobSpec& spec, uint64_t data_size);
-
 // The optimizer at its full learning rate: after `lrScaling`, before the schedule.
 paceline_optimizer BaseOptimizer(const pb::JobSpec& spec);
 

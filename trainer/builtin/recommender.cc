@@ -8,7 +8,7 @@
 #include <tuple>
 #include <utility>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "trainer/builtin/layers.h"
 
 namespace paceline {
@@ -190,6 +190,7 @@ absl::StatusOr<RecommenderData> ReadRecommenderData(const pb::Recommender& spec,
   CsvColumns columns = {.numeric = {spec.numeric().begin(), spec.numeric().end()},
                         .target = spec.target(),
                         .decimal_comma = files.decimal_comma()};
+  if (files.has_reader_version()) columns.reader_version = files.reader_version();
   for (const pb::Recommender::Embedding& embedding : spec.embeddings()) {
     columns.categorical.push_back({embedding.column(), embedding.text()});
   }

@@ -8,8 +8,8 @@
 #include <thread>
 #include <utility>
 
-#include "core/random.h"
-#include "core/status_macros.h"
+#include "core/base/random.h"
+#include "core/base/status_macros.h"
 #include "trainer/builtin/noise.h"
 #include "trainer/builtin/synthetic_tables.h"
 

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/random.h"
+#include "core/base/random.h"
+#include "core/base/status_macros.h"
 #include "core/spec/limits.h"
-#include "core/status_macros.h"
 
 namespace paceline {
 namespace {

@@ -15,7 +15,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/random.h"
+#include "core/base/random.h"
 #include "proto/job.pb.h"
 #include "trainer/builtin/model.h"
 

@@ -10,8 +10,10 @@
 #include <utility>
 #include <vector>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
+#include "core/spec/job_spec.h"
 #include "proto/job.pb.h"
+#include "trainer/builtin/data_sources.h"
 #include "trainer/builtin/mlp.h"
 #include "trainer/builtin/optimizer.h"
 #include "trainer/builtin/recommender.h"
@@ -102,6 +104,11 @@ class TaskLoop {
   }
 
   absl::Status Declare() {
+    ASSIGN_OR_RETURN(const std::vector<DataSource> files, DataSources(spec_.data()));
+    for (const auto& [name, path] : files) {
+      RETURN_IF_ERROR(
+          CallStatus(paceline_add_source(trainer_, name.c_str(), path.c_str(), /*fixed=*/1)));
+    }
     const std::vector<ModelTensor> model_tensors = model_.tensors();
     std::vector<paceline_tensor> tensors;
     tensors.reserve(model_tensors.size());

@@ -5,7 +5,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "core/model/layout.h"
+#include "core/model/blocks.h"
 #include "trainer/gpu/staging.h"
 
 namespace paceline::trainer {

@@ -13,7 +13,7 @@
 #include <string>
 #include <vector>
 
-#include "core/types.h"
+#include "core/base/types.h"
 #include "trainer/device/device.h"
 #include "trainer/paceline_gpu.h"
 

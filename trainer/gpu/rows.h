@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "core/id_index.h"
+#include "core/base/id_index.h"
 #include "trainer/device/device.h"
 #include "trainer/gpu/staging.h"
 #include "trainer/tables.h"

@@ -2,11 +2,7 @@
 # The names and helpers that the other parts share.
 # shellcheck disable=SC2034
 
-NODE=paceline-node
-NODE_IP=10.244.0.1
-POD_NETWORK=10.244.0.0/16
-SERVICE_NETWORK=10.96.0.0/16
-API_SERVICE_IP=10.96.0.1
+NODE=paceline-node # The control plane's. Further nodes have a number after that.
 UNAVAILABLE=69 # The exit status when this machine cannot have a cluster at all.
 
 die() {
@@ -22,6 +18,33 @@ retry() {
     sleep 0.2
   done
 }
+
+# Sets the addresses for node $1, where 0 is the control plane's. All nodes and pods are on one link,
+# and each node has a range of it. Lists have an entry for each IP family, the first family first.
+address_node() {
+  local family
+  NODE_IPS=() POD_NETWORKS=() POD_RANGES=() SERVICE_NETWORKS=() HUB_IPS=() API_SERVICE_IPS=()
+  for family in ${FAMILIES//,/ }; do
+    if [[ $family == ipv4 ]]; then
+      NODE_IPS+=("10.244.$1.1") POD_RANGES+=("10.244.$1.2 10.244.$1.254") HUB_IPS+=(10.244.0.1)
+      POD_NETWORKS+=(10.244.0.0/16) SERVICE_NETWORKS+=(10.96.0.0/16) API_SERVICE_IPS+=(10.96.0.1)
+    else
+      NODE_IPS+=("fd00:244::$(($1 + 1)):1") HUB_IPS+=(fd00:244::1:1)
+      POD_RANGES+=("fd00:244::$(($1 + 1)):2 fd00:244::$(($1 + 1)):ffff")
+      POD_NETWORKS+=(fd00:244::/64) SERVICE_NETWORKS+=(fd00:96::/112) API_SERVICE_IPS+=(fd00:96::1)
+    fi
+  done
+}
+
+# Sets FAMILIES and FURTHER_NODES as the cluster was started.
+read_shape() { read -r FAMILIES FURTHER_NODES <"$STATE/shape"; }
+
+with_commas() {
+  local IFS=,
+  echo "$*"
+}
+
+host_and_port() { if [[ $1 == *:* ]]; then echo "[$1]:$2"; else echo "$1:$2"; fi; }
 
 has_containers() { [[ -e $STATE/cgroups ]]; }
 

@@ -18,13 +18,15 @@ start_etcd() {
 }
 
 start_api_server() {
-  local address options=()
+  local address host options=()
   address=$(<address)
+  host=$(tr -d '[]' <<<"${address%:*}")
   has_containers || options=(--endpoint-reconciler-type=none) # It would refuse loopback.
   # This etcd is too old for WatchList, which then breaks even a plain watch.
   start kube-apiserver kube-apiserver "${options[@]}" --etcd-servers=unix://etcd:0 \
-    --bind-address="${address%:*}" --advertise-address="${address%:*}" \
-    --secure-port="${address#*:}" --service-cluster-ip-range="$SERVICE_NETWORK" \
+    --bind-address="$host" --advertise-address="$host" --secure-port="${address##*:}" \
+    --service-cluster-ip-range="$(with_commas "${SERVICE_NETWORKS[@]}")" \
+    --kubelet-preferred-address-types=InternalIP \
     --authorization-mode=RBAC --client-ca-file=ca.crt \
     --enable-admission-plugins=OwnerReferencesPermissionEnforcement \
     --tls-cert-file=server.crt --tls-private-key-file=server.key \
@@ -39,7 +41,10 @@ start_api_server() {
 api_server_is_ready() { kubectl get --raw=/readyz --request-timeout=5s; }
 
 start_controllers() {
-  start kube-controller-manager kube-controller-manager --kubeconfig="$KUBECONFIG" \
+  local options=()
+  # Nodes are there to be cut off, so that is noticed sooner than after the usual 50 s.
+  ((FURTHER_NODES == 0)) || options=(--node-monitor-grace-period=15s --node-eviction-rate=1)
+  start kube-controller-manager kube-controller-manager "${options[@]}" --kubeconfig="$KUBECONFIG" \
     --leader-elect=false --secure-port=0 --kube-api-qps=200 --kube-api-burst=400 \
     --use-service-account-credentials --service-account-private-key-file=tokens.key \
     --root-ca-file=ca.crt --pvclaimbinder-sync-period=1s \

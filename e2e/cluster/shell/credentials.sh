@@ -11,7 +11,12 @@ make_certificate() {
 write_credentials() {
   local leaf=(-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE)
   local names=DNS:$NODE,DNS:kubernetes,DNS:kubernetes.default,DNS:kubernetes.default.svc
-  names+=,DNS:kubernetes.default.svc.cluster.local,IP:$NODE_IP,IP:$API_SERVICE_IP,IP:127.0.0.1
+  local number
+  names+=,DNS:kubernetes.default.svc.cluster.local,IP:${API_SERVICE_IPS[0]},IP:127.0.0.1
+  for ((number = FURTHER_NODES; number >= 0; number--)); do
+    address_node "$number"
+    names+=,IP:${NODE_IPS[0]}
+  done
   make_certificate ca /CN=paceline-test-ca -addext keyUsage=keyCertSign
   make_certificate tokens /CN=service-accounts
   make_certificate admin /O=system:masters/CN=admin "${leaf[@]}"

@@ -25,6 +25,7 @@ plan_cgroups() {
   done </proc/self/cgroup
 }
 
+# join_cgroups PLAN
 join_cgroups() {
   local controllers directory
   while read -r controllers directory; do
@@ -34,7 +35,7 @@ join_cgroups() {
       cat "$directory/../cpuset.mems" >"$directory/cpuset.mems"
     fi
     echo "$BASHPID" >"$directory/cgroup.procs"
-  done <"$STATE/cgroups"
+  done <"$1"
 }
 
 remove_cgroups() {
@@ -75,21 +76,31 @@ isolate_mounts() {
   mask /proc/sys/kernel/panic_on_oops 1
   mask /proc/sys/kernel/keys/root_maxkeys 1000000
   mask /proc/sys/kernel/keys/root_maxbytes 25000000
-  mask /etc/hosts "127.0.0.1 localhost\n$NODE_IP $NODE"
-  printf 'nameserver %s\nsearch %s\n' "$NODE_IP" "$(echo {default.svc.,svc.,}cluster.local)" >resolv.conf
+  mask /etc/hosts "127.0.0.1 localhost\n${HUB_IPS[0]} $NODE"
+  printf 'nameserver %s\nsearch %s\n' "${HUB_IPS[0]}" "$(echo {default.svc.,svc.,}cluster.local)" >resolv.conf
   mount --bind resolv.conf /etc/resolv.conf
   mount --make-rshared / # unshare has already cut propagation to the outside.
 }
 
+# isolate_network NAME NUMBER
 isolate_network() {
-  hostname "$NODE"
+  local i
+  hostname "$1"
+  if [[ $FAMILIES == *ipv6* ]]; then
+    echo 0 | tee /proc/sys/net/ipv6/conf/{all,default}/accept_dad >/dev/null
+    echo 1 | tee /proc/sys/net/{ipv6/conf/all/forwarding,bridge/bridge-nf-call-ip6tables} >/dev/null
+  fi
+  echo 1 | tee /proc/sys/net/{ipv4/ip_forward,bridge/bridge-nf-call-iptables} >/dev/null
   ip link set lo up
-  ip link add cni0 address 02:00:00:00:00:01 up type bridge
-  ip address add "$NODE_IP/${POD_NETWORK#*/}" dev cni0
-  ip route add "$SERVICE_NETWORK" dev cni0 # There is no default route to carry these.
-  echo 1 >/proc/sys/net/ipv4/ip_forward
-  echo 1 >/proc/sys/net/bridge/bridge-nf-call-iptables
+  ip link add cni0 address "02:00:00:00:0$2:01" up type bridge mcast_snooping 0
+  for i in "${!NODE_IPS[@]}"; do
+    ip address add "${NODE_IPS[i]}/${POD_NETWORKS[i]#*/}" dev cni0
+    ip route add "${SERVICE_NETWORKS[i]}" dev cni0 # There is no default route to carry these.
+  done
 }
+
+# set_cable NUMBER (up | down): a node that is cut off goes on running, and keeps its volumes.
+set_cable() { enter ip link set "node-$1" "$2"; }
 
 # enter PROGRAM...: becomes the program, with the cluster's network and resolver. It keeps its pid
 # and the host's files, so that the caller can signal it and read about it in /proc.

@@ -23,7 +23,7 @@ remove_state() {
 launch_init() {
   local wrapper=()
   if has_containers; then
-    join_cgroups
+    join_cgroups "$STATE/cgroups"
     wrapper=(unshare "${NAMESPACES[@]}" --kill-child)
   fi
   exec setpriv --pdeathsig KILL "${wrapper[@]}" "$SELF" --state "$STATE" _init
@@ -37,20 +37,32 @@ clear_up() {
   remove_state
 } 2>/dev/null
 
-# supervise (attached | detached) [--no-containers]
+# supervise (attached | detached) [OPTION]...
 # Prints one line when the cluster is usable: "up", and then why it has no containers, if it has none.
 supervise() {
-  local obstacle="containers were not asked for" init_job
-  (($# > 1)) || obstacle=$(container_obstacle)
+  local obstacle="" option init_job
+  FAMILIES=ipv4 FURTHER_NODES=0
+  for option in "${@:2}"; do
+    case $option in
+      --no-containers) obstacle="containers were not asked for" ;;
+      --nodes=[1-9]) FURTHER_NODES=${option#*=} ;;
+      --ip=ipv[46] | --ip=ipv4,ipv6 | --ip=ipv6,ipv4) FAMILIES=${option#*=} ;;
+      *) die "there is no option $option" ;;
+    esac
+  done
+  [[ -n $obstacle ]] || obstacle=$(container_obstacle)
+  [[ -z $obstacle ]] || FAMILIES=ipv4 FURTHER_NODES=0
   install_kubernetes
   [[ -n $obstacle ]] || install_container_runtime
 
   make_state
   trap clear_up EXIT
   trap exit HUP INT PIPE TERM
+  echo "$FAMILIES $FURTHER_NODES" >shape
+  address_node 0
   if [[ -z $obstacle ]]; then
     plan_cgroups >cgroups
-    write_credentials "$NODE_IP:6443"
+    write_credentials "$(host_and_port "${HUB_IPS[0]}" 6443)"
   else
     write_credentials "127.0.0.1:$(free_port)"
   fi

@@ -3,6 +3,12 @@
 
 # Root may lack CAP_SYS_RESOURCE, so nothing here lowers an OOM score or raises a limit.
 write_node_configuration() {
+  local i first last ranges=()
+  for i in "${!NODE_IPS[@]}"; do
+    read -r first last <<<"${POD_RANGES[i]}"
+    ranges+=("[{\"subnet\": \"${POD_NETWORKS[i]}\", \"gateway\": \"${NODE_IPS[i]}\",
+      \"rangeStart\": \"$first\", \"rangeEnd\": \"$last\"}]")
+  done
   cat >containerd.toml <<END
 version = 2
 disabled_plugins = ["io.containerd.internal.v1.opt"]
@@ -10,24 +16,26 @@ disabled_plugins = ["io.containerd.internal.v1.opt"]
 sandbox_image = "pause:local"
 restrict_oom_score_adj = true
 disable_apparmor = true
-cni = {bin_dir = "$TOOLS/conda/lib/cni", conf_dir = "$STATE/cni"}
+cni = {bin_dir = "$TOOLS/conda/lib/cni", conf_dir = "$PWD/cni"}
 END
   mkdir cni
   cat >cni/pods.conflist <<END
 {"cniVersion": "1.0.0", "name": "pods", "plugins": [{
   "type": "bridge", "bridge": "cni0", "isDefaultGateway": true, "hairpinMode": true,
-  "ipam": {"type": "host-local", "subnet": "$POD_NETWORK", "gateway": "$NODE_IP"}}]}
+  "ipam": {"type": "host-local", "ranges": [$(with_commas "${ranges[@]}")]}}]}
 END
   cat >kubelet.yaml <<END
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
-authentication: {x509: {clientCAFile: ca.crt}}
-tlsCertFile: server.crt
-tlsPrivateKeyFile: server.key
+authentication: {x509: {clientCAFile: $STATE/ca.crt}}
+tlsCertFile: $STATE/server.crt
+tlsPrivateKeyFile: $STATE/server.key
+address: "${NODE_IPS[0]}"
+nodeLeaseDurationSeconds: 8 # It is renewed after a quarter of that.
 clusterDomain: cluster.local
-clusterDNS: [$NODE_IP]
+clusterDNS: ["${HUB_IPS[0]}"]
 resolvConf: ""
-volumePluginDir: $STATE/lib/volume-plugins
+volumePluginDir: $PWD/lib/volume-plugins
 maxPods: 250
 oomScoreAdj: 0
 maxOpenFiles: $(ulimit -Hn)
@@ -36,9 +44,12 @@ protectKernelDefaults: true
 imageGCHighThresholdPercent: 100 # A collected image could not be pulled again.
 evictionHard: {memory.available: 100Mi}
 END
+}
+
+write_dns_configuration() {
   cat >Corefile <<END
 cluster.local in-addr.arpa {
-  bind $NODE_IP
+  bind ${HUB_IPS[0]}
   errors
   kubernetes cluster.local in-addr.arpa {
     kubeconfig "$KUBECONFIG" local
@@ -46,7 +57,7 @@ cluster.local in-addr.arpa {
   }
 }
 . {
-  bind $NODE_IP
+  bind ${HUB_IPS[0]}
   template ANY ANY {
     rcode NXDOMAIN
   }
@@ -70,12 +81,18 @@ END
 
 IMPORT_IMAGE=(ctr --namespace k8s.io images import -)
 
-# Imports the archive on standard input, from outside the cluster.
+# load_image ARCHIVE: imports it on every node, from outside the cluster.
 load_image() {
-  local pid
+  local pid number node_pid inside
   pid=$(init_pid)
   has_containers || die "this cluster runs no containers"
-  nsenter --target "$pid" --mount --pid "${IMPORT_IMAGE[@]}" >/dev/null
+  read_shape
+  inside=(nsenter --target "$pid" --mount --pid)
+  "${inside[@]}" "${IMPORT_IMAGE[@]}" <"$1" >/dev/null
+  for ((number = 1; number <= FURTHER_NODES; number++)); do
+    read -r node_pid _ <"$STATE/node-$number.pid"
+    "${inside[@]}" nsenter --target "$node_pid" --mount --pid "${IMPORT_IMAGE[@]}" <"$1" >/dev/null
+  done
 }
 
 start_container_runtime() {
@@ -85,19 +102,29 @@ start_container_runtime() {
   pause_image | "${IMPORT_IMAGE[@]}"
 }
 
-start_node() {
-  local client=(--kubeconfig="$KUBECONFIG")
+start_cluster_services() {
   kubectl create --filename "$HERE/never-pull.yaml"
-  start kube-scheduler kube-scheduler "${client[@]}" --leader-elect=false --secure-port=0
-  start kubelet kubelet "${client[@]}" --config=kubelet.yaml --node-ip="$NODE_IP"
-  start kube-proxy kube-proxy "${client[@]}" --cluster-cidr="$POD_NETWORK" \
-    --conntrack-max-per-core=0 --oom-score-adj=0
+  start kube-scheduler kube-scheduler --kubeconfig="$KUBECONFIG" --leader-elect=false --secure-port=0
+  write_dns_configuration
   start coredns coredns -conf Corefile
 }
 
-node_is_ready() {
-  kubectl wait --for=condition=Ready --timeout=0 "node/$NODE" &&
-    [[ -z $(kubectl get "node/$NODE" -o 'jsonpath={.spec.taints}') ]] &&
+# start_node NAME
+start_node() {
+  local client=(--kubeconfig="$KUBECONFIG") taints=()
+  # Beside others, the control plane's node takes only pods that ask for it.
+  if [[ $1 == "$NODE" ]] && ((FURTHER_NODES > 0)); then
+    taints=(--register-with-taints=node-role.kubernetes.io/control-plane:NoSchedule)
+  fi
+  start kubelet kubelet "${client[@]}" "${taints[@]}" --config=kubelet.yaml \
+    --node-ip="$(with_commas "${NODE_IPS[@]}")"
+  start kube-proxy kube-proxy "${client[@]}" --cluster-cidr="$(with_commas "${POD_NETWORKS[@]}")" \
+    --conntrack-max-per-core=0 --oom-score-adj=0
+}
+
+nodes_are_ready() {
+  (($(kubectl get nodes --no-headers | grep -cw Ready) == FURTHER_NODES + 1)) &&
+    [[ $(kubectl get nodes -o 'jsonpath={..taints}') != *node.kubernetes.io/* ]] &&
     kubectl run probe --image=pause:local --dry-run=server -o yaml | grep 'imagePullPolicy: Never' &&
     kubectl --server=https://kubernetes.default.svc --request-timeout=1s get --raw=/readyz
 }

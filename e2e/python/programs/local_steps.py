@@ -136,15 +136,10 @@ def plain_diloco(own, replicas, period, device="cpu", **outer_options):
 
 def plain_easgd(own, period, rate, device="cpu"):
     centre, it = Training(own, device), Training(own, device)
-    since_exchange = 0
 
     def take(steps, seen):
-        nonlocal since_exchange
         _local_steps(it, steps, 0, 1, seen)
-        since_exchange += len(steps)
-        if since_exchange >= period:
-            since_exchange = 0
-            _exchange(centre.model, it.model, rate)
+        _exchange(centre.model, it.model, rate)
 
     return _in_periods(take, period, centre, [it])
 
@@ -167,17 +162,17 @@ def _local_steps(it, steps, replica, replicas, seen):
     """Returns how many samples have counted."""
     order, samples = Loop(BATCHING, SEED, replicas, step=0, steps=sum(LOOPS)), 0
     for step in steps:
-        piece = order.piece(step, replica)
-        if piece.samples:
+        preview = order.micro_batch(step, replica)
+        if preview.samples:
             before, carried = copy.deepcopy(it.model.state_dict()), dict(it.carry)
-            randomness.seed_all(piece.seed)
-            x, y = it.x[piece.samples], it.y[piece.samples]
+            randomness.seed_all(preview.seed)
+            x, y = it.x[preview.samples], it.y[preview.samples]
             seen[step, replica] = it.body(x, y, carried, step, replica)
             if (step, replica) in OVERFLOWS:
                 it.model.load_state_dict(before)
             else:
                 it.carry = carried
-                samples += len(piece.samples)
+                samples += len(preview.samples)
         it.optimizer._opt_called = True  # Or the scheduler warns after an overflow.
         it.scheduler.step()
     return samples

@@ -193,7 +193,7 @@ spec:
 
                   - `tcp`: Framed TCP everywhere.
 
-                  - `grpc`: gRPC streams, for TLS and service meshes.'
+                  - `grpc`: gRPC streams, for service meshes.'
                 type: string
                 enum:
                 - auto
@@ -254,10 +254,16 @@ spec:
                   memoryBudget:
                     description: 'The memory that each worker may use, such as 16Gi. Left out:
                       its container''s limit, or else its machine''s memory.'
-                    type: string
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    x-kubernetes-int-or-string: true
                     minLength: 1
                     maxLength: 16
-                    pattern: ^[1-9][0-9]*[MGT]i?$
+                    pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([kMGTPE]|[KMGTPE]i|[eE][-+]?[0-9]{1,2})?$
+                    x-kubernetes-validations:
+                    - rule: 'type(self) == int ? self >= 1000000 : !quantity(self).isLessThan(quantity("1M"))'
+                      message: must be a size of at least 1M, such as 512Mi, 1.5Gi or 20G
                 default: {}
                 x-kubernetes-validations:
                 - rule: has(self.command) == has(oldSelf.command)
@@ -293,14 +299,20 @@ spec:
                   memoryBudget:
                     description: 'The memory that each server may use, such as 16Gi. Left out:
                       its container''s limit, or else its machine''s memory.'
-                    type: string
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    x-kubernetes-int-or-string: true
                     minLength: 1
                     maxLength: 16
-                    pattern: ^[1-9][0-9]*[MGT]i?$
+                    pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([kMGTPE]|[KMGTPE]i|[eE][-+]?[0-9]{1,2})?$
+                    x-kubernetes-validations:
+                    - rule: 'type(self) == int ? self >= 1000000 : !quantity(self).isLessThan(quantity("1M"))'
+                      message: must be a size of at least 1M, such as 512Mi, 1.5Gi or 20G
               model:
                 description: A built-in model, unless `workers.command` is given. Give exactly
-                  one of mlp, synthetic and recommender. Kubernetes ignores a field with no
-                  value, so write {} for all defaults.
+                  one of mlp, synthetic and recommender. A choice needs a value, so write {}
+                  for all defaults.
                 type: object
                 properties:
                   mlp:
@@ -321,6 +333,7 @@ spec:
                           message: hidden cannot be changed once the job is created; delete
                             the job and create it again
                           reason: FieldValueForbidden
+                    nullable: true
                     x-kubernetes-validations:
                     - rule: has(self.hidden) == has(oldSelf.hidden)
                       message: hidden cannot be added or removed once the job is created; delete
@@ -488,6 +501,7 @@ spec:
                           message: tables cannot be changed once the job is created; delete
                             the job and create it again
                           reason: FieldValueForbidden
+                    nullable: true
                     x-kubernetes-validations:
                     - rule: '(has(self.tensors) ? size(self.tensors) : 0) + (has(self.tables)
                         ? size(self.tables) : 0) > 0'
@@ -619,6 +633,7 @@ spec:
                           message: target cannot be changed once the job is created; delete
                             the job and create it again
                           reason: FieldValueForbidden
+                    nullable: true
                     x-kubernetes-validations:
                     - rule: has(self.numeric) == has(oldSelf.numeric)
                       message: numeric cannot be added or removed once the job is created; delete
@@ -633,8 +648,12 @@ spec:
                 x-kubernetes-validations:
                 - rule: '(has(self.mlp) ? 1 : 0) + (has(self.synthetic) ? 1 : 0) + (has(self.recommender)
                     ? 1 : 0) == 1'
-                  message: needs exactly one of mlp, synthetic and recommender; Kubernetes ignores
-                    a field with no value, so write {} for all defaults
+                  message: needs exactly one of mlp, synthetic and recommender; a choice needs
+                    a value, so write {} for all defaults
+                - rule: 'size(dyn(self)) == (has(self.mlp) ? 1 : 0) + (has(self.synthetic) ?
+                    1 : 0) + (has(self.recommender) ? 1 : 0)'
+                  message: has mlp or synthetic or recommender with no value; write {} for all
+                    defaults
                 - rule: has(self.mlp) == has(oldSelf.mlp)
                   message: mlp cannot be added or removed once the job is created; delete the
                     job and create it again
@@ -652,7 +671,7 @@ spec:
                   reason: FieldValueForbidden
               data:
                 description: The samples of a built-in model. Give exactly one of idx and csv.
-                  Kubernetes ignores a field with no value, so write {} for all defaults.
+                  A choice needs a value, so write {} for all defaults.
                 type: object
                 properties:
                   idx:
@@ -675,6 +694,7 @@ spec:
                           message: directory cannot be changed once the job is created; delete
                             the job and create it again
                           reason: FieldValueForbidden
+                    nullable: true
                   csv:
                     description: Rows of text under a header, for `model.recommender`. Cells
                       are separated by commas, tabs, semicolons or pipes. A file may be gzipped.
@@ -718,16 +738,37 @@ spec:
                           message: decimalComma cannot be changed once the job is created; delete
                             the job and create it again
                           reason: FieldValueForbidden
+                      readerVersion:
+                        description: 'The version of the rules by which the files become samples
+                          and ids. Left out: the newest when the job first starts, which it
+                          then keeps.'
+                        type: integer
+                        format: int32
+                        minimum: 1
+                        maximum: 2
+                        x-kubernetes-validations:
+                        - rule: self == oldSelf
+                          message: readerVersion cannot be changed once the job is created;
+                            delete the job and create it again
+                          reason: FieldValueForbidden
+                    nullable: true
                     x-kubernetes-validations:
                     - rule: has(self.test) == has(oldSelf.test)
                       message: test cannot be added or removed once the job is created; delete
                         the job and create it again
                       fieldPath: .test
                       reason: FieldValueForbidden
+                    - rule: has(self.readerVersion) == has(oldSelf.readerVersion)
+                      message: readerVersion cannot be added or removed once the job is created;
+                        delete the job and create it again
+                      fieldPath: .readerVersion
+                      reason: FieldValueForbidden
                 x-kubernetes-validations:
                 - rule: '(has(self.idx) ? 1 : 0) + (has(self.csv) ? 1 : 0) == 1'
-                  message: needs exactly one of idx and csv; Kubernetes ignores a field with
-                    no value, so write {} for all defaults
+                  message: needs exactly one of idx and csv; a choice needs a value, so write
+                    {} for all defaults
+                - rule: 'size(dyn(self)) == (has(self.idx) ? 1 : 0) + (has(self.csv) ? 1 : 0)'
+                  message: has idx or csv with no value; write {} for all defaults
                 - rule: has(self.idx) == has(oldSelf.idx)
                   message: idx cannot be added or removed once the job is created; delete the
                     job and create it again
@@ -741,8 +782,7 @@ spec:
               optimizer:
                 description: The optimizer of a built-in model. The algorithms have the formulas
                   and defaults of their namesakes in torch.optim. Give exactly one of sgd, adam,
-                  adamw, adagrad and rmsprop. Kubernetes ignores a field with no value, so write
-                  {} for all defaults.
+                  adamw, adagrad and rmsprop. A choice needs a value, so write {} for all defaults.
                 type: object
                 properties:
                   sgd:
@@ -804,6 +844,7 @@ spec:
                           message: nesterov cannot be changed once the job is created; delete
                             the job and create it again
                           reason: FieldValueForbidden
+                    nullable: true
                     x-kubernetes-validations:
                     - rule: '!self.nesterov || self.momentum > 0.0'
                       message: needs a momentum above 0
@@ -883,6 +924,7 @@ spec:
                           message: amsgrad cannot be changed once the job is created; delete
                             the job and create it again
                           reason: FieldValueForbidden
+                    nullable: true
                   adamw:
                     description: Adam, with weight decay applied to the weights.
                     type: object
@@ -955,6 +997,7 @@ spec:
                           message: amsgrad cannot be changed once the job is created; delete
                             the job and create it again
                           reason: FieldValueForbidden
+                    nullable: true
                   adagrad:
                     description: Adagrad.
                     type: object
@@ -1014,6 +1057,7 @@ spec:
                           message: eps cannot be changed once the job is created; delete the
                             job and create it again
                           reason: FieldValueForbidden
+                    nullable: true
                   rmsprop:
                     description: RMSprop.
                     type: object
@@ -1084,6 +1128,7 @@ spec:
                           message: centered cannot be changed once the job is created; delete
                             the job and create it again
                           reason: FieldValueForbidden
+                    nullable: true
                   clipGradNorm:
                     description: 'Scales a step''s whole gradient down to this Euclidean norm.
                       Left out: no scaling.'
@@ -1111,8 +1156,8 @@ spec:
                   schedule:
                     description: 'How the learning rate changes from step to step. Left out:
                       it is constant. The rate rises linearly to its full value at step `warmupSteps`;
-                      the decay counts from there. Give at most one of step and cosine. Kubernetes
-                      ignores a field with no value, so write {} for all defaults.'
+                      the decay counts from there. Give at most one of step and cosine. A choice
+                      needs a value, so write {} for all defaults.'
                     type: object
                     properties:
                       warmupSteps:
@@ -1157,6 +1202,7 @@ spec:
                               message: gamma cannot be changed once the job is created; delete
                                 the job and create it again
                               reason: FieldValueForbidden
+                        nullable: true
                       cosine:
                         description: Lowers the rate along half a cosine, over the rest of the
                           job.
@@ -1173,9 +1219,13 @@ spec:
                               message: minLr cannot be changed once the job is created; delete
                                 the job and create it again
                               reason: FieldValueForbidden
+                        nullable: true
                     x-kubernetes-validations:
                     - rule: '(has(self.step) ? 1 : 0) + (has(self.cosine) ? 1 : 0) <= 1'
                       message: takes at most one of step and cosine
+                    - rule: 'size(dyn(self)) == (has(self.warmupSteps) ? 1 : 0) + (has(self.step)
+                        ? 1 : 0) + (has(self.cosine) ? 1 : 0)'
+                      message: has step or cosine with no value; write {} for all defaults
                     - rule: has(self.step) == has(oldSelf.step)
                       message: step cannot be added or removed once the job is created; delete
                         the job and create it again
@@ -1220,8 +1270,15 @@ spec:
                 - rule: '(has(self.sgd) ? 1 : 0) + (has(self.adam) ? 1 : 0) + (has(self.adamw)
                     ? 1 : 0) + (has(self.adagrad) ? 1 : 0) + (has(self.rmsprop) ? 1 : 0) ==
                     1'
-                  message: needs exactly one of sgd, adam, adamw, adagrad and rmsprop; Kubernetes
-                    ignores a field with no value, so write {} for all defaults
+                  message: needs exactly one of sgd, adam, adamw, adagrad and rmsprop; a choice
+                    needs a value, so write {} for all defaults
+                - rule: 'size(dyn(self)) == (has(self.sgd) ? 1 : 0) + (has(self.adam) ? 1 :
+                    0) + (has(self.adamw) ? 1 : 0) + (has(self.adagrad) ? 1 : 0) + (has(self.rmsprop)
+                    ? 1 : 0) + (has(self.clipGradNorm) ? 1 : 0) + (has(self.clipGradValue) ?
+                    1 : 0) + (has(self.schedule) ? 1 : 0) + (has(self.lrScaling) ? 1 : 0) +
+                    (has(self.baseBatchSize) ? 1 : 0)'
+                  message: has sgd or adam or adamw or adagrad or rmsprop with no value; write
+                    {} for all defaults
                 - rule: self.lrScaling == "none" || has(self.baseBatchSize)
                   message: needs baseBatchSize, the batch size that lr was tuned for
                   fieldPath: .lrScaling
@@ -1344,11 +1401,16 @@ spec:
                   size:
                     description: 'The size of the claim that the operator makes, such as 20Gi.
                       Left out: the operator''s default.'
-                    type: string
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    x-kubernetes-int-or-string: true
                     minLength: 1
                     maxLength: 16
-                    pattern: ^[1-9][0-9]*[MGT]i?$
+                    pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([kMGTPE]|[KMGTPE]i|[eE][-+]?[0-9]{1,2})?$
                     x-kubernetes-validations:
+                    - rule: 'type(self) == int ? self >= 1000000 : !quantity(self).isLessThan(quantity("1M"))'
+                      message: must be a size of at least 1M, such as 512Mi, 1.5Gi or 20G
                     - rule: self == oldSelf
                       message: size cannot be changed once the job is created; delete the job
                         and create it again
@@ -1365,6 +1427,12 @@ spec:
                       message: storageClassName cannot be changed once the job is created; delete
                         the job and create it again
                       reason: FieldValueForbidden
+                  retain:
+                    description: The claim that the operator makes outlives the job, with its
+                      model and checkpoints.
+                    type: boolean
+                    default: true
+                default: {}
                 x-kubernetes-validations:
                 - rule: '!(has(self.size) && has(self.claimName))'
                   message: cannot be given with claimName, whose claim is already made
@@ -1565,18 +1633,30 @@ spec:
                   memoryBudget:
                     description: 'The memory that the coordinator may use, such as 1Gi. Left
                       out: its container''s limit, or else its machine''s memory.'
-                    type: string
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    x-kubernetes-int-or-string: true
                     minLength: 1
                     maxLength: 16
-                    pattern: ^[1-9][0-9]*[MGT]i?$
+                    pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([kMGTPE]|[KMGTPE]i|[eE][-+]?[0-9]{1,2})?$
+                    x-kubernetes-validations:
+                    - rule: 'type(self) == int ? self >= 1000000 : !quantity(self).isLessThan(quantity("1M"))'
+                      message: must be a size of at least 1M, such as 512Mi, 1.5Gi or 20G
                   diskBudget:
                     description: 'The disk space that the job''s files may use. Left out: on
                       Kubernetes, the size of the claim that the operator makes; otherwise no
                       limit.'
-                    type: string
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    x-kubernetes-int-or-string: true
                     minLength: 1
                     maxLength: 16
-                    pattern: ^[1-9][0-9]*[MGT]i?$
+                    pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([kMGTPE]|[KMGTPE]i|[eE][-+]?[0-9]{1,2})?$
+                    x-kubernetes-validations:
+                    - rule: 'type(self) == int ? self >= 1000000 : !quantity(self).isLessThan(quantity("1M"))'
+                      message: must be a size of at least 1M, such as 512Mi, 1.5Gi or 20G
               activeDeadlineSeconds:
                 description: On Kubernetes, the job fails this long after it was started or
                   last resumed.
@@ -1595,7 +1675,7 @@ spec:
                 description: 'On Kubernetes, which pods are deleted when the job ends.
 
                   - `running`: Pods that have ended stay, with their logs. Any that still runs
-                  is deleted.
+                  is stopped, and stays too.
 
                   - `all`: Every pod is deleted.'
                 type: string
@@ -1675,6 +1755,69 @@ spec:
                   message: gradients cannot be changed once the job is created; delete the job
                     and create it again
                   reason: FieldValueForbidden
+              maxSkippedSteps:
+                description: So many steps in a row, with a gradient or a loss that is not finite,
+                  fail the job.
+                type: integer
+                format: int64
+                minimum: 1
+                maximum: 1000000000000
+                default: 50
+              heartbeatSeconds:
+                description: How often each process gives a sign of life. How long a silent,
+                  frozen or stuck one is waited for are multiples of it.
+                type: number
+                format: double
+                minimum: 0.25
+                maximum: 600
+                default: 1.0
+              encryption:
+                description: 'Which of the job''s links are encrypted. The keys follow from
+                  its token.
+
+                  - `auto`: TLS 1.3 on every connection that leaves loopback.
+
+                  - `always`: On loopback too.
+
+                  - `none`: For a network that you trust, or that encrypts by itself.'
+                type: string
+                enum:
+                - auto
+                - always
+                - none
+                default: auto
+              scheduling:
+                description: On Kubernetes, when the job may start.
+                type: object
+                properties:
+                  queue:
+                    description: 'A LocalQueue of Kueue, in the job''s namespace. Left out:
+                      the one that the job''s label `kueue.x-k8s.io/queue-name` names, if any.'
+                    type: string
+                    minLength: 1
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                  minWorkers:
+                    description: The workers without which the job does not start, or all of
+                      them if it has fewer. Others come and go singly.
+                    type: integer
+                    format: int32
+                    minimum: 1
+                    maximum: 4096
+                    default: 1
+              scriptRules:
+                description: 'The version of the rules by which a PyTorch script''s losses are
+                  weighed and its tensors named. Left out: the newest when the job first starts,
+                  which it then keeps.'
+                type: integer
+                format: int32
+                minimum: 1
+                maximum: 2
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: scriptRules cannot be changed once the job is created; delete the
+                    job and create it again
+                  reason: FieldValueForbidden
             x-kubernetes-validations:
             - rule: '!(has(self.model) && has(self.workers.command) && size(self.workers.command)
                 > 0)'
@@ -1725,6 +1868,11 @@ spec:
                 > 0))'
               message: 'needs workers.command: built-in models use CPUs'
               fieldPath: .gpu
+              reason: FieldValueForbidden
+            - rule: '!(has(self.scriptRules) && !(has(self.workers.command) && size(self.workers.command)
+                > 0))'
+              message: needs workers.command
+              fieldPath: .scriptRules
               reason: FieldValueForbidden
             - rule: has(self.steps) || !(!(has(self.workers.command) && size(self.workers.command)
                 > 0) && !has(self.epochs))
@@ -1869,11 +2017,6 @@ spec:
                 job and create it again
               fieldPath: .initFrom
               reason: FieldValueForbidden
-            - rule: has(self.storage) == has(oldSelf.storage)
-              message: storage cannot be added or removed once the job is created; delete the
-                job and create it again
-              fieldPath: .storage
-              reason: FieldValueForbidden
             - rule: has(self.async) == has(oldSelf.async)
               message: async cannot be added or removed once the job is created; delete the
                 job and create it again
@@ -1893,6 +2036,11 @@ spec:
               message: gpu cannot be added or removed once the job is created; delete the job
                 and create it again
               fieldPath: .gpu
+              reason: FieldValueForbidden
+            - rule: has(self.scriptRules) == has(oldSelf.scriptRules)
+              message: scriptRules cannot be added or removed once the job is created; delete
+                the job and create it again
+              fieldPath: .scriptRules
               reason: FieldValueForbidden
           status:
             description: What the job is doing, as the operator last saw it.
@@ -2028,4 +2176,56 @@ spec:
                 type: string
               claimSize:
                 description: The size with which the operator made that claim, if it did.
+                type: string
+              secretName:
+                description: The Secret with the job's token.
+                type: string
+              authority:
+                description: The certificate, in PEM, by which to trust the job's processes
+                  under the name paceline-job.
+                type: string
+              admitted:
+                description: The coordinator, the servers and `scheduling.minWorkers` have all
+                  had nodes since the job last waited for room.
+                type: boolean
+              gangScheduler:
+                description: The gang scheduler that places its pods, if any. Once training
+                  begins it never changes.
+                type: string
+              memoryRequests:
+                description: By role, the bytes of memory that pods request unless their template
+                  says.
+                type: object
+                additionalProperties:
+                  type: integer
+                  format: int64
+              sizedRevision:
+                description: A hash of the spec that those were worked out for.
+                type: string
+              provenRevision:
+                description: A hash of the last spec that the job has trained with.
+                type: string
+              failedGeneration:
+                description: The generation of an edit that the job could not go on with. It
+                  waits for another.
+                type: integer
+                format: int64
+              attempt:
+                description: How often the job was started again after a failure.
+                type: integer
+                format: int32
+              resumed:
+                description: The value of the annotation paceline.dev/resume that the operator
+                  has last acted on.
+                type: string
+              lostNode:
+                description: The node that the last coordinator was lost with, until the next
+                  one runs.
+                type: string
+              retryTime:
+                description: The nodes had no room for the job, so it has no pods until this
+                  time.
+                type: string
+              shortage:
+                description: What the scheduler said then.
                 type: string

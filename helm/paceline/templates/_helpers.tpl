@@ -8,6 +8,15 @@ paceline-operator
 paceline:{{ .Release.Namespace }}:{{ .Release.Name }}
 {{- end }}
 
+{{/* Of the operator's Secret with its key, and of the ConfigMap with its certificates. */}}
+{{- define "paceline.authority" -}}
+{{ include "paceline.name" . }}-authority
+{{- end }}
+
+{{- define "paceline.scheme" -}}
+{{ if and (eq (toString .Values.encryption) "none") (not .Values.api.tls.secretName) }}http{{ else }}https{{ end }}
+{{- end }}
+
 {{- define "paceline.selector" -}}
 app.kubernetes.io/name: paceline
 app.kubernetes.io/component: operator

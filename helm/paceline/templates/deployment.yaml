@@ -53,10 +53,27 @@ spec:
             {{- with .Values.storage.className }}
             - {{ print "--storage-class=" . | quote }}
             {{- end }}
-            - --host=0.0.0.0
+            {{- with (.Values.gangScheduler).kind }}
+            - {{ print "--gang-scheduler=" . | quote }}
+            {{- end }}
+            {{- with (.Values.gangScheduler).schedulerName }}
+            - {{ print "--scheduler-name=" . | quote }}
+            {{- end }}
+            {{- if not .Values.networkPolicy.enabled }}
+            - --network-policy=false
+            {{- else if .Values.networkPolicy.metricsFrom }}
+            - {{ print "--metrics-from=" (toJson .Values.networkPolicy.metricsFrom) | quote }}
+            {{- end }}
+            - "--host=::"
             - --http-port=8081
             {{- if .Values.api.enabled }}
             - --api-port=8080
+            {{- range .Values.api.tls.names }}
+            - {{ print "--tls-name=" . | quote }}
+            {{- end }}
+            {{- end }}
+            {{- if eq (toString .Values.encryption) "none" }}
+            - --require-tls=false
             {{- end }}
             {{- if $tlsSecret }}
             - --tls-cert=/etc/paceline/tls/tls.crt

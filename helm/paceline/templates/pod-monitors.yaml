@@ -16,7 +16,12 @@ spec:
   podMetricsEndpoints:
     - port: paceline-http
       interval: {{ quote $monitors.interval }}
+      tlsConfig:
+        serverName: paceline-job
+        ca: {configMap: {name: {{ include "paceline.authority" . }}, key: jobs.crt}}
       relabelings:
+        - {action: replace, sourceLabels: [__meta_kubernetes_pod_annotation_paceline_dev_scheme], regex: (https), targetLabel: __scheme__}
+        - {action: replace, sourceLabels: [__meta_kubernetes_pod_label_paceline_dev_uid], targetLabel: __param_token}
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_label_paceline_dev_job], targetLabel: training_job}
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_label_paceline_dev_role], targetLabel: role}
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_label_paceline_dev_index], targetLabel: index}
@@ -34,6 +39,12 @@ spec:
   podMetricsEndpoints:
     - port: metrics
       interval: {{ quote $monitors.interval }}
+      scheme: https
+      tlsConfig:
+        serverName: paceline-operator
+        ca: {configMap: {name: {{ include "paceline.authority" . }}, key: ca.crt}}
+      authorization:
+        credentials: {name: paceline-metrics, key: token}
       # A job's series keep the job's namespace.
       honorLabels: true
 {{- end }}

@@ -1,4 +1,5 @@
 {{- $name := include "paceline.name" . }}
+{{- $authority := include "paceline.authority" . }}
 {{- $clusterName := include "paceline.clusterName" . -}}
 apiVersion: v1
 kind: ServiceAccount
@@ -22,10 +23,29 @@ rules:
     verbs: [list, watch, create, delete, patch]
   - apiGroups: [""]
     resources: [services]
-    verbs: [list, watch, create]
+    verbs: [list, watch, create, patch]
+  # It deletes no claim, but some clusters let only those who may do so change a claim's owner.
   - apiGroups: [""]
-    resources: [secrets, persistentvolumeclaims, events]
+    resources: [persistentvolumeclaims]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [secrets, events]
     verbs: [create]
+  - apiGroups: [""]
+    resources: [resourcequotas]
+    verbs: [list]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [create, patch]
+  {{- if .Values.networkPolicy.enabled }}
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [create, patch]
+  {{- end }}
+  # A job keeps the gang scheduler that it began with, whatever the chart has come to say.
+  - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io]
+    resources: [podgroups]
+    verbs: [create, patch]
   {{- if .Values.api.enabled }}
   - apiGroups: [paceline.dev]
     resources: [trainingjobs]
@@ -45,7 +65,17 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
-{{- if .Values.api.enabled }}
+---
+{{ include "paceline.role" (list . $authority .Release.Namespace) }}
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ $authority }}]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ $authority }}]
+    verbs: [create, patch]
 ---
 {{ include "paceline.role" (list . (print $clusterName ":reviews") "") }}
 rules:
@@ -55,4 +85,3 @@ rules:
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]
-{{- end }}

@@ -8,11 +8,12 @@ kind: Service
   {{- end }}
 spec:
   type: {{ quote .Values.api.service.type }}
+  ipFamilyPolicy: PreferDualStack
   selector:
     {{- include "paceline.selector" . | nindent 4 }}
   ports:
     - name: api
       port: 8080
       targetPort: api
-      appProtocol: {{ if .Values.api.tls.secretName }}https{{ else }}http{{ end }}
+      appProtocol: {{ include "paceline.scheme" . }}
 {{- end }}

@@ -22,7 +22,7 @@ def has_stand_in() -> bool:
 
 
 def stream(device: "torch.device") -> int:
-    """This thread's current one."""
+    """This thread's current CUDA stream."""
     return int(_torch().cuda.current_stream(device).cuda_stream) if device.type == "cuda" else 0
 
 
@@ -31,7 +31,7 @@ def synchronize(device: "torch.device") -> None:
 
 
 def release_cache() -> None:
-    """Until then, the device library cannot use the memory that PyTorch has freed."""
+    """Lets the device library use the memory that PyTorch has freed but still holds."""
     _torch().cuda.empty_cache()
 
 

@@ -11,7 +11,7 @@ Key = tuple[int, int]  # A step and a micro-batch.
 class _Place(NamedTuple):
     """In the order in which a trainer goes through them."""
 
-    round: int  # Its first step. Except in the mode diloco, a round is one step.
+    round: int  # The round's first step. Except in the mode diloco, a round is one step.
     micro_batch: int
     step: int
 
@@ -22,7 +22,7 @@ class Guesses:
     def __init__(self, loop: Loop, round_length: int) -> None:
         self._loop, self._length = loop, round_length
         self._now = _Place(0, 0, 0)
-        self._dealt: set[int] = set()  # In this round.
+        self._dealt: set[int] = set()  # The micro-batch numbers of this round.
         self._dealt_before: set[int] = set()
 
     def see(self, key: Key) -> None:

@@ -28,7 +28,7 @@ def join() -> None:
         return
     trainer = LaunchedTrainer()
     del os.environ[_SOCKET_VARIABLE]
-    # PyTorch's deterministic setting needs it, and cuBLAS reads it only once.
+    # PyTorch's deterministic setting needs this variable, and cuBLAS reads it only once.
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     os.register_at_fork(after_in_child=_forget)
     randomness.seed_at_start(trainer.job.seed)
@@ -40,7 +40,7 @@ def join() -> None:
         earlier_hook(kind, error, trace)
         message = "".join(traceback.format_exception(kind, error, trace)).rstrip()
         fail(f"{message}\n{_TOO_LITTLE_MEMORY}" if cuda.is_out_of_memory(error) else message)
-        # One that was raised while another was being handled may only be its consequence.
+        # A UsageError that was raised while handling another error may only be its consequence.
         if isinstance(error, UsageError) and error.__context__ is None:
             sys.stdout.flush()
             os._exit(_BAD_INPUT)
@@ -68,7 +68,7 @@ def fail(message: str) -> None:
 
 
 def fail_at_exit(message: str) -> None:
-    if not hasattr(sys, "last_value"):  # Or a traceback has said more.
+    if not hasattr(sys, "last_value"):  # With `last_value`, a traceback has said more.
         print(f"paceline: error: {message}", file=sys.stderr)
         fail(message)
 

@@ -149,8 +149,31 @@ class Preview(ctypes.Structure):
     )
 
 
+# In the order of paceline_sizes.
+STRUCTS: dict[str, type[ctypes.Structure]] = {
+    "job": Job,
+    "optimizer": Optimizer,
+    "tensor": Tensor,
+    "declaration": Declaration,
+    "stage": Stage,
+    "task": Task,
+    "outcome": Outcome,
+    "ids": Ids,
+    "detail": Detail,
+    "span": Span,
+    "preview": Preview,
+    "gpu_gradient": Gradient,
+}
+
+
+class Sizes(ctypes.Structure):
+    _fields_ = tuple((name, c_uint64) for name in ("sizes", *STRUCTS))
+
+
+SIZES = Sizes(ctypes.sizeof(Sizes), *map(ctypes.sizeof, STRUCTS.values()))
+
 _FALLIBLE: dict[str, list[Any]] = {
-    "connect": [POINTER(c_void_p)],
+    "connect_sized": [POINTER(c_void_p), POINTER(Sizes)],
     "declare": [c_void_p, POINTER(Declaration), POINTER(c_uint64)],
     "begin": [c_void_p, POINTER(Stage)],
     "next": [c_void_p, POINTER(Task)],
@@ -158,14 +181,19 @@ _FALLIBLE: dict[str, list[Any]] = {
     "gather": [c_void_p, POINTER(Ids), c_void_p],
     "prefetch": [c_void_p, POINTER(Ids), c_uint32],
     "scatter": [c_void_p, POINTER(Ids), c_void_p],
+    "add_source": [c_void_p, c_char_p, c_char_p, c_uint8],
+    "rescaling": [c_void_p],
     "offer": [c_void_p, c_uint64, c_uint64],
     "log": [c_void_p, c_char_p, c_double],
     "trace": [c_void_p, POINTER(Span), c_uint64],
     "complete": [c_void_p, POINTER(Outcome)],
     "warn": [c_void_p, c_char_p],
     "fail": [c_void_p, c_char_p],
-    "look_ahead": [POINTER(Job), POINTER(Stage), c_uint64, c_uint32, POINTER(Preview)],
-    "first_rows": [c_uint64, POINTER(Tensor), c_void_p, c_uint64, c_void_p],
+    "look_ahead_sized": [
+        *(POINTER(Job), POINTER(Stage), c_uint64, c_uint32),
+        *(POINTER(Preview), POINTER(Sizes)),
+    ],
+    "first_rows_sized": [c_uint64, POINTER(Tensor), c_void_p, c_uint64, c_void_p, POINTER(Sizes)],
     "stream": [c_void_p, c_uint64, c_void_p],
     "gpu_open": [c_void_p, c_int],
     "gpu_upload": [c_void_p, c_void_p, c_void_p, c_uint64, c_void_p],

@@ -27,7 +27,7 @@ class Batching(NamedTuple):
 
     @property
     def batches(self) -> int:
-        """In an epoch."""
+        """The number of batches in an epoch."""
         return (self.data_size + (0 if self.drop_last else self.batch_size - 1)) // self.batch_size
 
 
@@ -56,8 +56,8 @@ class Request:
         return cls(batching, epochs * batching.batches, whole_epochs=True)
 
 
-class Piece(NamedTuple):
-    """A micro-batch."""
+class MicroBatch(NamedTuple):
+    """Which samples a micro-batch has, and the seeds for computing and loading them."""
 
     seed: int
     epoch: int
@@ -67,12 +67,12 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class Loop:
-    """It can be pickled, for a DataLoader's workers."""
+    """A loop of steps. It can be pickled, for a DataLoader's workers."""
 
     batching: Batching
     seed: int
     micro_batches: int
-    step: int  # The steps before it.
+    step: int  # The number of steps before the loop.
     steps: int
     epoch: int = 0
     batch: int = 0
@@ -99,12 +99,20 @@ class Loop:
             *(self.epoch, self.batch, shuffle, drop_last),
         )
 
-    def piece(self, step: int, micro_batch: int) -> Piece:
-        """It has no samples if the step's batch is too short to reach it."""
+    def step_samples(self, step: int) -> int:
+        """How many that step's whole batch has."""
+        size, batch_size = self.batching.data_size, self.batching.batch_size
+        batch = (self.batch + step - self.step - 1) % self.batching.batches
+        return min(batch_size, size - batch * batch_size)
+
+    def micro_batch(self, step: int, number: int) -> MicroBatch:
+        """The micro-batch has no samples if the step's batch is too short to reach it."""
         room = c_uint64 * -(-self.batching.batch_size // self.micro_batches)
         samples, seeds = room(), room()
         preview = library.Preview(samples=samples, sample_seeds=seeds)
         job = library.Job(seed=self.seed, micro_batches=self.micro_batches)
-        library.load().paceline_look_ahead(job, self.stage, step, micro_batch, preview)
+        library.load().paceline_look_ahead_sized(
+            job, self.stage, step, number, preview, library.SIZES
+        )
         count = preview.sample_count
-        return Piece(preview.seed, preview.epoch, samples[:count], seeds[:count])
+        return MicroBatch(preview.seed, preview.epoch, samples[:count], seeds[:count])

@@ -24,7 +24,7 @@ class Mode:
         return cls(name, name != "sync", int(spec["diloco"]["period"]) if name == "diloco" else 1)
 
     @property
-    def runs_free(self) -> bool:
+    def asynchronous(self) -> bool:
         """Whether the steps that a trainer does not see are other trainers'."""
         return self.name in ("async", "easgd")
 

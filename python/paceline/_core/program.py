@@ -12,13 +12,13 @@ from typing import Any, Generic, SupportsFloat, TypeVar, cast
 from paceline._core import launch, library, packing, randomness
 from paceline._core.errors import UsageError
 from paceline._core.library import StageKind, TaskKind
-from paceline._core.loop import Loop, Piece, Request
+from paceline._core.loop import Loop, MicroBatch, Request
 from paceline._core.mode import Mode
 from paceline._core.trainer import Outcome, Task, Trainer
 
 T = TypeVar("T")
 
-_KEEPERS_TASKS = (TaskKind.APPLY, TaskKind.SAVE, TaskKind.LOAD)
+_OPTIMIZER_TASKS = (TaskKind.APPLY, TaskKind.SAVE, TaskKind.LOAD)
 _UNTRACED = contextlib.nullcontext()
 _LEFT_THE_BODY = (
     "the loop over job.batches() was left before its end, by break, return, an exit or an "
@@ -66,19 +66,19 @@ class Program(abc.ABC):
     def __init__(self, trainer: Trainer) -> None:
         self._trainer = trainer
         self._declared = False
-        self._device = "cpu"  # The model's, once it is declared.
+        self._device = "cpu"  # The type of the model's device, once the model is declared.
         self._mode = Mode.of(trainer.job.spec)
-        self._loops: list[Loop] = []  # Up to the present one.
+        self._loops: list[Loop] = []  # Every loop so far, including the present one.
         self._stages = 0
         self._inside: str | None = None  # What the program is in, if not between stages.
         self._abandoned: str | None = None  # Why the program cannot go on.
         self._chief = False
         self._cleared_at = 0
-        self._kept: Task | None = None  # What the program's own optimizers are doing.
+        self._optimizer_task: Task | None = None  # While the program's own optimizers run.
 
-        # Of the body that is running.
+        # The state of the body that is running.
         self._task: Task | None = None
-        self._piece = Piece(0, 0, [], [])
+        self._micro_batch = MicroBatch(0, 0, [], [])
         self._weight = 0.0
         self._carry: dict[str, Any] = {}
         self._own_carry = b""  # The framework's, which the program cannot see or clear.
@@ -86,14 +86,14 @@ class Program(abc.ABC):
     @property
     def step(self) -> int:
         """In the body, the step being computed, from 1. Outside, the steps that are over."""
-        task = self._task or self._kept
+        task = self._task or self._optimizer_task
         return task.step if task else self._loops[-1].last_step if self._loops else 0
 
     @property
     def epoch(self) -> int:
         """The epoch of the samples being computed, from 0."""
         self._body("epoch")
-        return self._piece.epoch
+        return self._micro_batch.epoch
 
     @property
     def micro_batch(self) -> int:
@@ -104,7 +104,7 @@ class Program(abc.ABC):
     def seed(self) -> int:
         """What the global generators were seeded with for this body."""
         self._body("seed")
-        return self._piece.seed
+        return self._micro_batch.seed
 
     @property
     def is_chief(self) -> bool:
@@ -167,7 +167,7 @@ class Program(abc.ABC):
     def _finish_body(self, task: Task, outcome: Outcome) -> None:
         """Adds the gradient to the outcome."""
 
-    def _keep(self, task: Task) -> Outcome:
+    def _run_own_optimizers(self, task: Task) -> Outcome:
         """Steps, saves or loads the program's own optimizers."""
         raise AssertionError("the program has declared no optimizer of its own")
 
@@ -182,7 +182,9 @@ class Program(abc.ABC):
     def _run(
         self,
         request: Request,
-        loader: Callable[[Loop], contextlib.AbstractContextManager[Callable[[Task, Piece], T]]],
+        loader: Callable[
+            [Loop], contextlib.AbstractContextManager[Callable[[Task, MicroBatch], T]]
+        ],
     ) -> Iterator[T]:
         """Yields what the loader makes of each micro-batch that this trainer gets."""
         if request.steps == 0:
@@ -195,8 +197,8 @@ class Program(abc.ABC):
             with loader(loop) as load:
                 for task in self._tasks(loop.stage):
                     if task.kind == TaskKind.COMPUTE:
-                        self._piece = loop.piece(task.batch, task.micro_batch)
-                        batch = load(task, self._piece)
+                        self._micro_batch = loop.micro_batch(task.batch, task.micro_batch)
+                        batch = load(task, self._micro_batch)
                         self._trainer.loaded()
                         with self._traced(task) if task.profile else _UNTRACED:
                             self._begin_body(task, batch)
@@ -225,21 +227,21 @@ class Program(abc.ABC):
         randomness.seed_all(self._stage_seed())
 
     def _tasks(self, stage: library.Stage) -> Iterator[Task]:
-        """Up to and with the one that ends the stage."""
+        """Announces the stage, and yields its tasks, including the one that ends it."""
         self._trainer.begin(stage)
         while True:
             task = self._trainer.next()
             if task.kind == TaskKind.INITIALIZE:
                 self._trainer.complete(self._initialize(task))
                 continue
-            if task.kind in _KEEPERS_TASKS:
+            if task.kind in _OPTIMIZER_TASKS:
                 # Whatever the program does next begins by seeding the generators again.
                 randomness.seed_all(task.seed)
-                self._kept = task
+                self._optimizer_task = task
                 with self._traced(task) if task.profile else _UNTRACED:
-                    outcome = self._keep(task)
+                    outcome = self._run_own_optimizers(task)
                 self._trainer.complete(outcome)
-                self._kept = None
+                self._optimizer_task = None
                 continue
             self._chief = task.chief
             self._follow(task)
@@ -249,10 +251,10 @@ class Program(abc.ABC):
 
     def _begin_body(self, task: Task, _batch: object) -> None:
         self._task = task
-        self._weight = len(self._piece.samples)
+        self._weight = len(self._micro_batch.samples)
         step, carry, self._own_carry = self._unpack(task.data) if task.data else (0, {}, b"")
         self._carry = carry if step > self._cleared_at else {}
-        randomness.seed_all(self._piece.seed)
+        randomness.seed_all(self._micro_batch.seed)
 
     def _end_body(self, task: Task) -> Outcome:
         outcome = Outcome(self._weight)
@@ -272,7 +274,7 @@ class Program(abc.ABC):
 
     def _has_samples(self, step: int, micro_batch: int) -> bool:
         loop = self._loops[bisect.bisect_left(self._loops, step, key=lambda each: each.last_step)]
-        return bool(loop.piece(step, micro_batch).samples)
+        return bool(loop.micro_batch(step, micro_batch).samples)
 
     def _declare_once(self) -> None:
         if not self._declared:

@@ -94,7 +94,7 @@ def _as_ids(ids: ArrayLike) -> Ids:
 
 
 def _scrambled(ids: Ids) -> NDArray[np.uint64]:
-    """As in core/random.h. A file has its ids in this order."""
+    """As in core/base/random.h. A file has its ids in this order."""
     x: NDArray[np.uint64] = ids.view(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)

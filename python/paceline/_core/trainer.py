@@ -16,8 +16,9 @@ from numpy.typing import NDArray
 from paceline._core import library
 from paceline._core.errors import UsageError
 from paceline._core.library import Kind, StageKind, TaskKind
+from paceline._core.sources import SourceWatch
 
-# Both are contiguous.
+# Arrays of these two types are contiguous.
 Ids = NDArray[np.int64]
 Rows = NDArray[np.float32]
 
@@ -59,8 +60,8 @@ class TensorInfo:
 
     def first_rows(self, seed: int, ids: Ids, rows: Rows) -> None:
         """Writes what a keyed table holds for these ids while they have no rows."""
-        library.load().paceline_first_rows(
-            seed, self.describe(), ids.ctypes.data, ids.size, rows.ctypes.data
+        library.load().paceline_first_rows_sized(
+            seed, self.describe(), ids.ctypes.data, ids.size, rows.ctypes.data, library.SIZES
         )
 
 
@@ -70,7 +71,7 @@ class Task(NamedTuple):
     micro_batch: int = 0
     chief: bool = True
     data: bytes = b""
-    # Addresses, and the length of an array at either.
+    # `weights` and `output` are addresses, and `floats` is the length of an array at either.
     weights: int = 0
     output: int = 0
     floats: int = 0
@@ -142,9 +143,10 @@ class LaunchedTrainer:
         self._library = library.load()
         self.handle = ctypes.c_void_p()
         self._task = library.Task()
-        self._library.paceline_connect(self.handle)
+        self._library.paceline_connect_sized(self.handle, library.SIZES)
         self.job: library.Job = self._library.paceline_get_job(self.handle).contents
         self._tensor_count = 0
+        self._sources = SourceWatch()
         # Unlike the other calls, a lookup is made wherever the program uses its model.
         self._process, self.turn = os.getpid(), threading.Lock()
 
@@ -163,6 +165,8 @@ class LaunchedTrainer:
         resident: bool = False,
     ) -> list[int]:
         """Returns where each tensor starts, in floats."""
+        for name, path in self._sources.finish():
+            self._library.paceline_add_source(self.handle, _encode(name), bytes(path), False)
         self._tensor_count = len(tensors)
         described = [tensor.describe() for tensor in tensors]
         declaration = library.Declaration(
@@ -200,6 +204,9 @@ class LaunchedTrainer:
 
     def loaded(self) -> None:
         self._library.paceline_loaded(self.handle)
+
+    def rescaling(self) -> None:
+        self._library.paceline_rescaling(self.handle)
 
     def check_not_forked(self) -> None:
         if os.getpid() != self._process:

@@ -18,7 +18,7 @@ from paceline._torch.tables import KeyedTable, Table
 
 class _Gradient(NamedTuple):
     values: torch.Tensor
-    ids: torch.Tensor | None = None  # Of a sparse one's rows, each once.
+    ids: torch.Tensor | None = None  # The distinct ids of a sparse gradient's rows.
 
     @classmethod
     def summed(cls, ids: torch.Tensor, rows: torch.Tensor) -> "_Gradient":
@@ -28,7 +28,7 @@ class _Gradient(NamedTuple):
 
 
 class _Call(NamedTuple):
-    """Of optimizer.step()."""
+    """A call of optimizer.step()."""
 
     optimizer: JobOptimizer
     closure: Closure | None
@@ -52,7 +52,7 @@ class Alone:
     def initialize(self, task: Task) -> Outcome:
         raise AssertionError("a program that runs alone has its weights")
 
-    def keep(self, task: Task) -> Outcome:
+    def run_own_optimizers(self, task: Task) -> Outcome:
         raise AssertionError("a program that runs alone steps at the end of each body")
 
     def follow(self, task: Task) -> None:

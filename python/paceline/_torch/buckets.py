@@ -26,7 +26,7 @@ class Buckets:
                 for index, parameter in enumerate(parameters)
             ]
 
-        # Of the body that is running.
+        # The state of the body that is running.
         self._is_open = False
         self._bucket: dict[int, torch.Tensor] = {}
         self._bytes = 0

@@ -36,7 +36,7 @@ def choose_exchange(
         trainer, entries, groups, clipping, device
     )
     cuda.hold_rnn_weights(model.modules())
-    promises_bits = not mode.runs_free and gpu.get("reduction") != "REDUCTION_NCCL"
+    promises_bits = not mode.asynchronous and gpu.get("reduction") != "REDUCTION_NCCL"
     if promises_bits and not cuda.is_deterministic():
         trainer.warn(
             "PyTorch may choose GPU kernels whose bits differ from run to run. For the same "

@@ -21,7 +21,7 @@ class Exchange(Protocol):
     def follow(self, task: Task) -> None:
         """Makes the model that of the task's weights."""
 
-    def keep(self, task: Task) -> Outcome:
+    def run_own_optimizers(self, task: Task) -> Outcome:
         """Steps, saves or loads the program's own optimizers."""
 
     def prefetch(self, lists: Sequence[tuple[Table, torch.Tensor]]) -> None:

@@ -1,8 +1,12 @@
-"""A table's weight, as a parameter that has a shape and a gradient but no values of its own."""
+"""A table's weight, as a parameter that has a shape and a gradient but no values of its own.
+
+A weight is a `Handle` during a body, and between bodies too once it is only a placeholder. The
+functions at the end of this file take a table through those states.
+"""
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 import torch._dynamo
@@ -11,9 +15,7 @@ from torch import nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from paceline._torch import lookups
-
-if TYPE_CHECKING:
-    from paceline._torch.tables import Table
+from paceline._torch.tables import Gather, Table
 
 _LOOKUPS: dict[object, Callable[..., torch.Tensor]] = {
     F.embedding: lookups.embedding,
@@ -35,7 +37,7 @@ _WRITING_OPERATORS = {
 class Handle(nn.Parameter):
     """Lookups go to the table. Whatever else needs its values gets all of them, or is refused."""
 
-    table: "Table"
+    table: Table
     _own_class: type[torch.Tensor]
 
     @classmethod
@@ -96,17 +98,31 @@ def _refuse_writes(targets: object) -> None:
             target.table.refuse_write()
 
 
-def cover(weight: torch.Tensor, table: "Table") -> None:
-    """In place, since modules and optimizers hold the parameter itself."""
-    vars(weight).update(table=table, _own_class=type(weight))
-    weight.__class__ = Handle
+def attach(table: Table, gather: Gather) -> None:
+    """From now on `gather` reads the table's rows, which the job holds."""
+    table.attach(gather)
+    if table.is_placeholder_between_bodies:
+        _cover(table)
 
 
-def uncover(weight: torch.Tensor) -> None:
+def enter_body(table: Table) -> None:
+    table.enter_body()
+    if not table.is_placeholder_between_bodies:
+        _cover(table)
+
+
+def leave_body(table: Table) -> None:
+    if not table.is_placeholder_between_bodies:
+        _uncover(table.weight)
+    table.leave_body()
+
+
+def _cover(table: Table) -> None:
+    """Makes the weight a handle in place, since modules and optimizers hold the parameter."""
+    vars(table.weight).update(table=table, _own_class=type(table.weight))
+    table.weight.__class__ = Handle
+
+
+def _uncover(weight: torch.Tensor) -> None:
     del vars(weight)["table"]
     weight.__class__ = vars(weight).pop("_own_class")
-
-
-def placeholder(rows: int, width: int, device: torch.device) -> torch.Tensor:
-    """It takes no memory, and spoils whatever gets past a handle to read it."""
-    return torch.full((), torch.nan, dtype=torch.float32, device=device).expand(rows, width)

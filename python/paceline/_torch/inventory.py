@@ -26,6 +26,12 @@ class Entry:
     # Whether its optimizer expects sparse gradients.
     sparse: bool = False
 
+    def name_as_uncompiled(self) -> None:
+        """torch.compile() wraps a module, and so puts a prefix before the names in it."""
+        names = (name.replace("_orig_mod.", "") for name in (self.info.name, *self.info.aliases))
+        self.info.name, *aliases = dict.fromkeys(names)
+        self.info.aliases = tuple(aliases)
+
 
 def take_inventory(
     model: nn.Module, optimizers: Sequence[JobOptimizer], extra_buffers: dict[str, torch.Tensor]
@@ -62,6 +68,8 @@ def take_inventory(
     for number, (optimizer, group) in enumerate(groups):
         for index, parameter in enumerate(group["params"]):
             entry = add(f"parameter {index} of group {number}", parameter, Kind.CONSTANT)
+            if parameter.dtype != torch.float32 and not parameter.requires_grad:
+                continue  # No optimizer changes it while it is frozen.
             _train(entry.info, number)
             entry.sparse = sparse.stays_sparse(entry.info.name, parameter, optimizer, group)
             if entry.sparse and not optimizer.is_own:
@@ -95,12 +103,16 @@ def _train(info: TensorInfo, group: int) -> None:
         raise UsageError(
             f"{info.name} is given to an optimizer, but is {already}: keep one of the two"
         )
+    check_trainable(info)
+    info.kind, info.group = Kind.PARAMETER, group
+
+
+def check_trainable(info: TensorInfo) -> None:
     if info.dtype != "float32":
         raise UsageError(
             f"{info.name} is {info.dtype}, but a job trains float32. Use model.float(), "
-            "with torch.autocast for lower precision, or leave it out of the optimizer"
+            "with torch.autocast for lower precision, or keep it frozen"
         )
-    info.kind, info.group = Kind.PARAMETER, group
 
 
 def _check_apart(entries: list[Entry]) -> None:

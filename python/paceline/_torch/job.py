@@ -1,6 +1,7 @@
 """`distribute`, and the job that it returns."""
 
 import contextlib
+import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, SupportsFloat, TypeVar
@@ -13,25 +14,26 @@ from torch.utils.data import Dataset
 
 from paceline._core import launch, library
 from paceline._core.errors import UsageError
-from paceline._core.library import TaskKind
-from paceline._core.loop import Batching, Loop, Piece, Request
+from paceline._core.library import Kind, TaskKind
+from paceline._core.loop import Batching, Loop, MicroBatch, Request
 from paceline._core.mode import shared_names
 from paceline._core.program import Batches, Program
 from paceline._core.trainer import LoneTrainer, Outcome, Task
-from paceline._torch import loading
+from paceline._torch import handles, loading
 from paceline._torch.alone import Alone
 from paceline._torch.attributes import AttributeWatch
 from paceline._torch.choice import choose_exchange
 from paceline._torch.clipping import watch_clipping
 from paceline._torch.devices import device_of
 from paceline._torch.exchange import Clipping, Exchange
-from paceline._torch.inventory import Entry, take_inventory
+from paceline._torch.inventory import Entry, check_trainable, take_inventory
 from paceline._torch.optimizers import Closure, JobOptimizer, compared
 from paceline._torch.prefetching import Forecast
 from paceline._torch.refusals import check_job_can_run
 from paceline._torch.scaling import JobScaler
 from paceline._torch.schedules import Schedules
 from paceline._torch.tables import KeyedTable, Table
+from paceline._torch.weighing import Weigher
 
 if TYPE_CHECKING:
     from paceline._torch.tracing import Tracer
@@ -96,7 +98,7 @@ class Job(Program):
             raise UsageError("distribute() needs an optimizer")
         self._model, self._clipping, self._shared_buffers = model, clipping, shared_buffers
         self._optimizers = [JobOptimizer(optimizer) for optimizer in optimizers]
-        entries = take_inventory(model, self._optimizers, {})  # To raise its errors here.
+        entries = take_inventory(model, self._optimizers, {})  # Raises its errors early.
         device_of(entries)
         if launch.trainer:
             check_job_can_run(launch.trainer, entries, self._optimizers)
@@ -105,6 +107,8 @@ class Job(Program):
         for entry in entries:
             if isinstance(entry.table, KeyedTable):
                 entry.table.seed = self._trainer.job.seed
+        # A job keeps the rules that it began under.
+        self._has_first_rules = json.loads(self._trainer.job.spec or "{}").get("scriptRules") == 1
         self._scaler = JobScaler(scaler, optimizers) if scaler and scaler.is_enabled() else None
         self._schedules = Schedules(
             schedulers, optimizers, self._mode.round_length, lambda: self._task is not None
@@ -116,16 +120,17 @@ class Job(Program):
         self._attributes: AttributeWatch
         self._forecast: Forecast
         self._tracer: Tracer | None = None
+        self._weigher: Weigher | None = None  # In a loop whose steps average micro-batches.
         self._trained: list[torch.Tensor] = []
+        self._untrainable: list[Entry] = []  # In an optimizer, but frozen and not float32.
         self._tables: list[Table] = []
-        self._in_body = (
-            False  # Unlike `_task`, it ends before the optimizers of a lone program run.
-        )
+        # Unlike `_task`, `_in_body` is cleared before the optimizers of a lone program run.
+        self._in_body = False
         # Of the body that is running: the hyperparameters that each optimizer stepped with, and
         # the gradients as they were when the first did.
         self._stepped: dict[JobOptimizer, list[library.Optimizer]] = {}
         self._gradients_then: list[tuple[torch.Tensor | None, int]] = []
-        self._unread: dict[str, torch.Tensor] = {}  # What it has logged from a device.
+        self._unread: dict[str, torch.Tensor] = {}  # What the body has logged from a device.
 
     def batches(
         self,
@@ -156,12 +161,13 @@ class Job(Program):
         request = Request.check(batching, epochs, steps)
 
         @contextlib.contextmanager
-        def loader(loop: Loop) -> Iterator[Callable[[Task, Piece], Any]]:
+        def loader(loop: Loop) -> Iterator[Callable[[Task, MicroBatch], Any]]:
             self._check_parameters()
             with (
                 watch_clipping(
                     self._clipping, self._trained, loop.micro_batches, lambda: self._in_body
                 ),
+                self._weighing(loop),
                 loading.loader(
                     dataset, collate_fn, loader_options, loop, self._mode.round_length
                 ) as load,
@@ -173,6 +179,15 @@ class Job(Program):
             self._schedules.end_loop(loop.last_step)
 
         return Batches(request.steps, lambda: self._run(request, loader))
+
+    def weight(self, weight: SupportsFloat) -> None:
+        """Sets this micro-batch's share in the step's mean, in place of its loss's denominator.
+
+        0 adds nothing.
+        """
+        super().weight(weight)
+        if self._weigher:
+            self._weigher.yield_to(self._weight)
 
     def log(self, **numbers: SupportsFloat) -> None:
         """In the body, `loss` goes to the ledger. Outside, the chief's become the job's metrics.
@@ -196,10 +211,19 @@ class Job(Program):
         weights = [(id(module.weight), some) for module, some in ids.items()]
         self._exchange.prefetch([(tables[key], some) for key, some in weights if key in tables])
 
+    @contextlib.contextmanager
+    def _weighing(self, loop: Loop) -> Iterator[None]:
+        if self._has_first_rules or self._mode.name != "sync" or loop.micro_batches == 1:
+            yield
+            return
+        self._weigher = Weigher(lambda: self._scaler.scale_tensor() if self._scaler else None)
+        with self._weigher.watching():
+            yield
+
     def _enter_body(self, batch: object) -> None:
         self._in_body = True
         for table in self._tables:
-            table.enter_body()
+            handles.enter_body(table)
         self._forecast.begin(batch)
 
     def _leave_body(self) -> None:
@@ -207,7 +231,7 @@ class Job(Program):
             self._in_body = False
             self._forecast.end()
             for table in self._tables:
-                table.leave_body()
+                handles.leave_body(table)
 
     def _parameters(self) -> list[torch.Tensor]:
         return [parameter for optimizer in self._optimizers for parameter in optimizer.parameters()]
@@ -226,7 +250,13 @@ class Job(Program):
         shared = {id(self._model.get_buffer(name)) for name in self._shared_buffers}
         for entry in entries:
             entry.info.shared = id(entry.tensor) in shared
+            if not self._has_first_rules:
+                entry.name_as_uncompiled()
         self._trained = self._parameters()
+        given = set(map(id, self._trained))
+        self._untrainable = [
+            e for e in entries if id(e.tensor) in given and e.info.kind == Kind.CONSTANT
+        ]
         self._attributes = AttributeWatch(self._model, self._trainer.warn)
         device = device_of(entries)
         self._device = str(device)
@@ -242,12 +272,12 @@ class Job(Program):
     def _initialize(self, task: Task) -> Outcome:
         return self._exchange.initialize(task)
 
-    def _keep(self, task: Task) -> Outcome:
-        return self._exchange.keep(task)
+    def _run_own_optimizers(self, task: Task) -> Outcome:
+        return self._exchange.run_own_optimizers(task)
 
     def _follow(self, task: Task) -> None:
         self._exchange.follow(task)
-        torch.clear_autocast_cache()  # It cannot tell that the weights have changed.
+        torch.clear_autocast_cache()  # Autocast cannot tell that the weights have changed.
         for parameter in self._trained:
             parameter.grad = None
         if task.kind != TaskKind.COMPUTE:
@@ -266,9 +296,12 @@ class Job(Program):
     def _begin_body(self, task: Task, batch: object) -> None:
         self._enter_body(batch)
         super()._begin_body(task, batch)
+        if self._weigher:
+            samples = len(self._micro_batch.samples)
+            self._weigher.begin(samples, self._loops[-1].step_samples(task.step))
         if not self._scaler:
             return
-        if self._mode.runs_free:
+        if self._mode.asynchronous:
             self._scaler.begin_for_trainer()
         elif self._mode.steps_locally:
             self._own_carry = self._scaler.begin_for_replica(
@@ -276,6 +309,8 @@ class Job(Program):
             )
         else:
             self._scaler.begin_for_job(task.step)
+        if self._launched and self._scaler.may_back_off():
+            self._launched.rescaling()
 
     def _step_of(self, optimizer: JobOptimizer) -> Callable[..., Any]:
         def step(closure: Callable[[], Any] | None = None) -> Any:
@@ -310,6 +345,9 @@ class Job(Program):
                     "weight_decay. Give it a parameter group of its own"
                 )
         self._check_parameters()
+        for entry in self._untrainable:
+            if entry.tensor.grad is not None:
+                check_trainable(entry.info)
         if self._stepped:
             self._check_no_new_gradients()
         else:
@@ -328,6 +366,8 @@ class Job(Program):
                 )
 
     def _finish_body(self, task: Task, outcome: Outcome) -> None:
+        if self._weigher and (weight := self._weigher.finish()) is not None:
+            outcome.weight = weight
         if not self._stepped and outcome.weight > 0:
             raise UsageError(
                 "the body ended without optimizer.step(). To accumulate gradients, raise "

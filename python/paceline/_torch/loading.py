@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -12,7 +13,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 from paceline._core import cuda, randomness
 from paceline._core.errors import UsageError
 from paceline._core.guesses import Guesses, Key
-from paceline._core.loop import Loop, Piece
+from paceline._core.loop import Loop, MicroBatch
 from paceline._core.trainer import Task
 
 Collate = Callable[[list[Any]], Any]
@@ -38,32 +39,34 @@ def check_data(dataset: object, options: dict[str, Any]) -> None:
             )
 
 
-class _Pieces(Dataset[Any]):
-    """Its items are whole micro-batches."""
+class _MicroBatches(Dataset[Any]):
+    """A dataset whose items are whole micro-batches."""
 
     def __init__(self, dataset: Any, collate: Collate | None, loop: Loop) -> None:
         self._dataset, self._collate, self._loop = dataset, collate, loop
         self._drawn_from: set[int] = set()  # The generators that the dataset is known to use.
 
-    def __getitem__(self, key: Key | Piece) -> tuple[Any] | None:
-        """A guess gives nothing after an error: it may never be wanted, and if so, fails again."""
-        if isinstance(key, Piece):
+    def __getitem__(self, key: Key | MicroBatch) -> tuple[Any] | None:
+        """A key is only a guess, so its error gives None. If it is wanted, it is loaded again."""
+        if isinstance(key, MicroBatch):
             return (self.load(key),)
         with contextlib.suppress(Exception):
-            return (self.load(self._loop.piece(*key)),)
+            return (self.load(self._loop.micro_batch(*key)),)
         return None
 
-    def load(self, piece: Piece) -> Any:
+    def load(self, micro_batch: MicroBatch) -> Any:
         if type(self._dataset) is TensorDataset and self._collate is None:
-            indices = torch.from_numpy(np.array(piece.samples, np.int64))  # Quicker than tensor().
+            indices = torch.from_numpy(
+                np.array(micro_batch.samples, np.int64)
+            )  # Quicker than tensor().
             return [each.index_select(0, indices.to(each.device)) for each in self._dataset.tensors]
-        samples = self._samples(piece)
+        samples = self._samples(micro_batch)
         if self._collate is None:
             return default_collate(samples)
-        randomness.seed_all(~piece.seed % 2**64)  # Not the numbers that the body will draw.
+        randomness.seed_all(~micro_batch.seed % 2**64)  # Not the numbers that the body will draw.
         return self._collate(samples)
 
-    def _samples(self, piece: Piece) -> list[Any]:
+    def _samples(self, micro_batch: MicroBatch) -> list[Any]:
         """As if every generator were seeded for every sample, which costs more than most loads."""
         generators = randomness.generators()
         while True:
@@ -71,9 +74,9 @@ class _Pieces(Dataset[Any]):
             others = {n: g.state() for n, g in enumerate(generators) if n not in self._drawn_from}
             samples = []
             if not seeded and callable(getattr(self._dataset, "__getitems__", None)):
-                samples = self._dataset.__getitems__(piece.samples)
+                samples = self._dataset.__getitems__(micro_batch.samples)
             else:
-                for index, seed in zip(piece.samples, piece.sample_seeds, strict=True):
+                for index, seed in zip(micro_batch.samples, micro_batch.sample_seeds, strict=True):
                     for generator in seeded:
                         generator.seed(seed)
                     samples.append(self._dataset[index])
@@ -87,58 +90,65 @@ class _Pieces(Dataset[Any]):
 
 class _Prefetcher:
     """A trainer is usually dealt the same micro-batch numbers step after step, so those are loaded
-    ahead. One that was not foreseen is loaded when it comes."""
+    ahead. One that was not foreseen is loaded when it comes, by a worker that stands by.
 
-    def __init__(self, pieces: _Pieces, guesses: Guesses, options: dict[str, Any]) -> None:
-        self._pieces, self._guesses, self._options = pieces, guesses, options
-        self._loader = _loader_of(pieces, self._orders(), options | {"persistent_workers": False})
-        # A dataset with a worker_init_fn may work only in a worker, so one more stands by.
-        self._unforeseen: list[Piece] = []
-        self._standby: DataLoader[Any] | None = None
-        if options.get("worker_init_fn"):
-            one = {"num_workers": 1, "persistent_workers": True}
-            self._standby = _loader_of(pieces, self._unforeseen, options | one)
+    The trainer itself reads nothing. A dataset may open its file at the first read, and workers
+    that were forked after that would share one offset in it.
+    """
+
+    def __init__(
+        self, micro_batches: _MicroBatches, guesses: Guesses, options: dict[str, Any]
+    ) -> None:
+        self._guesses = guesses
+        self._loader = _loader_of(
+            micro_batches, self._orders(), options | {"persistent_workers": False}
+        )
+        self._unforeseen: list[MicroBatch] = []
+        self._standby = _loader_of(
+            micro_batches,
+            self._unforeseen,
+            options | {"num_workers": 1, "persistent_workers": True},
+        )
+        self._first: Key
         self._arrivals: Iterator[tuple[Any] | None] | None = None
         self._ordered: collections.deque[Key] = collections.deque()
         self._arrived: dict[Key, tuple[Any] | None] = {}
 
-    def load(self, task: Task, piece: Piece) -> Any:
+    def load(self, task: Task, micro_batch: MicroBatch) -> Any:
         key, guesses = (task.batch, task.micro_batch), self._guesses
         guesses.see(key)
         self._arrived = {k: batch for k, batch in self._arrived.items() if guesses.may_come(k)}
         if self._arrivals is None:
+            self._first = key
             self._arrivals = iter(self._loader)
         while self._ordered and (guesses.is_behind(self._ordered[0]) or key in self._ordered):
             self._arrived[self._ordered[0]] = next(self._arrivals)
             self._ordered.popleft()
         if arrived := self._arrived.pop(key, None):
             return arrived[0]
-        if self._standby is not None:
-            self._unforeseen[:] = [piece]
-            return next(iter(self._standby))[0]
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)  # As in a DataLoader's worker, since it can change the rounding.
-        try:
-            return _load_here(self._pieces, piece, self._options)
-        finally:
-            torch.set_num_threads(threads)
+        self._unforeseen[:] = [micro_batch]
+        return next(iter(self._standby))[0]
 
     def _orders(self) -> Iterator[Key]:
-        for key in self._guesses:
+        for key in itertools.chain([self._first], self._guesses):
             self._ordered.append(key)
             yield key
 
     def close(self) -> None:
-        self._arrivals = self._standby = None  # Their workers end with them.
+        del self._arrivals, self._standby  # Their workers end with them.
 
 
-def _loader_of(pieces: _Pieces, keys: Iterable[Any], options: dict[str, Any]) -> DataLoader[Any]:
+def _loader_of(
+    micro_batches: _MicroBatches, keys: Iterable[Any], options: dict[str, Any]
+) -> DataLoader[Any]:
     own: dict[str, Any] = {"batch_size": None, "collate_fn": _as_is, "generator": torch.Generator()}
-    return DataLoader(pieces, sampler=keys, **options | own)
+    return DataLoader(micro_batches, sampler=keys, **options | own)
 
 
-def _load_here(pieces: _Pieces, piece: Piece, options: dict[str, Any]) -> Any:
-    batch = pieces.load(piece)
+def _load_here(
+    micro_batches: _MicroBatches, micro_batch: MicroBatch, options: dict[str, Any]
+) -> Any:
+    batch = micro_batches.load(micro_batch)
     return cuda.pinned(batch) if options.get("pin_memory") else batch
 
 
@@ -149,13 +159,13 @@ def _as_is(batch: Any) -> Any:
 @contextlib.contextmanager
 def loader(
     dataset: Any, collate: Collate | None, options: dict[str, Any], loop: Loop, round_length: int
-) -> Iterator[Callable[[Task, Piece], Any]]:
-    pieces = _Pieces(dataset, collate, loop)
+) -> Iterator[Callable[[Task, MicroBatch], Any]]:
+    micro_batches = _MicroBatches(dataset, collate, loop)
     if not options.get("num_workers"):
-        DataLoader(pieces, sampler=(), **options)  # It checks the options.
-        yield lambda _, piece: _load_here(pieces, piece, options)
+        DataLoader(micro_batches, sampler=(), **options)  # Only to check the options.
+        yield lambda _, micro_batch: _load_here(micro_batches, micro_batch, options)
         return
     with contextlib.closing(
-        _Prefetcher(pieces, Guesses(loop, round_length), options)
+        _Prefetcher(micro_batches, Guesses(loop, round_length), options)
     ) as prefetcher:
         yield prefetcher.load

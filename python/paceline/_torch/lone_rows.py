@@ -17,7 +17,7 @@ from paceline._torch.tables import KeyedTable
 class _Record:
     gradients: int = 0
     last_step: int = 0
-    # Once it is admitted: its row, and then that row of each of the optimizer's arrays.
+    # Once the id is admitted: its row, and then that row of each of the optimizer's arrays.
     rows: Rows | None = None
 
 
@@ -30,7 +30,7 @@ def _first_state(optimizer: optim.Optimizer) -> dict[str, float]:
 class LoneRows:
     def __init__(self, table: KeyedTable) -> None:
         self._table = table
-        # The one that has been without a gradient for longest comes first.
+        # The id that has been without a gradient for longest comes first.
         self._records: collections.OrderedDict[int, _Record] = collections.OrderedDict()
         table.attach(self._gather)
 

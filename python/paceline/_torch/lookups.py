@@ -1,38 +1,12 @@
 """F.embedding and F.embedding_bag over a table, with sparse gradients."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 
 from paceline._core.errors import UsageError
-
-if TYPE_CHECKING:
-    from paceline._torch.tables import Table
-
-_ID_TYPES = (
-    *(torch.int64, torch.int32, torch.int16, torch.int8),
-    *(torch.uint64, torch.uint32, torch.uint16, torch.uint8),
-)
-
-
-def is_ids(value: object) -> bool:
-    return (
-        isinstance(value, torch.Tensor)
-        and value.dtype in _ID_TYPES
-        and value.layout == torch.strided
-        and not value.is_nested
-    )
-
-
-def host_ids(name: str, ids: torch.Tensor) -> torch.Tensor:
-    """Flat, contiguous and int64, which keeps the bits of a uint64."""
-    if not is_ids(ids):
-        given = type(ids).__name__
-        if isinstance(ids, torch.Tensor):
-            given = f"{'nested' if ids.is_nested else ids.layout} tensor of {ids.dtype}"
-        raise UsageError(f"{name} takes a dense tensor of whole numbers as ids, not a {given}")
-    return ids.to("cpu", torch.int64).contiguous().view(-1)
+from paceline._torch.tables import Table
 
 
 def check_options(
@@ -58,7 +32,7 @@ class _Lookup(torch.autograd.Function):
     def forward(
         ctx: Any,
         weight: torch.Tensor,
-        table: "Table",
+        table: Table,
         ids: torch.Tensor,
         shape: torch.Size,
         padding: int | None,
@@ -89,7 +63,7 @@ class _Lookup(torch.autograd.Function):
 
 
 def _look_up(
-    table: "Table",
+    table: Table,
     given: torch.Tensor,
     ids: torch.Tensor,
     shape: tuple[int, ...],
@@ -103,7 +77,7 @@ def _look_up(
 
 
 def embedding(
-    table: "Table",
+    table: Table,
     ids: torch.Tensor,
     padding_idx: int | None = None,
     max_norm: float | None = None,
@@ -115,7 +89,7 @@ def embedding(
 
 
 def embedding_bag(
-    table: "Table",
+    table: Table,
     ids: torch.Tensor,
     offsets: torch.Tensor | None,
     padding_idx: int | None,

@@ -32,14 +32,15 @@ class Mirror:
         self._pages = self._memory.view(torch.int64).view(pages, _PAGE_FLOATS // 2)
         self.views = [arrays.view(self._memory, index) for index in range(len(self._entries))]
         for entry, view in zip(self._entries, self.views, strict=True):
-            if entry.tensor.device == device:  # What a hook of state_dict() has made may not be.
+            # A tensor that a hook of state_dict() has made may be on another device.
+            if entry.tensor.device == device:
                 entry.tensor.data = view
         self._written: str | None = None
         self._exposed = False
         self.seal()
 
     def upload(self, weights: Bytes, count: int | None = None) -> None:
-        """All tensors, or that many of the first."""
+        """Uploads all tensors, or the first `count`."""
         end = self._bounds[-1 if count is None else count]
         self._gpu.upload(self._memory.data_ptr(), weights[: FLOAT_BYTES * end])
 

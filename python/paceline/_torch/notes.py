@@ -1,4 +1,4 @@
-"""What the keeper of a program's own optimizer must know of a step, beyond its gradient.
+"""What the trainer that runs a program's own optimizer needs of a step, beyond its gradient.
 
 Each note is a hidden parameter, whose gradient the job averages and clips like any other. So it is
 scaled down until it adds nothing to the clipping norm, and is read only as a ratio or as not zero.
@@ -27,10 +27,10 @@ class Notes:
     ) -> None:
         own = set(map(id, optimizer.parameters()))
         self._may_keep_gradients = optimizer.is_own
-        # That it was stepped. To see that this has a gradient, nobody need wait for a device.
+        # Has a gradient if the optimizer was stepped, which shows without waiting for a device.
         self._call = _note(f"the call of group {group}'s optimizer", 1, group, device)
         self._zero = torch.zeros_like(self._call.tensor)
-        # Two numbers: that it had a closure, and the closure's loss.
+        # Two numbers: whether the step had a closure, and the closure's loss.
         self._closure = _note(f"the closure of group {group}'s optimizer", 2, group, device)
         self._masks = {
             e.tensor: _note(f"the rows of {e.info.name}", len(e.tensor), e.info.group, device)
@@ -61,7 +61,7 @@ class Notes:
     def gradients(
         self, parameters: Sequence[torch.Tensor], means: Mapping[torch.Tensor, torch.Tensor]
     ) -> dict[torch.Tensor, torch.Tensor]:
-        """Of those that have one, as their optimizer expects them."""
+        """The gradient of each parameter that has one, dense or sparse as its optimizer expects."""
         dense, sparse = {}, {}
         for parameter in parameters:
             if (mean := means.get(parameter)) is None:

@@ -26,7 +26,7 @@ def _has_same_bits(gradient: torch.Tensor, copy: torch.Tensor) -> bool:
 def after_accumulation(
     parameter: torch.Tensor, hook: Callable[[torch.Tensor], None]
 ) -> RemovableHandle:
-    was_trained = parameter.requires_grad  # A frozen one takes no hook, but may be thawed.
+    was_trained = parameter.requires_grad  # A frozen parameter takes no hook, but may be thawed.
     handle: RemovableHandle = parameter.requires_grad_().register_post_accumulate_grad_hook(hook)
     parameter.requires_grad_(was_trained)
     return handle
@@ -58,7 +58,7 @@ class Offers:
         self._hooks: list[RemovableHandle] = []
         self._waste = Waste()
 
-        # Of the body that is running.
+        # The state of the body that is running.
         self._output: Sequence[torch.Tensor] = ()  # Empty while nothing is to be offered.
         self._finished: dict[int, torch.Tensor] = {}
         # Runs of finished gradients that are too short so far, each under both of its ends.

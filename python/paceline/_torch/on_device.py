@@ -14,8 +14,8 @@ from paceline._torch.buckets import Buckets
 from paceline._torch.exchange import Clipping
 from paceline._torch.groups import Groups
 from paceline._torch.inventory import Entry
-from paceline._torch.keeper import held_at
 from paceline._torch.mirror import Mirror
+from paceline._torch.own_optimizers import held_at
 from paceline._torch.views import Buffers, DeviceBuffers
 from paceline._torch.with_worker import Gradients, WithWorker
 
@@ -65,8 +65,10 @@ class OnDevice(WithWorker):
 
     def _step(self, task: Task) -> None:
         """Runs the program's optimizers on the mirror, with the gradient in the mean."""
-        with held_at({self._trained[i]: self._mirror.views[i] for i in self._keeper.indices}):
-            self._keeper.step(task, self._means.__getitem__)
+        with held_at(
+            {self._trained[i]: self._mirror.views[i] for i in self._own_optimizers.indices}
+        ):
+            self._own_optimizers.step(task, self._means.__getitem__)
 
     def _pack(self, gradients: Gradients) -> None:
         # A copy can be freed on return, since whatever gets its memory follows on the same stream.
@@ -94,7 +96,7 @@ class Mirrored(OnDevice):
         super()._attach(task)
         self._buckets = Buckets(self._trained, self._pack)
         self._is_sync = Mode.of(self._trainer.job.spec).name == "sync"
-        self._step_mirrored: int | None = None  # Whose micro-batches the mirror is right for.
+        self._step_mirrored: int | None = None  # The step whose weights the mirror has.
         self._in_loop = False
 
     def finish(self, task: Task, outcome: Outcome) -> None:
@@ -152,17 +154,17 @@ class Resident(OnDevice):
         self._stream = cuda.stream(device)
         self._gpu.set_mean(self._mean.data_ptr())
 
-    def keep(self, task: Task) -> Outcome:
+    def run_own_optimizers(self, task: Task) -> Outcome:
         self._attach_once(task)
         if task.kind == TaskKind.LOAD:
             if not self._mirror.is_written():
                 self._mirror.upload(bytes_at(task.weights, task.floats))
                 self._mirror.seal()
-            return super().keep(task._replace(data=task.data or self._first_state))
+            return super().run_own_optimizers(task._replace(data=task.data or self._first_state))
         self._mirror.check_unwritten()
         if task.kind == TaskKind.SAVE:
             self._mirror.download(bytes_at(task.output, task.floats), len(self._trained))
-        return super().keep(task)
+        return super().run_own_optimizers(task)
 
     def finish(self, task: Task, outcome: Outcome) -> None:
         outcome.groups = self._groups.declared(outcome.groups)
@@ -170,8 +172,8 @@ class Resident(OnDevice):
 
     def _attach(self, task: Task) -> None:
         super()._attach(task)
-        self._keeper.straighten_state()
-        self._first_state = self._keeper.save()
+        self._own_optimizers.straighten_state()
+        self._first_state = self._own_optimizers.save()
 
     def _follow_weights(self, task: Task) -> None:
         self._mirror.expose()
@@ -186,5 +188,5 @@ class Resident(OnDevice):
             self._mean.clamp_(-self._limit, self._limit)
         self._step(task)
         self._mirror.seal()
-        if cuda.stream(self._device) != self._stream:  # The next mean waits only for that one.
+        if cuda.stream(self._device) != self._stream:  # The next mean waits only for `_stream`.
             cuda.synchronize(self._device)

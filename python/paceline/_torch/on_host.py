@@ -10,8 +10,8 @@ from paceline._torch.devices import HOST
 from paceline._torch.exchange import Clipping
 from paceline._torch.groups import Groups
 from paceline._torch.inventory import Entry
-from paceline._torch.keeper import pointed_at
 from paceline._torch.offers import Offers
+from paceline._torch.own_optimizers import pointed_at
 from paceline._torch.views import Buffers
 from paceline._torch.with_worker import Gradients, WithWorker
 
@@ -57,9 +57,9 @@ class OnHost(WithWorker):
     def _apply(self, task: Task) -> None:
         weights = bytes_at(task.output, task.floats)
         mean = bytes_at(task.output + FLOAT_BYTES * task.floats, task.floats)
-        indices = self._keeper.indices
+        indices = self._own_optimizers.indices
         with pointed_at({self._trained[i]: self._arrays.view(weights, i) for i in indices}):
-            self._keeper.step(task, lambda index: self._arrays.view(mean, index))
+            self._own_optimizers.step(task, lambda index: self._arrays.view(mean, index))
 
     def _output(self, task: Task) -> list[torch.Tensor]:
         if task.output not in self._outputs:

@@ -47,9 +47,11 @@ class Closure(NamedTuple):
 
 
 def compared(groups: Sequence[library.Optimizer]) -> list[bytes]:
-    """The same for the same hyperparameters."""
-    end = library.Optimizer.options.offset
-    return [bytes(group)[:end] + (group.options or b"") for group in groups]
+    """Bytes for each group, which are equal if the hyperparameters are."""
+    begin = library.Optimizer.options.offset
+    end = begin + library.Optimizer.options.size
+    # The pointer `options` is replaced by its text. Fields that are added later will follow it.
+    return [bytes(g)[:begin] + bytes(g)[end:] + (g.options or b"") for g in groups]
 
 
 def _unwrapped(function: Any) -> Any:
@@ -59,7 +61,7 @@ def _unwrapped(function: Any) -> Any:
 
 
 def _has_hooks(optimizer: optim.Optimizer) -> bool:
-    # One that wraps another may not have called its base's constructor.
+    # An optimizer that wraps another may not have called its base's constructor.
     return any(getattr(optimizer, f"_optimizer_step_{when}_hooks", ()) for when in ("pre", "post"))
 
 
@@ -110,11 +112,11 @@ class JobOptimizer:
         return [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
 
     def hyperparameters(self) -> list[library.Optimizer]:
-        """Each group's, as they are now."""
+        """Each group's hyperparameters, as they are now."""
         return [self._describe(group) for group in self.optimizer.param_groups]
 
     def as_own(self) -> list[library.Optimizer]:
-        """The same, for trainers to run it."""
+        """Each group's hyperparameters, in the form for an optimizer that trainers run."""
         return [_describe_own(group) for group in self.optimizer.param_groups]
 
     def step(self, closure: Closure | None, device: torch.device) -> None:

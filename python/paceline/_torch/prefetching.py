@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import torch
 
-from paceline._torch.lookups import is_ids
+from paceline._torch.ids import is_ids
 from paceline._torch.tables import Table
 
 Prefetch = Callable[[Sequence[tuple[Table, torch.Tensor]]], None]
 
-_LONGEST_LIST = 1024  # A longer one holds samples, and not a batch's fields.
+_LONGEST_LIST = 1024  # A longer list holds samples, and not a batch's fields.
 
 
 class _Part(NamedTuple):

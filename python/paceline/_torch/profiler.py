@@ -23,7 +23,7 @@ class Profiler:
         self._theirs: weakref.WeakSet[profile] | None = None
 
     def is_taken(self) -> bool:
-        """Also while the program's is warming up, which PyTorch does not count as enabled."""
+        """Whether the program's profiler runs, or warms up, which PyTorch does not count."""
         if self._theirs is None:
             self._theirs = self._watch()
         return torch.autograd._profiler_enabled() or any(
@@ -68,7 +68,7 @@ class Profiler:
 
 @contextlib.contextmanager
 def _silence() -> Iterator[None]:
-    """Or it prints two lines for every micro-batch. It reads its level when it first starts."""
+    """Keeps the profiler from printing for every micro-batch. It reads its level only once."""
     if _LOG_LEVEL in os.environ:
         yield
         return

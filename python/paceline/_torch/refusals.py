@@ -19,7 +19,7 @@ def check_job_can_run(
     tables = [entry.info for entry in entries if entry.table]
     if not mode.steps_locally:
         for optimizer in optimizers:
-            if mode.runs_free:
+            if mode.asynchronous:
                 optimizer.check_servers_can_run("`async.push: delta`")
             elif trainer.is_all_on_servers(bool(tables)):
                 optimizer.check_servers_can_run("`strategy: allreduce` or `strategy: hybrid`")

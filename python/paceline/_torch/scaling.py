@@ -27,6 +27,7 @@ class JobScaler:
         self._unscaled: set[int] = set()
         settings = scaler.state_dict()
         self._first_record = _LAYOUT.pack(settings["scale"], settings["_growth_tracker"], 0)
+        self._scale: float = settings["scale"]  # The scale of the body that is running.
         self.buffer = torch.tensor(list(self._first_record), dtype=torch.uint8, device="cpu")
         for name, method in (
             ("unscale_", self._unscale_once),
@@ -48,10 +49,19 @@ class JobScaler:
         states = self._scaler._per_optimizer_states.values()
         if any(state["found_inf_per_device"] for state in states):
             self._real_update()
+            self._scale = self._scaler.get_scale()
         self._forget_body()
 
+    def scale_tensor(self) -> torch.Tensor | None:
+        """What the scaler multiplies losses by."""
+        return self._scaler._scale
+
+    def may_back_off(self) -> bool:
+        """Whether an overflow may be the scale's doing. At a scale of 1 it is the model's."""
+        return self._scale > 1
+
     def _begin(self, record: bytes, step: int, skipped_in: Callable[[range], int]) -> bytes:
-        settings = {  # Its state_dict() would wait for the device.
+        settings = {  # The scaler's state_dict() would wait for the device.
             "growth_factor": self._scaler.get_growth_factor(),
             "backoff_factor": self._scaler.get_backoff_factor(),
             "growth_interval": self._scaler.get_growth_interval(),
@@ -65,6 +75,7 @@ class JobScaler:
         if skipped := skipped_in(range(last_good + 1, step)):
             scale, good = scale * settings["backoff_factor"] ** skipped, 0
         self._scaler.load_state_dict(settings | {"scale": scale, "_growth_tracker": good})
+        self._scale = scale
         self._forget_body()
         return _LAYOUT.pack(scale, good, step)
 

@@ -1,5 +1,6 @@
 """Schedulers that move once a step, however often a trainer's body runs."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -33,6 +34,13 @@ class _Settings:
             tensor.detach().copy_(value)
 
 
+def _reduce_as_plain(scheduler: LRScheduler) -> tuple[object, ...]:
+    """A pickle or a copy is of the program's own class, and no part of the job."""
+    plain: LRScheduler = object.__new__(type(scheduler).__bases__[0])
+    vars(plain).update(vars(scheduler))
+    return copy.copy, (plain,)
+
+
 class Schedules:
     def __init__(
         self,
@@ -56,11 +64,12 @@ class Schedules:
         self._steps: list[Callable[[], Any]] = []
         self._schedulers, self._optimizers = schedulers, optimizers
         self._round_length = round_length
-        self._furthest = 0  # Like the keys below, a count of steps that are done.
+        # `_furthest` and the keys of `_past` are counts of steps that are done.
+        self._furthest = 0
         self._past: dict[int, _Settings] = {}
-        self._at_furthest: _Settings | None = None  # While the program is behind that.
+        self._at_furthest: _Settings | None = None  # While the program is behind `_furthest`.
         for optimizer in optimizers:
-            # Or every scheduler, given to us or not, warns that the optimizer has not stepped.
+            # Without this flag, every scheduler warns that the optimizer has not stepped.
             optimizer._opt_called = True  # type: ignore[attr-defined]
         for scheduler in schedulers:
             if isinstance(scheduler, ReduceLROnPlateau):
@@ -71,9 +80,10 @@ class Schedules:
             if not any(scheduler.optimizer is optimizer for optimizer in optimizers):
                 raise UsageError("a scheduler's optimizer must be given to distribute() too")
             self._steps.append(scheduler.step)
-            # An attribute of the instance would end up in its state_dict().
+            # `step` is replaced in a subclass, since state_dict() would save an instance's own.
             kind = type(scheduler)
-            scheduler.__class__ = type(kind.__name__, (kind,), {"step": do_nothing})
+            methods = {"step": do_nothing, "__reduce__": _reduce_as_plain}
+            scheduler.__class__ = type(kind.__name__, (kind,), methods)
 
     def move_to(self, steps_done: int) -> None:
         """A scheduler cannot go back, so the last round's hyperparameters are remembered."""
@@ -97,7 +107,7 @@ class Schedules:
 
     def end_loop(self, steps_done: int) -> None:
         self.move_to(steps_done)
-        self._past.clear()  # The program may change any of them before the next loop.
+        self._past.clear()  # The program may change any setting before the next loop.
 
     def _remember(self) -> None:
         if self._round_length == 1:

@@ -19,6 +19,8 @@ from paceline._core.errors import UsageError
 _LEAVES = (type(None), int, float, complex, str, bytes, torch.Tensor, np.ndarray, np.generic)
 _GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState)
 _SEQUENCES = (list, tuple, set, collections.deque)
+# Earlier releases' checkpoints name classes by the modules that they were in then.
+_MOVED_MODULES = {"paceline._torch.keeper": "paceline._torch.own_optimizers"}
 
 
 def is_data(value: object) -> bool:
@@ -30,7 +32,7 @@ def is_data(value: object) -> bool:
 
 
 def family(optimizer: Optimizer) -> list[Optimizer]:
-    """It, and those that it wraps."""
+    """The optimizer, and those that it wraps."""
     found = [optimizer]
     for each in found:
         for value in vars(each).values():
@@ -102,5 +104,8 @@ class Snapshots:
         class Unpickler(pickle.Unpickler):
             def persistent_load(self, number: int) -> object:
                 return numbered[number]
+
+            def find_class(self, module: str, name: str) -> Any:
+                return super().find_class(_MOVED_MODULES.get(module, module), name)
 
         return Unpickler(io.BytesIO(outline)).load()

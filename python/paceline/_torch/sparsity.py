@@ -46,7 +46,7 @@ class SparseWeights:
     def stays_sparse(
         self, name: str, parameter: torch.Tensor, optimizer: JobOptimizer, group: Group
     ) -> bool:
-        """Otherwise it is a dense parameter, which ends with the same values."""
+        """If not, the parameter is trained as a dense one, and ends with the same values."""
         suits_tables = optimizer.stock in _FOR_TABLES and not group.get("weight_decay")
         if id(parameter) in self._keyed:
             if optimizer.is_own or not suits_tables or group.get("momentum"):

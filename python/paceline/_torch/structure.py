@@ -12,7 +12,8 @@ import torch
 from torch import nn
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
-_MOST_MODULES = 2000  # With the next, a description fits in one span.
+# Within these two limits, a model's description fits in one span.
+_MOST_MODULES = 2000
 _LONGEST_TEXT = 250
 
 
@@ -51,7 +52,7 @@ class Scopes:
         self._calls: dict[int, list[tuple[nn.Module, Any]]] = collections.defaultdict(list)
 
     def open(self, model: nn.Module) -> None:
-        if _uses_compiler():  # Hooks would make it compile again.
+        if _uses_compiler():  # Hooks would make torch.compile() compile the model again.
             return
         self._label_of = {id(module): label for label, module in _labelled(model)}
         self.labels = set(self._label_of.values())
@@ -66,7 +67,7 @@ class Scopes:
 
     def _enter(self, module: nn.Module, *_: object) -> None:
         if not torch.compiler.is_compiling() and (label := self._label_of.get(id(module))):
-            # Unlike record_function(), it is no operator, which a dispatch mode would see.
+            # Unlike record_function(), this scope is no operator, which a dispatch mode would see.
             scope = torch._C._profiler._RecordFunctionFast(label)
             scope.__enter__()
             self._calls[threading.get_ident()].append((module, scope))

@@ -7,7 +7,7 @@ import torch
 
 from paceline._core.errors import UsageError
 from paceline._core.trainer import Ids, TensorInfo
-from paceline._torch import handles, lookups
+from paceline._torch.ids import host_ids
 
 Gather = Callable[[Ids, torch.Tensor], None]
 
@@ -15,8 +15,13 @@ _ROWS_AT_A_TIME = 1 << 16
 _MOST_IDS_IN_A_BODY = 1 << 32
 
 
+def _placeholder(rows: int, width: int, device: torch.device) -> torch.Tensor:
+    """A matrix that takes no memory. Its NaNs spoil the result of anything that reads it."""
+    return torch.full((), torch.nan, dtype=torch.float32, device=device).expand(rows, width)
+
+
 class Table:
-    """Its weight is a handle in a body, and always once the job holds the rows."""
+    """Reads rows from its weight or, once it is attached, from the job."""
 
     def __init__(self, info: TensorInfo, weight: torch.Tensor) -> None:
         self.info, self.weight = info, weight
@@ -25,12 +30,16 @@ class Table:
         self._in_body = False
         self._whole: torch.Tensor | None = None
 
+    @property
+    def is_placeholder_between_bodies(self) -> bool:
+        """Whether the weight has the table's shape but not its values, even outside a body."""
+        return self._gather is not None
+
     def attach(self, gather: Gather) -> None:
-        """From now on the rows are elsewhere."""
+        """From now on `gather` reads the rows."""
         self._gather = gather
         self.weight.grad = None
-        self.weight.data = self._placeholder(self.weight.device)
-        handles.cover(self.weight, self)
+        self.weight.data = self._placeholder_on(self.weight.device)
 
     def follow(self) -> None:
         """The rows may have changed."""
@@ -39,22 +48,18 @@ class Table:
 
     def enter_body(self) -> None:
         self._in_body = True
-        if not self._gather:
-            handles.cover(self.weight, self)
 
     def leave_body(self) -> None:
         self._in_body = False
-        if not self._gather:
-            handles.uncover(self.weight)
 
-    def _placeholder(self, device: torch.device) -> torch.Tensor:
-        return handles.placeholder(self.info.shape[0], self.info.shape[1], device)
+    def _placeholder_on(self, device: torch.device) -> torch.Tensor:
+        return _placeholder(self.info.shape[0], self.info.shape[1], device)
 
     # For lookups.
 
     def take_ids(self, ids: torch.Tensor) -> torch.Tensor:
-        """Returns them flat, and on the host."""
-        flat = lookups.host_ids(self.info.name, ids)
+        """Checks the ids, and returns them flat and on the host."""
+        flat = host_ids(self.info.name, ids)
         self._check_ids(flat)
         if self.on_lookup:
             self.on_lookup(self, ids)
@@ -74,11 +79,11 @@ class Table:
         return rows
 
     def places_of(self, ids: torch.Tensor) -> torch.Tensor:
-        """Where their gradients go in the weight's."""
+        """The rows of the weight's gradient that these ids' gradients go to."""
         return ids
 
     def check_can_learn(self) -> None:
-        """In a backward pass."""
+        """Raises an error if a backward pass may not give the table a gradient now."""
 
     def rows_of(self, gradient: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """The weight's gradient as ids on the host, with repeats, and a row for each."""
@@ -106,7 +111,7 @@ class Table:
     # For every other use of the weight.
 
     def whole(self) -> torch.Tensor:
-        """Gathered at the first use after each step."""
+        """Returns all rows, which are gathered at the first use after each step."""
         if self._in_body:
             raise UsageError(
                 f"the body reads all of {self.info.name}, but only looked-up rows of a table reach "
@@ -126,14 +131,14 @@ class Table:
         return self._whole
 
     def settle_in(self, tensor: torch.Tensor) -> bool:
-        """Whether that is all of it, as it is or on another device, where the weight then goes."""
+        """Whether `tensor` is the whole table. If it is on another device, the weight follows."""
         whole = self._whole
         if whole is None or tensor.device == whole.device:
             return tensor is whole
         if tensor.dtype != whole.dtype or not torch.equal(tensor.cpu(), whole.cpu()):
             return False
         with torch._C.DisableTorchFunctionSubclass():
-            self.weight.data = self._placeholder(tensor.device)
+            self.weight.data = self._placeholder_on(tensor.device)
         self._whole = None
         return True
 
@@ -159,18 +164,20 @@ class KeyedTable(Table):
         self._looked_up: list[torch.Tensor] = []
         self._count = 0
 
+    @property
+    def is_placeholder_between_bodies(self) -> bool:
+        return False
+
     def attach(self, gather: Gather) -> None:
         self._gather = gather
 
     def enter_body(self) -> None:
         self._in_body = True
         width = self.info.shape[1]
-        self.weight.data = handles.placeholder(_MOST_IDS_IN_A_BODY, width, self.weight.device)
-        handles.cover(self.weight, self)
+        self.weight.data = _placeholder(_MOST_IDS_IN_A_BODY, width, self.weight.device)
 
     def leave_body(self) -> None:
         self._in_body = False
-        handles.uncover(self.weight)
         self.empty_weight()
         self._looked_up, self._count = [], 0
 
@@ -213,7 +220,7 @@ class KeyedTable(Table):
         return vars(self)
 
     def _check_ids(self, ids: torch.Tensor) -> None:
-        """All are in range."""
+        """Every id is in range."""
 
     def _fill(self, ids: torch.Tensor, rows: torch.Tensor, padding: int | None) -> None:
         if self._gather:

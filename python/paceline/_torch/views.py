@@ -74,7 +74,7 @@ class Buffers(Arrays):
             self._read(bytes_at(output + self._begin, self._floats))
 
     def _allocate(self, size: int) -> Bytes | torch.Tensor:
-        # From PyTorch, which aligns it alike in every trainer.
+        # PyTorch allocates the memory, since it aligns it alike in every trainer.
         self._memory: Bytes = torch.zeros(size, dtype=torch.uint8, device="cpu").numpy()
         return self._memory
 
@@ -103,10 +103,10 @@ class Buffers(Arrays):
                         f"needs it on {view.device}. Move a copy.deepcopy(model) instead"
                     )
                 if now is not None and (now.shape, now.dtype) == (view.shape, view.dtype):
-                    # It may be another buffer, which is about to get a new value too.
+                    # `now` is copied, as it may be another buffer that gets a new value too.
                     replaced.append((entry.tensor, view, now.detach().clone()))
                     module._buffers[name] = entry.tensor
-                elif not entry.info.hidden:  # One that is not saved is a cache, which may grow.
+                elif not entry.info.hidden:  # A hidden buffer is a cache, which may grow.
                     raise UsageError(
                         f"the buffer {entry.info.name} changed its shape or type: give it its "
                         "final ones before distribute(), or keep it in job.carry"

@@ -10,13 +10,14 @@ from paceline._core.errors import UsageError
 from paceline._core.library import Kind, TaskKind
 from paceline._core.memory import FLOAT_BYTES, Bytes, bytes_at, refuse_change
 from paceline._core.trainer import Ids, LaunchedTrainer, Outcome, Task
+from paceline._torch import handles
 from paceline._torch.exchange import Clipping
 from paceline._torch.groups import Groups
+from paceline._torch.ids import host_ids
 from paceline._torch.inventory import Entry
-from paceline._torch.keeper import Keeper
-from paceline._torch.lookups import host_ids
 from paceline._torch.notes import Notes
 from paceline._torch.optimizers import Closure, JobOptimizer
+from paceline._torch.own_optimizers import OwnOptimizers
 from paceline._torch.tables import Table
 from paceline._torch.views import Arrays, Buffers
 
@@ -24,7 +25,7 @@ Gradients = list[tuple[int, torch.Tensor]]  # By their parameters' indices.
 
 
 class WithWorker(abc.ABC):
-    """All that does not depend on where the dense tensors are."""
+    """The part of the exchange that is the same for a model on the CPU and on a GPU."""
 
     def __init__(
         self,
@@ -37,7 +38,7 @@ class WithWorker(abc.ABC):
         self._trainer, self._groups = trainer, groups
         self._notes = {
             optimizer: Notes(optimizer, numbers[0], entries, device)
-            for optimizer, numbers in groups.kept.items()
+            for optimizer, numbers in groups.run_by_trainers.items()
         }
         notes = [entry for each in self._notes.values() for entry in each.entries]
         entries = sorted(entries + notes, key=lambda entry: entry.info.kind)
@@ -51,7 +52,7 @@ class WithWorker(abc.ABC):
         self._tables = {index: entry.table for index, entry in enumerate(entries) if entry.table}
         self._dense_count = len(entries) - len(self._tables)
         self._none_taken = bytes(i.kind not in (Kind.CONSTANT, Kind.BUFFER) for i in self._infos)
-        self._keeper = Keeper(groups.kept, self._notes, entries, device)
+        self._own_optimizers = OwnOptimizers(groups.run_by_trainers, self._notes, entries, device)
 
         self._bounds: list[int] = []  # Where each dense tensor begins, and the last one ends.
         self._buffers: list[Buffers] = []
@@ -68,17 +69,17 @@ class WithWorker(abc.ABC):
         for optimizer in self._groups.native:
             for parameter, count, state in optimizer.loaded_state():
                 index = self._index[id(parameter)]
-                if self._is_jobs(optimizer, parameter):
+                if self._is_jobs(optimizer, parameter) and parameter.dtype == torch.float32:
                     updates[index] = count
                     for number, values in enumerate(state, 1):
                         self._arrays.view(array(number), index).copy_(values)
         return Outcome(updates=updates if any(updates) else ())
 
-    def keep(self, task: Task) -> Outcome:
+    def run_own_optimizers(self, task: Task) -> Outcome:
         if task.kind == TaskKind.SAVE:
-            return Outcome(data=self._keeper.save())
+            return Outcome(data=self._own_optimizers.save())
         if task.kind == TaskKind.LOAD:
-            self._keeper.load(task.data)
+            self._own_optimizers.load(task.data)
         else:
             with torch.inference_mode(False):
                 self._apply(task)
@@ -146,7 +147,7 @@ class WithWorker(abc.ABC):
             return
         self._bounds = [*self._arrays.offsets[: self._dense_count], task.floats]
         for index, table in self._tables.items():
-            table.attach(functools.partial(self._gather, index))
+            handles.attach(table, functools.partial(self._gather, index))
         for optimizer in self._groups.native:
             for parameter in optimizer.parameters():
                 if self._is_jobs(optimizer, parameter):
@@ -158,7 +159,7 @@ class WithWorker(abc.ABC):
         self._addresses = [tensor.data_ptr() for tensor in self._shared]
 
     def _is_jobs(self, optimizer: JobOptimizer, parameter: torch.Tensor) -> bool:
-        """Whether Paceline's own kernels update it."""
+        """Whether Paceline's own kernels update that parameter."""
         return optimizer not in self._notes or self._index[id(parameter)] in self._tables
 
     def _gradients(

@@ -11,6 +11,8 @@ const KINDS = {
   recovered: { word: "recovered", tone: "good" },
   rolled_back: { word: "rolled back", tone: "rollback", glyph: "M-4,0L3,-4L3,4Z" },
   checkpoint: { word: "checkpoint", tone: "checkpoint", glyph: "M-2.5,0L0,-2.5L2.5,0L0,2.5Z", routine: true },
+  skipped: { word: "skipped", tone: "warn" },
+  revised: { word: "revised", tone: "warn" },
   ended: { word: "ended", tone: "routine" },
 };
 

@@ -20,7 +20,7 @@ constexpr size_t kMostQueuedRounds = 16;
 
 void CheckArguments(const Reduction& reduction, std::span<const float* const> gradients) {
   if (reduction.rank >= reduction.ranks) {
-    throw std::invalid_argument("an all-reduce names a rank that is not in its lineup");
+    throw std::invalid_argument("an all-reduce names a rank that is not in its group");
   }
   if (reduction.shares.size() > kMostMicroBatches || reduction.shares.size() > gradients.size()) {
     throw std::invalid_argument("an all-reduce has too many micro-batches");
@@ -74,9 +74,9 @@ class Collective::State {
   Reduced Reduce(const Reduction& reduction, std::span<const float* const> gradients, float* mean,
                  Stream callers, const std::function<bool()>& goes_on) {
     CheckArguments(reduction, gradients);
-    if (lineup_ != reduction.lineup) {
+    if (group_ != reduction.group) {
       transport_.reset();
-      lineup_ = reduction.lineup;
+      group_ = reduction.group;
       trouble_.clear();
     }
     if (!trouble_.empty()) return {.trouble = trouble_};
@@ -220,10 +220,10 @@ class Collective::State {
   Memory scratch_;
   uint64_t scratch_blocks_ = 0;
 
-  std::optional<uint64_t> lineup_;
+  std::optional<uint64_t> group_;
   std::unique_ptr<Transport> transport_;  // Null for a lone rank, and after trouble.
   const char* phase_ = "";
-  std::string trouble_;  // Of this lineup.
+  std::string trouble_;  // Of this group.
 };
 
 Collective::Collective(Device& device, std::span<const Range> tensors)

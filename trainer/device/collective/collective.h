@@ -10,8 +10,8 @@
 #include <string>
 #include <vector>
 
-#include "core/step/exact_sum.h"
-#include "core/types.h"
+#include "core/base/exact_sum.h"
+#include "core/base/types.h"
 #include "trainer/device/device.h"
 
 namespace paceline::device {
@@ -24,7 +24,7 @@ struct Reduction {
     std::vector<uint64_t> absent;  // Tensors, ascending.
   };
 
-  uint64_t lineup = 0;  // Another number means other ranks, at another address.
+  uint64_t group = 0;  // Another number means other ranks, at another address.
   std::string address;
   uint32_t rank = 0;
   uint32_t ranks = 0;
@@ -38,7 +38,7 @@ struct Reduced {
   // Of this rank's part of the mean. Those of all ranks add up to the whole.
   ExactSum squares;
   bool finite = true;
-  // Unless empty, why there is no mean. Only another lineup can go on from that.
+  // Unless empty, why there is no mean. Only another group can go on from that.
   std::string trouble;
 };
 
@@ -49,13 +49,13 @@ class Collective {
   Collective(Device& device, std::span<const Range> tensors);
   ~Collective();
 
-  // For rank 0, before a lineup's first reduction.
+  // For rank 0, before a group's first reduction.
   std::string MakeAddress();
 
   // `gradients` are flat arrays by micro-batch, null for other ranks', and are left as they are.
   // They are read, and `mean` written, after all that is now on `stream`. It returns when that is
   // over, or has been aborted: by a failed link, the timeout, or `goes_on`, which it asks every
-  // millisecond or so. It throws for what another lineup would not mend, such as a lack of memory.
+  // millisecond or so. It throws for what another group would not mend, such as a lack of memory.
   // Floats of `mean` that share a block with a summed tensor may be overwritten, too.
   Reduced Reduce(const Reduction& reduction, std::span<const float* const> gradients, float* mean,
                  Stream stream, const std::function<bool()>& goes_on);

@@ -24,7 +24,7 @@ class CollectiveTest : public testing::TestWithParam<std::tuple<Library, uint32_
     EXPECT_EQ(RunRanks(library_, ranks_, body).killed, 0);
   }
 
-  // In one lineup, so they must have the same tensors.
+  // In one group, so they must have the same tensors.
   void Check(const std::vector<Example>& steps) const {
     Run([&](Rank& rank) {
       rank.Declare(steps[0].tensors);
@@ -174,7 +174,7 @@ TEST(CollectiveInputTest, NamesWhatItLacksMemoryFor) {
     // Alone, it needs no scratch.
     rank.Meet();
     if (rank.reduction.rank > 0) return;
-    rank.JoinLineup(0, 1);
+    rank.JoinGroup(0, 1);
     rank.ReduceAndCheck(Example(example.tensors, DealtShares(2, 1, 1), 1));
   };
   RunRanks(Library::kStandIn, 2, body, {{"PACELINE_STAND_IN_MEMORY", "1000000"}});

@@ -4,11 +4,11 @@
 #include <functional>
 #include <stdexcept>
 
-#include "core/types.h"
+#include "core/base/types.h"
 
 namespace paceline::device {
 
-// What another lineup may mend.
+// What another group may mend.
 class Trouble : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;

@@ -88,7 +88,7 @@ class LostRankTest : public testing::TestWithParam<std::tuple<Library, Phase, in
   uint32_t ranks_ = 0;
 };
 
-TEST_P(LostRankTest, SurvivorsGetNoWrongMeanAndGoOnInANewLineup) {
+TEST_P(LostRankTest, SurvivorsGetNoWrongMeanAndGoOnInANewGroup) {
   const Example before = OnePerRank(ranks_, 1);
   const Example during = OnePerRank(ranks_, 2);
   Example after = during;
@@ -103,7 +103,7 @@ TEST_P(LostRankTest, SurvivorsGetNoWrongMeanAndGoOnInANewLineup) {
       if (number == victim) return Fall(rank, during);
       Survive(rank, during);
       rank.goes_on = [] { return true; };
-      rank.JoinLineup(number < victim ? number : number - 1, ranks_ - 1);
+      rank.JoinGroup(number < victim ? number : number - 1, ranks_ - 1);
       rank.ReduceAndCheck(after);
     };
     const Casualties casualties =
@@ -146,7 +146,7 @@ class AbsentRankTest : public testing::TestWithParam<Library> {
       rank.ReduceAndCheck(example_);
       if (rank.reduction.rank == 0) alone(rank);
       rank.goes_on = [] { return true; };
-      rank.JoinLineup(1 - rank.reduction.rank, 2);
+      rank.JoinGroup(1 - rank.reduction.rank, 2);
       rank.ReduceAndCheck(example_);
     });
     EXPECT_EQ(casualties.killed, 0);

@@ -11,7 +11,7 @@
 #include <span>
 #include <vector>
 
-#include "core/types.h"
+#include "core/base/types.h"
 #include "trainer/device/collective/collective.h"
 
 namespace paceline::device {

@@ -40,7 +40,7 @@ class CollectiveOnFakesTest : public fakes::OnFakes, public testing::WithParamIn
   }
 
   void LineUp(uint32_t ranks) {
-    reduction_ = {.lineup = reduction_.lineup + 1,
+    reduction_ = {.group = reduction_.group + 1,
                   .address = ranks_[0].collective->MakeAddress(),
                   .ranks = ranks,
                   .unordered = GetParam(),

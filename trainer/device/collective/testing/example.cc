@@ -90,7 +90,7 @@ void Example::ComputeMean() {
       }
       if (terms.empty()) break;
       const uint64_t count = std::min(kBlock - begin % kBlock, end - begin);
-      const double sum = kernels::Measure({terms, total_weight}, count, &mean[begin]);
+      const double sum = kernels::MeanAndSquares({terms, total_weight}, count, &mean[begin]);
       finite = finite && std::isfinite(sum);
       if (finite) squares.Add(sum);
     }

@@ -5,8 +5,8 @@
 #include <random>
 #include <vector>
 
-#include "core/step/exact_sum.h"
-#include "core/types.h"
+#include "core/base/exact_sum.h"
+#include "core/base/types.h"
 #include "trainer/device/collective/collective.h"
 
 namespace paceline::device {

@@ -166,11 +166,11 @@ Rank::Rank(Device& device, Board& shared, uint32_t rank, uint32_t ranks)
 void Rank::Declare(const std::vector<Range>& tensors) {
   collective_.reset();
   collective_ = std::make_unique<Collective>(watched, tensors);
-  JoinLineup(reduction.rank, reduction.ranks);
+  JoinGroup(reduction.rank, reduction.ranks);
 }
 
-void Rank::JoinLineup(uint32_t rank, uint32_t ranks) {
-  reduction = {.lineup = reduction.lineup + 1, .rank = rank, .ranks = ranks, .timeout = kAges};
+void Rank::JoinGroup(uint32_t rank, uint32_t ranks) {
+  reduction = {.group = reduction.group + 1, .rank = rank, .ranks = ranks, .timeout = kAges};
   if (ranks == 1) return;
   if (rank == 0) {
     board.address = {};

@@ -54,9 +54,9 @@ class Rank {
   Rank(Device& device, Board& shared, uint32_t rank, uint32_t ranks);
 
   void Declare(const std::vector<Range>& tensors);
-  // All ranks of the new lineup call it.
-  void JoinLineup(uint32_t rank, uint32_t ranks);
-  // Waits for all ranks of the lineup.
+  // All ranks of the new group call it.
+  void JoinGroup(uint32_t rank, uint32_t ranks);
+  // Waits for all ranks of the group.
   void Meet();
 
   // The gradients are still on their way to the device when the collective is called.

@@ -1,0 +1,13 @@
+# Fails if one of FILES includes a folder of core/ or tools/ that is not ALLOWED. Touches STAMP.
+cmake_minimum_required(VERSION 3.25)
+set(include "^#include \"(core|tools)/([a-z_]+)/")
+foreach(file ${FILES})
+  file(STRINGS ${file} lines REGEX ${include})
+  foreach(line ${lines})
+    if(line MATCHES ${include} AND NOT CMAKE_MATCH_2 IN_LIST ALLOWED)
+      list(JOIN ALLOWED ", " allowed)
+      message(FATAL_ERROR "${file} has ${line}, but its folder may use only: ${allowed}")
+    endif()
+  endforeach()
+endforeach()
+file(TOUCH ${STAMP})

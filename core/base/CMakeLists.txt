@@ -1,0 +1,2 @@
+paceline_layer(base
+  PUBLIC absl::status absl::statusor Boost::headers fmt::fmt)

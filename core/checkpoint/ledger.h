@@ -1,0 +1,46 @@
+// steps.jsonl: a line for each committed step, in order and once, however the records arrive.
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "absl/status/status.h"
+#include "core/base/types.h"
+#include "core/checkpoint/bad_steps.h"
+#include "core/checkpoint/file_system.h"
+#include "proto/model.pb.h"
+
+namespace paceline {
+
+class Ledger {
+ public:
+  explicit Ledger(std::unique_ptr<File> file) : file_(std::move(file)) {}
+
+  // Durably drops a torn last line and every line after `last`, and returns the last step that is
+  // left. The next line is the one after that, or after `floor` if lines have gone missing.
+  absl::StatusOr<Step> Cut(Step floor, Step last);
+  // Reads the whole file for its bad steps. Call it once, before anything is added.
+  absl::Status FindBadSteps();
+
+  // Keeps the record until its turn comes. Ignores one that it has.
+  void Add(const pb::StepRecord& record);
+  // Appends the records whose turn has come. After a failure it may be called again.
+  absl::Status Write();
+  absl::Status Sync();
+
+  // The last step that is in the file, and that is sure to stay there.
+  [[nodiscard]] Step written() const { return written_; }
+  [[nodiscard]] Step durable() const { return durable_; }
+  // Among those that are written.
+  [[nodiscard]] const BadSteps& bad_steps() const { return bad_steps_; }
+
+ private:
+  std::unique_ptr<File> file_;
+  uint64_t whole_bytes_ = 0;
+  Step written_{};
+  Step durable_{};
+  std::map<Step, pb::StepRecord> pending_;
+  BadSteps bad_steps_;
+};
+
+}  // namespace paceline

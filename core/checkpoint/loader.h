@@ -1,0 +1,37 @@
+// Fills an empty shard from a checkpoint, or from another shard's snapshot.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "core/checkpoint/download.h"
+#include "core/runtime/dialer.h"
+#include "core/state/shard.h"
+
+namespace paceline {
+
+class Loader {
+ public:
+  // `source` must be valid, and of the shard's step. So many `loaders` may be using it at once.
+  Loader(Environment& env, Shard& shard, const pb::Snapshot& source, size_t loaders);
+
+  Download& download() { return download_; }
+  // Takes in what has arrived and asks for more, again if the link has changed. Returns whether the
+  // shard is whole.
+  bool Advance(Dialer& source, Fence fence);
+  // The state of a trainer's own optimizer.
+  [[nodiscard]] Slice own_state() const { return own_state_.Sub(0, source_.own_state_bytes()); }
+
+ private:
+  void Store(const Download::Transfer& transfer);
+
+  Shard& shard_;
+  pb::Snapshot source_;
+  std::vector<Section> sections_;
+  Download download_;
+  LinkId asked_ = LinkId::kNone;
+  Slice carried_;
+  Slice own_state_;
+};
+
+}  // namespace paceline

@@ -1,0 +1,90 @@
+#include "core/checkpoint/shard_snapshot.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/checkpoint/download.h"
+#include "core/model/carried.h"
+#include "core/runtime/work.h"
+#include "core/state/tables/row_store.h"
+
+namespace paceline {
+
+ShardSnapshot::ShardSnapshot(Environment& env, Shard& shard, Slice own_state, const Slice& memory)
+    : env_(env),
+      shard_(shard),
+      arrays_(shard.arrays()),
+      own_state_(std::move(own_state)),
+      capturing_(env) {
+  snapshot_.set_step(shard.step());
+  snapshot_.mutable_updates()->Assign(shard.updates().begin(), shard.updates().end());
+  snapshot_.set_arrays(Arrays(shard.declaration()));
+  if (!std::ranges::all_of(shard.carried(), &Slice::empty)) {
+    for (const Slice& state : shard.carried()) snapshot_.add_carried_bytes(state.size());
+    carried_ = AllocateCarried(env, CarriedFloats(snapshot_.carried_bytes()) * sizeof(float));
+  }
+  for (const Range run : shard.batches().missing()) {
+    snapshot_.add_missing(run.begin);
+    snapshot_.add_missing(run.end);
+  }
+  snapshot_.set_own_state_bytes(own_state_.size());
+
+  uint64_t bytes = memory.size() + carried_.size();
+  for (const std::unique_ptr<Table>& table : shard.tables()) {
+    for (std::unique_ptr<RowSnapshot>& section :
+         table ? table->Freeze(shard.step()) : Table::Snapshots()) {
+      if (section) bytes += section->slots() * sizeof(Slot);
+      sections_.push_back(std::move(section));
+    }
+  }
+  capturing_.Start(bytes, [this, memory, carried = shard.carried()] { Capture(memory, carried); });
+}
+
+ShardSnapshot::~ShardSnapshot() = default;
+
+bool ShardSnapshot::Complete() {
+  if (!capturing_.Take()) return whole();
+  for (const auto& section : sections_) snapshot_.add_records(section ? section->size() : 0);
+  contents_ = Contents(shard_.declaration(), snapshot_, shard_.range());
+  return true;
+}
+
+void ShardSnapshot::Serve(LinkId link, Fence fence, const pb::Extent& extent) {
+  const Array* array = FindArray(contents_, extent);
+  if (array == nullptr || extent.step() != snapshot_.step()) return;
+  pb::Message message = fence.Stamp();
+  *message.mutable_fetched() = extent;
+  env_.Send(link, message, Read(*array, RangeOf(extent)));
+}
+
+void ShardSnapshot::Capture(const Slice& memory, const std::vector<Slice>& carried) {
+  for (size_t i = 0; i < arrays_.size() && !memory.empty(); ++i) {
+    const Slice copy = memory.Sub(i * arrays_[i].size(), arrays_[i].size());
+    CopyBytes(arrays_[i].bytes(), copy.bytes().data());
+    arrays_[i] = copy;
+  }
+  PackCarried(carried, carried_);
+  for (const auto& section : sections_) {
+    if (section) section->List();
+  }
+}
+
+Slice ShardSnapshot::Read(const Array& array, Range floats) {
+  if (array.number < arrays_.size()) {
+    const uint64_t first = array.floats.begin;
+    return arrays_[array.number].Floats({floats.begin - first, floats.end - first});
+  }
+  if (array.number == kCarriedArray) return carried_.Floats(floats);
+
+  const Slice transfer = HeapSlice(floats.bytes());
+  if (array.number == kOwnStateArray) {
+    const std::span rest = own_state_.bytes().subspan(floats.begin * sizeof(float));
+    std::ranges::copy(rest.first(std::min(rest.size(), transfer.size())), transfer.bytes().begin());
+  } else {
+    sections_[array.number - kFirstSectionArray]->Read(
+        {floats.begin / array.unit, floats.end / array.unit}, transfer.floats());
+  }
+  return transfer;
+}
+
+}  // namespace paceline

@@ -1,0 +1,68 @@
+// A shard's part in checkpoints: when one is due, and the snapshot that the coordinator then
+// fetches.
+//
+// Touching fresh memory can cost several times as much as copying into it. So shortly before a
+// checkpoint the memory is touched a stride at a time, between the tasks of a step, and only the
+// copy has to fit between two steps. Every shard follows the same policy, so all are prepared at
+// about the same time.
+#pragma once
+
+#include <optional>
+
+#include "core/checkpoint/shard_snapshot.h"
+#include "core/runtime/background.h"
+#include "core/state/shard.h"
+
+namespace paceline {
+
+class Snapshotter {
+ public:
+  Snapshotter(Environment& env, const pb::Plan& plan, Shard& shard, Step checkpoint);
+
+  // What the coordinator has made durable, and what it wants to be.
+  pb::Durable& durable() { return durable_; }
+  [[nodiscard]] const pb::Durable& durable() const { return durable_; }
+  // Lets go of a snapshot that a durable checkpoint has made needless.
+  void OnDurable(const pb::Durable& durable);
+
+  // For the leader: whether the snapshot that `decision` has ordered is still being written, and
+  // whether to order one of its step, when so many steps have just been committed.
+  [[nodiscard]] bool IsUnderWay(const pb::Decision& decision) const;
+  [[nodiscard]] bool IsDue(const pb::Decision& decision, uint64_t just_committed, bool final) const;
+
+  // Gets the memory ready if a snapshot is near. Returns true when it has just become ready.
+  bool Prepare();
+  // Whether the decision orders a snapshot of the shard as it is, which it has yet to begin.
+  [[nodiscard]] bool Owes(const pb::Decision& decision) const;
+  // Needs a shard that is not applying a step.
+  void Begin(Slice own_state);
+  // Returns false while a snapshot that has been begun needs the shard to stay as it is.
+  bool Settle();
+
+  // The snapshot that the coordinator may fetch, or null.
+  ShardSnapshot* held() { return held_ && held_->whole() ? &*held_ : nullptr; }
+  void FillReport(pb::Report& report) const;
+
+ private:
+  // Lets go of a whole snapshot that a checkpoint has made needless.
+  void MaybeRelease();
+  void Release();
+  [[nodiscard]] bool IsOverdue() const;
+  [[nodiscard]] bool IsNear() const;
+  [[nodiscard]] size_t bytes() const { return shard_.arrays().size() * shard_.range().bytes(); }
+
+  Environment& env_;
+  Shard& shard_;
+  uint64_t every_steps_;  // 0 for never.
+  std::optional<Duration> interval_;
+  pb::Durable durable_;
+
+  Step taken_;  // The step of the last snapshot or checkpoint, whichever is later.
+  Time taken_at_;
+  std::optional<ShardSnapshot> held_;
+  Slice memory_;
+  size_t touched_ = 0;
+  Background<size_t> touching_;  // Yields the bytes that it has touched.
+};
+
+}  // namespace paceline

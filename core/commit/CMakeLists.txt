@@ -1,0 +1,1 @@
+paceline_layer(commit USES membership)

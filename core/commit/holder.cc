@@ -1,0 +1,92 @@
+#include "core/commit/holder.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/commit/decision.h"
+
+namespace paceline {
+
+Holder::Holder(Environment& env, const pb::Plan& plan, const Share& share, pb::Decision start,
+               Step checkpoint)
+    : env_(env),
+      shard_(env, plan, share, Step{start.step()}),
+      snapshotter_(env, plan, shard_, checkpoint),
+      decision_(std::move(start)) {}
+
+void Holder::OnLoaded(const pb::Plan& plan, Slice own_state) {
+  loaded_ = has_work_ = true;
+  if (!shard_.share().in_worker) return;
+  optimizer_ = OptimizerSite::Make(env_, plan, shard_.optimizer_buffer(), std::move(own_state));
+}
+
+void Holder::Join(const pb::WorkerGroup& group, bool sends_checkpoints) {
+  sends_checkpoints_ = sends_checkpoints;
+  RecordDecision(group.decision());
+  pb::Durable durable;
+  durable.set_checkpoint_step(group.checkpoint_step());
+  snapshotter_.OnDurable(durable);
+  // The coordinator has cut the ledger to the group's start, whatever it said was durable before.
+  snapshotter_.durable().set_ledger_step(shard_.share().may_lead ? group.decision().step() : 0);
+}
+
+void Holder::RestartStep(Range chunk) {
+  DropPrepared();
+  shard_.AccumulateOnly(chunk);
+}
+
+void Holder::Prepare(Update update, Recorder record) {
+  prepared_ = std::move(update);
+  record_ = std::move(record);
+  optimizer_->SetPrepared(true);
+}
+
+void Holder::RecordDecision(const pb::Decision& decision) {
+  if (!Supersedes(decision, decision_)) return;
+  if (decision.step() > decision_.step()) {
+    if (!prepared_) return;
+    if (decision.step() != shard_.step() + std::max<uint64_t>(prepared_->batches.size(), 1)) return;
+    if (shard_.share().may_lead) record_(decision, backlog_);
+    prepared_->decision = decision;
+    has_work_ = true;
+  }
+  decision_ = decision;
+}
+
+void Holder::Advance(bool may_apply) {
+  backlog_.DropThrough(Step{snapshotter_.durable().ledger_step()});
+  has_work_ = false;
+  if (!shard_.applying() && !TakeSnapshot()) return;
+  if (decision_.step() == shard_.step() || !may_apply) return;
+
+  const std::optional<Applied> applied = shard_.Apply(*prepared_);
+  if (!applied) return;
+  if (applied->rest) optimizer_->Apply(*applied->rest);
+  DropPrepared();
+  has_work_ = sends_checkpoints_ && snapshotter_.Owes(decision_);
+}
+
+std::optional<Step> Holder::step() const {
+  const bool settled = loaded_ && !shard_.applying() && optimizer_->settled();
+  return settled ? std::optional(shard_.step()) : std::nullopt;
+}
+
+void Holder::ServeSnapshot(LinkId link, Fence fence, const pb::Extent& extent) {
+  if (ShardSnapshot* snapshot = snapshotter_.held()) snapshot->Serve(link, fence, extent);
+}
+
+bool Holder::TakeSnapshot() {
+  if (!snapshotter_.Settle() || !step()) return false;
+  if (!sends_checkpoints_ || !snapshotter_.Owes(decision_)) return true;
+  std::optional<Slice> own_state = optimizer_->State();
+  if (!own_state) return false;
+  snapshotter_.Begin(*std::move(own_state));
+  return snapshotter_.Settle();
+}
+
+void Holder::DropPrepared() {
+  prepared_.reset();
+  optimizer_->SetPrepared(false);
+}
+
+}  // namespace paceline

@@ -1,0 +1,187 @@
+#include "core/commit/leader.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "core/runtime/identity.h"
+#include "core/spec/bytes.h"
+
+namespace paceline {
+
+Leader::Leader(Environment& env, Fence fence, const pb::Plan& plan, const Holder& holder)
+    : env_(env),
+      fence_(fence),
+      shard_(holder.shard()),
+      snapshotter_(holder.snapshotter()),
+      servers_(plan.servers_size()),
+      last_step_(LastStep(plan)),
+      decision_(holder.decision()),
+      opened_(env.Now()),
+      // Where trainers take local steps, those have been clipped already.
+      clip_grad_norm_(plan.declaration().has_outer() ? 0 : plan.declaration().clip_grad_norm()),
+      timeouts_(plan.spec()) {
+  for (uint32_t i = 0; i < servers_; ++i) voters_.push_back({.name = ProcessName(pb::ROLE_PS, i)});
+}
+
+void Leader::OnMessage(LinkId link, const pb::Message& message) {
+  if (message.has_roster()) OnRoster(link, message.roster());
+  if (message.has_task_error() && CouldCount(message.task_error()))
+    task_errors_.Add(message.task_error());
+  const uint32_t place = message.vote().voter();
+  if (!message.has_vote() || place >= voters_.size() ||
+      (place >= servers_ && !fence_.Admits(message))) {
+    return;
+  }
+  // Links are numbered as they come, so a late message on an old one cannot displace a new one.
+  if (Voter& voter = voters_[place]; link > voter.link) {
+    voter.link = link;
+    voter.informed = false;
+  }
+  OnVote(message.vote());
+}
+
+void Leader::OnRoster(LinkId link, const pb::Roster& roster) {
+  Worker& worker = workers_[link];
+  if (roster.sequence() <= worker.sequence) return;
+  worker.sequence = roster.sequence();
+  std::vector<TrainerId> gone = std::exchange(worker.trainers, {});
+  for (const pb::Roster::Trainer& trainer : roster.trainers()) {
+    const TrainerId id{trainer.index(), trainer.life(), static_cast<uint64_t>(link)};
+    OnTrainer(id, trainer);
+    worker.trainers.push_back(id);
+    std::erase(gone, id);
+  }
+  for (const TrainerId& id : gone) OnTrainerGone(id);
+}
+
+void Leader::OnClosed(LinkId link) {
+  for (Voter& voter : voters_) {
+    if (voter.link == link) voter.link = LinkId::kNone;
+  }
+  if (const auto worker = workers_.extract(link)) {
+    for (const TrainerId& id : worker.mapped().trainers) OnTrainerGone(id);
+  }
+}
+
+Time Leader::Advance(const pb::Plan& plan, bool ledger_has_room) {
+  if (LastStep(plan) > last_step_) {
+    const bool paused = open_step() > std::exchange(last_step_, LastStep(plan));
+    if (paused) opened_ = env_.Now();
+    OnMoreSteps(plan, paused);
+  }
+  ledger_has_room_ = ledger_has_room;
+  if (std::exchange(pause_, plan.pause()) != plan.pause()) opened_ = env_.Now();
+  uint64_t steps = ledger_has_room && pause_ == 0 ? CommittableSteps() : 0;
+  tables_lack_room_ = steps > 0 && !CheckRoom(plan.allowance());
+  if (tables_lack_room_) steps = 0;
+  if (steps > 0) Commit(steps);
+  const bool final = halt_ || pause_ != 0 || IsFinalStep(plan, Step{decision_.step()});
+  if (snapshotter_.IsDue(decision_, steps, final)) OrderSnapshot();
+  InformVoters();
+  const Time next = task_errors_.failure().empty() && !halt_ && pause_ == 0 ? Deal() : kNever;
+  return std::min(next, env_.Now() < StalledAt() ? StalledAt() : kNever);
+}
+
+void Leader::FillReport(pb::Report& report) const {
+  if (!task_errors_.failure().empty()) report.set_failure(task_errors_.failure());
+  if (halt_) *report.mutable_halt() = *halt_;
+  if (pause_ != 0) {
+    report.mutable_pause()->set_number(pause_);
+    report.mutable_pause()->set_step(decision_.step());
+  }
+  if (env_.Now() >= StalledAt()) report.set_waiting(Awaited());
+}
+
+void Leader::DescribeNow(pb::Vitals& vitals) const {
+  if (open_step() <= last_step_) vitals.set_awaits(Awaited());
+}
+
+bool Leader::CheckRoom(const pb::Allowance& allowance) {
+  const auto halt = [&](const std::string& need, uint64_t room, std::string_view remedy) {
+    if (halt_) return;
+    halt_.emplace().set_step(decision_.step());
+    halt_->set_reason(
+        fmt::format("step {} may take the tables to {}, but the budget leaves them {}. The job has "
+                    "a checkpoint of step {}: to go on from it, {}",
+                    uint64_t{open_step()}, need, FormatBytes(room), decision_.step(), remedy));
+  };
+  bool crowded = false;
+  uint64_t stored = 0;
+  for (size_t i = 0; i < voters_.size(); ++i) {
+    const pb::Ready ready = voters_[i].ready.value_or(pb::Ready());
+    stored += ready.stored_table_bytes();
+    const int holder = servers_ > 0 ? static_cast<int>(i) : 0;
+    const uint64_t room = holder < allowance.memory_size() ? allowance.memory(holder) : 0;
+    if (room == 0) continue;
+    crowded = crowded || ready.table_bytes() + ready.kept_bytes() > room;
+    if (ready.table_bytes() <= room) continue;
+    halt(fmt::format("{} of {}'s memory", FormatBytes(ready.table_bytes()), voters_[i].name), room,
+         servers_ > 0 ? "add servers or raise parameterServers.memoryBudget"
+                      : "raise workers.memoryBudget");
+  }
+  if (allowance.disk() > 0 && stored > allowance.disk()) {
+    halt(FormatBytes(stored) + " of each checkpoint", allowance.disk(),
+         "raise coordinator.diskBudget or lower checkpoint.keep");
+  }
+  return !halt_ && !(crowded && snapshotter_.IsUnderWay(decision_));
+}
+
+void Leader::Commit(uint64_t steps) {
+  std::vector<const pb::Ready*> parts;
+  for (Voter& voter : voters_) {
+    voter.informed = false;
+    if (voter.ready) parts.push_back(&*voter.ready);
+  }
+  SetSkipAndClip(parts, clip_grad_norm_, decision_);
+  decision_.set_step(decision_.step() + steps);
+  decision_.set_time(env_.UnixSeconds());
+  if (!std::isfinite(decision_.grad_norm())) {
+    env_.Log(Severity::kWarning,
+             fmt::format("skipping step {}: its gradient is not finite", decision_.step()));
+  }
+  for (Voter& voter : voters_) voter.ready.reset();
+  opened_ = env_.Now();
+  OnCommitted();
+}
+
+void Leader::OrderSnapshot() {
+  decision_.set_snapshot_step(decision_.step());
+  for (Voter& voter : voters_) voter.informed = false;
+}
+
+void Leader::InformVoters() {
+  for (Voter& voter : voters_) {
+    if (voter.link == LinkId::kNone || std::exchange(voter.informed, true)) continue;
+    pb::Message message = fence_.Stamp();
+    *message.mutable_decision() = decision_;
+    env_.Send(voter.link, message);
+  }
+}
+
+Time Leader::StalledAt() const {
+  if (open_step() <= last_step_) return opened_ + std::max(timeouts_.stall, 2 * patience());
+  return shard_.step() < decision_.step() ? opened_ + timeouts_.stall : kNever;
+}
+
+std::string Leader::Awaited() const {
+  const std::string& self = voters_[0].name;
+  if (open_step() > last_step_) {
+    return fmt::format("step {} awaits {}, which has yet to apply it", decision_.step(), self);
+  }
+  const auto awaits = [&](std::string_view whom) {
+    return fmt::format("step {} awaits {}", uint64_t{open_step()}, whom);
+  };
+  if (pause_ != 0) return awaits("a checkpoint, for a process that is about to exit");
+  if (!ledger_has_room_) return awaits("the coordinator, which has to store the ledger first");
+  if (tables_lack_room_) return awaits("the checkpoint that is being written, for room in memory");
+  for (const Voter& voter : std::span(voters_).subspan(1)) {
+    if (voter.link != LinkId::kNone) continue;
+    return awaits(fmt::format("{}, which is not connected to {}", voter.name, self));
+  }
+  return awaits(AwaitedWork());
+}
+
+}  // namespace paceline

@@ -1,0 +1,125 @@
+#include "core/commit/sync_leader.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "core/runtime/identity.h"
+
+namespace paceline {
+
+SyncLeader::SyncLeader(Environment& env, Fence fence, const pb::Plan& plan, const Holder& holder)
+    : Leader(env, fence, plan, holder), agenda_(plan), needs_group_(AllReduces(plan.spec())) {
+  OpenStep();
+}
+
+void SyncLeader::OnGroup(const pb::WorkerGroup& group) {
+  fence_.group = group.number();
+  needs_group_ = false;
+  voters_.resize(servers_);
+  holds_.resize(servers_);
+  for (size_t i = 0; i < holder_count_.size(); ++i) {
+    holder_count_[i] = std::ranges::count_if(holds_, [i](const auto& holds) { return holds[i]; });
+  }
+  for (const pb::WorkerGroup::Member& member : group.members()) {
+    voters_.push_back({.name = ProcessName(pb::ROLE_WORKER, member.index())});
+    holds_.emplace_back(holder_count_.size());
+  }
+  opened_ = env_.Now();
+  dispatcher_.Reopen(opened_);
+  // The member that took the workers' part of that snapshot may be gone.
+  if (snapshotter_.IsUnderWay(decision_)) OrderSnapshot();
+}
+
+void SyncLeader::OnTrainer(TrainerId id, const pb::Roster::Trainer& trainer) {
+  dispatcher_.Update(
+      id, {trainer.assignment(), trainer.left(), Duration(trainer.pace_nanoseconds())}, env_.Now());
+}
+
+void SyncLeader::OnVote(const pb::Vote& vote) {
+  if (vote.step() != open_step()) return;
+  std::vector<bool>& holds = holds_[vote.voter()];
+  for (const uint32_t micro_batch : vote.micro_batches()) {
+    if (micro_batch >= holder_count_.size() || holds[micro_batch]) continue;
+    holds[micro_batch] = true;
+    if (++holder_count_[micro_batch] == voters_.size())
+      dispatcher_.OnArrived(MicroBatch{micro_batch});
+  }
+  if (vote.has_ready()) voters_[vote.voter()].ready = vote.ready();
+}
+
+bool SyncLeader::CouldCount(const pb::TaskError& task_error) const {
+  return task_error.step() == open_step() && task_error.micro_batch() < holder_count_.size() &&
+         holder_count_[task_error.micro_batch()] < voters_.size();
+}
+
+void SyncLeader::OnMoreSteps(const pb::Plan& plan, bool paused) {
+  agenda_ = Agenda(plan);
+  if (paused) OpenStep();
+}
+
+// The ready rule. If a holder went ahead alone, a worker that died between two pushes would leave
+// another holder missing a micro-batch whose weights are gone.
+uint64_t SyncLeader::CommittableSteps() {
+  const auto is_ready = [](const Voter& voter) { return voter.ready.has_value(); };
+  return !needs_group_ && std::ranges::all_of(voters_, is_ready) ? 1 : 0;
+}
+
+void SyncLeader::OnCommitted() {
+  task_errors_.Forget({0, open_step()});
+  OpenStep();
+}
+
+Time SyncLeader::Deal() {
+  for (const Dispatcher::Assignment& assignment : dispatcher_.Deal(env_.Now())) {
+    pb::Message message = fence_.Stamp();
+    pb::Assignment& body = *message.mutable_assignment();
+    body.set_index(assignment.trainer.index);
+    body.set_life(assignment.trainer.life);
+    body.set_number(assignment.number);
+    body.set_step(open_step());
+    const LinkId worker{assignment.trainer.worker};
+    for (const MicroBatch micro_batch : assignment.micro_batches) {
+      body.add_micro_batches(micro_batch);
+      if (SendCarried(worker, micro_batch)) body.add_carried(micro_batch);
+    }
+    env_.Send(worker, message);
+  }
+  for (const Repeat cause : dispatcher_.TakeRepeats()) env_.meter().OnRepeat(cause);
+  return dispatcher_.NextDeal(env_.Now());
+}
+
+std::string SyncLeader::AwaitedWork() const {
+  const auto has_all = [](const auto& holds) { return std::ranges::count(holds, false) == 0; };
+  const size_t ahead = std::ranges::find_if(holds_, has_all) - holds_.begin();
+  const size_t behind = std::ranges::find_if_not(holds_, has_all) - holds_.begin();
+  if (ahead == holds_.size()) return dispatcher_.Awaited();
+  if (behind < holds_.size()) {
+    return fmt::format("{}, which lacks micro-batches that {} has", voters_[behind].name,
+                       voters_[ahead].name);
+  }
+  for (const Voter& voter : voters_) {
+    if (!voter.ready) return voter.name + ", which lacks a part of the sum";
+  }
+  return "the workers that all-reduce";
+}
+
+void SyncLeader::OpenStep() {
+  const uint32_t count = open_step() <= last_step_ ? agenda_.MicroBatches(open_step()) : 0;
+  holder_count_.assign(count, 0);
+  holds_.assign(voters_.size(), std::vector<bool>(count));
+  dispatcher_.Open(count, env_.Now());
+}
+
+bool SyncLeader::SendCarried(LinkId worker, MicroBatch micro_batch) {
+  const Slice state = shard_.CarriedAfter(decision_, micro_batch);
+  if (state.empty()) return false;
+  pb::Message message = fence_.Stamp();
+  message.mutable_carried()->set_step(open_step());
+  message.mutable_carried()->set_micro_batch(micro_batch);
+  env_.Send(worker, message, state);
+  return true;
+}
+
+}  // namespace paceline

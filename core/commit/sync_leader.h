@@ -1,0 +1,44 @@
+// The leader of a job whose every step is made of all its micro-batches.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/commit/dispatcher.h"
+#include "core/commit/leader.h"
+#include "core/state/shard.h"
+
+namespace paceline {
+
+class SyncLeader final : public Leader {
+ public:
+  SyncLeader(Environment& env, Fence fence, const pb::Plan& plan, const Holder& holder);
+
+  void OnGroup(const pb::WorkerGroup& group) override;
+
+ private:
+  void OnTrainer(TrainerId id, const pb::Roster::Trainer& trainer) override;
+  void OnTrainerGone(TrainerId id) override { dispatcher_.Remove(id); }
+  void OnVote(const pb::Vote& vote) override;
+  [[nodiscard]] bool CouldCount(const pb::TaskError& task_error) const override;
+  void OnMoreSteps(const pb::Plan& plan, bool paused) override;
+  uint64_t CommittableSteps() override;
+  void OnCommitted() override;
+  Time Deal() override;
+  [[nodiscard]] Duration patience() const override { return dispatcher_.patience(); }
+  [[nodiscard]] std::string AwaitedWork() const override;
+
+  void OpenStep();
+  // Returns whether the micro-batch has any.
+  bool SendCarried(LinkId worker, MicroBatch micro_batch);
+
+  Agenda agenda_;
+  bool needs_group_;
+  Dispatcher dispatcher_;
+
+  // Of the open step.
+  std::vector<std::vector<bool>> holds_;  // By voter and micro-batch.
+  std::vector<uint32_t> holder_count_;    // How many holders hold each micro-batch.
+};
+
+}  // namespace paceline

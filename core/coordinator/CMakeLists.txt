@@ -1,0 +1,2 @@
+paceline_layer(coordinator
+  USES commit)

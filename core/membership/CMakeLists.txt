@@ -1,0 +1,2 @@
+paceline_layer(membership
+  USES telemetry)

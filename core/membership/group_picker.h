@@ -1,0 +1,51 @@
+// Picks the workers that should all-reduce together. Every member is needed for every step, so
+// whoever is gone, silent, lagging or out of reach is left out, for as long as someone else has the
+// state. It comes back by copying that. The last to have the state is waited for until it is gone.
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "core/membership/members.h"
+
+namespace paceline {
+
+class GroupPicker {
+ public:
+  struct Scene {
+    const Members& members;
+    Generation generation;
+    uint32_t replicas;
+    const pb::WorkerGroup& opened;     // The last that was recorded in this generation.
+    const pb::WorkerGroup& announced;  // The same, or a later one.
+    uint64_t chief = 0;                // Its worker's instance.
+  };
+  struct Pick {
+    std::vector<const Member*> members;
+    uint32_t donors = 0;
+  };
+
+  // The workers that answer and have the state of the opened group, by their rank in it.
+  static std::vector<const Member*> Holders(const Scene& scene);
+
+  // A worker that does not answer, but may well have that state. Null if there is none.
+  static const pb::WorkerGroup::Member* AbsentHolder(const Scene& scene);
+
+  // Nobody, if the announced group is to stay for now.
+  Pick Choose(const Scene& scene, bool may_grow, Time now);
+  // It has lately been out of some member's reach, and is left out for a while.
+  [[nodiscard]] bool IsBarred(const Member& worker) const {
+    return barred_until_.contains(worker.report.instance());
+  }
+
+ private:
+  [[nodiscard]] static bool AwaitsReturn(const Scene& scene);
+  void BarUnreachable(const Scene& scene, Time now);
+
+  std::map<uint64_t, Time> barred_until_;  // By instance.
+};
+
+// That member of a group, if it is connected.
+const Member* Find(const Members& members, const pb::WorkerGroup::Member& member);
+
+}  // namespace paceline

@@ -1,0 +1,3 @@
+paceline_layer(reduce
+  USES commit
+  TESTS_LINK hwy::hwy)

@@ -1,0 +1,107 @@
+// A worker's gradients on their way. It keeps each until its step is over, and sends every holder
+// its part, again if a link breaks or the holders change.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+#include <span>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "core/reduce/bf16_codec.h"
+#include "core/runtime/background.h"
+#include "core/runtime/buffer_pool.h"
+#include "core/runtime/dialer.h"
+#include "core/state/accumulator.h"
+#include "core/state/tables/rows.h"
+
+namespace paceline {
+
+class Outbox {
+ public:
+  // What one holder is to get, and how much of that it has been sent.
+  struct Route {
+    Range dense;
+    std::optional<uint32_t> rows;  // As which holder of the tables.
+    bool carried = false;
+
+    LinkId link = LinkId::kNone;
+    uint64_t sent = 0;
+  };
+  // The buckets of one gradient that have gone ahead of it.
+  struct Stream {
+    uint64_t number = 0;
+    std::vector<Range> buckets;
+  };
+
+  Outbox(Environment& env, const pb::Plan& plan);
+
+  // Each `dense` covers the whole model, and is lent. A push that changes nothing may have none.
+  // `rows` are copied, in place of the gradient's.
+  void Offer(Stream& stream, Step step, const Slice& dense, Range bucket);
+  void Add(Gradient gradient, std::span<const RowList> rows, Stream stream);
+  [[nodiscard]] bool Has(Step step, MicroBatch micro_batch) const;
+
+  // Nothing of that step or an earlier one can count any more.
+  void DropThrough(Step step);
+  // Drops the pushes that can no longer count.
+  void DropIf(const std::function<bool(const pb::Push&)>& is_over);
+  // Sends no more of what it has. Holders may still be reading that, so its memory is kept.
+  void Abandon();
+
+  void Deliver(Dialer& holder, Fence fence, Route& route);
+  // Gives those floats of one micro-batch's gradient the values that they would arrive with. A
+  // background task may call it.
+  void Round(const Slice& dense, Range range) const;
+  // Whether a background task may still be writing to a gradient that has been dropped.
+  [[nodiscard]] bool lingers() const {
+    return narrowing_task_.running() && !entries_.contains(in_hand_.first);
+  }
+
+ private:
+  // Floats of a gradient from `begin` to `end`, and whether they are packed or only rounded.
+  using Part = std::tuple<uint64_t, uint64_t, bool>;
+  struct Entry {
+    Step step;
+    uint64_t number = 0;
+    Slice dense;
+    Range bucket;  // Empty for the push itself.
+    pb::Push push;
+    std::vector<PackedRows> rows;       // By holder.
+    std::map<uint32_t, Slice> carried;  // By result, where that is too large for a message.
+    std::map<Part, Slice> narrowed;     // Payloads that are ready to be sent.
+  };
+
+  // Offers all that the stream lacks. Returns false if it cannot be completed.
+  bool Complete(Stream& stream, Step step, const Slice& dense);
+  // Returns false, having sent nothing, while its floats are being narrowed.
+  bool Send(uint64_t place, Entry& entry, Dialer& holder, Fence fence, const Route& route);
+  // Sends the parts that go before the push itself, and returns that.
+  static pb::Push SendParts(const Entry& entry, Dialer& holder, Fence fence, const Route& route);
+  // Call again until it returns the payload.
+  std::optional<Slice> Narrow(uint64_t place, Entry& entry, Range range, bool packs);
+  void CollectNarrowed();
+
+  Environment& env_;
+  RowFormat row_format_;
+  std::vector<TablePlace> places_;
+  size_t holders_;
+  BufferPool pool_;
+  std::optional<Bf16Codec> codec_;
+  BufferPool narrowed_;
+
+  std::map<uint64_t, Entry> entries_;  // In the order of sending, from 1.
+  uint64_t added_ = 0;
+  Step dropped_through_{};
+  uint64_t abandoned_ = 0;                       // The last entry that is not to be sent any more.
+  std::set<std::pair<Step, uint64_t>> covered_;  // Micro-batches, in a synchronous mode.
+  uint64_t numbers_ = 0;
+
+  std::pair<uint64_t, Part> in_hand_;  // The entry's place, and what is being narrowed of it.
+  Background<Slice> narrowing_task_;
+};
+
+}  // namespace paceline

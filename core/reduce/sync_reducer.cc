@@ -1,0 +1,97 @@
+#include "core/reduce/sync_reducer.h"
+
+#include <string>
+#include <utility>
+
+namespace paceline {
+
+SyncReducer::SyncReducer(Environment& env, Holder& holder, const HolderSpec& self,
+                         Summation& summation)
+    : env_(env),
+      holder_(holder),
+      accumulator_(holder.shard().accumulator()),
+      summation_(summation),
+      chunk_(self.summed),
+      voter_(self.voter),
+      inbox_(env, holder.shard().declaration(), chunk_) {
+  Open(Next(Step{holder.decision().step()}));
+}
+
+Slice SyncReducer::Place(LinkId link, const pb::Message& message, size_t bytes) {
+  const bool needless =
+      started_ && message.push().step() == step_ && !accumulator_.Wants(message.push());
+  return needless ? Slice() : inbox_.Place(link, message, bytes);
+}
+
+// A whole push goes to the accumulator at once, so that no copy of it is let in.
+void SyncReducer::OnMessage(LinkId link, const pb::Message& message, Slice payload) {
+  if (!inbox_.Receive(link, message, std::move(payload))) faulty_.push_back(link);
+  if (started_) Collect();
+}
+
+void SyncReducer::Advance() {
+  Shard& shard = holder_.shard();
+  if (!started_) {
+    if (Next(shard.step()) < step_ || shard.busy()) return;
+    started_ = true;
+    holder_.RestartStep(chunk_);
+  }
+  if (step_ != Next(shard.step())) Open(Next(shard.step()));
+  Collect();
+  if (!accumulator_.complete()) return;
+
+  std::optional<Summation::Sum> sum = summation_.Advance(step_);
+  if (!sum) return;
+  holder_.Prepare({.means = std::move(sum->means)},
+                  [&shard](const pb::Decision& decision, Backlog& ledger) {
+                    ledger.Add(shard.accumulator().Record(decision));
+                  });
+  ready_ = std::move(sum->ready);
+  has_news_ = true;
+}
+
+std::optional<pb::Vote> SyncReducer::Vote(LinkId leader) {
+  if (std::exchange(told_, leader) != leader) {
+    if (started_) unannounced_ = accumulator_.Held();
+  } else if (!has_news_) {
+    return std::nullopt;
+  }
+  has_news_ = false;
+  pb::Vote vote;
+  vote.set_voter(voter_);
+  vote.set_step(step_);
+  for (const MicroBatch micro_batch : unannounced_) vote.add_micro_batches(micro_batch);
+  unannounced_.clear();
+  if (ready_) *vote.mutable_ready() = *ready_;
+  return vote;
+}
+
+// A worker that has applied this step may push for the next before this holder has.
+void SyncReducer::Open(Step step) {
+  step_ = step;
+  inbox_.Expect(step, Next(step));
+  ready_.reset();
+  unannounced_.clear();
+  has_news_ = false;
+}
+
+void SyncReducer::Collect() {
+  for (auto& [link, gradient] : inbox_.Take(step_)) {
+    if (!accumulator_.Wants(gradient.push)) continue;
+    const Range covered = Covered(gradient.push);
+    const absl::Status added = accumulator_.Keep(std::move(gradient));
+    if (added.ok()) {
+      for (uint64_t i = covered.begin; i < covered.end; ++i) {
+        unannounced_.push_back(static_cast<MicroBatch>(i));
+      }
+      has_news_ = true;
+    } else if (absl::IsFailedPrecondition(added)) {
+      failure_ = std::string(added.message());
+    } else {
+      env_.Log(Severity::kWarning, "closing a link: " + std::string(added.message()));
+      faulty_.push_back(link);
+    }
+  }
+}
+
+}  // namespace paceline

@@ -1,0 +1,54 @@
+// The reducer of a step that is made of all its micro-batches, in a server or in a group's member.
+//
+// It accumulates the first whole copy of each micro-batch, and tells the leader which it has. Once
+// it has them all and their sum is known, it prepares the holder and votes that it is ready.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "core/commit/holder.h"
+#include "core/membership/chunk_map.h"
+#include "core/reduce/inbox.h"
+#include "core/reduce/reducer.h"
+#include "core/reduce/summation.h"
+
+namespace paceline {
+
+class SyncReducer final : public Reducer {
+ public:
+  // For the steps after the holder's last decision. Keeps the references.
+  SyncReducer(Environment& env, Holder& holder, const HolderSpec& self, Summation& summation);
+
+  Slice Place(LinkId link, const pb::Message& message, size_t bytes) override;
+  void OnMessage(LinkId link, const pb::Message& message, Slice payload) override;
+  void OnClosed(LinkId link) override { inbox_.OnClosed(link); }
+  void OnDecision(const pb::Decision& decision) override { holder_.RecordDecision(decision); }
+  void Advance() override;
+  std::optional<pb::Vote> Vote(LinkId leader) override;
+
+ private:
+  void Open(Step step);
+  // Moves what has arrived whole from the inbox to the accumulator.
+  void Collect();
+
+  Environment& env_;
+  Holder& holder_;
+  Accumulator& accumulator_;
+  Summation& summation_;
+  Range chunk_;
+  uint32_t voter_;
+  Inbox inbox_;
+  bool started_ = false;  // The accumulator no longer has a step of an earlier group.
+
+  // Of the open step.
+  Step step_{};
+  std::optional<pb::Ready> ready_;
+  std::vector<MicroBatch> unannounced_;
+  bool has_news_ = false;
+  std::optional<LinkId> told_;
+};
+
+}  // namespace paceline

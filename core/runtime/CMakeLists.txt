@@ -1,0 +1,3 @@
+paceline_layer(runtime
+  USES base
+  PUBLIC paceline_proto)

@@ -1,0 +1,2 @@
+paceline_layer(server
+  USES reduce)

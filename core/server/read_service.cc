@@ -1,0 +1,98 @@
+#include "core/server/read_service.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/runtime/work.h"
+#include "core/spec/limits.h"
+
+namespace paceline {
+
+bool ReadService::OnPull(LinkId link, const pb::Pull& pull) {
+  if (pull.local_rank() >= kMaxTrainersPerWorker) return false;
+  Reader& reader = readers_[link];
+  new_pulls_.insert(link);
+  if (pull.number() == 0) {
+    reader.wants = std::max(reader.wants, {Step{pull.step()}});
+  } else if (Request& copy = reader.copies[pull.local_rank()]; pull.number() > copy.number) {
+    copy.number = pull.number();
+    copy.wants = Step{pull.step()};
+  }
+  return true;
+}
+
+// In a synchronous job, a worker asks only at its own step or an earlier one. Rows of a later step
+// go into a gradient that can no longer count.
+bool ReadService::OnLookup(LinkId link, const pb::Lookup& message) {
+  const absl::StatusOr<Lookup> lookup =
+      Lookup::Read(message, shard_.declaration(), shard_.layout());
+  if (!lookup.ok() || message.local_rank() >= kMaxTrainersPerWorker) return false;
+  Request& request = readers_[link].lookups[message.local_rank()];
+  if (message.number() <= request.number) return true;
+  request.number = message.number();
+
+  const Meter::Hold pulling = env_.meter().Enter(Phase::kPull);
+  const Range rows{0, lookup->floats};
+  if (request.answer.size() < rows.bytes()) request.answer = AllocateFor(link, 2 * rows.bytes());
+  shard_.Read(*lookup, request.answer.floats());
+  pb::Message reply = fence_.Stamp();
+  reply.mutable_found()->set_local_rank(message.local_rank());
+  reply.mutable_found()->set_number(message.number());
+  env_.Send(link, reply, request.answer.Floats(rows));
+  return true;
+}
+
+void ReadService::OnClosed(LinkId link) {
+  readers_.erase(link);
+  new_pulls_.erase(link);
+}
+
+void ReadService::Serve() {
+  if (std::exchange(served_, shard_.step()) != shard_.step()) {
+    for (auto& [link, reader] : readers_) Serve(link, reader);
+  } else {
+    for (const LinkId link : new_pulls_) Serve(link, readers_.at(link));
+  }
+  new_pulls_.clear();
+  SendCopies();
+}
+
+bool ReadService::SendCopies() {
+  for (; !copies_.empty(); copies_.pop_front()) {
+    const QueuedCopy& copy = copies_.front();
+    const auto work = [from = shard_.arrays()[0], to = copy.memory] {
+      CopyBytes(from.bytes(), to.bytes().data());
+    };
+    if (!copying_.Await(copy.memory.size(), work)) return false;
+    env_.Send(copy.link, copy.message, copy.memory);
+  }
+  return true;
+}
+
+void ReadService::Serve(LinkId link, Reader& reader) {
+  for (auto& [local_rank, request] : reader.copies) QueueCopy(link, local_rank, request);
+  if (reader.wants <= reader.has || reader.wants > shard_.step()) return;
+  reader.has = shard_.step();
+  pb::Message message = fence_.Stamp();
+  message.mutable_weights()->set_step(shard_.step());
+  env_.Send(link, message, shard_.arrays()[0]);
+}
+
+// An asynchronous trainer needs a copy, since other trainers' pushes change the weights while its
+// own work still counts.
+void ReadService::QueueCopy(LinkId link, uint32_t local_rank, Request& request) {
+  if (!request.wants || request.wants > shard_.step()) return;
+  request.wants.reset();
+  if (request.answer.empty()) request.answer = AllocateFor(link, shard_.range().bytes());
+  pb::Message message = fence_.Stamp();
+  message.mutable_weights()->set_step(shard_.step());
+  message.mutable_weights()->set_number(request.number);
+  message.mutable_weights()->set_local_rank(local_rank);
+  copies_.push_back({link, std::move(message), request.answer});
+}
+
+Slice ReadService::AllocateFor(LinkId link, size_t bytes) {
+  return env_.Allocate(bytes, env_.SharesMemory(link) ? Sharing::kShared : Sharing::kPrivate);
+}
+
+}  // namespace paceline

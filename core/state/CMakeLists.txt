@@ -1,0 +1,3 @@
+paceline_layer(state
+  USES model
+  PUBLIC absl::flat_hash_map absl::flat_hash_set)

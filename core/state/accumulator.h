@@ -1,0 +1,109 @@
+// One step's gradients for one chunk, and for the rows that come with them. Reduce() sums them. A
+// server that fuses the sum into its optimizer's loop takes the same terms from Terms().
+//
+// What it sums depends on the contributions alone: not on who sent them, in what order or how
+// often, on which subtrees were summed beforehand, or on where the chunk ends.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "core/model/declaration.h"
+#include "core/model/layout.h"
+#include "core/runtime/buffer.h"
+#include "core/state/tables/rows.h"
+#include "kernels/mean.h"
+#include "proto/protocol.pb.h"
+
+namespace paceline {
+
+// One push, whole: the message and its payloads.
+struct Gradient {
+  pb::Push push;
+  Slice dense;
+  PackedRows rows;
+  // By result, the carried state that is too large to be in the push.
+  std::map<uint32_t, Slice> carried;
+};
+
+// The micro-batches that a push covers. It must have a result.
+inline Range Covered(const pb::Push& push) {
+  const uint64_t first = push.results(0).contribution().micro_batch();
+  return {first, first + push.results_size()};
+}
+
+class Accumulator {
+ public:
+  // Keeps the references.
+  Accumulator(const pb::Declaration& declaration, const Layout& layout, uint32_t micro_batches);
+
+  // Forgets all that it holds. Step 0 takes nothing.
+  void Open(Step step, Range range);
+  [[nodiscard]] Range range() const { return range_; }
+
+  // Whether this brings a missing micro-batch of the step, computed at the weights before it.
+  [[nodiscard]] bool Wants(const pb::Push& push) const;
+  // Keeps a wanted gradient, unread, in place of any that it covers. Fails with InvalidArgument if
+  // it is malformed, and with FailedPrecondition if trainers disagree on the hyperparameters.
+  absl::Status Keep(Gradient gradient);
+
+  [[nodiscard]] std::vector<MicroBatch> Held() const;
+  [[nodiscard]] bool complete() const { return held_ > 0 && held_ == first().micro_batches(); }
+  // Null unless that micro-batch is held.
+  [[nodiscard]] const pb::MicroBatchResult* result(MicroBatch micro_batch) const {
+    return results_[micro_batch];
+  }
+
+  // The state that a held micro-batch carries to the next step.
+  [[nodiscard]] Slice Carried(MicroBatch micro_batch) const;
+  // The size of the gradients that it holds.
+  [[nodiscard]] uint64_t bytes() const;
+
+  // The methods below need at least one gradient.
+
+  // Sums the weighted gradients and divides them. Stores the dense result in `out`, with the
+  // buffers merged, unless that is null, and keeps the rows'. Returns the squares that are this
+  // accumulator's to count, which include the rows' if `counts_rows`. While this or Terms() runs on
+  // one thread, another may use the const methods, except for reduced_rows().
+  pb::Ready Reduce(double divisor, float* out, bool counts_rows);
+  [[nodiscard]] RowList reduced_rows(size_t table) const { return row_sums_[table].rows(); }
+
+  [[nodiscard]] double TotalWeight() const;
+  [[nodiscard]] bool HasGradient(uint32_t tensor) const;
+  // The terms that have a gradient for `tensor`, from float `begin` on. Valid until the next call.
+  std::span<kernels::Term> Terms(uint32_t tensor, uint64_t begin);
+  [[nodiscard]] const ParameterGroups& groups() const {
+    return first().results(0).outcome().groups();
+  }
+  // The step's line of the ledger.
+  [[nodiscard]] pb::StepRecord Record(const pb::Decision& decision) const;
+
+ private:
+  struct Entry {
+    Gradient gradient;
+    std::vector<RowList> rows;
+  };
+
+  [[nodiscard]] const pb::Push& first() const { return entries_.begin()->second.gradient.push; }
+  [[nodiscard]] absl::Status Check(const Gradient& gradient) const;
+  // What to multiply its gradient for `tensor` by: 0 if it has none.
+  [[nodiscard]] float Factor(const pb::Push& push, uint32_t tensor) const;
+
+  const pb::Declaration& declaration_;
+  const Layout& layout_;
+  RowFormat row_format_;
+
+  Step step_{};
+  Range range_;
+  std::map<uint32_t, Entry> entries_;  // By their first micro-batch.
+  std::vector<const pb::MicroBatchResult*> results_;
+  uint32_t held_ = 0;
+
+  std::vector<kernels::Term> terms_;
+  std::vector<RowSum> row_sums_;
+};
+
+}  // namespace paceline

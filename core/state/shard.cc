@@ -1,0 +1,248 @@
+#include "core/state/shard.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "core/model/agenda.h"
+#include "core/model/declaration.h"
+#include "core/runtime/meter.h"
+#include "core/runtime/work.h"
+#include "core/state/buffers.h"
+#include "kernels/optimizer.h"
+#include "proto/insight.pb.h"
+
+namespace paceline {
+namespace {
+
+// Leaves in `values` their mean with what has been pushed.
+void MeetHalfway(pb::TensorInfo::Dtype dtype, std::span<const kernels::Term> pushes,
+                 std::span<float> values) {
+  std::vector<float> pushed(values.size());
+  MergeBuffer(dtype, pushes, pushed);
+  const std::vector<float> before(values.begin(), values.end());
+  const std::array<kernels::Term, 2> both = {{{0, 1, pushed.data()}, {1, 1, before.data()}}};
+  MergeBuffer(dtype, both, values);
+}
+
+}  // namespace
+
+Shard::Shard(Environment& env, const pb::Plan& plan, const Share& share, Step step)
+    : meter_(env.meter()),
+      declaration_(plan.declaration()),
+      layout_(declaration_),
+      share_(share),
+      seed_(plan.spec().seed()),
+      step_(step),
+      tables_(layout_.tables().size()),
+      updates_(declaration_.tensors_size()),
+      accumulator_(declaration_, layout_, plan.spec().micro_batches()),
+      reducing_(env, Phase::kApply),
+      applying_(env, Phase::kApply) {
+  const bool own = share.in_worker && HasOwnOptimizer(declaration_) && !declaration_.resident();
+  optimizer_buffer_ = env.Allocate(range().bytes() * (own ? 2 : 1),
+                                   share.in_worker ? Sharing::kShared : SharingFor(plan.spec()));
+  arrays_.push_back(optimizer_buffer_.Sub(0, range().bytes()));
+  while (arrays_.size() < DenseArrays(declaration_)) {
+    arrays_.push_back(env.Allocate(range().bytes(), Sharing::kPrivate));
+  }
+
+  const std::vector<Section> sections = Sections(declaration_, Arrays(declaration_));
+  const std::vector<TablePlace> places = TablePlaces(plan);
+  for (size_t i = 0; i < tables_.size() && share.tables; ++i) {
+    const std::optional<uint32_t> partition = places[i].PartitionAt(*share.tables);
+    if (!partition) continue;
+    tables_[i] = Table::Make(env, plan,
+                             std::span(sections).subspan(i * kSectionsPerTable, kSectionsPerTable),
+                             places[i].striping(), *partition);
+  }
+  if (share.may_lead) carried_.resize(plan.spec().micro_batches());
+  AccumulateOnly(range());
+}
+
+Slice Shard::CarriedAfter(const pb::Decision& decision, MicroBatch micro_batch) const {
+  const bool changes =
+      decision.step() > step_ && !decision.skip() && accumulator_.result(micro_batch) != nullptr;
+  return changes ? accumulator_.Carried(micro_batch) : carried_[micro_batch];
+}
+
+void Shard::Read(const Lookup& lookup, float* out) const {
+  for (const Lookup::List& list : lookup.lists) {
+    if (tables_[list.table]) tables_[list.table]->Read(list.ids, step_, out);
+    out += list.ids.size() * list.width;
+  }
+}
+
+void Shard::AccumulateOnly(Range range) {
+  reducing_.Take();
+  reduced_.reset();
+  const bool goes_on = IsStaged(declaration_) || step_ < declaration_.steps();
+  accumulator_.Open(goes_on ? Next(step_) : Step{}, range);
+}
+
+const pb::Ready* Shard::Reduce(const Slice& mean, bool counts_rows) {
+  if (reduced_) return &*reduced_;
+  reduced_ = reducing_.Await(accumulator_.bytes(), [this, mean, counts_rows] {
+    return accumulator_.Reduce(accumulator_.TotalWeight(), mean.floats(), counts_rows);
+  });
+  if (!reduced_) return nullptr;
+  pb::Ready& ready = *reduced_;
+  for (size_t i = 0; i < tables_.size(); ++i) {
+    if (!tables_[i]) continue;
+    const TableSize size = tables_[i]->SizeAfter(accumulator_.reduced_rows(i).ids.size());
+    ready.set_table_bytes(ready.table_bytes() + size.bytes);
+    ready.set_kept_bytes(ready.kept_bytes() + size.kept_bytes);
+    if (counts_rows) ready.set_stored_table_bytes(ready.stored_table_bytes() + size.stored_bytes);
+  }
+  return &ready;
+}
+
+std::optional<Applied> Shard::Apply(const Update& update) {
+  if (!applying()) {
+    CountUpdates(update.decision);
+    applying_.Start(arrays_.size() * range().bytes(), [this, update] { UpdateArrays(update); });
+  }
+  if (applying_.running()) return std::nullopt;
+  const Meter::Hold updating_tables = meter_.Enter(Phase::kApply);
+  applying_.Take();
+  return CloseStep(update);
+}
+
+pb::Ready Shard::ReduceNow() {
+  return accumulator_.Reduce(accumulator_.TotalWeight(), nullptr, /*counts_rows=*/true);
+}
+
+Applied Shard::ApplyNow(const Update& update) {
+  CountUpdates(update.decision);
+  UpdateArrays(update);
+  return CloseStep(update);
+}
+
+void Shard::Describe(pb::Readings& readings) const {
+  for (size_t i = 0; i < tables_.size(); ++i) {
+    if (!tables_[i]) continue;
+    pb::Readings::Table& table = *readings.add_tables();
+    table.set_name(InfoOf(declaration_, layout_.tables()[i]).name());
+    table.set_rows(tables_[i]->SizeAfter(0).rows);
+  }
+}
+
+// As in PyTorch, a tensor without a gradient sees neither decay nor momentum, nor a step.
+void Shard::CountUpdates(const pb::Decision& decision) {
+  updated_.assign(updates_.size(), false);
+  for (uint32_t tensor = 0; tensor < updates_.size() && !decision.skip(); ++tensor) {
+    const pb::TensorInfo& info = InfoOf(declaration_, tensor);
+    if (info.kind() == pb::TensorInfo::KIND_CONSTANT || !accumulator_.HasGradient(tensor)) continue;
+    updated_[tensor] = true;
+    ++updates_[tensor];
+  }
+}
+
+void Shard::UpdateArrays(const Update& update) {
+  if (update.means.empty()) return UpdateChunk(range(), nullptr, update);
+  uint64_t begin = range().Intersect(layout_.hosted()).begin;
+  for (const Slice& mean : update.means) {
+    const Range chunk{begin, begin + mean.size() / sizeof(float)};
+    UpdateChunk(chunk, mean.floats(), update);
+    begin = chunk.end;
+  }
+}
+
+void Shard::UpdateChunk(Range chunk, const float* mean, const Update& update) {
+  for (const Segment& segment : layout_.SegmentsIn(chunk)) {
+    if (!updated_[segment.tensor] || segment.on_device) continue;
+    ForEachStride(segment.floats.Intersect(chunk), [&](Range part) {
+      UpdateSegment(segment, part, mean ? mean + (part.begin - chunk.begin) : nullptr, update);
+    });
+  }
+}
+
+void Shard::UpdateSegment(const Segment& segment, Range part, const float* mean,
+                          const Update& update) {
+  const uint32_t tensor = segment.tensor;
+  const kernels::Term summed{.gradient = mean};
+  const kernels::Mean gradient =
+      mean != nullptr
+          ? kernels::Mean{.terms = {&summed, 1}}
+          : kernels::Mean{accumulator_.Terms(tensor, part.begin), accumulator_.TotalWeight()};
+  float* weights = At(arrays_[0], part.begin);
+  if (segment.kind == Segment::Kind::kBuffer) {
+    const std::span values(weights, part.size());
+    return update.overtaken && segment.shared ? MeetHalfway(segment.dtype, gradient.terms, values)
+                                              : MergeBuffer(segment.dtype, gradient.terms, values);
+  }
+  const kernels::Clip clip = ClipOf(update.decision);
+  const pb::Hyperparameters& group =
+      declaration_.has_outer() ? declaration_.outer()
+                               : GroupOf(accumulator_.groups(), InfoOf(declaration_, tensor));
+  if (IsOwn(group)) return kernels::StoreClipped(mean, clip, part.size(), weights + range().size());
+
+  kernels::Parameters parameters{.weights = weights, .count = part.size()};
+  for (size_t i = 1; i < arrays_.size(); ++i) parameters.state[i - 1] = At(arrays_[i], part.begin);
+  kernels::Update(ForKernel(group), static_cast<int64_t>(updates_[tensor]), gradient, clip,
+                  parameters);
+}
+
+Applied Shard::CloseStep(const Update& update) {
+  const pb::Decision& decision = update.decision;
+  for (size_t i = 0; i < tables_.size(); ++i) {
+    if (!tables_[i]) continue;
+    if (updated_[layout_.tables()[i]]) UpdateTable(i, ClipOf(decision));
+    tables_[i]->AfterStep(Next(step_));
+  }
+  for (uint32_t i = 0; i < carried_.size(); ++i)
+    carried_[i] = CarriedAfter(decision, MicroBatch{i});
+  Applied applied{OwnTask(decision)};
+  step_ = Step{decision.step()};
+  if (!update.batches.empty()) batches_.Add(update.batches);
+  AccumulateOnly(accumulator_.range());
+  return applied;
+}
+
+void Shard::UpdateTable(size_t table, kernels::Clip clip) {
+  const uint32_t tensor = layout_.tables()[table];
+  const pb::TensorInfo& info = InfoOf(declaration_, tensor);
+  const RowList gradient = accumulator_.reduced_rows(table);
+  rows_.resize(gradient.ids.size());
+  tables_[table]->Touch(gradient.ids, step_, rows_);
+  kernels::UpdateRows(ForKernel(GroupOf(accumulator_.groups(), info)),
+                      static_cast<int64_t>(updates_[tensor]), gradient.values, clip, rows_,
+                      Width(info));
+}
+
+kernels::Clip Shard::ClipOf(const pb::Decision& decision) const {
+  kernels::Clip clip{.scale = decision.scale()};
+  if (declaration_.clip_grad_value() > 0 && !declaration_.has_outer()) {
+    clip.limit = static_cast<float>(declaration_.clip_grad_value());
+  }
+  return clip;
+}
+
+std::optional<pb::Task> Shard::OwnTask(const pb::Decision& decision) const {
+  bool own = false;
+  for (uint32_t tensor = 0; tensor < updated_.size() && !own; ++tensor) {
+    const pb::TensorInfo& info = InfoOf(declaration_, tensor);
+    own = updated_[tensor] && info.kind() == pb::TensorInfo::KIND_PARAMETER &&
+          IsOwn(GroupOf(declaration_.groups(), info));
+  }
+  if (!own || declaration_.has_outer()) return std::nullopt;
+
+  pb::Task task;
+  task.set_scale(decision.scale());
+  task.set_kind(pb::Task::KIND_APPLY);
+  task.set_step(Next(step_));
+  task.set_seed(Scramble(TaskSeed(seed_, Next(step_), MicroBatch{})));
+  for (uint32_t tensor = 0; tensor < updated_.size(); ++tensor) {
+    if (!updated_[tensor]) task.add_absent(tensor);
+  }
+  for (const pb::Hyperparameters& group : accumulator_.groups()) {
+    task.mutable_data()->append(group.options()).push_back('\0');
+  }
+  return task;
+}
+
+float* Shard::At(const Slice& array, uint64_t position) const {
+  return array.floats() + (position - range().begin);
+}
+
+}  // namespace paceline

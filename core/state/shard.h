@@ -1,0 +1,137 @@
+// The memory behind a holder's share of the model: its chunks and its partitions of the tables,
+// each with optimizer state, and the accumulator of the open step.
+//
+// A step calls accumulator().Keep() for each micro-batch, then Reduce(), then Apply(). The sums and
+// the update of the flat arrays are background tasks. Tables are changed on the loop, since that
+// costs by a step's rows and not by the model, so they can be read at any time.
+//
+// The weights are updated in place. That tears nothing that matters: a step is applied only once
+// every holder has all its micro-batches, so whoever still reads the old weights is computing a
+// copy that can no longer count.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "core/model/batch_set.h"
+#include "core/model/layout.h"
+#include "core/model/placement.h"
+#include "core/runtime/background.h"
+#include "core/state/accumulator.h"
+#include "core/state/tables/lookup.h"
+#include "core/state/tables/table.h"
+
+namespace paceline {
+
+// Up to this many micro-batches, reading every gradient twice moves fewer bytes than storing their
+// mean.
+inline constexpr int kMaxFusedMicroBatches = 3;
+
+// How to apply a step.
+struct Update {
+  pb::Decision decision;
+  // The step's mean gradient, by chunk. With none, the optimizer's loop sums the accumulator again.
+  std::vector<Slice> means;
+
+  // Of an asynchronous push: the batches that it stands for, each of which counts as a step.
+  Range batches;
+  // Its trainer never saw the present values of shared buffers, which it then moves only halfway.
+  bool overtaken = false;
+};
+
+// What is left of a step for a trainer's own optimizer, if anything.
+struct Applied {
+  std::optional<pb::Task> rest;
+};
+
+class Shard {
+ public:
+  // It is empty, and stands after `step`.
+  Shard(Environment& env, const pb::Plan& plan, const Share& share, Step step);
+  Shard(const Shard&) = delete;
+  Shard& operator=(const Shard&) = delete;
+
+  // The last step that was applied. The open step is the next.
+  [[nodiscard]] Step step() const { return step_; }
+  [[nodiscard]] const pb::Declaration& declaration() const { return declaration_; }
+  [[nodiscard]] const Layout& layout() const { return layout_; }
+  [[nodiscard]] Range range() const { return share_.floats; }
+  [[nodiscard]] const Share& share() const { return share_; }
+
+  // The weights, then the optimizer's state.
+  [[nodiscard]] const std::vector<Slice>& arrays() const { return arrays_; }
+  // For a trainer's own optimizer: the weights, and after them the gradient that Apply() leaves.
+  [[nodiscard]] const Slice& optimizer_buffer() const { return optimizer_buffer_; }
+  // By table. Null where it has no partition.
+  [[nodiscard]] const std::vector<std::unique_ptr<Table>>& tables() const { return tables_; }
+  // How often each of the model's tensors has been updated.
+  std::vector<uint64_t>& updates() { return updates_; }
+  [[nodiscard]] const std::vector<uint64_t>& updates() const { return updates_; }
+  // By micro-batch. Empty unless the share may lead.
+  std::vector<Slice>& carried() { return carried_; }
+  // The batches that have been applied, in an asynchronous mode.
+  BatchSet& batches() { return batches_; }
+  // What a micro-batch starts from after the last decision, even if that has yet to be applied.
+  [[nodiscard]] Slice CarriedAfter(const pb::Decision& decision, MicroBatch micro_batch) const;
+
+  // Leaves `lookup.floats` floats in `out`.
+  void Read(const Lookup& lookup, float* out) const;
+
+  Accumulator& accumulator() { return accumulator_; }
+  [[nodiscard]] const Accumulator& accumulator() const { return accumulator_; }
+  // Begins the open step afresh, and from now on accumulates only those floats. Needs !busy().
+  void AccumulateOnly(Range range);
+
+  // These need a complete accumulator. Call each again until it returns something. Reduce() stores
+  // the mean gradient in `mean`, unless that is empty.
+  const pb::Ready* Reduce(const Slice& mean, bool counts_rows);
+  std::optional<Applied> Apply(const Update& update);
+  // The same in one go, for a shard without tables that a background task has to itself.
+  pb::Ready ReduceNow();
+  Applied ApplyNow(const Update& update);
+
+  // The flat arrays are between two steps.
+  [[nodiscard]] bool applying() const { return applying_.busy(); }
+  // A background task is using the accumulator.
+  [[nodiscard]] bool busy() const { return reducing_.running() || applying(); }
+
+  // Adds the rows of its tables.
+  void Describe(pb::Readings& readings) const;
+
+ private:
+  void CountUpdates(const pb::Decision& decision);
+  void UpdateArrays(const Update& update);
+  void UpdateChunk(Range chunk, const float* mean, const Update& update);
+  void UpdateSegment(const Segment& segment, Range part, const float* mean, const Update& update);
+  Applied CloseStep(const Update& update);
+  void UpdateTable(size_t table, kernels::Clip clip);
+  [[nodiscard]] kernels::Clip ClipOf(const pb::Decision& decision) const;
+  [[nodiscard]] std::optional<pb::Task> OwnTask(const pb::Decision& decision) const;
+  [[nodiscard]] float* At(const Slice& array, uint64_t position) const;
+
+  Meter& meter_;
+  pb::Declaration declaration_;
+  Layout layout_;
+  Share share_;
+  uint64_t seed_;
+
+  Step step_;
+  Slice optimizer_buffer_;
+  std::vector<Slice> arrays_;
+  std::vector<std::unique_ptr<Table>> tables_;
+  std::vector<uint64_t> updates_;
+  std::vector<Slice> carried_;
+  BatchSet batches_;
+
+  Accumulator accumulator_;
+  std::vector<float*> rows_;
+  std::optional<pb::Ready> reduced_;
+  std::vector<bool> updated_;  // By tensor, in the step that is being applied.
+
+  Background<pb::Ready> reducing_;
+  Background<> applying_;
+};
+
+}  // namespace paceline

@@ -1,0 +1,3 @@
+paceline_layer(telemetry
+  USES checkpoint
+  PRIVATE absl::strings Boost::headers)

@@ -1,0 +1,1 @@
+paceline_library(testing SOURCES memory_file_system.cc PUBLIC paceline_checkpoint)

@@ -1,0 +1,2 @@
+paceline_layer(worker
+  USES reduce)

@@ -1,0 +1,47 @@
+// The holders of one chunk map, as a worker that trains against them sees them: the job's servers,
+// or the worker group of which it is a member itself.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "core/reduce/outbox.h"
+#include "core/runtime/dialer.h"
+#include "core/worker/trainer.h"
+
+namespace paceline {
+
+class Holders {
+ public:
+  virtual ~Holders() = default;
+
+  // Whether to take that message on that link. The methods of Node below need that.
+  [[nodiscard]] virtual bool Admits(LinkId link, const pb::Message& message) const = 0;
+  virtual Slice Place(LinkId link, const pb::Message& message, size_t bytes) = 0;
+  virtual void OnMessage(LinkId link, const pb::Message& message, Slice payload) = 0;
+  // Returns whether that was its link to a holder.
+  virtual bool OnClosed(LinkId link) = 0;
+
+  // Dials the holders and sends them what is in `outbox`. Returns when to call again.
+  virtual Time Advance(const pb::Plan& plan, Outbox& outbox) = 0;
+  // Sees to the lookup of rows that the trainer may be waiting for.
+  virtual void ServeRows(Trainer& trainer) = 0;
+
+  // The step of the weights that this worker has from all of them, unless it is between two.
+  [[nodiscard]] virtual std::optional<Step> step() const = 0;
+  // The latest step that is known to be committed.
+  [[nodiscard]] virtual Step newest() const = 0;
+  // By chunk. Needs step().
+  [[nodiscard]] virtual std::span<const Slice> weights() const = 0;
+
+  // The link to their step leader, or null while there is none, and the fence of messages to it.
+  virtual Dialer* leader() = 0;
+  [[nodiscard]] virtual Fence leader_fence() const = 0;
+  [[nodiscard]] virtual bool CopiesGradients() const = 0;
+  // What keeps this worker from taking part in steps, or empty.
+  [[nodiscard]] virtual std::string Awaited() const = 0;
+};
+
+}  // namespace paceline

@@ -1,0 +1,99 @@
+#include "core/worker/optimizer_tasks.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <optional>
+
+namespace paceline {
+
+OptimizerTasks::OptimizerTasks(Environment& env, const pb::Plan& plan, GroupMember& member,
+                               std::deque<Trainer>& trainers)
+    : env_(env), member_(member), on_devices_(plan.declaration().resident()) {
+  for (Trainer& trainer : trainers) {
+    if (on_devices_ || trainers_.empty()) trainers_.push_back(&trainer);
+  }
+}
+
+void OptimizerTasks::Advance(const pb::Plan& plan) {
+  CheckForLosses(plan.spec().backoff_limit());
+  for (Trainer* trainer : trainers_) trainer->process().CancelUnless(member_.group());
+
+  // A worker whose trainer is still starting would hold the others up from the moment it joined.
+  const auto is_starting = [](const Trainer* trainer) {
+    return !trainer->ready() && !trainer->done();
+  };
+  lagging_ = (site() == nullptr || on_devices_) && std::ranges::any_of(trainers_, is_starting);
+  if (site() == nullptr) return;
+
+  const bool copying = std::ranges::any_of(
+      trainers_, [](const Trainer* trainer) { return trainer->process().saved(); });
+  const bool starved = std::ranges::any_of(trainers_, &Trainer::starved);
+  // A reduction needs every trainer, so none is late while the worker copies what one has saved.
+  if (member_.devices() != nullptr && (copying || std::ranges::all_of(trainers_, &Trainer::idle))) {
+    member_.devices()->ExcuseTrainers();
+  }
+  for (Trainer* trainer : trainers_) {
+    lagging_ = lagging_ || (!starved && IsLate(*trainer, copying));
+    if (trainer->idle()) GiveTask(*trainer);
+  }
+}
+
+void OptimizerTasks::OnTaskDone(const Trainer& trainer, const TaskResult& result) {
+  if (!IsCollective(result.task)) {
+    if (site() != nullptr) site()->OnTaskDone(trainer.local_rank(), result.payload);
+  } else if (DeviceAllReduce* devices = member_.devices()) {
+    devices->OnTaskDone(trainer.local_rank(), result.task, *result.outcome);
+  }
+}
+
+void OptimizerTasks::OnAlive(const Trainer& trainer) {
+  if (DeviceAllReduce* devices = member_.devices()) devices->OnAlive(trainer.local_rank());
+}
+
+void OptimizerTasks::FillReport(pb::Report& report) const {
+  report.mutable_group_status()->set_lagging(lagging_);
+  if (!failure_.empty()) report.set_failure(failure_);
+}
+
+void OptimizerTasks::Describe(pb::Vitals& vitals) const {
+  vitals.set_awaits_trainer(site() != nullptr && site()->has_work() && !lagging_);
+}
+
+void OptimizerTasks::CheckForLosses(int32_t backoff_limit) {
+  if (site() != nullptr) {
+    for (const Trainer* trainer : trainers_) {
+      if (site()->Watch(trainer->local_rank(), trainer->link())) member_.Quit();
+    }
+    if (site()->IsLost()) {
+      env_.Log(Severity::kWarning, "the optimizer's state is lost with its trainer");
+      member_.LoseState();
+    }
+  }
+  if (member_.devices() == nullptr || member_.devices()->trouble().empty()) return;
+  const std::string& trouble = member_.devices()->trouble();
+  env_.Log(Severity::kWarning, "an all-reduce among the GPUs has failed: " + trouble);
+  if (!failed_reductions_.Spend(member_.newest(), backoff_limit)) {
+    failure_ = fmt::format(
+        "the all-reduce among the GPUs used up backoffLimit ({} tries without progress): {}",
+        backoff_limit, trouble);
+  }
+  member_.Quit();
+}
+
+bool OptimizerTasks::IsLate(const Trainer& trainer, bool copying) {
+  return (!copying && site()->IsLagging(trainer.pace())) ||
+         (member_.devices() != nullptr && member_.devices()->IsLagging(trainer.pace()));
+}
+
+void OptimizerTasks::GiveTask(Trainer& trainer) {
+  if (const std::optional<OptimizerTask> next = site()->TakeTask(trainer.local_rank())) {
+    return trainer.process().Run(next->task, member_.weights(), next->payload);
+  }
+  if (member_.devices() == nullptr || !site()->complete()) return;
+  if (const std::optional<pb::Task> task = member_.devices()->TakeTask(trainer.local_rank())) {
+    trainer.process().Run(*task, member_.weights());
+  }
+}
+
+}  // namespace paceline

@@ -1,0 +1,48 @@
+// Gives a group member's trainers their tasks for their own optimizer and for reductions on their
+// devices, and notices when those trainers hold the group up or lose its state.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <string>
+#include <vector>
+
+#include "core/runtime/restart_budget.h"
+#include "core/worker/group_member.h"
+#include "core/worker/trainer.h"
+
+namespace paceline {
+
+class OptimizerTasks {
+ public:
+  // For a model that has an optimizer of its own. Keeps the references.
+  OptimizerTasks(Environment& env, const pb::Plan& plan, GroupMember& member,
+                 std::deque<Trainer>& trainers);
+
+  void Advance(const pb::Plan& plan);
+  void OnTaskDone(const Trainer& trainer, const TaskResult& result);
+  void OnAlive(const Trainer& trainer);
+
+  void FillReport(pb::Report& report) const;
+  void Describe(pb::Vitals& vitals) const;
+
+ private:
+  // Has the member leave its group if the optimizer's state, or the devices' sum, is lost.
+  void CheckForLosses(int32_t backoff_limit);
+  [[nodiscard]] bool IsLate(const Trainer& trainer, bool copying);
+  void GiveTask(Trainer& trainer);
+  // Null unless the member has the state.
+  [[nodiscard]] OptimizerSite* site() const {
+    return member_.holder() != nullptr ? &member_.holder()->optimizer() : nullptr;
+  }
+
+  Environment& env_;
+  GroupMember& member_;
+  bool on_devices_;
+  std::vector<Trainer*> trainers_;  // Those that run the optimizer.
+  bool lagging_ = false;
+  RestartBudget failed_reductions_;
+  std::string failure_;
+};
+
+}  // namespace paceline

@@ -1,0 +1,64 @@
+// A worker's side of one generation's servers: it pushes to them, and keeps their weights fresh.
+//
+// In an asynchronous mode each trainer reads weights of its own, so the worker pulls only where a
+// loop ends, and step() is then the oldest that it has.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/reduce/holder_links.h"
+#include "core/worker/holders.h"
+#include "core/worker/server_reads.h"
+
+namespace paceline {
+
+class ServerClient final : public Holders {
+ public:
+  ServerClient(Environment& env, Fence fence, const pb::Plan& plan);
+
+  [[nodiscard]] bool Admits(LinkId link, const pb::Message& message) const override {
+    return links_.Find(link) && fence_.Admits(message);
+  }
+  Slice Place(LinkId link, const pb::Message& message, size_t bytes) override;
+  void OnMessage(LinkId link, const pb::Message& message, Slice payload) override;
+  bool OnClosed(LinkId link) override;
+  Time Advance(const pb::Plan& plan, Outbox& outbox) override;
+  void ServeRows(Trainer& trainer) override;
+
+  [[nodiscard]] std::optional<Step> step() const override;
+  [[nodiscard]] Step newest() const override { return newest_; }
+  [[nodiscard]] std::span<const Slice> weights() const override { return weights_; }
+  Dialer* leader() override { return &links_[0].dialer; }
+  [[nodiscard]] Fence leader_fence() const override { return fence_; }
+  [[nodiscard]] bool CopiesGradients() const override { return links_.CopiesGradients(); }
+  [[nodiscard]] std::string Awaited() const override { return links_.Awaited(); }
+
+  ServerReads& reads() { return reads_; }
+
+ private:
+  // The pulling of one server's chunk.
+  struct Pull {
+    Slice landing;  // For weights that do not come in shared memory.
+    // Of the present link.
+    std::optional<Step> step;
+    bool asked = false;
+  };
+
+  // If the server may send these weights, takes note of their step.
+  bool Accept(size_t server, const pb::Weights& weights, size_t bytes);
+
+  Environment& env_;
+  Fence fence_;
+  bool asynchronous_;
+  HolderLinks links_;
+  ServerReads reads_;
+  std::vector<Pull> pulls_;
+  std::vector<Slice> weights_;
+  Step newest_{};
+};
+
+}  // namespace paceline

@@ -1,0 +1,115 @@
+#include "core/worker/server_reads.h"
+
+#include <algorithm>
+#include <limits>
+
+namespace paceline {
+
+ServerReads::ServerReads(Environment& env, Fence fence, const pb::Plan& plan, HolderLinks& servers)
+    : fence_(fence),
+      servers_(servers),
+      tensors_(Layout(plan.declaration()).tables()),
+      places_(TablePlaces(plan)),
+      row_landings_(env, Sharing::kPrivate),
+      chunk_landings_(env, Sharing::kPrivate) {}
+
+void ServerReads::ReadRows(uint32_t local_rank, const Lookup& lookup, Slice out) {
+  Read& read = reads_[{Kind::kRows, local_rank}] = {.number = ++numbers_, .out = std::move(out)};
+  std::vector<Question> questions(servers_.size());
+  std::vector<std::vector<uint64_t>> ids(servers_.size());
+  uint64_t at = 0;
+  for (const Lookup::List& list : lookup.lists) {
+    for (const uint64_t id : list.ids) {
+      const uint32_t server = places_[list.table].HolderOf(id);
+      ids[server].push_back(id);
+      std::vector<Range>& places = questions[server].places;
+      if (places.empty() || places.back().end != at) places.push_back({at, at});
+      places.back().end = at += list.width;
+    }
+    for (size_t server = 0; server < servers_.size(); ++server) {
+      if (ids[server].empty()) continue;
+      pb::Lookup::List& asked = *questions[server].message.mutable_lookup()->add_lists();
+      asked.set_tensor(tensors_[list.table]);
+      asked.set_ids(ids[server].data(), ids[server].size() * sizeof(uint64_t));
+      questions[server].floats += ids[server].size() * list.width;
+      ids[server].clear();
+    }
+  }
+  for (size_t server = 0; server < servers_.size(); ++server) {
+    Question& question = questions[server];
+    if (question.floats == 0) continue;
+    question.message.MergeFrom(fence_.Stamp());
+    question.message.mutable_lookup()->set_local_rank(local_rank);
+    question.message.mutable_lookup()->set_number(read.number);
+    read.open[server] = std::move(question);
+  }
+}
+
+bool ServerReads::TakeRows(uint32_t local_rank) {
+  const auto read = reads_.find({Kind::kRows, local_rank});
+  if (read == reads_.end() || !read->second.open.empty()) return false;
+  reads_.erase(read);
+  return true;
+}
+
+void ServerReads::ReadWeights(uint32_t local_rank, Step step) {
+  Read& read = reads_[{Kind::kWeights, local_rank}] = {.number = ++numbers_};
+  read.weights = {Step{std::numeric_limits<uint64_t>::max()}, std::vector<Slice>(servers_.size())};
+  pb::Message message = fence_.Stamp();
+  message.mutable_pull()->set_step(step);
+  message.mutable_pull()->set_number(read.number);
+  message.mutable_pull()->set_local_rank(local_rank);
+  for (size_t server = 0; server < servers_.size(); ++server) {
+    read.open[server] = {message, servers_[server].holder.share.floats.size()};
+  }
+}
+
+const ServerReads::Weights* ServerReads::FindWeights(uint32_t local_rank) const {
+  const auto read = reads_.find({Kind::kWeights, local_rank});
+  return read != reads_.end() && read->second.open.empty() ? &read->second.weights : nullptr;
+}
+
+Slice ServerReads::Place(size_t server, const pb::Message& answer, size_t bytes) {
+  if (Awaiting(server, answer, bytes) == nullptr) return {};
+  return answer.has_found() ? row_landings_.LendAbout(bytes) : chunk_landings_.Lend(bytes);
+}
+
+void ServerReads::OnAnswer(size_t server, const pb::Message& answer, Slice payload) {
+  Read* read = Awaiting(server, answer, payload.size());
+  if (read == nullptr) return;
+  const Question question = std::move(read->open.extract(server).mapped());
+  if (answer.has_weights()) {
+    read->weights.step = std::min(read->weights.step, Step{answer.weights().step()});
+    read->weights.chunks[server] = std::move(payload);
+    return;
+  }
+  const float* from = payload.floats();
+  for (const Range place : question.places) {
+    std::copy_n(from, place.size(), read->out.floats() + place.begin);
+    from += place.size();
+  }
+}
+
+void ServerReads::Advance() {
+  for (auto& [key, read] : reads_) {
+    for (auto& [server, question] : read.open) {
+      Dialer& dialer = servers_[server].dialer;
+      if (std::exchange(question.asked, dialer.link()) != dialer.link())
+        dialer.Send(question.message);
+    }
+  }
+}
+
+ServerReads::Read* ServerReads::Awaiting(size_t server, const pb::Message& answer, size_t bytes) {
+  const bool rows = answer.has_found();
+  const auto read = reads_.find(rows ? std::pair(Kind::kRows, answer.found().local_rank())
+                                     : std::pair(Kind::kWeights, answer.weights().local_rank()));
+  const uint64_t number = rows ? answer.found().number() : answer.weights().number();
+  if (read == reads_.end() || read->second.number != number) return nullptr;
+  const auto question = read->second.open.find(server);
+  const bool awaited =
+      question != read->second.open.end() && question->second.floats * sizeof(float) == bytes;
+  return awaited ? &read->second : nullptr;
+}
+
+}  // namespace paceline

@@ -1,0 +1,69 @@
+// What trainers read from the servers on their own account: rows of tables, and in the asynchronous
+// modes a copy of the weights. A trainer has one read of each kind at a time. A read is one
+// question to each server that has a part of it, which is asked again if a link breaks.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "core/reduce/holder_links.h"
+#include "core/runtime/buffer_pool.h"
+#include "core/state/tables/lookup.h"
+
+namespace paceline {
+
+class ServerReads {
+ public:
+  // A copy of the weights.
+  struct Weights {
+    Step step{};                // The oldest of its chunks'. They may differ.
+    std::vector<Slice> chunks;  // Good until that trainer's next read of the weights.
+  };
+
+  ServerReads(Environment& env, Fence fence, const pb::Plan& plan, HolderLinks& servers);
+
+  // The rows go to `out`. TakeRows() returns true once, when they are all there.
+  void ReadRows(uint32_t local_rank, const Lookup& lookup, Slice out);
+  bool TakeRows(uint32_t local_rank);
+  // For the weights of `step` or a later one. FindWeights() is null until they are all there.
+  void ReadWeights(uint32_t local_rank, Step step);
+  [[nodiscard]] const Weights* FindWeights(uint32_t local_rank) const;
+
+  // As in Node, for an answer of that server.
+  Slice Place(size_t server, const pb::Message& answer, size_t bytes);
+  void OnAnswer(size_t server, const pb::Message& answer, Slice payload);
+  // Asks whatever has not been asked on the present links.
+  void Advance();
+
+ private:
+  enum class Kind : uint8_t { kRows, kWeights };
+  struct Question {
+    pb::Message message;
+    uint64_t floats = 0;        // Of the answer.
+    std::vector<Range> places;  // In `out`, of each row in turn.
+    LinkId asked = LinkId::kNone;
+  };
+  struct Read {
+    uint64_t number = 0;
+    std::map<size_t, Question> open;  // By server.
+    Slice out;
+    Weights weights;
+  };
+
+  // The read that awaits that answer, or null.
+  Read* Awaiting(size_t server, const pb::Message& answer, size_t bytes);
+
+  Fence fence_;
+  HolderLinks& servers_;
+  std::vector<uint32_t> tensors_;  // By table.
+  std::vector<TablePlace> places_;
+  BufferPool row_landings_;
+  BufferPool chunk_landings_;
+  uint64_t numbers_ = 0;
+  std::map<std::pair<Kind, uint32_t>, Read> reads_;  // By local rank.
+};
+
+}  // namespace paceline

@@ -1,0 +1,103 @@
+#include "core/worker/sync_driver.h"
+
+#include <string>
+
+namespace paceline {
+
+// A stale queue is dropped only here, with whole weights in hand. So a worker that cannot keep up
+// with some holder looks busy, and is not waited for again at every step.
+void SyncDriver::Advance(Step step) {
+  const Aggregator& aggregator = context_.exchange.aggregator();
+  if (step_ <= step) queue_.clear();
+  while (!queue_.empty() && aggregator.Has(step_, queue_.front())) queue_.pop_front();
+  if (queue_.empty() || step_ != Next(step) || !idle() || !trainer_.IsInLoop(step_) ||
+      aggregator.lingers()) {
+    return;
+  }
+
+  const MicroBatch micro_batch = queue_.front();
+  const bool carries = carrying_.contains(micro_batch);
+  const auto carried = context_.carried.find({step_, micro_batch});
+  if (carries && carried == context_.carried.end()) return;
+  queue_.pop_front();
+  Begin(micro_batch, carries ? carried->second : Slice());
+}
+
+void SyncDriver::Begin(MicroBatch micro_batch, const Slice& carried) {
+  Exchange& exchange = context_.exchange;
+  pb::Task task = ComputeTask(context_.agenda, step_, micro_batch);
+  task.set_data(std::string(carried.text()));
+  task.set_chief(context_.IsChief(trainer_));
+  // What goes ahead in buckets cannot be summed with anything.
+  task.set_offer(context_.drivers.size() == 1 && exchange.CopiesGradients() &&
+                 !context_.plan().declaration().resident() &&
+                 exchange.aggregator().IsAlone(micro_batch, context_.agenda.MicroBatches(step_),
+                                               Expected(context_)));
+  trainer_.process().Run(task, exchange.weights());
+}
+
+void SyncDriver::OnResult(TaskResult result) {
+  Gradient gradient{.dense = std::move(result.output)};
+  gradient.rows.counts.Swap(result.outcome->mutable_rows());
+  gradient.rows.payload = std::move(result.payload);
+  gradient.push.set_step(result.task.step());
+  pb::MicroBatchResult& pushed = *gradient.push.add_results();
+  pb::Contribution& contribution = *pushed.mutable_contribution();
+  contribution.set_micro_batch(result.task.micro_batch());
+  contribution.set_trainer(trainer_.index());
+  contribution.set_weights_step(result.task.weights_step());
+  contribution.set_seconds(result.seconds);
+  *pushed.mutable_outcome() = *std::move(result.outcome);
+  Push(std::move(gradient), std::move(result.stream));
+}
+
+void SyncDriver::Push(Gradient gradient, Outbox::Stream stream) {
+  const Meter::Hold pushing = context_.env.meter().Enter(Phase::kPush);
+  const Step step{gradient.push.step()};
+  const auto micro_batch = static_cast<MicroBatch>(Covered(gradient.push).begin);
+  Aggregator& aggregator = context_.exchange.aggregator();
+  aggregator.DropThrough(context_.exchange.newest());
+  if (step <= context_.exchange.newest() || aggregator.Has(step, micro_batch)) return;
+  gradient.push.set_micro_batches(context_.agenda.MicroBatches(step));
+  gradient.push.set_samples(context_.agenda.BatchSize(step));
+  aggregator.Add(std::move(gradient), std::move(stream), Expected(context_), pace());
+}
+
+std::optional<Driver::Work> SyncDriver::InHand() const {
+  const pb::Task* task = trainer_.process().computing();
+  return task == nullptr ? std::nullopt : Blamed(*task);
+}
+
+void SyncDriver::Enqueue(const pb::Assignment& assignment) {
+  carrying_ = {assignment.carried().begin(), assignment.carried().end()};
+  for (const uint32_t number : assignment.micro_batches()) {
+    if (InHand() != Work{step_, MicroBatch{number}}) queue_.push_back(MicroBatch{number});
+  }
+}
+
+RoundDriver::RoundDriver(DriverContext& context, Trainer& trainer)
+    : SyncDriver(context, trainer), learner_(Learner::Make(context.env, context.plan(), trainer)) {}
+
+void RoundDriver::Watch() {
+  SyncDriver::Watch();
+  learner_->Watch();
+  Learn();
+}
+
+void RoundDriver::Begin(MicroBatch micro_batch, const Slice& carried) {
+  trainer_.watch().SetRound(step_);
+  learner_->Begin({step_, micro_batch, context_.agenda.LocalSteps(step_)}, carried);
+  learner_->OnWeights(Step{step_ - 1}, context_.exchange.weights());
+  Learn();
+}
+
+void RoundDriver::Learn() {
+  if (const auto work = InHand(); work && work->first <= context_.exchange.newest()) {
+    learner_->Abandon();
+  }
+  if (auto change = learner_->Advance(context_.agenda, context_.IsChief(trainer_))) {
+    Push(*std::move(change), {});
+  }
+}
+
+}  // namespace paceline

@@ -1,0 +1,60 @@
+// The drivers of the modes whose every step is made of all its micro-batches.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <set>
+#include <utility>
+
+#include "core/worker/driver.h"
+#include "core/worker/learner.h"
+
+namespace paceline {
+
+// In `sync`, a micro-batch is one task on the worker's own weights.
+class SyncDriver : public Driver {
+ public:
+  SyncDriver(DriverContext& context, Trainer& trainer) : Driver(context, trainer) {}
+
+  void Watch() override { context_.exchange.aggregator().DropThrough(context_.exchange.newest()); }
+  void Advance(Step step) override;
+  void OnResult(TaskResult result) override;
+
+ protected:
+  [[nodiscard]] std::optional<Work> InHand() const override;
+  void Enqueue(const pb::Assignment& assignment) override;
+  [[nodiscard]] std::optional<Work> Blamed(const pb::Task& task) const override {
+    return Work{Step{task.step()}, MicroBatch{task.micro_batch()}};
+  }
+  [[nodiscard]] virtual bool idle() const { return trainer_.idle(); }
+  // Begins that micro-batch of the queue's step, from its carried state.
+  virtual void Begin(MicroBatch micro_batch, const Slice& carried);
+  void Push(Gradient gradient, Outbox::Stream stream);
+
+ private:
+  std::set<uint32_t> carrying_;  // The queue's micro-batches that start from carried state.
+};
+
+// In `diloco`, a micro-batch is a replica's round of local steps, and its gradient is their change.
+class RoundDriver final : public SyncDriver {
+ public:
+  RoundDriver(DriverContext& context, Trainer& trainer);
+
+  void Watch() override;
+  void OnResult(TaskResult result) override { learner_->OnResult(std::move(result)); }
+  void OnProceed(Step step) override { learner_->Reach(step); }
+
+ private:
+  [[nodiscard]] std::optional<Work> InHand() const override { return learner_->work(); }
+  [[nodiscard]] std::optional<Work> Blamed(const pb::Task& /*task*/) const override {
+    return InHand();
+  }
+  [[nodiscard]] bool idle() const override { return trainer_.idle() && learner_->idle(); }
+  void Begin(MicroBatch micro_batch, const Slice& carried) override;
+  void Learn();
+
+  std::unique_ptr<Learner> learner_;
+};
+
+}  // namespace paceline

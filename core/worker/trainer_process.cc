@@ -1,0 +1,259 @@
+#include "core/worker/trainer_process.h"
+
+#include <fmt/core.h>
+
+#include <tuple>
+
+#include "core/base/utf8.h"
+#include "core/checkpoint/download.h"
+#include "core/model/mode.h"
+#include "core/worker/launch.h"
+#include "google/protobuf/util/json_util.h"
+
+namespace paceline {
+namespace {
+
+constexpr size_t kMaxErrorBytes = 16 << 10;
+constexpr const char* kOutOfTurn = "it spoke out of turn";
+
+}  // namespace
+
+TrainerProcess::TrainerProcess(Surroundings& around, LinkId link, const pb::JobSpec& spec)
+    : around_(around),
+      link_(link),
+      spec_(spec),
+      state_(link == LinkId::kNone ? State::kExited : State::kStarting),
+      since_(around.env.Now()),
+      program_(RoundLength(spec)) {
+  if (link == LinkId::kNone) return;
+  pb::Message message;
+  pb::Welcome& welcome = *message.mutable_welcome();
+  welcome.set_seed(spec.seed());
+  welcome.set_trainer(around.record.index());
+  welcome.set_threads(spec.workers().threads());
+  welcome.set_micro_batches(spec.micro_batches());
+  for (std::string& path : ProgramFiles(spec.workers())) welcome.add_programs(std::move(path));
+  std::ignore = google::protobuf::util::MessageToJsonString(spec, welcome.mutable_spec());
+  around.env.Send(link, message);
+}
+
+std::optional<TaskResult> TrainerProcess::OnMessage(const pb::Message& message, Slice payload,
+                                                    Outbox* outbox) {
+  if (message.has_error()) return OnError(Abridge(message.error(), kMaxErrorBytes));
+  if (state_ == State::kExiting) return std::nullopt;
+
+  if (looking_up_) {
+    Kill(kOutOfTurn);
+    return std::nullopt;
+  }
+  if (message.has_outcome() && open_) return OnOutcome(message.outcome(), std::move(payload));
+  if (message.has_lookup() && has_seen_weights_ && state_ != State::kIdle) {
+    OnLookup(message.lookup());
+  } else if (message.has_offer() && open_) {
+    OnOffer(RangeOf(message.offer()), outbox);
+  } else if (message.has_declaration() && state_ == State::kStarting) {
+    OnDeclaration(message.declaration());
+  } else if (message.has_stage() && state_ == State::kBetween) {
+    state_ = State::kIdle;
+    if (const absl::Status valid = program_.Announce(message.stage()); !valid.ok()) Refuse(valid);
+  } else if (message.has_results() && state_ == State::kBetween) {
+    Logged logged = message.results().logged();
+    around_.record.CapResultNames(logged);
+    program_.Log(logged);
+  } else if (message.has_trace_events()) {
+    if (around_.watch.AddEvents(message.trace_events())) return std::nullopt;
+    around_.record.Warn(
+        fmt::format("a trace is cut short: a trainer may add {} MiB of events to a step",
+                    Tracer::kMaxEventBytes >> 20));
+  } else if (message.has_warning()) {
+    around_.record.Warn(message.warning());
+  } else {
+    Kill(kOutOfTurn);
+  }
+  return std::nullopt;
+}
+
+std::optional<TaskResult> TrainerProcess::OnExit() {
+  link_ = LinkId::kNone;
+  state_ = State::kExited;
+  request_.reset();
+  looking_up_ = false;
+  around_.memory.OnExit();
+  around_.watch.Abort();
+  std::optional<OpenTask> open = std::exchange(open_, std::nullopt);
+  if (!open || !open->results) return std::nullopt;
+  return TaskResult{std::move(open->task), *std::move(open->results)};
+}
+
+std::optional<TaskResult> TrainerProcess::TakeSaved() {
+  std::optional<Slice> copy = around_.memory.CopyOf(saved() ? open_->saved : Slice());
+  if (!copy) return std::nullopt;
+  return TaskResult{.task = EndTask().task, .outcome = pb::Outcome(), .payload = *std::move(copy)};
+}
+
+void TrainerProcess::Run(const pb::Task& task, std::span<const Slice> weights, Slice payload) {
+  has_seen_weights_ = has_seen_weights_ || !weights.empty();
+  around_.memory.MapWeights(link_, weights);
+  Slice output = payload.empty() ? OutputFor(task) : std::move(payload);
+  pb::Message message;
+  *message.mutable_task() = task;
+  message.mutable_task()->set_profile(around_.watch.Begin(task));
+  around_.env.Send(link_, message, output);
+  since_ = around_.env.Now();
+  if (task.kind() == pb::Task::KIND_PROCEED) {
+    program_.Proceed(task.chief());
+    state_ = State::kBetween;
+  } else {
+    open_ = {task, std::move(output)};
+    state_ = State::kBusy;
+  }
+}
+
+void TrainerProcess::Void() {
+  if (computing() != nullptr) open_->voided = true;
+}
+
+void TrainerProcess::CancelUnless(uint64_t group) {
+  if (!open_ || open_->task.kind() != pb::Task::KIND_REDUCE ||
+      open_->task.reduction().group() == group || std::exchange(open_->voided, true)) {
+    return;
+  }
+  pb::Message message;
+  message.set_cancel(true);
+  around_.env.Send(link_, message);
+}
+
+void TrainerProcess::OnFound() {
+  if (request_ || !std::exchange(looking_up_, false)) return;
+  around_.watch.SetLookingUp(false);
+  pb::Message message;
+  message.mutable_found();
+  around_.env.Send(link_, message, around_.memory.rows());
+}
+
+void TrainerProcess::Kill(std::string error) {
+  if (link_ == LinkId::kNone) return;
+  if (error_.empty()) error_ = std::move(error);
+  state_ = State::kExiting;
+  around_.host.Kill(link_);
+}
+
+void TrainerProcess::Refuse(const absl::Status& why) {
+  around_.record.Refuse(std::string(why.message()));
+  Kill();
+}
+
+void TrainerProcess::OnDeclaration(const pb::Declaration& declaration) {
+  absl::StatusOr<DeclaredModel> model = DeclaredModel::Make(declaration, spec_);
+  if (!model.ok()) return Refuse(model.status());
+  const Layout& layout = model_.emplace(*std::move(model)).layout();
+  state_ = IsStaged(declaration) ? State::kBetween : State::kIdle;
+  since_ = around_.env.Now();
+
+  pb::Message message;
+  pb::Placement& placement = *message.mutable_placement();
+  placement.set_floats(layout.floats());
+  placement.set_initial_floats(layout.initial_floats());
+  for (const uint64_t offset : layout.initial_offsets()) placement.add_offsets(offset);
+  around_.env.Send(link_, message);
+}
+
+void TrainerProcess::OnLookup(const pb::Lookup& message) {
+  absl::StatusOr<Lookup> lookup = Lookup::Read(message, model_->declaration(), model_->layout());
+  if (!lookup.ok()) return Kill(std::string(lookup.status().message()));
+  Slice out = around_.memory.PlaceRows({message.offset(), message.offset() + lookup->floats});
+  request_ = {*std::move(lookup), std::move(out)};
+  looking_up_ = true;
+  around_.watch.SetLookingUp(true);
+}
+
+void TrainerProcess::OnOffer(Range bucket, Outbox* outbox) {
+  const pb::Task* task = computing();
+  if (task != nullptr && task->offer() && outbox != nullptr &&
+      Range{0, model_->layout().floats()}.Contains(bucket)) {
+    outbox->Offer(open_->stream, Step{task->step()}, open_->output, bucket);
+  }
+}
+
+std::optional<TaskResult> TrainerProcess::OnOutcome(pb::Outcome outcome, Slice payload) {
+  const Duration took = around_.watch.End(outcome);
+  const pb::Task::Kind kind = open_->task.kind();
+  if (kind == pb::Task::KIND_FINISH) {
+    around_.record.CapResultNames(*outcome.mutable_logged());
+    open_->results = std::move(outcome);
+    state_ = State::kExiting;
+    return std::nullopt;
+  }
+  around_.record.CapStepNames(*outcome.mutable_logged());
+
+  if (kind == pb::Task::KIND_COMPUTE) {
+    if (outcome.groups().empty()) *outcome.mutable_groups() = model_->declaration().groups();
+    if (const absl::Status valid = model_->CheckGradient(outcome, payload); !valid.ok()) {
+      Kill();
+      return OnError(std::string(valid.message()));
+    }
+    if (open_->voided) {
+      EndTask();
+      return std::nullopt;
+    }
+    around_.memory.Lend(open_->output, Step{open_->task.step()});
+  } else if (const absl::Status fits = CheckOutcome(outcome, payload); !fits.ok()) {
+    Refuse(fits);
+    return std::nullopt;
+  } else if (kind == pb::Task::KIND_SAVE) {
+    open_->saved = std::move(payload);
+    return TakeSaved();
+  }
+
+  OpenTask ended = EndTask();
+  if (outcome.retract()) ended.stream = {};
+  return TaskResult{std::move(ended.task),   std::move(outcome),
+                    std::move(ended.output), std::move(payload),
+                    std::move(ended.stream), ToWholeMicroseconds(ToSeconds(took))};
+}
+
+std::optional<TaskResult> TrainerProcess::OnError(const std::string& error) {
+  if (!error_.empty()) return std::nullopt;
+  error_ = error;
+  around_.watch.Abort();
+  state_ = State::kExiting;
+  since_ = around_.env.Now();
+  if (!open_ || open_->voided) return std::nullopt;
+  return TaskResult{std::exchange(open_, std::nullopt)->task,
+                    absl::UnknownError(around_.record.Name() + ": " + error)};
+}
+
+absl::Status TrainerProcess::CheckOutcome(const pb::Outcome& outcome, const Slice& payload) const {
+  const pb::Task::Kind kind = open_->task.kind();
+  if (kind == pb::Task::KIND_ONCE && outcome.data().size() > kMaxOnceBytes) {
+    return absl::InvalidArgumentError(
+        fmt::format("a call that runs once returned {} bytes, but the limit is {}",
+                    outcome.data().size(), kMaxOnceBytes));
+  }
+  if (kind == pb::Task::KIND_INITIALIZE && model_->declaration().has_outer() &&
+      !outcome.updates().empty()) {
+    return absl::InvalidArgumentError(
+        "its optimizer has loaded state, but in this `mode` each trainer starts its own afresh");
+  }
+  if (kind == pb::Task::KIND_SAVE && payload.empty()) {
+    return absl::InvalidArgumentError("it saved its optimizer's state as nothing");
+  }
+  return absl::OkStatus();
+}
+
+Slice TrainerProcess::OutputFor(const pb::Task& task) {
+  const Layout& layout = model_->layout();
+  if (task.kind() == pb::Task::KIND_COMPUTE) {
+    return around_.memory.GradientFor(Step{task.step()}, layout.bytes());
+  }
+  if (task.kind() != pb::Task::KIND_INITIALIZE) return {};
+  return around_.env.Allocate(
+      layout.initial_floats() * sizeof(float) * Arrays(model_->declaration()), Sharing::kShared);
+}
+
+TrainerProcess::OpenTask TrainerProcess::EndTask() {
+  state_ = State::kIdle;
+  return *std::exchange(open_, std::nullopt);
+}
+
+}  // namespace paceline

@@ -1,0 +1,138 @@
+// The conversation with one process of a trainer: its model, its program, and one task at a time.
+// A process that breaks the protocol, or is refused, is killed.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "core/reduce/outbox.h"
+#include "core/state/tables/lookup.h"
+#include "core/worker/declared_model.h"
+#include "core/worker/program.h"
+#include "core/worker/task_watch.h"
+#include "core/worker/trainer_host.h"
+#include "core/worker/trainer_memory.h"
+#include "core/worker/trainer_record.h"
+
+namespace paceline {
+
+// A task that has ended.
+struct TaskResult {
+  pb::Task task;
+  absl::StatusOr<pb::Outcome> outcome;
+  Slice output;
+  // Valid gradients of rows, good only until the trainer's next task; or an optimizer's state.
+  Slice payload;
+  Outbox::Stream stream;
+  double seconds = 0;  // That it took.
+};
+
+struct RowRequest {
+  Lookup lookup;
+  Slice out;
+};
+
+class TrainerProcess {
+ public:
+  enum class State : uint8_t {
+    kStarting,  // It has yet to declare its model.
+    kBetween,   // It runs its program between two stages.
+    kIdle,
+    kBusy,
+    kExiting,
+    kExited,
+  };
+  // What outlives the process.
+  struct Surroundings {
+    Environment& env;
+    TrainerHost& host;
+    TrainerRecord record;
+    TrainerMemory memory;
+    TaskWatch watch;
+  };
+
+  // Welcomes the process on that link. Without a link, it stands for one that has exited.
+  TrainerProcess(Surroundings& around, LinkId link, const pb::JobSpec& spec);
+
+  // Buckets that it offers go to `outbox`, unless that is null.
+  std::optional<TaskResult> OnMessage(const pb::Message& message, Slice payload, Outbox* outbox);
+  // Returns the result of the finishing task, if it had handed that back.
+  std::optional<TaskResult> OnExit();
+  // A task that saves an optimizer's state ends here, once that has been copied.
+  std::optional<TaskResult> TakeSaved();
+
+  // Needs an idle process. `weights` are the chunks in order. A computing task's weights must be
+  // every chunk's current ones, since that is what frees the gradients of earlier steps.
+  void Run(const pb::Task& task, std::span<const Slice> weights, Slice payload = {});
+  // If it is computing, nothing is to come of that.
+  void Void();
+  // If it is in a reduction of another group than that, it is told to give up.
+  void CancelUnless(uint64_t group);
+  // The rows that it has asked for, once. Call OnFound() when they are in place.
+  std::optional<RowRequest> TakeLookup() { return std::exchange(request_, std::nullopt); }
+  void OnFound();
+
+  // Kills it. Unless it has reported an error, `error` is then why it ended.
+  void Kill(std::string error = "");
+  void Refuse(const absl::Status& why);
+
+  [[nodiscard]] State state() const { return state_; }
+  [[nodiscard]] Time since() const { return since_; }  // When the state began.
+  [[nodiscard]] LinkId link() const { return link_; }
+  // Empty until it has been declared.
+  std::optional<DeclaredModel>& model() { return model_; }
+  [[nodiscard]] const std::optional<DeclaredModel>& model() const { return model_; }
+  Program& program() { return program_; }
+  [[nodiscard]] const Program& program() const { return program_; }
+  [[nodiscard]] bool has_seen_weights() const { return has_seen_weights_; }
+  [[nodiscard]] const std::string& error() const { return error_; }
+
+  // The task in hand, or null.
+  [[nodiscard]] const pb::Task* task() const { return open_ ? &open_->task : nullptr; }
+  // The same, if it is a micro-batch that may count.
+  [[nodiscard]] const pb::Task* computing() const {
+    return open_ && open_->task.kind() == pb::Task::KIND_COMPUTE && !open_->voided ? task()
+                                                                                   : nullptr;
+  }
+  // It has saved an optimizer's state, and only waits for the worker to copy that.
+  [[nodiscard]] bool saved() const { return state_ == State::kBusy && !open_->saved.empty(); }
+
+ private:
+  struct OpenTask {
+    pb::Task task;
+    Slice output;
+    bool voided = false;
+    Outbox::Stream stream;
+    Slice saved;                         // In the trainer's own memory.
+    std::optional<pb::Outcome> results;  // Of a finishing task, which ends with the exit.
+  };
+
+  void OnDeclaration(const pb::Declaration& declaration);
+  void OnLookup(const pb::Lookup& message);
+  void OnOffer(Range bucket, Outbox* outbox);
+  std::optional<TaskResult> OnOutcome(pb::Outcome outcome, Slice payload);
+  std::optional<TaskResult> OnError(const std::string& error);
+  // Fails if that outcome of a task other than a micro-batch shows that the trainer does not fit.
+  [[nodiscard]] absl::Status CheckOutcome(const pb::Outcome& outcome, const Slice& payload) const;
+  Slice OutputFor(const pb::Task& task);
+  OpenTask EndTask();
+
+  Surroundings& around_;
+  LinkId link_;
+  pb::JobSpec spec_;
+  State state_;
+  Time since_;
+  std::optional<DeclaredModel> model_;
+  Program program_;
+  bool has_seen_weights_ = false;
+  std::string error_;
+
+  std::optional<OpenTask> open_;
+  std::optional<RowRequest> request_;
+  bool looking_up_ = false;
+};
+
+}  // namespace paceline

@@ -1,0 +1,152 @@
+#include "core/worker/training.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/model/carried.h"
+#include "core/model/mode.h"
+
+namespace paceline {
+
+Training::Training(Environment& env, CoordinatorLink& coordinator, std::deque<Trainer>& trainers)
+    : trainers_(trainers),
+      fence_(coordinator.fence()),
+      exchange_(env, coordinator),
+      context_{env, coordinator, exchange_, Agenda(*coordinator.plan())},
+      last_step_(LastStep(context_.plan())),
+      guide_(std::in_place, context_, trainers) {
+  for (Trainer& trainer : trainers) context_.drivers.push_back(Driver::Make(context_, trainer));
+  if (exchange_.member() != nullptr && HasOwnOptimizer(context_.plan().declaration())) {
+    optimizer_tasks_.emplace(env, context_.plan(), *exchange_.member(), trainers);
+  }
+}
+
+void Training::FollowPlan() {
+  const pb::Plan& plan = context_.plan();
+  if (LastStep(plan) > last_step_) {
+    context_.agenda = Agenda(plan);
+    last_step_ = LastStep(plan);
+  }
+
+  using enum GroupMember::Weights;
+  const GroupMember::Weights weights =
+      exchange_.member() ? exchange_.member()->FollowPlan() : kSame;
+  if (weights == kEarlier) {
+    context_.coordinator.GoBackTo(Step{plan.group().decision().step()});
+    guide_.emplace(context_, trainers_);
+    std::ranges::for_each(trainers_, &Trainer::OnRollback);
+  }
+  if (weights != kSame) {
+    context_.carried.clear();
+    for (Trainer& trainer : trainers_) trainer.process().Void();
+  }
+  if (!exchange_.Awaited().empty()) WithdrawAll();
+}
+
+Slice Training::Place(Holders& receiver, LinkId link, const pb::Message& message, size_t bytes) {
+  if (!message.has_carried()) return receiver.Place(link, message, bytes);
+  return bytes <= kMaxStateBytes ? AllocateCarried(context_.env, bytes) : Slice();
+}
+
+void Training::OnMessage(Holders& receiver, LinkId link, const pb::Message& message,
+                         Slice payload) {
+  if (const pb::Carried& carried = message.carried(); message.has_carried()) {
+    context_.carried[{Step{carried.step()}, MicroBatch{carried.micro_batch()}}] = payload;
+  } else if (message.has_assignment()) {
+    for (const auto& driver : context_.drivers) driver->OnAssignment(message.assignment());
+  } else if (message.has_decision() && exchange_.member() != nullptr) {
+    exchange_.member()->OnDecision(message);
+  }
+  receiver.OnMessage(link, message, std::move(payload));
+}
+
+// Whatever was on its way to a holder may be lost, so the trainers start afresh with the leader.
+void Training::OnClosed(LinkId link) {
+  if (exchange_.OnClosed(link)) WithdrawAll();
+}
+
+void Training::OnResult(Trainer& trainer, TaskResult result) {
+  Driver& driver = *context_.drivers[trainer.local_rank()];
+  const pb::Task::Kind kind = result.task.kind();
+  if (!result.outcome.ok()) {
+    if (kind == pb::Task::KIND_COMPUTE) driver.OnError(result);
+  } else if (kind == pb::Task::KIND_ONCE || kind == pb::Task::KIND_FINISH) {
+    guide_->OnResult(trainer, std::move(result));
+  } else if (kind != pb::Task::KIND_COMPUTE && optimizer_tasks_) {
+    optimizer_tasks_->OnTaskDone(trainer, result);
+  } else {
+    driver.OnResult(std::move(result));
+  }
+}
+
+void Training::OnAlive(const Trainer& trainer) {
+  if (optimizer_tasks_) optimizer_tasks_->OnAlive(trainer);
+}
+
+// Trainers get their tasks first. Gradients wait until the leader has heard who is idle.
+Time Training::Advance(bool leaving, Step furthest) {
+  if (exchange_.member() != nullptr) exchange_.member()->Apply();
+  if (optimizer_tasks_) optimizer_tasks_->Advance(context_.plan());
+  const std::optional<Step> step = exchange_.step();
+  if (IsAsynchronous(context_.plan().spec())) {
+    context_.env.meter().OnStep(exchange_.newest(), /*moves_lanes=*/false);
+  } else if (step) {
+    context_.env.meter().OnStep(*step);
+  }
+
+  guide_->CheckExits(furthest);
+  for (const auto& driver : context_.drivers) driver->Watch();
+  if (step && !leaving) {
+    auto& carried = context_.carried;
+    carried.erase(carried.begin(), carried.lower_bound({Next(*step), MicroBatch{}}));
+    for (const auto& driver : context_.drivers) driver->Advance(*step);
+    guide_->Advance(*step);
+  }
+  for (Trainer& trainer : trainers_) exchange_.first().ServeRows(trainer);
+  SendRoster(leaving);
+
+  Aggregator& aggregator = exchange_.aggregator();
+  const Time flush = aggregator.empty() ? kNever : aggregator.Flush(Expected(context_));
+  const Time next = std::min(flush, exchange_.Advance(context_.plan()));
+  // A newcomer may just have asked for the optimizer's state, and no other event need follow.
+  if (optimizer_tasks_) optimizer_tasks_->Advance(context_.plan());
+  return next;
+}
+
+void Training::FillReport(pb::Report& report) const {
+  if (exchange_.member() != nullptr) exchange_.member()->FillReport(report);
+  if (optimizer_tasks_) optimizer_tasks_->FillReport(report);
+  guide_->FillReport(report);
+  const auto is_free = [](const Trainer& trainer) { return trainer.idle() || trainer.done(); };
+  report.set_can_finish(exchange_.step() == LastStep(context_.plan()) &&
+                        std::ranges::any_of(trainers_, is_free));
+}
+
+void Training::Describe(pb::Vitals& vitals) const {
+  if (exchange_.member() != nullptr) exchange_.member()->Describe(vitals);
+  if (optimizer_tasks_) optimizer_tasks_->Describe(vitals);
+}
+
+void Training::WithdrawAll() {
+  for (const auto& driver : context_.drivers) driver->Withdraw();
+}
+
+void Training::SendRoster(bool leaving) {
+  pb::Message message = exchange_.first().leader_fence().Stamp();
+  pb::Roster& roster = *message.mutable_roster();
+  if (leaving || !exchange_.Awaited().empty()) {
+    WithdrawAll();
+  } else {
+    for (const auto& driver : context_.drivers) driver->Offer(roster);
+  }
+
+  Dialer* leader = exchange_.first().leader();
+  if (leader == nullptr || !leader->answered()) return;
+  std::string news = message.SerializeAsString();
+  if (std::exchange(roster_link_, leader->link()) == leader->link() && news == roster_) return;
+  roster_ = std::move(news);
+  roster.set_sequence(++rosters_);
+  leader->Send(message);
+}
+
+}  // namespace paceline

@@ -1,0 +1,302 @@
+/* libpaceline: how a trainer talks to the worker that started it.
+ *
+ * A trainer connects, declares its model, and then does the tasks that it is given:
+ *
+ *   paceline_connect(&trainer);
+ *   paceline_declare(trainer, &declaration, offsets);
+ *   do {
+ *     paceline_next(trainer, &task);
+ *     ...
+ *     paceline_complete(trainer, &outcome);
+ *   } while (task.kind != PACELINE_FINISH);
+ *   paceline_close(trainer);
+ *
+ * A program that decides its steps as it goes declares none, and announces each stage in turn. Its
+ * exit with status 0 between two stages ends the job, if it is the chief:
+ *
+ *   paceline_begin(trainer, &stage);
+ *   while (paceline_next(trainer, &task), task.kind != PACELINE_PROCEED) {
+ *     ...
+ *     paceline_complete(trainer, &outcome);
+ *   }
+ *
+ * Functions that return int return 0, or -1 with the cause in paceline_error(). One thread at a
+ * time may use a trainer. A trainer that cannot go on because of the user's input calls
+ * paceline_fail() and exits with status 2, and is then not started again. */
+#ifndef PACELINE_H_
+#define PACELINE_H_
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define PACELINE_API __attribute__((visibility("default")))
+
+typedef struct paceline_trainer paceline_trainer;
+
+typedef struct {
+  uint64_t seed;
+  uint32_t trainer; /* This trainer's index in the job. */
+  uint32_t threads; /* How many threads to compute with. Another number may change the bits. */
+  const char* spec; /* The job's spec as JSON, valid until paceline_close(). */
+  uint32_t micro_batches;
+} paceline_job;
+
+enum {
+  PACELINE_SGD,
+  PACELINE_ADAM,
+  PACELINE_ADAMW,
+  PACELINE_ADAGRAD,
+  PACELINE_RMSPROP,
+  /* The trainer's own, for dense parameters that are all-reduced: see PACELINE_APPLY. */
+  PACELINE_OWN
+};
+
+/* One parameter group's optimizer. Fields are named and meant as in torch.optim. */
+typedef struct {
+  uint32_t algorithm;
+  uint8_t nesterov, amsgrad, centered, maximize;
+  double lr, weight_decay, momentum, dampening, beta1, beta2, eps, alpha, lr_decay,
+      initial_accumulator_value;
+  const char* options; /* Of PACELINE_OWN, as text that all trainers agree on. May be null. */
+} paceline_optimizer;
+
+enum {
+  PACELINE_PARAMETER, /* Trained. It must be PACELINE_F32. */
+  PACELINE_CONSTANT,  /* Keeps its initial value. */
+  /* In place of a gradient, each micro-batch writes its new value. Floats are averaged by weight,
+   * and other types take the first micro-batch's. A skipped step changes none. */
+  PACELINE_BUFFER,
+  /* A trained matrix of floats whose rows move one by one: see paceline_gather(). Only the rows
+   * that have a gradient are updated, by SGD without momentum, Adagrad, or Adam as in PyTorch's
+   * SparseAdam, and with no weight decay. It is in the arrays of PACELINE_INITIALIZE alone. */
+  PACELINE_TABLE,
+  /* A table of shape [0, width] over all 64-bit ids, whose rows are made by their first update. */
+  PACELINE_KEYED_TABLE
+};
+
+enum {
+  PACELINE_F32,
+  PACELINE_F64,
+  PACELINE_F16,
+  PACELINE_BF16,
+  PACELINE_I64,
+  PACELINE_I32,
+  PACELINE_I16,
+  PACELINE_I8,
+  PACELINE_U8,
+  PACELINE_BOOL,
+  PACELINE_C64
+};
+
+/* A row-major tensor. */
+typedef struct {
+  const char* name;
+  const uint64_t* shape;
+  uint32_t rank;
+  uint32_t group; /* Its optimizer, as an index into the declaration's groups. */
+  uint32_t kind, dtype;
+  const char* const* aliases; /* Its other names in the model's file. */
+  uint32_t alias_count;
+  uint8_t hidden; /* Left out of that file. */
+
+  /* Of a keyed table. */
+  float deviation;      /* The standard deviation of a row's first values. */
+  uint32_t admit_after; /* An id gets its row in the n-th step that has a gradient for it. */
+  uint64_t evict_after; /* An id without a gradient for this many steps is forgotten. 0: never. */
+
+  uint8_t
+      shared; /* Of a buffer, in the modes async and easgd: trainers take each other's values. */
+} paceline_tensor;
+
+/* What every trainer of a job must agree on. */
+typedef struct {
+  const paceline_tensor* tensors;
+  const paceline_optimizer* groups;
+  uint32_t tensor_count, group_count;
+  double clip_grad_norm, clip_grad_value; /* Of a whole step's gradient; 0 for none. */
+  uint64_t data_size, batch_size, steps;  /* All 0 in a program that announces stages. */
+  uint8_t shuffle, drop_last;
+  uint8_t catch_writes; /* A write to the weights is no crash: see paceline_find_write(). */
+  /* The parameters of PACELINE_OWN groups stay on the trainers' GPUs: see paceline_gpu.h. */
+  uint8_t resident;
+} paceline_declaration;
+
+enum { PACELINE_LOOP, PACELINE_CALL };
+
+/* Every trainer of a job must announce the same ones. A call needs only `kind` and `step`. */
+typedef struct {
+  uint32_t kind;
+  uint64_t step; /* The steps before it. */
+  uint64_t steps, data_size, batch_size;
+  uint64_t epoch, batch; /* Where its first step is, each from 0. */
+  uint8_t shuffle, drop_last;
+} paceline_stage;
+
+enum {
+  /* Write the job's initial weights to `output`. Its optimizer state may follow: see `updates`. */
+  PACELINE_INITIALIZE,
+  PACELINE_COMPUTE, /* Write the gradient of the mean loss over `samples` to `output`. */
+  PACELINE_FINISH,  /* `weights` are final. Log results if `chief`, complete, and exit with 0. */
+  PACELINE_ONCE,    /* Make the stage's call for all trainers, and complete with its result. */
+  PACELINE_PROCEED, /* The stage is over, and `data` is a call's result. Do not complete this. */
+
+  /* With PACELINE_OWN, each worker's first trainer keeps the optimizer, or every trainer if they
+   * take steps of their own. It gets these at any time that it asks for a task. */
+
+  /* Make `step` for those groups. `output` holds the weights, to be updated in place, and from
+   * `floats` on the step's clipped gradient. `data` is each group's options, each ended by a NUL.
+   */
+  PACELINE_APPLY,
+  PACELINE_SAVE, /* Complete with the optimizer's state as `data`, of any size but 0. */
+  PACELINE_LOAD  /* Take `data`, from some trainer's PACELINE_SAVE, as the optimizer's state. */
+};
+
+/* Pointers are valid until the next task. A trainer's steps never go backwards, except that
+ * PACELINE_SAVE and PACELINE_LOAD have none, and that in the mode diloco it may go through a
+ * round's local steps once for each of several micro-batch numbers. */
+typedef struct {
+  uint32_t kind;
+  uint32_t micro_batch;
+  uint64_t step;
+  uint64_t seed; /* For every random number that the task draws. */
+  const uint64_t* samples;
+  uint64_t sample_count;
+  /* Read-only, and at the same address for the trainer's life. They change under a task only once
+   * its result can no longer count. */
+  const float* weights;
+  /* One of a few buffers that only this trainer writes. Each keeps its address and its content. */
+  float* output;
+  uint8_t chief;
+  uint64_t floats; /* The length of the weights, and of each array of state after them. */
+  /* What this micro-batch number carries from its last step, or a call's result. */
+  const char* data;
+  uint64_t data_bytes;
+  const uint8_t* absent; /* Of PACELINE_APPLY: for each tensor, whether it has no gradient. */
+  uint8_t offer;         /* This gradient has a network to cross, so paceline_offer() will help. */
+  /* The step that `samples` and `seed` are of. It is `step`, except that in the modes async and
+   * easgd it may be an earlier one that has been handed out again. */
+  uint64_t batch;
+  uint8_t profile; /* Its step is being traced, so paceline_trace() will be heard. */
+  float scale; /* Of PACELINE_APPLY, for a resident model: takes the mean to the clipping norm. */
+} paceline_task;
+
+typedef struct {
+  double weight; /* Of this gradient in the step's mean: usually its samples. 0 adds nothing. */
+  const uint8_t* absent; /* For each tensor, whether it has no gradient. Null if all have one. */
+  const paceline_optimizer* groups; /* This step's hyperparameters. Null for the declared ones. */
+  const char* data; /* To carry to the next step, up to 16 MiB; or a call's result, up to 1 MiB. */
+  uint64_t data_bytes;
+  /* With initial weights, unless null: how often each tensor has been updated. The optimizer's
+   * arrays then follow the weights, those that it has of: SGD's momentum; Adam's two moments and
+   * their maximum; Adagrad's sum; RMSprop's mean square, mean and momentum. */
+  const uint64_t* updates;
+  uint8_t retract; /* Something that was offered has changed since. */
+} paceline_outcome;
+
+/* Ids of one table's rows, in any order and with any repeats. */
+typedef struct {
+  uint32_t table; /* As an index into the declaration's tensors. */
+  const int64_t* ids;
+  uint64_t count;
+} paceline_ids;
+
+typedef struct {
+  const char *name, *value;
+} paceline_detail;
+
+/* Something that a task spent time on. Spans of one track must nest or lie apart. */
+typedef struct {
+  const char* name;
+  const char* category; /* `paceline profile` ranks "operator" and "kernel". May be null. */
+  const char* track;    /* The name of its row in the timeline, such as a thread's. May be null. */
+  uint64_t begin, end;  /* In nanoseconds since the Unix epoch, as by CLOCK_REALTIME. */
+  const paceline_detail* details;
+  uint32_t detail_count;
+} paceline_span;
+
+/* Why this thread's last call failed. */
+PACELINE_API const char* paceline_error(void);
+
+PACELINE_API int paceline_connect(paceline_trainer** trainer);
+PACELINE_API const paceline_job* paceline_get_job(const paceline_trainer* trainer);
+
+/* Fills `offsets` with the place of each tensor in a task's `weights` and `output`, in floats. */
+PACELINE_API int paceline_declare(paceline_trainer* trainer,
+                                  const paceline_declaration* declaration, uint64_t* offsets);
+
+PACELINE_API int paceline_begin(paceline_trainer* trainer, const paceline_stage* stage);
+
+/* Waits for the next task. */
+PACELINE_API int paceline_next(paceline_trainer* trainer, paceline_task* task);
+
+/* Says that the task's samples are in hand. Its time until then counts as `data` in metrics and
+ * traces, and not as `compute`. Only a task's first call counts. */
+PACELINE_API int paceline_loaded(paceline_trainer* trainer);
+
+/* Writes each id's row to `rows`, and makes none. It may be called from the first task after
+ * PACELINE_INITIALIZE on, between stages too. A task keeps up to 64 MiB of rows, and fetches those
+ * once. An id that is out of range fails the call, which names the table and the id. */
+PACELINE_API int paceline_gather(paceline_trainer* trainer, const paceline_ids* ids, float* rows);
+
+/* Fetches, in one round trip for all tables, what this task's paceline_gather() is expected to
+ * need. It passes over ids that are out of range, or past the first 2^20 ids or 64 MiB of rows. */
+PACELINE_API int paceline_prefetch(paceline_trainer* trainer, const paceline_ids* lists,
+                                   uint32_t list_count);
+
+/* Adds a row for each id to this micro-batch's gradient of the table. */
+PACELINE_API int paceline_scatter(paceline_trainer* trainer, const paceline_ids* ids,
+                                  const float* gradients);
+
+/* Says that these floats of `output` are final, so that they can travel while the rest is computed.
+ * A task's offers must not overlap. */
+PACELINE_API int paceline_offer(paceline_trainer* trainer, uint64_t begin, uint64_t end);
+
+/* Reports a number: "loss" for the ledger, or at the end or between stages, a chief's result. */
+PACELINE_API int paceline_log(paceline_trainer* trainer, const char* name, double value);
+
+/* Adds spans, of up to 1 MiB of text each, to this trainer's trace of the step. It does nothing
+ * unless the task has `profile` set. */
+PACELINE_API int paceline_trace(paceline_trainer* trainer, const paceline_span* spans,
+                                uint64_t span_count);
+
+/* Hands the task back. Only PACELINE_COMPUTE needs an outcome. */
+PACELINE_API int paceline_complete(paceline_trainer* trainer, const paceline_outcome* outcome);
+
+/* Where the weights were first written to, in floats, or -1. That changed only this trainer's copy,
+ * which no longer follows the job's. */
+PACELINE_API int64_t paceline_find_write(const paceline_trainer* trainer);
+
+/* Adds a line to the job's warnings. */
+PACELINE_API int paceline_warn(paceline_trainer* trainer, const char* message);
+
+/* Says why the trainer is about to exit with an error. */
+PACELINE_API int paceline_fail(paceline_trainer* trainer, const char* message);
+
+PACELINE_API void paceline_close(paceline_trainer* trainer);
+
+/* What a task for this micro-batch of a loop will hold, so that its data can be loaded ahead. It
+ * needs no trainer. `samples` and `sample_seeds` need room for the batch size. */
+typedef struct {
+  uint64_t seed, epoch, sample_count;
+  uint64_t* samples;
+  uint64_t* sample_seeds; /* For what is drawn while each is loaded. */
+} paceline_preview;
+PACELINE_API int paceline_look_ahead(const paceline_job* job, const paceline_stage* loop,
+                                     uint64_t step, uint32_t micro_batch,
+                                     paceline_preview* preview);
+
+/* What a keyed table holds for ids that have no row. It needs no trainer. */
+PACELINE_API int paceline_first_rows(uint64_t seed, const paceline_tensor* table,
+                                     const int64_t* ids, uint64_t count, float* rows);
+
+/* Copies floats past the cache, which is quicker for a gradient that is larger than it. */
+PACELINE_API int paceline_stream(const float* from, uint64_t count, float* to);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* PACELINE_H_ */

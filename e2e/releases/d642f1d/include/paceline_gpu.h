@@ -1,0 +1,66 @@
+/* libpaceline on a GPU. docs/gpus.md tells the story.
+ *
+ * The trainer keeps a copy of the weights on its device, and hands its gradients over there. They
+ * leave it only if servers or the worker have to have them. Each `stream` is a cudaStream_t: what a
+ * call does with the device's memory comes after all that is on it, and before all that follows.
+ *
+ * If the model is resident, every trainer keeps the optimizer, and three tasks differ.
+ *
+ * PACELINE_LOAD comes before any of its work counts. It takes the resident parameters from
+ * `weights`, where other tasks find only old values of them, and the optimizer's state from `data`,
+ * which is empty before the first update.
+ *
+ * PACELINE_APPLY has no `output`. The gradient is the mean on the device, which it first multiplies
+ * by `scale`, and then limits to `clip_grad_value`.
+ *
+ * PACELINE_SAVE also writes the resident parameters to `output`. */
+#ifndef PACELINE_GPU_H_
+#define PACELINE_GPU_H_
+
+#include "paceline.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Loads the device library, and opens that CUDA device. Call it before paceline_declare(), which
+ * may then be `resident`. */
+PACELINE_API int paceline_gpu_open(paceline_trainer* trainer, int ordinal);
+
+/* Copies through pinned memory. Each is done with the host's memory when it returns. */
+PACELINE_API int paceline_gpu_upload(paceline_trainer* trainer, void* device, const void* host,
+                                     uint64_t bytes, void* stream);
+PACELINE_API int paceline_gpu_download(paceline_trainer* trainer, void* host, const void* device,
+                                       uint64_t bytes, void* stream);
+
+typedef struct {
+  uint32_t tensor;  /* A parameter, as an index into the declaration's tensors. */
+  uint32_t dtype;   /* PACELINE_F32, PACELINE_F16 or PACELINE_BF16. */
+  const void* data; /* Contiguous, on the device. */
+} paceline_gpu_gradient;
+
+/* Takes these as the micro-batch's gradients, in place of a write to `output`, and does not wait.
+ * Unless they are resident they set out for the worker at once, and are offered if that helps, so
+ * call it as the backward pass finishes each bucket. A tensor may be given again, and the last
+ * counts: that costs a second copy only if a bit has changed. paceline_complete() waits for all. */
+PACELINE_API int paceline_gpu_pack(paceline_trainer* trainer,
+                                   const paceline_gpu_gradient* gradients, uint32_t count,
+                                   void* stream);
+
+/* For a resident model, before its first task: where each step's mean gradient is to be left, as a
+ * flat array on the device. It is written within paceline_next(), after all that is then on
+ * `stream`, and must be left alone until that step's PACELINE_APPLY. */
+PACELINE_API int paceline_gpu_set_mean(paceline_trainer* trainer, float* mean, void* stream);
+
+/* As paceline_gather() and paceline_scatter(). The ids are on the host and the rows on the device,
+ * and each distinct row crosses between them once. So a call's own repeats are added up first. */
+PACELINE_API int paceline_gpu_gather(paceline_trainer* trainer, const paceline_ids* ids,
+                                     float* rows, void* stream);
+PACELINE_API int paceline_gpu_scatter(paceline_trainer* trainer, const paceline_ids* ids,
+                                      const float* gradients, void* stream);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* PACELINE_GPU_H_ */

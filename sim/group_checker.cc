@@ -1,0 +1,78 @@
+#include "sim/group_checker.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "proto/status.pb.h"
+
+namespace paceline::sim {
+
+GroupChecker::GroupChecker(World& world, const Reference& reference, Cluster& cluster)
+    : world_(world), reference_(reference), cluster_(cluster) {
+  world_.Observe(*this);
+}
+
+void GroupChecker::KillOneMember() {
+  // An error in every trainer takes their own optimizer's state from the survivors too.
+  if (reference_.doomed_step()) return;
+  kill_after_ = world_.random().Between(1, 10 * uint64_t{reference_.steps()});
+}
+
+void GroupChecker::OnSend(Process& from, const pb::Message& message, const Slice& /*payload*/) {
+  const pb::WorkerGroup& group = message.plan().group();
+  if (group.open() && groups_.try_emplace(group.number(), group).second) {
+    world_.Count(group.donors() == 0                                   ? "groups from a checkpoint"
+                 : std::cmp_less(group.donors(), group.members_size()) ? "groups with newcomers"
+                                                                       : "groups of survivors");
+  }
+  if (killed_ && message.generation() > 1) world_.Fail("one member's death cost a rollback");
+  if (message.group() == 0) return;
+  if (message.has_decision()) CheckDecision(from, message);
+
+  // A replica changes only once a step is committed, and then its worker pushes nothing of that
+  // one.
+  for (const pb::MicroBatchResult& result : message.push().results()) {
+    const uint64_t step = result.contribution().weights_step();
+    if (result.outcome().logged().at("loss") != Job::LossOf(reference_.at(step).digest)) {
+      world_.Fail("{}'s weights for step {} differ from the plain loop's", from.name(), step);
+    }
+  }
+  if (from.role() == pb::ROLE_WORKER) MaybeKill(from);
+}
+
+void GroupChecker::OnReceive(Process& at, const pb::Message& message, const Slice& /*payload*/) {
+  if (!message.has_mean()) return;
+  ++means_[{message.group(), message.mean().step(), at.identity().instance}];
+}
+
+void GroupChecker::CheckDecision(const Process& leader, const pb::Message& message) {
+  const auto known = groups_.find(message.group());
+  const uint64_t step = message.decision().step();
+  if (known == groups_.end() || step <= known->second.decision().step()) return;
+  const pb::WorkerGroup& group = known->second;
+  for (const pb::WorkerGroup::Member& member : group.members()) {
+    // Its own never leaves its process.
+    if (means_[{group.number(), step, member.instance()}] + 1 >= group.members_size()) continue;
+    world_.Fail("{} committed step {} when worker-{} lacked a part of the sum", leader.name(), step,
+                member.index());
+  }
+}
+
+void GroupChecker::MaybeKill(Process& member) {
+  if (kill_after_ != 1) {
+    kill_after_ -= std::min<uint64_t>(kill_after_, 1);
+    return;
+  }
+  const auto is_other_holder = [&](Process* process) {
+    pb::Status status;
+    process->node().Describe(status);
+    return process != &member && process->role() == pb::ROLE_WORKER && status.ready();
+  };
+  if (std::ranges::none_of(cluster_.Living(), is_other_holder)) return;
+  kill_after_ = 0;
+  killed_ = true;
+  world_.Count("members killed with no rollback");
+  member.Kill();
+}
+
+}  // namespace paceline::sim

@@ -1,0 +1,202 @@
+// One fault at a time, at a chosen step, with what it may cost. Every invariant of a seeded run
+// holds here too, so each job must also end with the weights of the plain loop.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <ostream>
+#include <string>
+#include <vector>
+
+#include "proto/status.pb.h"
+#include "sim/rig.h"
+
+namespace paceline::sim {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+constexpr uint64_t kLastStep = 200;
+constexpr uint64_t kFaultStep = 30;
+constexpr uint64_t kCheckpointSteps = 20;
+
+// Three workers, run up to kFaultStep.
+class Scenario final : public Observer {
+ public:
+  explicit Scenario(Job::Plain plain) : job_(WithDefaults(plain)) {
+    rig_.world.Observe(*this);
+    RunTo(kFaultStep);
+  }
+
+  void RunTo(uint64_t step) {
+    EXPECT_TRUE(rig_.RunUntil([&] { return rig_.rollback_checker.committed() >= step; }));
+  }
+  void RunFor(Duration time) {
+    const Time end = now() + time;
+    EXPECT_TRUE(rig_.RunUntil([&] { return now() >= end; }));
+  }
+  void Finish() {
+    EXPECT_EQ(rig_.Run().violation, "");
+    EXPECT_EQ(rig_.cluster.outcome(), kExitSucceeded);
+  }
+
+  Process& Find(pb::Role role, uint32_t index) {
+    const std::vector<Process*> living = rig_.cluster.Living();
+    return **std::ranges::find_if(living, [&](const Process* process) {
+      return process->role() == role && process->identity().index == index;
+    });
+  }
+  Process& Worker(uint32_t index) { return Find(pb::ROLE_WORKER, index); }
+  Process& Server(uint32_t index) { return Find(pb::ROLE_PS, index); }
+  // Of the open group, by rank.
+  Process& Member(int rank) { return Worker(group_.members(rank).index()); }
+  std::string Awaited() {
+    pb::Status status;
+    rig_.cluster.coordinator()->node().Describe(status);
+    return status.waiting();
+  }
+
+  Rig& rig() { return rig_; }
+  [[nodiscard]] Time now() const { return rig_.world.now(); }
+  [[nodiscard]] const pb::WorkerGroup& group() const { return group_; }
+  // The step from which each generation has started.
+  [[nodiscard]] const std::vector<uint64_t>& origins() const { return origins_; }
+
+ private:
+  static Job::Plain WithDefaults(Job::Plain plain) {
+    plain.workers = 3;
+    plain.steps = kLastStep;
+    plain.checkpoint_steps = kCheckpointSteps;
+    return plain;
+  }
+
+  void OnSend(Process& /*from*/, const pb::Message& message, const Slice& /*payload*/) override {
+    const pb::Plan& plan = message.plan();
+    if (plan.group().open()) group_ = plan.group();
+    if (plan.has_origin() && message.generation() > origins_.size()) {
+      origins_.push_back(plan.origin().step());
+    }
+  }
+
+  Job job_;
+  Rig rig_{job_, /*key=*/1, /*chance_of_calm=*/0, /*tracer=*/{}};
+  pb::WorkerGroup group_;
+  std::vector<uint64_t> origins_;
+};
+
+struct Kind {
+  std::string name;
+  Job::Plain job;
+};
+std::ostream& operator<<(std::ostream& out, const Kind& kind) { return out << kind.name; }
+
+class GroupTest : public testing::TestWithParam<Kind> {
+ protected:
+  Scenario run_{GetParam().job};
+};
+
+INSTANTIATE_TEST_SUITE_P(
+    , GroupTest,
+    testing::Values(
+        Kind{"AllReduce", {.strategy = pb::STRATEGY_ALLREDUCE}},
+        Kind{"Hybrid", {.strategy = pb::STRATEGY_HYBRID}},
+        Kind{"OwnOptimizer", {.strategy = pb::STRATEGY_ALLREDUCE, .own_optimizer = true}},
+        Kind{"OnDevices",
+             {.strategy = pb::STRATEGY_ALLREDUCE, .own_optimizer = true, .resident = true}}),
+    testing::PrintToStringParamName());
+
+TEST_P(GroupTest, SurvivorsGoOnWithoutTheFirstMemberAndItsReplacementCopiesTheirState) {
+  run_.Member(0).Kill();
+  ASSERT_TRUE(run_.rig().RunUntil([&] { return run_.group().members_size() == 2; }));
+  EXPECT_EQ(run_.group().donors(), 2);
+  // The leader may have died before its last decision reached anybody else.
+  EXPECT_GE(run_.group().decision().step(), kFaultStep - 1);
+  ASSERT_TRUE(run_.rig().RunUntil([&] { return run_.group().members_size() == 3; }));
+  EXPECT_EQ(run_.group().donors(), 2);
+  run_.Finish();
+  EXPECT_THAT(run_.origins(), ElementsAre(0));
+}
+
+TEST_P(GroupTest, AFrozenMemberIsLeftOutAndComesBackAsANewcomer) {
+  const Time thaw = run_.now() + 10s;
+  run_.Member(1).FreezeUntil(thaw);
+  run_.RunTo(kFaultStep + 5);
+  EXPECT_LT(run_.now(), thaw);
+  ASSERT_TRUE(run_.rig().RunUntil([&] { return run_.group().members_size() == 3; }));
+  EXPECT_EQ(run_.group().donors(), 2);
+  run_.Finish();
+  EXPECT_THAT(run_.origins(), ElementsAre(0));
+}
+
+TEST_P(GroupTest, TheLastHolderIsWaitedForThoughItIsSilent) {
+  run_.Member(0).FreezeUntil(run_.now() + 12s);
+  run_.Member(1).Kill();
+  run_.Member(2).Kill();
+  run_.RunFor(10s);
+  EXPECT_THAT(run_.Awaited(), HasSubstr("may be the last to have the weights"));
+  run_.Finish();
+  EXPECT_THAT(run_.origins(), ElementsAre(0));
+}
+
+TEST_P(GroupTest, LosingEveryMemberRollsBackToTheLastCheckpoint) {
+  for (int rank = 0; rank < 3; ++rank) run_.Member(rank).Kill();
+  run_.Finish();
+  EXPECT_THAT(run_.origins(), ElementsAre(0, kCheckpointSteps));
+}
+
+TEST_P(GroupTest, ScalingDownToOneAndUpAgainLosesNoStep) {
+  run_.rig().cluster.Scale(1);
+  ASSERT_TRUE(run_.rig().RunUntil([&] { return run_.group().members_size() == 1; }));
+  run_.rig().cluster.Scale(4);
+  ASSERT_TRUE(run_.rig().RunUntil([&] { return run_.group().members_size() == 4; }));
+  run_.Finish();
+  EXPECT_THAT(run_.origins(), ElementsAre(0));
+}
+
+class ServerTest : public GroupTest {};
+
+INSTANTIATE_TEST_SUITE_P(, ServerTest,
+                         testing::Values(Kind{"Sync", {}},
+                                         Kind{"Hybrid", {.strategy = pb::STRATEGY_HYBRID}},
+                                         Kind{"Async", {.mode = pb::MODE_ASYNC}},
+                                         Kind{"Easgd", {.mode = pb::MODE_EASGD}},
+                                         Kind{"Diloco", {.mode = pb::MODE_DILOCO}},
+                                         Kind{"DilocoWithOwnOptimizer",
+                                              {.mode = pb::MODE_DILOCO, .own_optimizer = true}}),
+                         testing::PrintToStringParamName());
+
+TEST_P(ServerTest, AWorkersDeathCostsNoRollback) {
+  run_.Worker(0).Kill();
+  run_.Finish();
+  EXPECT_THAT(run_.origins(), ElementsAre(0));
+}
+
+TEST_P(ServerTest, AServersDeathRollsBackAndTheWorkersGoOnInTheNextGeneration) {
+  run_.Server(1).Kill();
+  run_.Finish();
+  EXPECT_THAT(run_.origins(), ElementsAre(0, kCheckpointSteps));
+}
+
+TEST_P(ServerTest, AFrozenServerIsNamedAndWaitedFor) {
+  run_.Server(1).FreezeUntil(run_.now() + 12s);
+  run_.RunFor(10s);
+  EXPECT_THAT(run_.Awaited(), HasSubstr("ps-1 has stopped answering"));
+  run_.Finish();
+  EXPECT_THAT(run_.origins(), ElementsAre(0));
+}
+
+TEST_P(ServerTest, AServerThatIsAskedToExitLeavesACheckpointOfEveryStep) {
+  run_.Server(0).Terminate();
+  run_.Finish();
+  EXPECT_THAT(run_.origins(), ElementsAre(0, testing::Ge(kFaultStep)));
+}
+
+TEST_P(ServerTest, ANewCoordinatorDisturbsNothing) {
+  run_.rig().cluster.coordinator()->Kill();
+  run_.Finish();
+  EXPECT_THAT(run_.origins(), ElementsAre(0));
+}
+
+}  // namespace
+}  // namespace paceline::sim

@@ -1,0 +1,410 @@
+#include "tools/planning/forecast.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "core/checkpoint/download.h"
+#include "core/model/contents.h"
+#include "core/model/declaration.h"
+#include "core/model/layout.h"
+#include "core/model/mode.h"
+#include "core/model/placement.h"
+#include "core/spec/job_spec.h"
+#include "core/state/shard.h"
+#include "core/state/tables/keyed_rows.h"
+#include "tools/planning/dealing.h"
+#include "tools/planning/partitioner.h"
+
+namespace paceline {
+namespace {
+
+// Measured: the code, threads and links of a role, and what a built-in trainer adds to its worker.
+constexpr uint64_t kRoleBytes = 26 << 20;
+constexpr uint64_t kCoordinatorBytes = 32 << 20;
+constexpr uint64_t kTrainerBytes = 4 << 20;
+// What a server adds for each trainer that pushes and reads by itself, beside its tensors.
+constexpr uint64_t kFreeTrainerBytes = 1 << 19;
+// A extent of a checkpoint may be in gRPC's memory and the coordinator's, while another is written.
+constexpr uint64_t kCopiesOfAnExtent = 3;
+
+constexpr double kIdBytes = sizeof(uint64_t);
+// What a RowSum keeps for each of its terms' rows, and beside each distinct row.
+constexpr double kTermBytes = 4 + sizeof(kernels::Term);
+constexpr double kSummedRowBytes = 36;
+
+constexpr double kLedgerLineBytes = 180;
+constexpr double kContributionBytes = 70;
+
+uint64_t Whole(double bytes) { return static_cast<uint64_t>(std::min(std::ceil(bytes), 0x1p60)); }
+
+struct TableFacts {
+  // The distinct rows that so many micro-batches read, if each draws its own at random.
+  [[nodiscard]] double Distinct(double micro_batches) const {
+    if (section.keyed || rows == 0) return micro_batches * read;
+    const auto all = static_cast<double>(rows);
+    return all * (1 - std::pow(1 - std::min(read / all, 1.0), micro_batches));
+  }
+  [[nodiscard]] double row_bytes() const { return 4 * static_cast<double>(section.width); }
+
+  Section section;
+  Section waiting_section;
+  uint64_t rows = 0;
+  uint64_t waiting = 0;
+  double read = 0;  // By one micro-batch.
+};
+
+double RecordBytes(const Section& section) {
+  return 4 * static_cast<double>(section.record_floats());
+}
+
+std::vector<TableFacts> FactsOf(const Prospect& prospect) {
+  const std::vector<Section> sections =
+      Sections(prospect.declaration, Arrays(prospect.declaration));
+  const auto at = [](const auto& numbers, size_t i) {
+    return std::cmp_less(i, numbers.size()) ? numbers[static_cast<int>(i)] : 0;
+  };
+  std::vector<TableFacts> tables;
+  for (size_t i = 0; i < sections.size(); i += kSectionsPerTable) {
+    const uint64_t declared = InfoOf(prospect.declaration, sections[i].tensor).shape(0);
+    tables.push_back({sections[i], sections[i + 1],
+                      sections[i].keyed ? at(prospect.stored.records(), i) : declared,
+                      at(prospect.stored.records(), i + 1),
+                      static_cast<double>(at(prospect.survey.rows(), tables.size()))});
+  }
+  return tables;
+}
+
+// A step's micro-batches, less a trainer's usual share.
+uint32_t BeyondShare(const pb::JobSpec& spec) {
+  const uint32_t trainers = spec.workers().replicas() * spec.workers().trainers();
+  return spec.micro_batches() - (spec.micro_batches() + trainers - 1) / trainers;
+}
+
+// A footprint while it is added up.
+struct Estimate {
+  [[nodiscard]] pb::Footprint Finish(uint64_t process) const {
+    pb::Footprint footprint;
+    pb::Footprint::Parts& parts = *footprint.mutable_parts();
+    parts.set_process(process);
+    parts.set_weights(Whole(weights));
+    parts.set_optimizer_state(Whole(state));
+    parts.set_gradients(Whole(gradients));
+    parts.set_checkpoint_copy(Whole(copy));
+    parts.set_tables(Whole(tables));
+    footprint.set_initial_arrays(Whole(initial));
+    footprint.set_peak(std::max(WhileTraining(footprint), process + footprint.initial_arrays()));
+    footprint.set_growth(Whole(growth));
+    footprint.set_sent(Whole(sent));
+    footprint.set_received(Whole(received));
+    footprint.set_kept_rows(Whole(kept));
+    return footprint;
+  }
+
+  double weights = 0, state = 0, gradients = 0, copy = 0, tables = 0, initial = 0;
+  double kept = 0, growth = 0, sent = 0, received = 0;
+};
+
+class Forecaster {
+ public:
+  explicit Forecaster(const Prospect& prospect)
+      : prospect_(prospect),
+        spec_(prospect.spec),
+        layout_(prospect.declaration),
+        dense_(static_cast<double>(layout_.bytes())),
+        arrays_(DenseArrays(prospect.declaration)),
+        servers_(ServerCount(spec_)),
+        workers_(spec_.workers().replicas()),
+        first_step_(IsAsynchronous(spec_) ? 0 : BeyondShare(spec_)),
+        trainers_(workers_ * spec_.workers().trainers()),
+        tables_(FactsOf(prospect)),
+        shares_(Shares(spec_, /*sums=*/!prospect.shares_memory)),
+        pushed_rows_(tables_.size()) {
+    for (const WorkerShare& share : shares_) {
+      computed_ += share.computed;
+      pushes_ += static_cast<double>(share.pushes.size());
+      pushed_ += Pushed(share);
+      for (size_t i = 0; i < tables_.size(); ++i) pushed_rows_[i] += PushedRows(tables_[i], share);
+    }
+  }
+
+  [[nodiscard]] pb::Forecast Run() const {
+    pb::Forecast forecast;
+    const uint64_t holders = servers_ + (AllReduces(spec_) ? 1 : 0);
+    *forecast.mutable_disk() = OfDisk();
+    const uint64_t under_way =
+        std::min(holders * WindowExtents(holders) * kExtentFloats * sizeof(float),
+                 forecast.disk().checkpoint());
+    *forecast.mutable_coordinator() =
+        Estimate().Finish(kCoordinatorBytes + kCopiesOfAnExtent * under_way);
+    const std::vector<Range> ranges = ServerRanges(layout_, spec_, servers_);
+    for (uint32_t i = 0; i < servers_; ++i) *forecast.add_servers() = OfServer(i, ranges[i]);
+    for (size_t i = 0; i < shares_.size(); ++i) {
+      if (i > 0 && shares_[i].pushes == shares_[i - 1].pushes) continue;
+      pb::Footprint worker = OfWorker(shares_[i]);
+      if (WhileTraining(worker) > WhileTraining(forecast.worker())) {
+        *forecast.mutable_worker() = std::move(worker);
+      }
+    }
+    return forecast;
+  }
+
+ private:
+  static double PushedRows(const TableFacts& table, const WorkerShare& share) {
+    double rows = 0;
+    for (const uint32_t push : share.pushes) rows += table.Distinct(push);
+    return rows;
+  }
+
+  // How many gradients' worth of bytes its pushes are. Only those that are not sums travel as bf16.
+  [[nodiscard]] double Pushed(const WorkerShare& share) const {
+    const auto halved = narrows() ? std::ranges::count(share.pushes, 1) : 0;
+    return static_cast<double>(share.pushes.size()) - static_cast<double>(halved) / 2;
+  }
+  [[nodiscard]] bool narrows() const {
+    return spec_.gradients() == pb::GRADIENT_FORMAT_BF16 && !prospect_.shares_memory;
+  }
+
+  void AddShard(double bytes, Estimate& estimate) const {
+    estimate.weights += bytes;
+    estimate.state += (arrays_ - 1) * bytes;
+    estimate.copy += arrays_ * bytes;
+  }
+
+  // One of so many partitions, and the rows that it is sent and sums.
+  void AddPartition(size_t i, double partitions, Estimate& estimate) const {
+    const TableFacts& table = tables_[i];
+    const double rows = std::ceil(static_cast<double>(table.rows) / partitions);
+    const double touched = table.Distinct(spec_.micro_batches()) / partitions;
+    if (table.section.keyed) {
+      const double each = RecordBytes(table.section) + kIndexBytesPerRecord;
+      const double waiting = static_cast<double>(table.waiting) / partitions;
+      estimate.tables +=
+          rows * each + waiting * (RecordBytes(table.waiting_section) + kIndexBytesPerRecord);
+      estimate.growth += touched * each;
+    } else {
+      estimate.tables += rows * table.row_bytes() * table.section.arrays;
+    }
+    estimate.kept += rows * (RecordBytes(table.section) + kKeptEntryBytes);
+    estimate.gradients +=
+        pushed_rows_[i] / partitions * (table.row_bytes() + kIdBytes + kTermBytes) +
+        touched * (table.row_bytes() + kSummedRowBytes);
+  }
+
+  [[nodiscard]] pb::Footprint OfServer(uint32_t server, Range range) const {
+    Estimate estimate;
+    const auto bytes = static_cast<double>(range.bytes());
+    AddShard(bytes, estimate);
+    const int means = spec_.micro_batches() > kMaxFusedMicroBatches ? 1 : 0;
+    estimate.gradients = (pushes_ + (prospect_.shares_memory ? first_step_ : 0) + means) * bytes;
+    estimate.sent = workers_ * bytes;
+    estimate.received = pushed_ * bytes;
+    double readers = std::min(computed_, trainers_);
+    if (IsAsynchronous(spec_)) {
+      // Each trainer has at most one push waiting, and a copy of the weights.
+      readers = trainers_;
+      estimate.gradients = 2 * trainers_ * bytes;
+      estimate.sent = estimate.received = bytes / StepsAPush();
+    } else if (spec_.mode() == pb::MODE_DILOCO && server == 0) {
+      // Each replica's state, then the next one as it arrives and as it is kept, and one on its
+      // way.
+      const double states = spec_.micro_batches() * InnerState();
+      estimate.state += states;
+      estimate.copy += states;
+      estimate.gradients += 2 * states + InnerState();
+      estimate.sent += states;
+      estimate.received += states;
+    }
+    for (size_t i = 0; i < tables_.size(); ++i) {
+      const pb::Spread& spread = prospect_.spreads[i];
+      if ((server + servers_ - spread.first()) % servers_ >= spread.partitions()) continue;
+      const TableFacts& table = tables_[i];
+      const double partitions = spread.partitions();
+      AddPartition(i, partitions, estimate);
+      const double read = table.read / partitions;
+      estimate.gradients += readers * read * table.row_bytes() * (IsAsynchronous(spec_) ? 2 : 1);
+      estimate.sent += computed_ * read * table.row_bytes();
+      estimate.received += computed_ * read * kIdBytes +
+                           pushed_rows_[i] / partitions * (table.row_bytes() + kIdBytes);
+    }
+    return estimate.Finish(kRoleBytes +
+                           (IsAsynchronous(spec_) ? Whole(trainers_) : 0) * kFreeTrainerBytes);
+  }
+
+  [[nodiscard]] pb::Footprint OfWorker(const WorkerShare& share) const {
+    Estimate estimate;
+    const auto pushes = static_cast<double>(share.pushes.size());
+    auto sums = std::ranges::count_if(share.pushes, [](uint32_t push) { return push > 1; });
+    if (sums == 0 && first_step_ > 0 && !prospect_.shares_memory) sums = 1;
+    // Each micro-batch has its own buffer until the step is over, and so has each sum.
+    estimate.gradients = (share.computed + first_step_ + static_cast<double>(sums)) * dense_;
+    estimate.gradients += (pushes - Pushed(share)) * dense_;  // Packed.
+    if (AllReduces(spec_)) {
+      AddReplica(share, estimate);
+    } else {
+      estimate.weights = estimate.received = dense_;
+      estimate.sent = Pushed(share) * dense_;
+    }
+    if (spec_.mode() != pb::MODE_SYNC) AddLearners(share, estimate);
+    for (size_t i = 0; i < tables_.size(); ++i) AddRows(i, share, estimate);
+    if (prospect_.stored.arrays() == 0) {
+      const double probe = tables_.empty() ? 0 : dense_;
+      estimate.initial = 4 * static_cast<double>(layout_.initial_floats()) + probe;
+    }
+    return estimate.Finish(kRoleBytes + spec_.workers().trainers() * kTrainerBytes);
+  }
+
+  // Of one trainer's optimizer. That of its own is taken to be as large as Adam's.
+  [[nodiscard]] double InnerState() const {
+    if (!StepsLocally(spec_)) return 0;
+    pb::Declaration inner = prospect_.declaration;
+    inner.clear_outer();
+    return (HasOwnOptimizer(inner) ? 2 : DenseArrays(inner) - 1) * dense_;
+  }
+
+  [[nodiscard]] double StepsAPush() const {
+    return spec_.mode() == pb::MODE_EASGD ? static_cast<double>(spec_.easgd().period()) : 1;
+  }
+
+  void AddLearners(const WorkerShare& share, Estimate& estimate) const {
+    const double trainers = spec_.workers().trainers();
+    // Its own weights, and the job's as they land and as they are remembered.
+    estimate.weights +=
+        trainers * ((IsAsynchronous(spec_) ? 2 : 1) + (StepsLocally(spec_) ? 1 : 0)) * dense_;
+    estimate.state += trainers * InnerState();
+    if (IsAsynchronous(spec_)) {
+      estimate.gradients = trainers * (StepsLocally(spec_) ? 2 : 1) * dense_;
+      estimate.sent = estimate.received = dense_ / StepsAPush() / workers_;
+      return;
+    }
+    const double states = share.computed * InnerState();
+    estimate.gradients += trainers * dense_ + 2 * states + InnerState();
+    estimate.sent += states;
+    estimate.received += states;
+  }
+
+  void AddReplica(const WorkerShare& share, Estimate& estimate) const {
+    const auto pushes = static_cast<double>(share.pushes.size());
+    AddShard(dense_, estimate);
+    const double part = dense_ / workers_;
+    const double others = dense_ - part;
+    // The others' gradients of its part, and the means of two steps. Those that are copied in
+    // mostly share one set of buffers.
+    estimate.gradients +=
+        (pushes_ - pushes) * part + 2 * part + (prospect_.shares_memory ? 2 : 1) * others;
+    estimate.sent = (Pushed(share) + 1) * others;
+    estimate.received = (pushed_ - Pushed(share)) * part + others;
+    if (!HasOwnOptimizer(prospect_.declaration)) return;
+    const auto own_state = static_cast<double>(prospect_.stored.own_state_bytes());
+    estimate.gradients += dense_;
+    estimate.state += own_state;
+    estimate.copy += own_state;
+  }
+
+  void AddRows(size_t i, const WorkerShare& share, Estimate& estimate) const {
+    const TableFacts& table = tables_[i];
+    const double packed = table.row_bytes() + kIdBytes;
+    const double pushed = PushedRows(table, share);
+    const double read = share.computed * table.read;
+    // A trainer's rows, as they land and as it reads them, and their gradient twice.
+    estimate.gradients += spec_.workers().trainers() * table.read * 4 * packed;
+    if (share.pushes.size() < share.computed) estimate.gradients += (read + pushed) * packed;
+    if (servers_ > 0) {
+      estimate.gradients += pushed * packed;
+      estimate.sent += read * kIdBytes + pushed * packed;
+      estimate.received += read * table.row_bytes();
+    } else {
+      AddPartition(i, 1, estimate);
+      estimate.sent += (workers_ - 1) * pushed * packed;
+      estimate.received += (pushed_rows_[i] - pushed) * packed;
+    }
+  }
+
+  [[nodiscard]] pb::DiskNeed OfDisk() const {
+    double tables = 0;
+    double model = 0;
+    for (const TableFacts& table : tables_) {
+      const auto rows = static_cast<double>(table.rows);
+      tables += rows * RecordBytes(table.section) +
+                static_cast<double>(table.waiting) * RecordBytes(table.waiting_section);
+      if (table.section.keyed) model += rows * (table.row_bytes() + kIdBytes);
+    }
+    for (const pb::TensorInfo& tensor : prospect_.declaration.tensors()) {
+      model += static_cast<double>(Bytes(tensor) * ExportedNames(tensor).size());
+    }
+    double checkpoint =
+        arrays_ * dense_ + static_cast<double>(prospect_.stored.own_state_bytes()) + tables;
+    double carried = 0;
+    for (const uint64_t bytes : prospect_.stored.carried_bytes()) {
+      carried += static_cast<double>(bytes);
+    }
+    if (spec_.mode() == pb::MODE_DILOCO) {
+      carried = std::max(carried, spec_.micro_batches() * InnerState());
+    }
+    checkpoint += carried;
+    pb::DiskNeed disk;
+    disk.set_checkpoint(Whole(checkpoint));
+    disk.set_tables(Whole(tables));
+    disk.set_checkpoints(spec_.checkpoint().keep() + 1);
+    disk.set_model(Whole(model));
+    disk.set_ledger(Whole(static_cast<double>(prospect_.steps) *
+                          (kLedgerLineBytes + spec_.micro_batches() * kContributionBytes)));
+    disk.set_total(Whole(static_cast<double>(disk.checkpoints()) * checkpoint) + disk.model() +
+                   disk.ledger());
+    return disk;
+  }
+
+  const Prospect& prospect_;
+  const pb::JobSpec& spec_;
+  Layout layout_;
+  double dense_;  // The bytes of one flat array.
+  double arrays_;
+  uint32_t servers_;
+  double workers_;
+  // The trainer that is ready first may get a whole step, and keeps that many more buffers.
+  double first_step_;
+  double trainers_;
+  std::vector<TableFacts> tables_;
+  std::vector<WorkerShare> shares_;
+
+  // In a step, over all workers.
+  double computed_ = 0;
+  double pushed_ = 0;
+  double pushes_ = 0;
+  std::vector<double> pushed_rows_;  // By table.
+};
+
+}  // namespace
+
+Prospect ProspectOf(const pb::Declaration& declaration, const pb::JobSpec& spec,
+                    const pb::Survey& survey, bool one_host) {
+  Prospect prospect{.declaration = declaration,
+                    .spec = spec,
+                    .survey = survey,
+                    .steps = declaration.steps(),
+                    .shares_memory = one_host && spec.transport() == pb::TRANSPORT_AUTO};
+  prospect.spec.set_strategy(Decide(spec.strategy(), declaration));
+  if (ServerCount(prospect.spec) == 0) return prospect;
+  for (const Partitioning& table : Partition(declaration, prospect.spec, survey)) {
+    prospect.spreads.push_back(table.spread);
+  }
+  return prospect;
+}
+
+pb::Forecast Forecast(const Prospect& prospect) { return Forecaster(prospect).Run(); }
+
+uint64_t PeakOf(pb::Role role, const pb::Forecast& forecast) {
+  if (role == pb::ROLE_COORDINATOR) return forecast.coordinator().peak();
+  if (role == pb::ROLE_WORKER) return forecast.worker().peak();
+  uint64_t peak = 0;
+  for (const pb::Footprint& server : forecast.servers()) peak = std::max(peak, server.peak());
+  return peak;
+}
+
+uint64_t WhileTraining(const pb::Footprint& footprint) {
+  const pb::Footprint::Parts& parts = footprint.parts();
+  return parts.process() + parts.weights() + parts.optimizer_state() + parts.gradients() +
+         parts.checkpoint_copy() + parts.tables();
+}
+
+}  // namespace paceline

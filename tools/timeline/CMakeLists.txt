@@ -1,0 +1,3 @@
+paceline_layer(timeline
+  USES checkpoint
+  PRIVATE nlohmann_json::nlohmann_json)
