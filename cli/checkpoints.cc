@@ -12,6 +12,7 @@
 #include "cli/output_file.h"
 #include "core/base/printable.h"
 #include "core/base/status_macros.h"
+#include "core/checkpoint/final_weights.h"
 #include "core/checkpoint/import.h"
 #include "core/checkpoint/job_directory.h"
 #include "core/spec/json.h"
@@ -114,7 +115,13 @@ absl::StatusOr<ExitStatus> Export(const std::string& path, std::optional<uint64_
                                            *step, fmt::join(std::views::keys(paths), ", ")));
   }
   const auto chosen = step ? paths.find(*step) : std::prev(paths.end());
-  const absl::StatusOr<Checkpoint> checkpoint = Checkpoint::Open(disk, chosen->second);
+  pb::JobState state;
+  const bool is_final = !step &&
+                        ReadSealed(kJobStateFormat, disk, JobStatePath(path), state).ok() &&
+                        FinalWeightsOf(state) != 0;
+  const absl::StatusOr<Checkpoint> checkpoint =
+      is_final ? OpenModel(disk, path, Step{chosen->first}, FinalWeightsOf(state))
+               : Checkpoint::Open(disk, chosen->second);
   if (absl::IsDataLoss(checkpoint.status()) && paths.size() > 1) {
     return WithAdvice(checkpoint.status(), "Give another --step: `paceline inspect` lists them");
   }

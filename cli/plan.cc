@@ -50,7 +50,7 @@ void PlaceDense(Range floats, const std::vector<Range>& shards, pb::Preview::Ten
 void PlaceTensors(const Prospect& prospect, pb::Preview& preview) {
   const Layout layout(prospect.declaration);
   const uint32_t servers = ServerCount(prospect.spec);
-  const std::vector<Range> shards = ServerRanges(layout, prospect.spec, servers);
+  const std::vector<Range> shards = ServerRanges(prospect.declaration, prospect.spec, servers);
   std::vector<Partitioning> partitions;
   if (servers > 0) partitions = Partition(prospect.declaration, prospect.spec, prospect.survey);
   int table = 0;

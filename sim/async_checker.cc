@@ -60,7 +60,8 @@ void AsyncChecker::OnPlan(const pb::Plan& plan) {
   reference_.GoBackTo(step);
   batches_.resize(step);
   if (!plan.origin().missing().empty()) world_.Count("starts with overtaken batches");
-  const std::vector<Range> ranges = ServerRanges(job_.layout(), plan.spec(), plan.servers_size());
+  const std::vector<Range> ranges =
+      ServerRanges(plan.declaration(), plan.spec(), plan.servers_size());
   for (int i = 0; i < plan.servers_size(); ++i) ranges_[plan.servers(i).instance()] = ranges[i];
 }
 

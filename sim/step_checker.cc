@@ -123,7 +123,7 @@ void StepChecker::OnPlan(const pb::Plan& plan) {
   }
   instances_ = std::move(instances);
   step_ = origin_ = plan.origin().step();
-  for (const Range range : ServerRanges(job_.layout(), plan.spec(), instances_.size())) {
+  for (const Range range : ServerRanges(plan.declaration(), plan.spec(), instances_.size())) {
     shards_.push_back({.range = range, .step = origin_});
   }
 }

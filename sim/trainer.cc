@@ -19,6 +19,7 @@ class Trainers::Host final : public TrainerHost {
   }
   void Kill(LinkId trainer) override { started_.at(trainer)->Kill(); }
   bool IsStarved(LinkId /*trainer*/) override { return false; }
+  bool IsFrozen(LinkId /*trainer*/) override { return false; }
   pb::Costs MeasureCosts() override {
     pb::Costs costs;
     costs.set_row(static_cast<double>(all_.world_.random().Between(0, 100)));

@@ -6,6 +6,7 @@
 
 #include "core/model/first_row.h"
 #include "core/model/sample_order.h"
+#include "kernels/optimizer.h"
 #include "trainer/abi.h"
 #include "trainer/guard.h"
 #include "trainer/session.h"
@@ -30,6 +31,25 @@ void LookAhead(const paceline_job& job, const paceline_stage& stage, Step step,
   for (uint64_t i = 0; i < positions.size(); ++i) {
     preview.sample_seeds[i] = order.SampleSeed(step, positions.begin + i);
   }
+}
+
+kernels::Hyperparameters ForKernel(const paceline_optimizer& group) {
+  Require(group.algorithm < PACELINE_OWN, "there is no kernel for that optimizer");
+  return {.algorithm = static_cast<kernels::Algorithm>(group.algorithm),
+          .lr = group.lr,
+          .weight_decay = group.weight_decay,
+          .momentum = group.momentum,
+          .dampening = group.dampening,
+          .beta1 = group.beta1,
+          .beta2 = group.beta2,
+          .eps = group.eps,
+          .alpha = group.alpha,
+          .lr_decay = group.lr_decay,
+          .initial_accumulator_value = group.initial_accumulator_value,
+          .nesterov = group.nesterov != 0,
+          .amsgrad = group.amsgrad != 0,
+          .centered = group.centered != 0,
+          .maximize = group.maximize != 0};
 }
 
 }  // namespace
@@ -116,6 +136,31 @@ int paceline_trace(paceline_trainer* trainer, const paceline_span* spans, uint64
   });
 }
 
+int paceline_update(paceline_trainer* trainer, const paceline_optimizer* groups,
+                    const uint8_t* stepped, float scale, float limit) {
+  return Guarded([&] {
+    const size_t count = groups != nullptr ? trainer->session.group_count() : 0;
+    trainer->session.Update(trainer->abi.ReadArray(groups, count), stepped, scale, limit);
+  });
+}
+
+int paceline_share(paceline_trainer* trainer, uint64_t topic, const char* data, uint64_t bytes,
+                   const char** found, uint64_t* found_bytes) {
+  return Guarded([&] {
+    const std::string_view news = trainer->session.Share(topic, {data, bytes});
+    *found = news.data();
+    *found_bytes = news.size();
+  });
+}
+
+int paceline_read_state(paceline_trainer* trainer, uint32_t array, float* out, uint64_t* updates) {
+  return Guarded([&] { trainer->session.ReadState(array, out, updates); });
+}
+
+int paceline_set_final_weights(paceline_trainer* trainer, const float* weights) {
+  return Guarded([&] { trainer->session.SetFinalWeights(weights); });
+}
+
 int paceline_complete(paceline_trainer* trainer, const paceline_outcome* outcome) {
   return Guarded([&] {
     if (outcome == nullptr) return trainer->session.Complete(nullptr);
@@ -153,6 +198,19 @@ int paceline_look_ahead_sized(const paceline_job* job, const paceline_stage* loo
     paceline::trainer::LookAhead(abi.Read(job), abi.Read(loop), paceline::Step{step},
                                  paceline::MicroBatch{micro_batch}, copy);
     abi.Write(copy, preview);
+  });
+}
+
+int paceline_optimize_sized(const paceline_optimizer* optimizer, uint64_t update, uint64_t count,
+                            const float* gradient, float* weights, float* const* state,
+                            const paceline_sizes* sizes) {
+  namespace kernels = paceline::kernels;
+  return Guarded([&] {
+    const kernels::Hyperparameters group = paceline::trainer::ForKernel(Abi(sizes).Read(optimizer));
+    kernels::Parameters parameters{.weights = weights, .count = count};
+    std::copy_n(state, kernels::StateArrays(group), parameters.state.begin());
+    const kernels::Term mean{.gradient = gradient};
+    kernels::Update(group, static_cast<int64_t>(update), {.terms = {&mean, 1}}, {}, parameters);
   });
 }
 

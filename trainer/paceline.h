@@ -95,6 +95,8 @@ enum {
   PACELINE_C64
 };
 
+enum { PACELINE_MEAN, PACELINE_MIN, PACELINE_MAX };
+
 /* A row-major tensor. */
 typedef struct {
   const char* name;
@@ -113,6 +115,7 @@ typedef struct {
 
   uint8_t
       shared; /* Of a buffer, in the modes async and easgd: trainers take each other's values. */
+  uint64_t merge; /* Of a buffer of floats: what a step makes of its micro-batches' values. */
 } paceline_tensor;
 
 /* What every trainer of a job must agree on. */
@@ -126,6 +129,8 @@ typedef struct {
   uint8_t catch_writes; /* A write to the weights is no crash: see paceline_find_write(). */
   /* The parameters of PACELINE_OWN groups stay on the trainers' GPUs: see paceline_gpu.h. */
   uint8_t resident;
+  /* Every trainer has weights of its own, and follows every step: see "Replicas", below. */
+  uint64_t replicated;
 } paceline_declaration;
 
 enum { PACELINE_LOOP, PACELINE_CALL };
@@ -137,6 +142,9 @@ typedef struct {
   uint64_t steps, data_size, batch_size;
   uint64_t epoch, batch; /* Where its first step is, each from 0. */
   uint8_t shuffle, drop_last;
+  uint64_t sampled;  /* The program chooses the loop's samples: see the outcome's `samples`. */
+  uint64_t shared;   /* Every trainer gets the call's PACELINE_ONCE, and the first result counts. */
+  uint64_t by_chief; /* Since its last loop, the program has done work that is the chief's alone. */
 } paceline_stage;
 
 enum {
@@ -155,7 +163,30 @@ enum {
    */
   PACELINE_APPLY,
   PACELINE_SAVE, /* Complete with the optimizer's state as `data`, of any size but 0. */
-  PACELINE_LOAD  /* Take `data`, from some trainer's PACELINE_SAVE, as the optimizer's state. */
+  PACELINE_LOAD, /* Take `data`, from some trainer's PACELINE_SAVE, as the optimizer's state. */
+  /* For a replica: complete with a line for each part of its state, "<checksum> <name>\n". */
+  PACELINE_CHECKSUM = 10
+};
+
+/* Replicas. They announce stages, in the mode sync, and clip for themselves. A step of the job is
+ * one pass over micro-batches, and their program may make several in a step of its own.
+ *
+ * - A replica's first task is PACELINE_LOAD, with the weights and, unless the job has just begun,
+ *   what some replica has saved. It is then waved through the stages that are over.
+ * - A pass has all `micro_batches`, whose samples the program chooses.
+ * - After each pass every replica gets PACELINE_APPLY. `output` holds the weights with the merged
+ *   buffers, and then as many floats of the mean gradient. `data` has what each micro-batch has
+ *   `gathered`, each after its length in 8 bytes. The outcome says what comes `next`.
+ * - Before a step of its own, and at a loop's end, it may get PACELINE_SAVE, which also has it
+ * write its weights to `output`, and PACELINE_CHECKSUM.
+ * - Servers hold the parameters that are not in PACELINE_OWN groups, which must be declared first.
+ *   `output` then begins with the tensor after those. They and the tables change only by
+ *   paceline_update(). */
+enum {
+  PACELINE_NEXT_PASS,
+  PACELINE_NEXT_STEP,
+  /* With `data` for the loop's PACELINE_PROCEED. It may also answer a step's first micro-batch. */
+  PACELINE_NEXT_LOOP_END
 };
 
 /* Pointers are valid until the next task. A trainer's steps never go backwards, except that
@@ -185,6 +216,7 @@ typedef struct {
   uint64_t batch;
   uint8_t profile; /* Its step is being traced, so paceline_trace() will be heard. */
   float scale; /* Of PACELINE_APPLY, for a resident model: takes the mean to the clipping norm. */
+  double grad_norm; /* Of PACELINE_APPLY, for a replica: the mean's exact norm, or infinity. */
 } paceline_task;
 
 typedef struct {
@@ -197,7 +229,12 @@ typedef struct {
    * arrays then follow the weights, those that it has of: SGD's momentum; Adam's two moments and
    * their maximum; Adagrad's sum; RMSprop's mean square, mean and momentum. */
   const uint64_t* updates;
-  uint8_t retract; /* Something that was offered has changed since. */
+  uint8_t retract;  /* Something that was offered has changed since. */
+  uint64_t samples; /* Of the whole step, for the ledger, if the program chooses them. */
+  /* Of a replica. A pass may gather up to 16 MiB, in equal shares for its micro-batches. */
+  const char* gathered;
+  uint64_t gathered_bytes;
+  uint64_t next;
 } paceline_outcome;
 
 /* Ids of one table's rows, in any order and with any repeats. */
@@ -323,6 +360,28 @@ PACELINE_API int paceline_log(paceline_trainer* trainer, const char* name, doubl
 PACELINE_API int paceline_trace(paceline_trainer* trainer, const paceline_span* spans,
                                 uint64_t span_count);
 
+/* For a replica: has the job's own optimizers update the tensors that are `stepped`, on the last
+ * pass's gradient times `scale`, kept within `limit` unless that is 0. On return the tables and
+ * those tensors' `weights` are new. All replicas must make the same calls, which step no tensor
+ * twice in a pass. Null for `groups` and `stepped` only brings `weights` up to date. */
+PACELINE_API int paceline_update(paceline_trainer* trainer, const paceline_optimizer* groups,
+                                 const uint8_t* stepped, float scale, float limit);
+
+/* For work that trainers share out among themselves. Publishes `data`, of up to 16 MiB, unless it
+ * is empty. `found` is then what others have published on that topic since the last call, each
+ * after its length in 8 bytes, and valid until the next call. Anything may be lost. */
+PACELINE_API int paceline_share(paceline_trainer* trainer, uint64_t topic, const char* data,
+                                uint64_t bytes, const char** found, uint64_t* found_bytes);
+
+/* In a call or between stages: copies an array of the optimizer's state, counted from 1 and laid
+ * out as `weights`, to `out`, and how often each tensor has been updated to `updates`. */
+PACELINE_API int paceline_read_state(paceline_trainer* trainer, uint32_t array, float* out,
+                                     uint64_t* updates);
+
+/* For a chief that is about to exit: the job's model is to have these weights, and not the last
+ * step's. They are laid out as a task's. The model must have no tables. */
+PACELINE_API int paceline_set_final_weights(paceline_trainer* trainer, const float* weights);
+
 /* Hands the task back. Only PACELINE_COMPUTE needs an outcome. */
 PACELINE_API int paceline_complete(paceline_trainer* trainer, const paceline_outcome* outcome);
 
@@ -356,6 +415,19 @@ PACELINE_API int paceline_first_rows_sized(uint64_t seed, const paceline_tensor*
 static __inline__ int paceline_first_rows(uint64_t seed, const paceline_tensor* table,
                                           const int64_t* ids, uint64_t count, float* rows) {
   return paceline_first_rows_sized(seed, table, ids, count, rows, paceline_header_sizes());
+}
+
+/* Makes the `update`-th update of `count` weights, counted from 1, with the kernels and so the bits
+ * of the job's own optimizers. `state` has the arrays that an outcome's `updates` lists. It needs
+ * no trainer. */
+PACELINE_API int paceline_optimize_sized(const paceline_optimizer* optimizer, uint64_t update,
+                                         uint64_t count, const float* gradient, float* weights,
+                                         float* const* state, const paceline_sizes* sizes);
+static __inline__ int paceline_optimize(const paceline_optimizer* optimizer, uint64_t update,
+                                        uint64_t count, const float* gradient, float* weights,
+                                        float* const* state) {
+  return paceline_optimize_sized(optimizer, update, count, gradient, weights, state,
+                                 paceline_header_sizes());
 }
 
 /* Copies floats past the cache, which is quicker for a gradient that is larger than it. */

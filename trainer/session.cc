@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <random>
 #include <utility>
 
 #include "trainer/guard.h"
@@ -13,11 +14,22 @@ namespace paceline::trainer {
 namespace {
 
 constexpr size_t kMaxErrorBytes = 64 << 10;
+constexpr size_t kMaxSharedBytes = 16 << 20;
 
 float* OutputOf(const Frame& frame, std::map<ino_t, Mapped>& known) {
   Mapped& output = known[InodeOf(frame)];
   if (!output) output = MapPayload(frame, PROT_READ | PROT_WRITE);
   return output.get();
+}
+
+// Each piece follows its length.
+std::string Joined(std::span<const std::string> pieces) {
+  std::string joined;
+  for (const std::string& piece : pieces) {
+    const uint64_t length = piece.size();
+    joined.append(reinterpret_cast<const char*>(&length), sizeof length).append(piece);
+  }
+  return joined;
 }
 
 }  // namespace
@@ -61,7 +73,8 @@ void Session::Declare(const paceline_declaration& declaration, uint64_t* offsets
   tables_.Declare({declaration.tensors, declaration.tensor_count});
   if (gpu_) gpu_->Declare(declaration, placement.offsets);
   staged_ = between_stages_ = declaration.steps == 0;
-  if (std::ranges::count(std::span(declaration.groups, groups_), PACELINE_OWN,
+  if (declaration.replicated != 0 ||
+      std::ranges::count(std::span(declaration.groups, groups_), PACELINE_OWN,
                          &paceline_optimizer::algorithm) > 0) {
     relay_.emplace(channel_.peer());
   }
@@ -80,15 +93,7 @@ paceline_task Session::Next() {
   Require(!in_hand_, "complete the task in hand before asking for the next");
   Require(!between_stages_, "announce a stage before asking for a task");
   while (true) {
-    const Frame frame = channel_.Receive();
-    auto message = Decode(frame.message);
-    if (const Mapping* mapping = std::get_if<Mapping>(&message)) {
-      Map(weights_.get() + mapping->offset, frame.bytes, PROT_READ,
-          (catch_writes_ ? MAP_PRIVATE : MAP_SHARED) | MAP_FIXED, frame.memory.get(), frame.offset);
-      continue;
-    }
-    // A cancellation that arrives here is of a reduction that has already ended.
-    if (std::holds_alternative<Cancel>(message)) continue;
+    auto [message, frame] = Receive();
     if (const Task& task = std::get<Task>(message); IsMeeting(task)) {
       gpu().Attend(task);
       continue;
@@ -100,6 +105,8 @@ paceline_task Session::Next() {
     received_ = std::chrono::steady_clock::now();
     data_time_.reset();
     rescaling_ = false;
+    updates_ = 0;
+    if (!task_.gathered.empty()) task_.data = Joined(task_.gathered);
     const paceline_task task = Describe(frame);
     if (gpu_ && computing()) gpu_->gradients().Begin(task);
     return task;
@@ -162,6 +169,38 @@ void Session::Complete(const paceline_outcome* outcome) {
   in_hand_ = false;
 }
 
+void Session::Update(std::span<const paceline_optimizer> groups, const uint8_t* stepped,
+                     float scale, float limit) {
+  const bool steps = stepped != nullptr;
+  Require(!steps || (in_hand_ && task_.kind == PACELINE_APPLY), "there is no gradient to step on");
+  Ask(EncodeOptimizerCall(steps ? ++updates_ : 0, groups, {stepped, steps ? tensors_ : 0}, scale,
+                          limit));
+  tables_.BeginTask();
+}
+
+std::string_view Session::Share(uint64_t topic, std::string_view data) {
+  Require(data.size() <= kMaxSharedBytes, "a trainer may share at most 16 MiB at a time");
+  return found_ = Joined(Ask(EncodePartialResult(topic, data)).first.partial_results);
+}
+
+void Session::ReadState(uint32_t array, float* out, uint64_t* updates) {
+  const auto [answer, frame] = Ask(EncodeStateRequest(array));
+  Require(frame.bytes == floats_ * sizeof(float) && answer.updates.size() == tensors_,
+          "the job has no such array of optimizer state");
+  std::copy_n(MapPayload(frame, PROT_READ).get(), floats_, out);
+  std::ranges::copy(answer.updates, updates);
+}
+
+void Session::SetFinalWeights(const float* weights) {
+  Require(between_stages_, "final weights can be given only after the last stage");
+  const size_t bytes = floats_ * sizeof(float);
+  PayloadBuffer buffer;  // The worker keeps its pages.
+  std::memcpy(buffer.Reserve(bytes), weights, bytes);
+  std::random_device entropy;
+  const uint64_t name = std::uniform_int_distribution<uint64_t>(1)(entropy);
+  channel_.Send(EncodeFinalWeights(name), buffer.fd(), bytes);
+}
+
 void Session::Warn(std::string_view message) {
   channel_.Send(EncodeWarning(message.substr(0, kMaxErrorBytes)));
 }
@@ -192,6 +231,27 @@ Gpu& Session::computing_gpu() {
   return gpu();
 }
 
+std::pair<Incoming, Frame> Session::Receive() {
+  while (true) {
+    Frame frame = channel_.Receive();
+    Incoming message = Decode(frame.message);
+    if (const Mapping* mapping = std::get_if<Mapping>(&message)) {
+      Map(weights_.get() + mapping->offset, frame.bytes, PROT_READ,
+          (catch_writes_ ? MAP_PRIVATE : MAP_SHARED) | MAP_FIXED, frame.memory.get(), frame.offset);
+    } else if (!std::holds_alternative<Cancel>(message)) {  // Its reduction has already ended.
+      return {std::move(message), std::move(frame)};
+    }
+  }
+}
+
+std::pair<Answer, Frame> Session::Ask(std::string_view request) {
+  Require((in_hand_ || between_stages_) && task_.kind != PACELINE_INITIALIZE,
+          "the job can be asked only in a task, or between stages after the first");
+  channel_.Send(request);
+  auto [message, frame] = Receive();
+  return {std::get<Answer>(std::move(message)), std::move(frame)};
+}
+
 void Session::EndTask() {
   if (task_.kind == PACELINE_INITIALIZE) outputs_.clear();
   if (task_.kind == PACELINE_SAVE) payload_buffer_.Release();
@@ -214,7 +274,8 @@ paceline_task Session::Describe(const Frame& frame) {
                      .offer = static_cast<uint8_t>(task_.offer),
                      .batch = task_.batch,
                      .profile = static_cast<uint8_t>(task_.profile),
-                     .scale = task_.scale};
+                     .scale = task_.scale,
+                     .grad_norm = task_.grad_norm};
   if (task_.kind == PACELINE_APPLY) {
     absent_.assign(tensors_, 0);
     for (const uint64_t tensor : task_.absent) absent_.at(tensor) = 1;

@@ -8,7 +8,9 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "trainer/abi.h"
@@ -48,6 +50,13 @@ class Session {
   void Log(const char* name, double value);
   void Complete(const paceline_outcome* outcome);
 
+  void Update(std::span<const paceline_optimizer> groups, const uint8_t* stepped, float scale,
+              float limit);
+  // What it returns is valid until the next call.
+  std::string_view Share(uint64_t topic, std::string_view data);
+  void ReadState(uint32_t array, float* out, uint64_t* updates);
+  void SetFinalWeights(const float* weights);
+
   void Warn(std::string_view message);
   void Fail(std::string_view message);
 
@@ -58,6 +67,9 @@ class Session {
   Gpu& computing_gpu();
 
  private:
+  // The worker's next message that is neither a mapping of the weights nor out of date.
+  std::pair<Incoming, Frame> Receive();
+  std::pair<Answer, Frame> Ask(std::string_view request);
   void EndTask();
   paceline_task Describe(const Frame& frame);
   [[nodiscard]] bool computing() const { return in_hand_ && task_.kind == PACELINE_COMPUTE; }
@@ -86,6 +98,8 @@ class Session {
   std::chrono::steady_clock::time_point received_;
   std::optional<std::chrono::nanoseconds> data_time_;
   bool rescaling_ = false;
+  uint64_t updates_ = 0;  // That the task has asked for.
+  std::string found_;
   Logged logged_;
   SpanWriter spans_;
   std::unique_ptr<Gpu> gpu_;

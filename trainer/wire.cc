@@ -23,6 +23,7 @@ void Read(Reader& in, uint64_t& value) { value = in.get_uint64(); }
 void Read(Reader& in, uint32_t& value) { value = in.get_uint32(); }
 void Read(Reader& in, bool& value) { value = in.get_bool(); }
 void Read(Reader& in, float& value) { value = in.get_float(); }
+void Read(Reader& in, double& value) { value = in.get_double(); }
 void Read(Reader& in, Duration& value) { value = FromSeconds(in.get_double()); }
 void Read(Reader& in, std::string& value) { value = in.get_string(); }
 void Read(Reader& in, std::vector<std::string>& values) { values.push_back(in.get_string()); }
@@ -94,7 +95,8 @@ Task ReadTask(Reader in) {
                      Member(f::kData, &Task::data), Member(f::kWeightsStep, &Task::weights_step),
                      Member(f::kAbsent, &Task::absent), Member(f::kOffer, &Task::offer),
                      Member(f::kBatch, &Task::batch), Member(f::kProfile, &Task::profile),
-                     Member(f::kReduction, &Task::reduction), Member(f::kScale, &Task::scale));
+                     Member(f::kReduction, &Task::reduction), Member(f::kScale, &Task::scale),
+                     Member(f::kGradNorm, &Task::grad_norm), Member(f::kGathered, &Task::gathered));
 }
 
 std::string Name(const char* text) {
@@ -154,7 +156,7 @@ std::string Encode(uint32_t body, Write write) {
 
 }  // namespace
 
-std::variant<Welcome, Placement, Mapping, Task, Found, Cancel> Decode(std::string_view message) {
+Incoming Decode(std::string_view message) {
   for (Reader in(message.data(), message.size()); in.next(); in.skip()) {
     switch (in.tag()) {
       case field::Message::kWelcome:
@@ -169,6 +171,10 @@ std::variant<Welcome, Placement, Mapping, Task, Found, Cancel> Decode(std::strin
         return Found();
       case field::Message::kCancel:
         return Cancel();
+      case field::Message::kAnswer:
+        return ReadMessage(in.get_message(),
+                           Member(field::Answer::kPartialResults, &Answer::partial_results),
+                           Member(field::Answer::kUpdates, &Answer::updates));
       default:
         break;
     }
@@ -194,6 +200,7 @@ std::string EncodeDeclaration(const paceline_declaration& declaration, bool on_g
         tensor.add_string(field::TensorInfo::kAliases, alias);
       }
       tensor.add_bool(field::TensorInfo::kShared, t.shared != 0);
+      tensor.add_uint64(field::TensorInfo::kMerge, t.merge);
       if (t.kind != PACELINE_KEYED_TABLE) continue;
       tensor.add_float(field::TensorInfo::kDeviation, t.deviation);
       tensor.add_uint32(field::TensorInfo::kAdmitAfter, t.admit_after);
@@ -208,6 +215,7 @@ std::string EncodeDeclaration(const paceline_declaration& declaration, bool on_g
     out.add_bool(field::Declaration::kShuffle, declaration.shuffle != 0);
     out.add_bool(field::Declaration::kDropLast, declaration.drop_last != 0);
     out.add_bool(field::Declaration::kResident, declaration.resident != 0);
+    out.add_bool(field::Declaration::kReplicated, declaration.replicated != 0);
     out.add_bool(field::Declaration::kOnGpu, on_gpu);
     for (const Source& each : sources) {
       Writer source(out, field::Declaration::kSources);
@@ -237,6 +245,11 @@ std::string EncodeOutcome(const paceline_outcome* outcome, uint32_t tensors, uin
     if (given.retract != 0) out.add_bool(field::Outcome::kRetract, true);
     if (data_time.count() > 0) out.add_uint64(field::Outcome::kDataNanoseconds, data_time.count());
     if (rescaling) out.add_bool(field::Outcome::kRescaling, true);
+    if (given.samples > 0) out.add_uint64(field::Outcome::kSamples, given.samples);
+    if (given.gathered_bytes > 0) {
+      out.add_bytes(field::Outcome::kGathered, given.gathered, given.gathered_bytes);
+    }
+    if (given.next != 0) out.add_uint64(field::Outcome::kNext, given.next);
   });
 }
 
@@ -274,6 +287,39 @@ std::string EncodeOffer(uint64_t begin, uint64_t end) {
   });
 }
 
+std::string EncodeOptimizerCall(uint64_t number, std::span<const paceline_optimizer> groups,
+                                std::span<const uint8_t> stepped, float scale, float limit) {
+  return Encode(field::Message::kRequest, [&](Writer& out) {
+    Writer call(out, field::Request::kCall);
+    call.add_uint64(field::OptimizerCall::kNumber, number);
+    WriteGroups(call, field::OptimizerCall::kGroups, groups);
+    for (uint32_t i = 0; i < stepped.size(); ++i) {
+      if (stepped[i] != 0) call.add_uint32(field::OptimizerCall::kTensors, i);
+    }
+    call.add_float(field::OptimizerCall::kScale, scale);
+    call.add_float(field::OptimizerCall::kLimit, limit);
+  });
+}
+
+std::string EncodePartialResult(uint64_t topic, std::string_view data) {
+  return Encode(field::Message::kRequest, [&](Writer& out) {
+    Writer result(out, field::Request::kPartialResult);
+    result.add_fixed64(field::PartialResult::kTopic, topic);
+    if (!data.empty()) result.add_bytes(field::PartialResult::kData, data.data(), data.size());
+  });
+}
+
+std::string EncodeStateRequest(uint32_t array) {
+  return Encode(field::Message::kRequest,
+                [&](Writer& out) { out.add_uint32(field::Request::kStateArray, array); });
+}
+
+std::string EncodeFinalWeights(uint64_t name) {
+  std::string message;
+  Writer(message).add_fixed64(field::Message::kFinalWeights, name);
+  return message;
+}
+
 std::string EncodeStage(const paceline_stage& stage) {
   return Encode(field::Message::kStage, [&](Writer& out) {
     namespace f = field::Stage;
@@ -286,6 +332,9 @@ std::string EncodeStage(const paceline_stage& stage) {
     out.add_uint64(f::kBatch, stage.batch);
     out.add_bool(f::kShuffle, stage.shuffle != 0);
     out.add_bool(f::kDropLast, stage.drop_last != 0);
+    out.add_bool(f::kSampled, stage.sampled != 0);
+    out.add_bool(f::kShared, stage.shared != 0);
+    out.add_bool(f::kByChief, stage.by_chief != 0);
   });
 }
 

@@ -51,6 +51,13 @@ struct Task {
   bool profile = false;
   device::Reduction reduction;
   float scale = 0;
+  double grad_norm = 0;
+  std::vector<std::string> gathered;
+};
+
+struct Answer {
+  std::vector<std::string> partial_results;
+  std::vector<uint64_t> updates;
 };
 
 // The kinds of task that libpaceline does by itself.
@@ -67,8 +74,10 @@ struct IdList {
 
 using Logged = std::map<std::string, double>;
 
+using Incoming = std::variant<Welcome, Placement, Mapping, Task, Found, Cancel, Answer>;
+
 // Throws if it is anything else.
-std::variant<Welcome, Placement, Mapping, Task, Found, Cancel> Decode(std::string_view message);
+Incoming Decode(std::string_view message);
 
 std::string EncodeDeclaration(const paceline_declaration& declaration, bool on_gpu = false,
                               std::span<const Source> sources = {});
@@ -80,6 +89,12 @@ std::string EncodeReduced(const device::Reduced& reduced);
 std::string EncodeAlive();
 std::string EncodeLookup(std::span<const IdList> lists, uint64_t offset);
 std::string EncodeOffer(uint64_t begin, uint64_t end);
+// `stepped` has a flag for each tensor, or is empty.
+std::string EncodeOptimizerCall(uint64_t number, std::span<const paceline_optimizer> groups,
+                                std::span<const uint8_t> stepped, float scale, float limit);
+std::string EncodePartialResult(uint64_t topic, std::string_view data);
+std::string EncodeStateRequest(uint32_t array);
+std::string EncodeFinalWeights(uint64_t name);
 std::string EncodeStage(const paceline_stage& stage);
 std::string EncodeResults(const Logged& logged);
 std::string EncodeTraceEvents(std::string_view events);

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/base/status_macros.h"
+#include "core/checkpoint/final_weights.h"
 #include "core/checkpoint/foreign_files.h"
 #include "core/checkpoint/ledger_reader.h"
 #include "core/model/placement.h"
@@ -353,7 +354,9 @@ absl::StatusOr<DiskWork<pb::Manifest>> JobDirectory::PrepareCommit(
   manifest.set_generation(state_.generation());
   *manifest.mutable_history() = state_.history();
   for (const pb::Stage& stage : state_.stages()) {
-    if (stage.step() <= manifest.step()) *manifest.add_stages() = stage;
+    // A job that goes back to this checkpoint needs its chief to leave the final weights again.
+    if (stage.step() > manifest.step() || stage.final_weights() != 0) break;
+    *manifest.add_stages() = Reached(stage) > manifest.step() ? Reopened(stage) : stage;
   }
   RETURN_IF_ERROR(ledger_->Sync());
   return [writer = std::move(writer), manifest = std::move(manifest), store = checkpoints_,
@@ -371,10 +374,10 @@ void JobDirectory::OnCommitted(pb::Manifest manifest) {
 }
 
 DiskWork<std::string> JobDirectory::WriteModel() const {
-  return [files = files_, store = checkpoints_, step = Step{newest_ ? newest_->step() : 0},
-          to = ModelPath(root_),
+  return [files = files_, root = root_, step = Step{newest_ ? newest_->step() : 0},
+          final_weights = FinalWeightsOf(state_),
           excused = state_.history().nonfinite_at_start()]() -> absl::StatusOr<std::string> {
-    ASSIGN_OR_RETURN(const Checkpoint checkpoint, store.Open(step));
+    ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenModel(*files, root, step, final_weights));
     ASSIGN_OR_RETURN(const std::vector<std::string> nonfinite, FindNonFinite(checkpoint.weights()));
     for (const std::string& name : nonfinite) {
       if (std::ranges::count(excused, name) > 0) continue;
@@ -383,7 +386,7 @@ DiskWork<std::string> JobDirectory::WriteModel() const {
           "learning rate or clip the gradient, and train anew in another directory (--out)",
           checkpoint.manifest().step(), name));
     }
-    return WriteSafetensors(checkpoint.weights(), *files, to);
+    return WriteSafetensors(checkpoint.weights(), *files, ModelPath(root));
   };
 }
 

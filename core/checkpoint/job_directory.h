@@ -87,8 +87,8 @@ class JobDirectory {
                                                        pb::Manifest manifest);
   void OnCommitted(pb::Manifest manifest);
 
-  // Makes the model of the newest checkpoint, and yields its digest. Fails with Aborted if
-  // training has left weights that are not finite.
+  // Makes the model of the newest checkpoint or of the final weights, and yields its digest. Fails
+  // with Aborted if training has left weights that are not finite.
   [[nodiscard]] DiskWork<std::string> WriteModel() const;
   // Adds the counts over the job's life.
   absl::Status WriteResult(pb::Result& result);

@@ -39,6 +39,8 @@ class Snapshotter {
   // Returns false while a snapshot that has been begun needs the shard to stay as it is.
   bool Settle();
 
+  // The step of its last snapshot or of the last checkpoint, whichever is later.
+  [[nodiscard]] Step taken() const { return taken_; }
   // The snapshot that the coordinator may fetch, or null.
   ShardSnapshot* held() { return held_ && held_->whole() ? &*held_ : nullptr; }
   void FillReport(pb::Report& report) const;
@@ -57,7 +59,7 @@ class Snapshotter {
   std::optional<Duration> interval_;
   pb::Durable durable_;
 
-  Step taken_;  // The step of the last snapshot or checkpoint, whichever is later.
+  Step taken_;
   Time taken_at_;
   std::optional<ShardSnapshot> held_;
   Slice memory_;

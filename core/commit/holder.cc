@@ -57,7 +57,7 @@ void Holder::Advance(bool may_apply) {
   backlog_.DropThrough(Step{snapshotter_.durable().ledger_step()});
   has_work_ = false;
   if (!shard_.applying() && !TakeSnapshot()) return;
-  if (decision_.step() == shard_.step() || !may_apply) return;
+  if (decision_.step() == shard_.step() || !may_apply || shard_.calling()) return;
 
   const std::optional<Applied> applied = shard_.Apply(*prepared_);
   if (!applied) return;
@@ -78,6 +78,8 @@ void Holder::ServeSnapshot(LinkId link, Fence fence, const pb::Extent& extent) {
 bool Holder::TakeSnapshot() {
   if (!snapshotter_.Settle() || !step()) return false;
   if (!sends_checkpoints_ || !snapshotter_.Owes(decision_)) return true;
+  // The leader will see that the snapshot is missing, and order another.
+  if (optimizer_->position() == pb::POSITION_WITHIN_STEP) return true;
   std::optional<Slice> own_state = optimizer_->State();
   if (!own_state) return false;
   snapshotter_.Begin(*std::move(own_state));

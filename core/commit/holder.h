@@ -44,6 +44,12 @@ class Holder {
   // The step of its weights, unless it is loading or between two.
   [[nodiscard]] std::optional<Step> step() const;
 
+  // Where its trainers are after the last decision.
+  [[nodiscard]] pb::Position position() const {
+    return step() == Step{decision_.step()} ? optimizer_->position() : pb::POSITION_UNKNOWN;
+  }
+  [[nodiscard]] bool sends_checkpoints() const { return sends_checkpoints_; }
+
   // Gets the memory ready if a snapshot is near. Returns true when it has just become ready.
   bool PrepareSnapshot() { return sends_checkpoints_ && snapshotter_.Prepare(); }
   void ServeSnapshot(LinkId link, Fence fence, const pb::Extent& extent);

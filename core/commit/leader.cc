@@ -20,6 +20,7 @@ Leader::Leader(Environment& env, Fence fence, const pb::Plan& plan, const Holder
       last_step_(LastStep(plan)),
       decision_(holder.decision()),
       opened_(env.Now()),
+      boundary_(plan.declaration()),
       // Where trainers take local steps, those have been clipped already.
       clip_grad_norm_(plan.declaration().has_outer() ? 0 : plan.declaration().clip_grad_norm()),
       timeouts_(plan.spec()) {
@@ -28,6 +29,11 @@ Leader::Leader(Environment& env, Fence fence, const pb::Plan& plan, const Holder
 
 void Leader::OnMessage(LinkId link, const pb::Message& message) {
   if (message.has_roster()) OnRoster(link, message.roster());
+  if (message.has_partial_result()) {
+    for (const auto& [other, worker] : workers_) {
+      if (other != link) env_.Send(other, message);
+    }
+  }
   if (message.has_task_error() && CouldCount(message.task_error()))
     task_errors_.Add(message.task_error());
   const uint32_t place = message.vote().voter();
@@ -40,6 +46,7 @@ void Leader::OnMessage(LinkId link, const pb::Message& message) {
     voter.link = link;
     voter.informed = false;
   }
+  if (place == servers_ && message.vote().step() == open_step()) boundary_.OnVote(message.vote());
   OnVote(message.vote());
 }
 
@@ -67,28 +74,29 @@ void Leader::OnClosed(LinkId link) {
 }
 
 Time Leader::Advance(const pb::Plan& plan, bool ledger_has_room) {
-  if (LastStep(plan) > last_step_) {
-    const bool paused = open_step() > std::exchange(last_step_, LastStep(plan));
+  if (const Step before = std::exchange(last_step_, LastStep(plan)); before != last_step_) {
+    const bool paused = open_step() > std::min(before, last_step_);
     if (paused) opened_ = env_.Now();
-    OnMoreSteps(plan, paused);
+    OnLastStepMoved(plan, paused);
   }
   ledger_has_room_ = ledger_has_room;
   if (std::exchange(pause_, plan.pause()) != plan.pause()) opened_ = env_.Now();
-  uint64_t steps = ledger_has_room && pause_ == 0 ? CommittableSteps() : 0;
+  uint64_t steps = ledger_has_room && !stopped() ? CommittableSteps() : 0;
   tables_lack_room_ = steps > 0 && !CheckRoom(plan.allowance());
   if (tables_lack_room_) steps = 0;
   if (steps > 0) Commit(steps);
-  const bool final = halt_ || pause_ != 0 || IsFinalStep(plan, Step{decision_.step()});
-  if (snapshotter_.IsDue(decision_, steps, final)) OrderSnapshot();
+  MaybeOrderSnapshot(plan, steps);
   InformVoters();
-  const Time next = task_errors_.failure().empty() && !halt_ && pause_ == 0 ? Deal() : kNever;
+  const bool awaits_boundary = (wants_snapshot_ || pause_ != 0 || halt_) && boundary_.pending();
+  const bool deals = task_errors_.failure().empty() && !stopped() && !awaits_boundary;
+  const Time next = deals ? Deal() : kNever;
   return std::min(next, env_.Now() < StalledAt() ? StalledAt() : kNever);
 }
 
 void Leader::FillReport(pb::Report& report) const {
   if (!task_errors_.failure().empty()) report.set_failure(task_errors_.failure());
   if (halt_) *report.mutable_halt() = *halt_;
-  if (pause_ != 0) {
+  if (pause_ != 0 && stopped()) {
     report.mutable_pause()->set_number(pause_);
     report.mutable_pause()->set_step(decision_.step());
   }
@@ -102,11 +110,11 @@ void Leader::DescribeNow(pb::Vitals& vitals) const {
 bool Leader::CheckRoom(const pb::Allowance& allowance) {
   const auto halt = [&](const std::string& need, uint64_t room, std::string_view remedy) {
     if (halt_) return;
-    halt_.emplace().set_step(decision_.step());
+    halt_.emplace().set_step(boundary_.reached() ? decision_.step() : open_step());
     halt_->set_reason(
         fmt::format("step {} may take the tables to {}, but the budget leaves them {}. The job has "
                     "a checkpoint of step {}: to go on from it, {}",
-                    uint64_t{open_step()}, need, FormatBytes(room), decision_.step(), remedy));
+                    uint64_t{open_step()}, need, FormatBytes(room), halt_->step(), remedy));
   };
   bool crowded = false;
   uint64_t stored = 0;
@@ -126,7 +134,7 @@ bool Leader::CheckRoom(const pb::Allowance& allowance) {
     halt(FormatBytes(stored) + " of each checkpoint", allowance.disk(),
          "raise coordinator.diskBudget or lower checkpoint.keep");
   }
-  return !halt_ && !(crowded && snapshotter_.IsUnderWay(decision_));
+  return !stopped() && !(crowded && snapshotter_.IsUnderWay(decision_));
 }
 
 void Leader::Commit(uint64_t steps) {
@@ -144,10 +152,18 @@ void Leader::Commit(uint64_t steps) {
   }
   for (Voter& voter : voters_) voter.ready.reset();
   opened_ = env_.Now();
+  boundary_.OnCommitted();
   OnCommitted();
 }
 
-void Leader::OrderSnapshot() {
+void Leader::MaybeOrderSnapshot(const pb::Plan& plan, uint64_t just_committed) {
+  const bool final = halt_ || pause_ != 0 || IsFinalStep(plan, Step{decision_.step()});
+  if (snapshotter_.IsDue(decision_, just_committed, final) ||
+      (snapshotter_.IsUnderWay(decision_) && boundary_.HasMissed(decision_))) {
+    WantSnapshot();
+  }
+  if (!wants_snapshot_ || !boundary_.reached()) return;
+  wants_snapshot_ = false;
   decision_.set_snapshot_step(decision_.step());
   for (Voter& voter : voters_) voter.informed = false;
 }
@@ -174,7 +190,7 @@ std::string Leader::Awaited() const {
   const auto awaits = [&](std::string_view whom) {
     return fmt::format("step {} awaits {}", uint64_t{open_step()}, whom);
   };
-  if (pause_ != 0) return awaits("a checkpoint, for a process that is about to exit");
+  if (pause_ != 0 && stopped()) return awaits("a checkpoint, for a process that is about to exit");
   if (!ledger_has_room_) return awaits("the coordinator, which has to store the ledger first");
   if (tables_lack_room_) return awaits("the checkpoint that is being written, for room in memory");
   for (const Voter& voter : std::span(voters_).subspan(1)) {

@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "core/commit/boundary.h"
 #include "core/commit/decision.h"
 #include "core/commit/dispatcher.h"
 #include "core/commit/holder.h"
@@ -29,7 +30,7 @@ class Leader {
   // From now on, these members vote in place of the last group's.
   virtual void OnGroup(const pb::WorkerGroup& /*group*/) {}
 
-  // Takes rosters, task errors and votes.
+  // Takes rosters, task errors and votes, and passes partial results on.
   void OnMessage(LinkId link, const pb::Message& message);
   void OnClosed(LinkId link);
 
@@ -58,8 +59,8 @@ class Leader {
   virtual void OnVote(const pb::Vote& vote) = 0;
   // Work that could no longer count may have run on torn weights, so its errors mean nothing.
   [[nodiscard]] virtual bool CouldCount(const pb::TaskError& task_error) const = 0;
-  // The program has begun a loop. `paused` says that the last one was over.
-  virtual void OnMoreSteps(const pb::Plan& /*plan*/, bool /*paused*/) {}
+  // The program has begun or closed a loop. `paused` says that there was or is no step to take.
+  virtual void OnLastStepMoved(const pb::Plan& /*plan*/, bool /*paused*/) {}
   // How many steps a commit would make now, with every voter's `ready` set for it; or 0.
   virtual uint64_t CommittableSteps() = 0;
   virtual void OnCommitted() = 0;
@@ -69,7 +70,8 @@ class Leader {
   [[nodiscard]] virtual Duration patience() const = 0;
   [[nodiscard]] virtual std::string AwaitedWork() const = 0;
 
-  void OrderSnapshot();
+  // Has a snapshot ordered as soon as one can be.
+  void WantSnapshot() { wants_snapshot_ = true; }
   [[nodiscard]] Step open_step() const { return Step{decision_.step() + 1}; }
 
   Environment& env_;
@@ -82,6 +84,7 @@ class Leader {
   Time opened_;
   std::vector<Voter> voters_;  // The servers, then a group's members.
   TaskErrors task_errors_;
+  Boundary boundary_;
 
  private:
   struct Worker {
@@ -94,13 +97,17 @@ class Leader {
   // while only a checkpoint that is being written is in the way.
   bool CheckRoom(const pb::Allowance& allowance);
   void Commit(uint64_t steps);
+  void MaybeOrderSnapshot(const pb::Plan& plan, uint64_t just_committed);
   void InformVoters();
+  // Whether a pause or a halt is in force. Replicas first have to finish a step of their own.
+  [[nodiscard]] bool stopped() const { return (pause_ != 0 || halt_) && boundary_.reached(); }
   [[nodiscard]] Time StalledAt() const;
   [[nodiscard]] std::string Awaited() const;
 
   double clip_grad_norm_;
   Timeouts timeouts_;
   uint64_t pause_ = 0;  // The number of the plan's pause, or 0.
+  bool wants_snapshot_ = false;
   bool ledger_has_room_ = true;
   bool tables_lack_room_ = false;
   std::optional<pb::Halt> halt_;

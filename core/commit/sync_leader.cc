@@ -10,7 +10,9 @@
 namespace paceline {
 
 SyncLeader::SyncLeader(Environment& env, Fence fence, const pb::Plan& plan, const Holder& holder)
-    : Leader(env, fence, plan, holder), agenda_(plan), needs_group_(AllReduces(plan.spec())) {
+    : Leader(env, fence, plan, holder),
+      agenda_(plan),
+      needs_group_(HasGroup(plan.spec(), plan.declaration())) {
   OpenStep();
 }
 
@@ -28,8 +30,9 @@ void SyncLeader::OnGroup(const pb::WorkerGroup& group) {
   }
   opened_ = env_.Now();
   dispatcher_.Reopen(opened_);
+  boundary_.OnNewGroup();
   // The member that took the workers' part of that snapshot may be gone.
-  if (snapshotter_.IsUnderWay(decision_)) OrderSnapshot();
+  if (snapshotter_.IsUnderWay(decision_)) WantSnapshot();
 }
 
 void SyncLeader::OnTrainer(TrainerId id, const pb::Roster::Trainer& trainer) {
@@ -54,7 +57,7 @@ bool SyncLeader::CouldCount(const pb::TaskError& task_error) const {
          holder_count_[task_error.micro_batch()] < voters_.size();
 }
 
-void SyncLeader::OnMoreSteps(const pb::Plan& plan, bool paused) {
+void SyncLeader::OnLastStepMoved(const pb::Plan& plan, bool paused) {
   agenda_ = Agenda(plan);
   if (paused) OpenStep();
 }
@@ -85,6 +88,7 @@ Time SyncLeader::Deal() {
       if (SendCarried(worker, micro_batch)) body.add_carried(micro_batch);
     }
     env_.Send(worker, message);
+    boundary_.OnDealt();
   }
   for (const Repeat cause : dispatcher_.TakeRepeats()) env_.meter().OnRepeat(cause);
   return dispatcher_.NextDeal(env_.Now());
@@ -99,8 +103,11 @@ std::string SyncLeader::AwaitedWork() const {
     return fmt::format("{}, which lacks micro-batches that {} has", voters_[behind].name,
                        voters_[ahead].name);
   }
+  const char* cause = shard_.declaration().replicated()
+                          ? ", whose trainer is still busy, or which lacks a part of the sum"
+                          : ", which lacks a part of the sum";
   for (const Voter& voter : voters_) {
-    if (!voter.ready) return voter.name + ", which lacks a part of the sum";
+    if (!voter.ready) return voter.name + cause;
   }
   return "the workers that all-reduce";
 }

@@ -21,7 +21,7 @@ class SyncLeader final : public Leader {
   void OnTrainerGone(TrainerId id) override { dispatcher_.Remove(id); }
   void OnVote(const pb::Vote& vote) override;
   [[nodiscard]] bool CouldCount(const pb::TaskError& task_error) const override;
-  void OnMoreSteps(const pb::Plan& plan, bool paused) override;
+  void OnLastStepMoved(const pb::Plan& plan, bool paused) override;
   uint64_t CommittableSteps() override;
   void OnCommitted() override;
   Time Deal() override;

@@ -41,7 +41,7 @@ absl::Status Checkpointer::MaybeMakeNext() {
   // Each server sends its chunk, and the group's first member all that the group holds.
   std::vector<const Member*> senders =
       holder_watch_.Servers().value_or(std::vector<const Member*>());
-  if (AllReduces(job_.directory.spec())) senders.push_back(holder_watch_.FirstMember());
+  if (job_.has_group()) senders.push_back(holder_watch_.FirstMember());
   const auto has_the_snapshot = [&](const Member* sender) {
     return sender != nullptr && sender->report.snapshot().step() > job_.checkpoint_step() &&
            sender->report.snapshot().step() == senders[0]->report.snapshot().step();

@@ -2,8 +2,10 @@
 
 #include <chrono>
 #include <utility>
+#include <vector>
 
 #include "core/base/status_macros.h"
+#include "core/coordinator/divergence.h"
 #include "core/runtime/meter.h"
 #include "core/telemetry/trace_sender.h"
 #include "proto/status.pb.h"
@@ -29,7 +31,7 @@ Coordinator::Coordinator(Environment& env, JobDirectory directory, std::unique_p
 
 Slice Coordinator::Place(LinkId link, const pb::Message& message, size_t bytes) {
   if (message.has_trace()) return bytes <= kMaxTraceBytes ? HeapSlice(bytes) : Slice();
-  Download* download = checkpointer_.download(link);
+  Download* download = FindDownload(link);
   if (download == nullptr || !job_.fence().Admits(message) || !message.has_fetched()) return {};
   return download->Place(message.fetched(), bytes);
 }
@@ -55,7 +57,7 @@ void Coordinator::OnMessage(LinkId link, const pb::Message& message, Slice paylo
     ending_.FailAfter(Step{message.task_error().step() - 1}, task_errors_.failure());
   }
   if (message.has_fetch()) generations_.OnFetch(link, message.fetch());
-  if (Download* download = message.has_fetched() ? checkpointer_.download(link) : nullptr) {
+  if (Download* download = message.has_fetched() ? FindDownload(link) : nullptr) {
     download->OnFetched(message.fetched(), std::move(payload));
   }
 }
@@ -107,6 +109,10 @@ Step Coordinator::RequestCheckpoint() {
   return job_.progress.step();
 }
 
+Download* Coordinator::FindDownload(LinkId link) {
+  return job_.Trained() ? finisher_.download(link) : checkpointer_.download(link);
+}
+
 void Coordinator::OnReport(const Member& member) {
   const pb::Report& report = member.report;
   if (ending_.result() || job_.directory.under_review()) return;
@@ -114,6 +120,7 @@ void Coordinator::OnReport(const Member& member) {
 
   if (report.refusal().empty()) {
     journal_.NoteWarnings(report);
+    if (!report.group_status().checksums().empty()) CompareReplicas();
     return ending_.FailAfter(Step{report.step()}, report.failure());
   }
   // An unfit worker must not end a job that others can do, or have begun.
@@ -125,6 +132,18 @@ void Coordinator::OnReport(const Member& member) {
   // The last holders stay for a checkpoint, and the shutdown turns them away after that.
   if (std::ranges::count(holder_watch_.LeavingHolders(), &member) > 0) return;
   job_.members.Dismiss(member.link, kExitBadInput, report.refusal());
+}
+
+// No checkpoint is taken of replicas that differ, since it is not known which of them is right.
+void Coordinator::CompareReplicas() {
+  std::vector<const pb::Checksums*> all;
+  for (const Member* holder : GroupPicker::Holders(holder_watch_.Scene())) {
+    for (const pb::Checksums& each : holder->report.group_status().checksums())
+      all.push_back(&each);
+  }
+  if (const std::string divergence = FindDivergence(all); !divergence.empty()) {
+    ending_.End("Failed", kExitBadInput, divergence);
+  }
 }
 
 absl::Status Coordinator::Work() {

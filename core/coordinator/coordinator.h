@@ -50,7 +50,9 @@ class Coordinator final : public Node {
   [[nodiscard]] const Members& members() const { return job_.members; }
 
  private:
+  Download* FindDownload(LinkId link);
   void OnReport(const Member& member);
+  void CompareReplicas();
   absl::Status Work();
   // Has a generation hold the job's state, and a group all-reduce if the strategy has one.
   absl::Status RecoverAndRegroup();

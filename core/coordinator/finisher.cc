@@ -13,8 +13,11 @@ absl::Status Finisher::Advance() {
   if (std::exchange(generation_, job_.fence().generation) != job_.fence().generation) {
     exporting_.Take();  // It has ended, since tasks run in order and a rollback has one of its own.
     digest_.clear();
+    has_stored_final_weights_ = false;
   }
   if (digest_.empty()) {
+    ASSIGN_OR_RETURN(const bool stored, StoreFinalWeights());
+    if (!stored) return absl::OkStatus();
     std::optional exported = exporting_.Await(kMayBlock, job_.directory.WriteModel());
     if (!exported) return absl::OkStatus();
     absl::StatusOr<std::string>& digest = *exported;
@@ -50,6 +53,32 @@ absl::Status Finisher::Advance() {
   journal_.Note(MakeEvent(pb::Event::KIND_ENDED, "the job has succeeded", "", result.state()));
   ending_.Succeed(std::move(result));
   return absl::OkStatus();
+}
+
+// If no worker has them, an earlier coordinator may have stored them. Otherwise the export finds
+// them missing, and the rollback has the chief run its end again.
+absl::StatusOr<bool> Finisher::StoreFinalWeights() {
+  if (FinalWeightsOf(job_.plan()) == 0 || has_stored_final_weights_ || exporting_.busy())
+    return true;
+  const Member* holder = job_.members.FindWorker([&](const Member& worker) {
+    return worker.generation == job_.fence().generation &&
+           (worker.report.has_final_weights() ||
+            worker.report.proposal().stage().final_weights() == FinalWeightsOf(job_.plan()));
+  });
+  if (final_weights_ && (holder == nullptr || holder->link != final_weights_->worker())) {
+    final_weights_.reset();
+  }
+  if (holder == nullptr) return true;
+  if (!final_weights_) {
+    pb::Manifest manifest = *job_.directory.newest();
+    *manifest.mutable_stages() = job_.plan().stages();
+    final_weights_.emplace(job_.env, job_.fence(), job_.directory.files(), job_.directory.root(),
+                           std::move(manifest), holder->link);
+  }
+  absl::StatusOr<bool> stored = final_weights_->Advance();
+  has_stored_final_weights_ = stored.value_or(false);
+  if (stored.value_or(true)) final_weights_.reset();
+  return stored;
 }
 
 }  // namespace paceline

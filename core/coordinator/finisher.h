@@ -2,8 +2,10 @@
 // and writes the result.
 #pragma once
 
+#include <optional>
 #include <string>
 
+#include "core/checkpoint/final_weights.h"
 #include "core/coordinator/ending.h"
 #include "core/coordinator/holder_watch.h"
 #include "core/runtime/background.h"
@@ -21,15 +23,25 @@ class Finisher {
 
   // Needs a job that is trained.
   absl::Status Advance();
-  [[nodiscard]] bool exporting() const { return exporting_.running(); }
+  [[nodiscard]] bool exporting() const { return exporting_.running() || final_weights_; }
+  // Where what is fetched on that link goes, or null.
+  Download* download(LinkId link) {
+    return final_weights_ && final_weights_->worker() == link ? &final_weights_->download()
+                                                              : nullptr;
+  }
 
  private:
+  // Returns false while it is storing final weights that a worker holds.
+  absl::StatusOr<bool> StoreFinalWeights();
+
   JobContext& job_;
   HolderWatch& holder_watch_;
   Journal& journal_;
   Ending& ending_;
 
   Generation generation_{};  // Whose model is being exported, or has been.
+  std::optional<FinalWeightsCollector> final_weights_;
+  bool has_stored_final_weights_ = false;
   std::string digest_;
   Background<absl::StatusOr<std::string>> exporting_;
 };

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/model/placement.h"
-
 namespace paceline {
 
 std::optional<std::vector<const Member*>> HolderWatch::Servers() const {
@@ -54,8 +52,7 @@ bool HolderWatch::ServersAreIntact() const {
 }
 
 bool HolderWatch::Intact() const {
-  return ServersAreIntact() &&
-         (!AllReduces(job_.directory.spec()) || !GroupPicker::Holders(Scene()).empty());
+  return ServersAreIntact() && (!job_.has_group() || !GroupPicker::Holders(Scene()).empty());
 }
 
 bool HolderWatch::HasLostState() const {
@@ -69,7 +66,7 @@ bool HolderWatch::HasLostState() const {
     const Member* server = job_.members.Server(i);
     if (server != nullptr && HoldsItsShard(*server) && HasOutrunTheDisk(*server)) return true;
   }
-  return AllReduces(job_.directory.spec()) && GroupPicker::Holders(Scene()).empty() &&
+  return job_.has_group() && GroupPicker::Holders(Scene()).empty() &&
          GroupPicker::AbsentHolder(Scene()) == nullptr;
 }
 

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "core/base/status_macros.h"
+#include "core/model/placement.h"
 #include "core/spec/job_spec.h"
 
 namespace paceline {
@@ -56,6 +57,12 @@ Fence JobContext::fence() const {
 
 Step JobContext::checkpoint_step() const {
   return Step{directory.newest() == nullptr ? 0 : directory.newest()->step()};
+}
+
+bool JobContext::has_group() const {
+  const pb::Manifest* newest = directory.newest();
+  return HasGroup(directory.spec(),
+                  newest != nullptr ? newest->declaration() : plan_.declaration());
 }
 
 bool JobContext::Trained() const {

@@ -32,6 +32,7 @@ class JobContext {
 
   [[nodiscard]] Fence fence() const;
   [[nodiscard]] Step checkpoint_step() const;
+  [[nodiscard]] bool has_group() const;
   // The newest checkpoint is of the job's final step.
   [[nodiscard]] bool Trained() const;
   // What the disk has against a checkpoint, or empty.

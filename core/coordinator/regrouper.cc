@@ -11,7 +11,6 @@
 
 #include "core/base/status_macros.h"
 #include "core/commit/decision.h"
-#include "core/model/placement.h"
 #include "core/runtime/identity.h"
 
 namespace paceline {
@@ -53,14 +52,14 @@ std::optional<uint32_t> HolderAhead(const GroupPicker::Scene& scene, Step step) 
 }  // namespace
 
 absl::Status Regrouper::Advance(bool stopping) {
-  if (!AllReduces(job_.directory.spec()) || !job_.plan().open() || holder_watch_.must_roll_back())
+  if (!job_.has_group() || !job_.plan().open() || holder_watch_.must_roll_back())
     return absl::OkStatus();
   // A change loses the checkpoint that is being written, and needs a disk that works.
   const bool may_grow = checkpointer_.collector() == nullptr && !stopping &&
                         job_.state_retry.trouble().empty() && job_.ledger_retry.trouble().empty();
-  const GroupPicker::Pick pick =
-      job_.picker.Choose(holder_watch_.Scene(), may_grow, job_.env.Now());
+  GroupPicker::Pick pick = job_.picker.Choose(holder_watch_.Scene(), may_grow, job_.env.Now());
   if (pick.members.empty()) return absl::OkStatus();
+  if (job_.plan().declaration().replicated()) AwaitBoundary(pick);
 
   const std::span donors = std::span(pick.members).first(pick.donors);
   for (const Member* donor : donors) {
@@ -90,6 +89,28 @@ absl::Status Regrouper::Advance(bool stopping) {
     *entry.mutable_endpoints() = member->report.endpoints();
   }
   return absl::OkStatus();
+}
+
+// A newcomer that has been announced stays while a donor is only finishing its last step.
+void Regrouper::AwaitBoundary(GroupPicker::Pick& pick) {
+  const pb::WorkerGroup& group = job_.plan().group();
+  const bool from_checkpoint =
+      pick.donors == 0 || (group.donors() == 0 && MatchesPick(group, pick));
+  const bool hold = !from_checkpoint && pick.donors < pick.members.size();
+  if (hold != job_.plan().hold()) job_.Amend().set_hold(hold);
+  if (!hold) return;
+
+  const std::span donors = std::span(pick.members).first(pick.donors);
+  const auto position = [](const Member* donor) { return donor->report.group_status().position(); };
+  if (position(std::ranges::min(donors, {}, position)) >= pb::POSITION_BETWEEN_STEPS) return;
+  const bool within_step = std::ranges::count(donors, pb::POSITION_WITHIN_STEP, position) > 0;
+  const auto must_wait = [&](const Member* newcomer) {
+    return within_step || std::ranges::count(group.members(), newcomer->report.instance(),
+                                             &pb::WorkerGroup::Member::instance) == 0;
+  };
+  pick.members.erase(
+      std::remove_if(pick.members.begin() + pick.donors, pick.members.end(), must_wait),
+      pick.members.end());
 }
 
 absl::Status Regrouper::MaybeOpen() {
@@ -123,7 +144,7 @@ absl::Status Regrouper::MaybeOpen() {
       origin && origin->manifest().step() == step && job_.progress.step() == step;
   const bool behind =
       step < job_.checkpoint_step() ||
-      (!job_.plan().stages().empty() && step < job_.plan().stages().rbegin()->step());
+      (!job_.plan().stages().empty() && step < Reached(*job_.plan().stages().rbegin()));
   awaited_holder_ = behind ? HolderAhead(holder_watch_.Scene(), step) : std::nullopt;
   if (awaited_holder_) return absl::OkStatus();
   if (behind || (group.donors() == 0 && !from_origin)) holder_watch_.RequireRollback();

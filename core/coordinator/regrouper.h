@@ -33,6 +33,9 @@ class Regrouper {
   [[nodiscard]] std::string Churn() const;
 
  private:
+  // Replicas can be copied only between two steps of their own. Has them wait there, and takes the
+  // newcomers out of `pick` until they do.
+  void AwaitBoundary(GroupPicker::Pick& pick);
   absl::Status MaybeOpen();
   absl::Status Record(const pb::WorkerGroup& group);
 

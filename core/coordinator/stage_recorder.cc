@@ -4,9 +4,16 @@
 #include <utility>
 
 #include "core/base/status_macros.h"
-#include "core/model/placement.h"
 
 namespace paceline {
+namespace {
+
+// The place of the next stage to record, which is that of the last while that is open.
+int NextIndex(const Stages& stages) {
+  return !stages.empty() && stages.rbegin()->open() ? stages.size() - 1 : stages.size();
+}
+
+}  // namespace
 
 absl::Status StageRecorder::Advance() {
   const Time end_by = std::exchange(end_by_, kNever);
@@ -14,11 +21,7 @@ absl::Status StageRecorder::Advance() {
       holder_watch_.must_roll_back()) {
     return absl::OkStatus();
   }
-  if (!job_.directory.under_review()) {
-    // Nobody knows which loop is the last, so there is always a chief.
-    job_.AppointChief(
-        [](const pb::Report& report) { return report.ready() || report.can_finish(); });
-  }
+  if (!job_.directory.under_review()) AppointChief();
 
   const Member* proposer = job_.members.FindWorker([&](const Member& worker) {
     return Proposes(worker, pb::Stage::KIND_LOOP) ||
@@ -39,6 +42,18 @@ absl::Status StageRecorder::Advance() {
   return Record(proposer->report.proposal().stage());
 }
 
+// Nobody knows which loop is the last, so there is always a chief. A replica outside the group
+// follows no steps, so it would leave the chief's work undone.
+void StageRecorder::AppointChief() {
+  if (!job_.plan().declaration().replicated()) {
+    job_.AppointChief(
+        [](const pb::Report& report) { return report.ready() || report.can_finish(); });
+  } else if (const pb::WorkerGroup& group = job_.plan().group();
+             group.open() && group.members(0).instance() != job_.plan().chief()) {
+    job_.Amend().set_chief(group.members(0).instance());
+  }
+}
+
 bool StageRecorder::AppointRunner() {
   const auto is_at_call = [&](const Member& worker) {
     return Proposes(worker, pb::Stage::KIND_ONCE);
@@ -55,18 +70,20 @@ bool StageRecorder::AppointRunner() {
 bool StageRecorder::Proposes(const Member& worker, pb::Stage::Kind kind) const {
   const pb::Proposal& proposal = worker.report.proposal();
   // A worker that was cut off may have reached a step that the group after it has yet to take.
-  const bool strayed = AllReduces(job_.directory.spec()) &&
-                       proposal.stage().step() > job_.progress.step() &&
+  const bool strayed = job_.has_group() && Reached(proposal.stage()) > job_.progress.step() &&
                        worker.report.group_status().last_group_with_state() !=
                            job_.directory.state().group().number();
   return worker.generation == job_.fence().generation && worker.report.has_proposal() &&
          worker.report.refusal().empty() && !strayed &&
-         std::cmp_equal(proposal.index(), job_.plan().stages_size()) &&
+         std::cmp_equal(proposal.index(), NextIndex(job_.plan().stages())) &&
+         (IsClosed(proposal.stage()) ==
+          (NextIndex(job_.plan().stages()) < job_.plan().stages_size())) &&
          proposal.stage().kind() == kind;
 }
 
 absl::Status StageRecorder::Record(const pb::Stage& stage) {
   pb::JobState state = job_.directory.state();
+  if (IsClosed(stage)) state.mutable_stages()->RemoveLast();
   *state.add_stages() = stage;
   RETURN_IF_ERROR(Validate(state.stages()));
   RETURN_IF_ERROR(job_.Save(state));

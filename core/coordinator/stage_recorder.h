@@ -14,6 +14,7 @@ class StageRecorder {
   absl::Status Advance();
 
  private:
+  void AppointChief();
   // Returns whether any worker awaits a call that runs once.
   bool AppointRunner();
   // Whether that worker has reached a stage of that kind, as the job's next.

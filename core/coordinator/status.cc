@@ -4,7 +4,6 @@
 
 #include <vector>
 
-#include "core/model/placement.h"
 #include "core/spec/strategy.h"
 #include "proto/status.pb.h"
 
@@ -23,7 +22,7 @@ void StatusWriter::Describe(bool leaving, pb::Status& status) const {
     status.set_strategy(StrategyWord(strategy));
   }
   if (const pb::Manifest* newest = job_.directory.newest()) {
-    status.set_steps(LastStep(job_.plan()));
+    status.set_steps(ExpectedLastStep(job_.plan(), job_.progress.step()));
     status.set_checkpoint_step(newest->step());
   }
 
@@ -60,8 +59,7 @@ std::string StatusWriter::State(bool leaving) const {
   if (job_.directory.under_review()) return "Starting";
   if (job_.Trained()) return "Finishing";
   if (holder_watch_.Intact()) return "Running";
-  const bool has_run =
-      AllReduces(job_.directory.spec()) ? job_.progress.step() > 0 : job_.plan().open();
+  const bool has_run = job_.has_group() ? job_.progress.step() > 0 : job_.plan().open();
   return has_run || job_.directory.state().generation() > 1 ? "Recovering" : "Starting";
 }
 
@@ -103,7 +101,7 @@ std::string StatusWriter::Awaited() const {
     if (trouble != nullptr) troubles.push_back(fmt::format("ps-{} {}", i, trouble));
   }
   if (!troubles.empty()) return fmt::format("{}", fmt::join(troubles, ", "));
-  if (AllReduces(job_.directory.spec())) {
+  if (job_.has_group()) {
     if (std::string awaited = regrouper_.Awaited(); !awaited.empty()) return awaited;
   }
 

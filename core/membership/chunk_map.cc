@@ -4,7 +4,7 @@ namespace paceline {
 
 ChunkMap MapToServers(const pb::Plan& plan) {
   const std::vector<Range> chunks =
-      ServerRanges(Layout(plan.declaration()), plan.spec(), plan.servers_size());
+      ServerRanges(plan.declaration(), plan.spec(), plan.servers_size());
   ChunkMap map;
   for (const pb::Plan::Server& server : plan.servers()) {
     const uint32_t i = map.size();
@@ -22,8 +22,9 @@ ChunkMap MapToGroup(const pb::Plan& plan) {
   const Layout layout(plan.declaration());
   const std::vector<Range> chunks = layout.Chunks(plan.group().members_size());
   // Without servers, any member may come to lead, and each has all rows.
-  Share share{
-      .floats = {0, layout.floats()}, .may_lead = plan.servers().empty(), .in_worker = true};
+  Share share{.floats = {layout.served().end, layout.floats()},
+              .may_lead = plan.servers().empty(),
+              .in_worker = true};
   if (plan.servers().empty()) share.tables = 0;
 
   ChunkMap map;

@@ -6,8 +6,9 @@
 //   servers   each server holds one chunk, and sums it
 //   group     each member holds every chunk, sums one, and sends that mean to the others
 //
-// A job has either map or, with `hybrid`, both: the servers then hold only tables. No map can
-// change a bit of the result.
+// A job has either map or both. With `hybrid` the servers hold only tables. With replicas under
+// `ps`, the group holds only what no server's optimizer trains. No map can change a bit of the
+// result.
 #pragma once
 
 #include <cstdint>

@@ -7,7 +7,6 @@
 #include "core/base/status_macros.h"
 #include "core/model/declaration.h"
 #include "core/model/mode.h"
-#include "core/spec/limits.h"
 #include "proto/job.pb.h"
 #include "proto/protocol.pb.h"
 
@@ -22,7 +21,10 @@ Loop LoopOf(const pb::Stage& stage) {
 }  // namespace
 
 Agenda::Agenda(const pb::Declaration& declaration, const pb::JobSpec& spec, const Stages& stages)
-    : seed_(spec.seed()), micro_batches_(spec.micro_batches()), round_length_(RoundLength(spec)) {
+    : seed_(spec.seed()),
+      micro_batches_(spec.micro_batches()),
+      round_length_(RoundLength(spec)),
+      replicated_(declaration.replicated()) {
   if (!IsStaged(declaration)) {
     loops_.push_back({.loop = {.data_size = declaration.data_size(),
                                .batch_size = declaration.batch_size(),
@@ -58,6 +60,7 @@ uint64_t Agenda::BatchSize(Step step) const {
 
 // Of two batches in a row, at most one is short, unless all are alike.
 uint32_t Agenda::MicroBatches(Step step) const {
+  if (replicated_) return micro_batches_;
   const Range local = LocalSteps(step);
   const SampleOrder order = OrderAt(local.begin);
   return std::max(order.MicroBatches(Step{local.begin}),
@@ -65,6 +68,7 @@ uint32_t Agenda::MicroBatches(Step step) const {
 }
 
 std::vector<uint64_t> Agenda::Samples(Step step, MicroBatch micro_batch) const {
+  if (replicated_) return {};
   const SampleOrder order = OrderAt(step);
   if (micro_batch >= order.MicroBatches(step)) return {};
   return order.Samples(step, micro_batch);
@@ -76,6 +80,13 @@ SampleOrder Agenda::OrderAt(uint64_t local_step) const {
   return {std::prev(later)->loop, seed_, micro_batches_};
 }
 
+pb::Stage Reopened(pb::Stage loop) {
+  loop.set_open(true);
+  loop.set_steps(loop.local_steps());
+  loop.clear_result();
+  return loop;
+}
+
 absl::Status Validate(const pb::Stage& stage, Step step) {
   const bool loop = stage.kind() == pb::Stage::KIND_LOOP;
   if (!pb::Stage::Kind_IsValid(stage.kind()) || stage.step() != step ||
@@ -84,7 +95,8 @@ absl::Status Validate(const pb::Stage& stage, Step step) {
         fmt::format("{} cannot follow step {}", Describe(stage), uint64_t{step}));
   }
   if (!loop) return absl::OkStatus();
-  RETURN_IF_ERROR(ValidateLoop(LoopOf(stage), stage.steps()));
+  RETURN_IF_ERROR(
+      ValidateLoop(LoopOf(stage), stage.has_open() ? stage.local_steps() : stage.steps()));
   if (std::cmp_greater(uint64_t{EndOf(stage)}, kMaxSteps)) {
     return absl::InvalidArgumentError(fmt::format("a job may have at most {} steps", kMaxSteps));
   }
@@ -112,9 +124,10 @@ std::string Describe(const pb::Stage& stage) {
   if (stage.kind() == pb::Stage::KIND_END) return "its end";
   if (stage.kind() != pb::Stage::KIND_LOOP) return "a call that runs once";
   return fmt::format(
-      "a loop of {} steps over {} samples in batches of {} (from batch {} of epoch {}{}{})",
+      "a loop of {} steps over {} samples in batches of {} (from batch {} of epoch {}{}{}{})",
       LocalLength(stage), stage.data_size(), stage.batch_size(), stage.batch(), stage.epoch(),
-      stage.shuffle() ? ", shuffled" : "", stage.drop_last() ? ", with drop_last" : "");
+      stage.shuffle() ? ", shuffled" : "", stage.drop_last() ? ", with drop_last" : "",
+      stage.sampled() ? ", from a sampler" : "");
 }
 
 }  // namespace paceline

@@ -4,6 +4,9 @@
 // decides as it goes: each of its loops, each call that runs only once, and its end is a stage. The
 // first trainer to reach a stage proposes it, the coordinator records it, and every other trainer,
 // now or after a restart, must reach the same one.
+//
+// Replicas may leave a loop early, or make several passes in a step of theirs. So their loop is
+// *open* until they propose to close it, and they choose its samples themselves.
 #pragma once
 
 #include <algorithm>
@@ -13,6 +16,7 @@
 
 #include "absl/status/status.h"
 #include "core/model/sample_order.h"
+#include "core/spec/limits.h"
 #include "proto/model.pb.h"
 
 namespace paceline {
@@ -60,18 +64,36 @@ class Agenda {
   uint64_t seed_;
   uint32_t micro_batches_;
   uint64_t round_length_;
+  bool replicated_;
   std::vector<Entry> loops_;
 };
 
 inline bool IsStaged(const pb::Declaration& declaration) { return declaration.steps() == 0; }
-inline Step EndOf(const pb::Stage& stage) { return Step{stage.step() + stage.steps()}; }
+inline Step EndOf(const pb::Stage& stage) {
+  return Step{stage.open() ? kMaxSteps : stage.step() + stage.steps()};
+}
+inline bool IsClosed(const pb::Stage& stage) { return stage.has_open() && !stage.open(); }
+// The steps that must have been committed for a trainer to propose it.
+inline Step Reached(const pb::Stage& stage) {
+  return IsClosed(stage) ? EndOf(stage) : Step{stage.step()};
+}
+// A closed loop, as it was while it was open.
+pb::Stage Reopened(pb::Stage loop);
 // Of a declaration or a stage, as its trainer counts steps.
-uint64_t LocalLength(const auto& loop) { return std::max(loop.steps(), loop.local_steps()); }
+uint64_t LocalLength(const auto& loop) {
+  return loop.local_steps() > 0 ? loop.local_steps() : loop.steps();
+}
 
 // Each takes a plan or a manifest. The first is the last step that is known so far.
 Step LastStep(const auto& record) {
   if (record.stages().empty()) return Step{record.declaration().steps()};
   return EndOf(*record.stages().rbegin());
+}
+// The same with an open loop at its estimated length, and no less than the steps that are `done`.
+Step ExpectedLastStep(const auto& record, Step done) {
+  if (record.stages().empty() || !record.stages().rbegin()->open()) return LastStep(record);
+  const pb::Stage& loop = *record.stages().rbegin();
+  return std::max(done, Step{loop.step() + loop.steps()});
 }
 // The same as trainers count steps, which differs in `diloco`.
 uint64_t LastLocalStep(const auto& record) {

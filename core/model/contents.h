@@ -23,6 +23,8 @@ namespace paceline {
 
 inline constexpr uint32_t kCarriedArray = 1000;
 inline constexpr uint32_t kOwnStateArray = 1001;
+// Not of a snapshot: the weights that a chief has left for the model.
+inline constexpr uint32_t kFinalWeightsArray = 1002;
 inline constexpr uint32_t kFirstSectionArray = 2000;
 inline constexpr uint32_t kSectionsPerTable = 2;
 

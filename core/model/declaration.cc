@@ -13,6 +13,7 @@
 
 #include "core/base/status_macros.h"
 #include "core/spec/limits.h"
+#include "proto/protocol.pb.h"
 
 namespace paceline {
 namespace {
@@ -122,13 +123,45 @@ std::string Difference(const Tensors& a, const Tensors& b) {
   return fmt::format("the number of tensors is {} against {}", a.size(), b.size());
 }
 
+absl::Status ValidateStepGroups(const ParameterGroups& groups, const pb::Declaration& declaration) {
+  if (groups.size() != declaration.groups_size()) {
+    return Invalid("a step has {} parameter groups, but {} were declared", groups.size(),
+                   declaration.groups_size());
+  }
+  for (int i = 0; i < groups.size(); ++i) {
+    const pb::Hyperparameters& group = groups[i];
+    const pb::Hyperparameters& declared = declaration.groups(i);
+    RETURN_IF_ERROR(ValidateGroup(group));
+    if (group.algorithm() != declared.algorithm() || group.centered() != declared.centered() ||
+        Arrays(group) > Arrays(declared)) {
+      return Invalid("parameter group {} needs other optimizer state than it was declared with", i);
+    }
+  }
+  for (const pb::TensorInfo& tensor : declaration.tensors()) {
+    if (IsTable(tensor)) RETURN_IF_ERROR(ValidateSparse(tensor, GroupOf(groups, tensor)));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ValidateReplicated(const pb::Declaration& declaration) {
+  if (declaration.steps() > 0 || declaration.clip_grad_norm() > 0 ||
+      declaration.clip_grad_value() > 0) {
+    return Invalid("replicas announce stages, and clip for themselves");
+  }
+  if (!HasOwnOptimizer(declaration)) return Invalid("replicas need a group that is their own");
+  const auto is_served = [&](const pb::TensorInfo& each) { return IsServed(declaration, each); };
+  if (std::ranges::is_partitioned(declaration.tensors(), is_served)) return absl::OkStatus();
+  return Invalid("the parameters that servers hold for replicas must be declared first");
+}
+
 }  // namespace
 
 absl::Status ValidateTensor(const pb::TensorInfo& tensor) {
   RETURN_IF_ERROR(ValidateName(tensor.name()));
   for (const std::string& alias : tensor.aliases()) RETURN_IF_ERROR(ValidateName(alias));
   if (!pb::TensorInfo::Kind_IsValid(tensor.kind()) ||
-      !pb::TensorInfo::Dtype_IsValid(tensor.dtype())) {
+      !pb::TensorInfo::Dtype_IsValid(tensor.dtype()) ||
+      !pb::TensorInfo::Merge_IsValid(tensor.merge())) {
     return Invalid("{} has an unknown kind or type", tensor.name());
   }
   if (std::cmp_greater(tensor.shape_size(), kMaxRank)) {
@@ -195,6 +228,7 @@ absl::Status Validate(const pb::Declaration& declaration) {
     }
     parameters += IsKeyed(tensor) ? Width(tensor) : Elements(tensor);
   }
+  if (declaration.replicated()) RETURN_IF_ERROR(ValidateReplicated(declaration));
   return CheckCount("the number of parameters", parameters, kMaxParameters);
 }
 
@@ -212,23 +246,20 @@ absl::Status Validate(const pb::Outcome& outcome, const pb::Declaration& declara
     return Invalid("{} names were logged, but the limit is {}", outcome.logged().size(),
                    kMaxLoggedNames);
   }
-  if (outcome.groups_size() != declaration.groups_size()) {
-    return Invalid("a step has {} parameter groups, but {} were declared", outcome.groups_size(),
-                   declaration.groups_size());
-  }
-  for (int i = 0; i < outcome.groups_size(); ++i) {
-    const pb::Hyperparameters& group = outcome.groups(i);
-    const pb::Hyperparameters& declared = declaration.groups(i);
-    RETURN_IF_ERROR(ValidateGroup(group));
-    if (group.algorithm() != declared.algorithm() || group.centered() != declared.centered() ||
-        Arrays(group) > Arrays(declared)) {
-      return Invalid("parameter group {} needs other optimizer state than it was declared with", i);
+  return ValidateStepGroups(outcome.groups(), declaration);
+}
+
+absl::Status Validate(const pb::OptimizerCall& call, const pb::Declaration& declaration) {
+  if (!declaration.replicated()) return Invalid("only a replica may call the job's optimizers");
+  if (call.number() == 0) return absl::OkStatus();
+  for (const uint32_t tensor : call.tensors()) {
+    if (std::cmp_greater_equal(tensor, declaration.tensors_size()) ||
+        !(IsTable(InfoOf(declaration, tensor)) ||
+          IsServed(declaration, InfoOf(declaration, tensor)))) {
+      return Invalid("the job has no optimizer for tensor {}", tensor);
     }
   }
-  for (const pb::TensorInfo& tensor : declaration.tensors()) {
-    if (IsTable(tensor)) RETURN_IF_ERROR(ValidateSparse(tensor, GroupOf(outcome.groups(), tensor)));
-  }
-  return absl::OkStatus();
+  return ValidateStepGroups(call.groups(), declaration);
 }
 
 std::string Difference(const ParameterGroups& a, const ParameterGroups& b) {

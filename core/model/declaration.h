@@ -13,6 +13,10 @@
 
 namespace paceline {
 
+namespace pb {
+class OptimizerCall;
+}  // namespace pb
+
 using Tensors = google::protobuf::RepeatedPtrField<pb::TensorInfo>;
 using ParameterGroups = google::protobuf::RepeatedPtrField<pb::Hyperparameters>;
 
@@ -24,6 +28,7 @@ absl::Status ValidateTensor(const pb::TensorInfo& tensor);
 absl::Status ValidateLoop(const Loop& loop, uint64_t steps);
 // For the outcome of a micro-batch, with its groups filled in.
 absl::Status Validate(const pb::Outcome& outcome, const pb::Declaration& declaration);
+absl::Status Validate(const pb::OptimizerCall& call, const pb::Declaration& declaration);
 
 // Each names the first difference, as "<what> is <a's> against <b's>", or is empty.
 std::string Difference(const pb::Declaration& a, const pb::Declaration& b);
@@ -55,6 +60,11 @@ bool HasOwnOptimizer(const pb::Declaration& declaration);
 inline bool IsResident(const pb::Declaration& declaration, const pb::TensorInfo& tensor) {
   return declaration.resident() && tensor.kind() == pb::TensorInfo::KIND_PARAMETER &&
          IsOwn(GroupOf(declaration.groups(), tensor));
+}
+// Whether servers hold it for trainers that are replicas.
+inline bool IsServed(const pb::Declaration& declaration, const pb::TensorInfo& tensor) {
+  return declaration.replicated() && tensor.kind() == pb::TensorInfo::KIND_PARAMETER &&
+         !IsOwn(GroupOf(declaration.groups(), tensor));
 }
 
 // Saturates just past the limit on parameters.

@@ -1,5 +1,7 @@
 #include "core/model/layout.h"
 
+#include <algorithm>
+
 #include "core/model/declaration.h"
 
 namespace paceline {
@@ -18,14 +20,18 @@ Segment::Kind KindOf(const pb::TensorInfo& tensor) {
 Layout::Layout(const pb::Declaration& declaration) {
   uint64_t end = 0;
   for (const pb::TensorInfo& tensor : declaration.tensors()) {
-    const uint64_t begin = RoundUp(end, kTensorAlignmentFloats);
+    const bool served = IsServed(declaration, tensor);
+    const uint64_t begin =
+        std::max(RoundUp(end, kTensorAlignmentFloats), served ? 0 : served_floats_);
     if (IsTable(tensor)) tables_.push_back(tensors_.size());
     end = begin + (IsTable(tensor) ? 0 : FloatsFor(Bytes(tensor)));
+    if (served) served_floats_ = RoundUp(end, kBlockFloats);
     if (end > begin) {
       segments_.push_back({static_cast<uint32_t>(tensors_.size()),
                            {begin, end},
                            KindOf(tensor),
                            tensor.dtype(),
+                           tensor.merge(),
                            tensor.shared(),
                            IsResident(declaration, tensor)});
     }
@@ -56,9 +62,13 @@ std::span<const Segment> Layout::SegmentsIn(Range range) const {
 }
 
 std::vector<Range> Layout::Chunks(size_t count) const {
-  const uint64_t blocks = hosted().size() / kBlockFloats;
+  return CutIntoChunks({std::max(first_hosted_, served_floats_), floats_}, count);
+}
+
+std::vector<Range> CutIntoChunks(Range floats, size_t count) {
+  const uint64_t blocks = floats.size() / kBlockFloats;
   const auto cut = [&](size_t i) {
-    return first_hosted_ + EvenCut(blocks, count, i) * kBlockFloats;
+    return floats.begin + EvenCut(blocks, count, i) * kBlockFloats;
   };
   std::vector<Range> chunks;
   chunks.reserve(count);

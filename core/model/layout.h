@@ -30,6 +30,7 @@ struct Segment {
   Range floats;
   Kind kind = Kind::kTrained;
   pb::TensorInfo::Dtype dtype = pb::TensorInfo::DTYPE_F32;
+  pb::TensorInfo::Merge merge = pb::TensorInfo::MERGE_MEAN;
   bool shared = false;     // A buffer that trainers with weights of their own take from each other.
   bool on_device = false;  // Trainers' devices sum its gradient and update it.
 };
@@ -57,7 +58,9 @@ class Layout {
 
   // The blocks whose gradients pass through workers: all, unless the first segments are on devices.
   [[nodiscard]] Range hosted() const { return {first_hosted_, floats_}; }
-  // Cuts hosted() into chunks whose lengths differ by at most one block. Some may be empty.
+  // The first blocks, if trainers are replicas and servers hold those for them.
+  [[nodiscard]] Range served() const { return {0, served_floats_}; }
+  // Cuts the rest of hosted() into chunks.
   [[nodiscard]] std::vector<Range> Chunks(size_t count) const;
 
  private:
@@ -65,9 +68,13 @@ class Layout {
   std::vector<Segment> segments_;
   uint64_t floats_ = 0;
   uint64_t first_hosted_ = 0;
+  uint64_t served_floats_ = 0;
   std::vector<uint32_t> tables_;
   std::vector<uint64_t> initial_offsets_;
   uint64_t initial_floats_ = 0;
 };
+
+// Cuts whole blocks into chunks whose lengths differ by at most one block. Some may be empty.
+std::vector<Range> CutIntoChunks(Range floats, size_t count);
 
 }  // namespace paceline

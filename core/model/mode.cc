@@ -8,6 +8,23 @@
 #include "core/model/placement.h"
 
 namespace paceline {
+namespace {
+
+absl::StatusOr<pb::Declaration> CheckReplicas(pb::Declaration declaration,
+                                              const pb::JobSpec& spec) {
+  if (spec.mode() != pb::MODE_SYNC) {
+    return absl::InvalidArgumentError("trainers can be replicas only in `mode: sync`");
+  }
+  const bool on_servers = Decide(spec.strategy(), declaration) == pb::STRATEGY_PS;
+  if (on_servers ? !declaration.resident() : !IsServed(declaration, declaration.tensors(0))) {
+    return declaration;
+  }
+  return absl::InvalidArgumentError(
+      on_servers ? "a model cannot be resident under `strategy: ps`"
+                 : "replicas run the optimizers of dense parameters, unless the strategy is `ps`");
+}
+
+}  // namespace
 
 absl::StatusOr<pb::Declaration> Adapt(pb::Declaration declaration, const pb::JobSpec& spec) {
   declaration.clear_outer();
@@ -25,6 +42,7 @@ absl::StatusOr<pb::Declaration> Adapt(pb::Declaration declaration, const pb::Job
     return absl::InvalidArgumentError(
         "GPUs all-reduce only in fp32: take out `gradients`, or use `strategy: ps`");
   }
+  if (declaration.replicated()) return CheckReplicas(std::move(declaration), spec);
   if (!StepsLocally(spec)) {
     if (!HasOwnOptimizer(declaration) || Decide(spec.strategy(), declaration) != pb::STRATEGY_PS) {
       return declaration;

@@ -12,7 +12,10 @@ pb::Strategy Decide(pb::Strategy strategy, const pb::Declaration& declaration) {
                                                              : pb::STRATEGY_PS;
 }
 
-std::vector<Range> ServerRanges(const Layout& layout, const pb::JobSpec& spec, size_t servers) {
+std::vector<Range> ServerRanges(const pb::Declaration& declaration, const pb::JobSpec& spec,
+                                size_t servers) {
+  const Layout layout(declaration);
+  if (declaration.replicated()) return CutIntoChunks(layout.served(), servers);
   return AllReduces(spec) ? std::vector<Range>(servers) : layout.Chunks(servers);
 }
 

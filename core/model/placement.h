@@ -19,6 +19,10 @@ pb::Strategy Decide(pb::Strategy strategy, const pb::Declaration& declaration);
 
 // Whether the workers hold the flat arrays. Needs a decided strategy.
 inline bool AllReduces(const pb::JobSpec& spec) { return spec.strategy() != pb::STRATEGY_PS; }
+// Replicas need a group under any strategy, since their state is copied and saved through it.
+inline bool HasGroup(const pb::JobSpec& spec, const pb::Declaration& declaration) {
+  return AllReduces(spec) || declaration.replicated();
+}
 
 // What one holder has of a job's state.
 struct Share {
@@ -32,7 +36,8 @@ struct Share {
 };
 
 // Each server's chunk of the flat arrays.
-std::vector<Range> ServerRanges(const Layout& layout, const pb::JobSpec& spec, size_t servers);
+std::vector<Range> ServerRanges(const pb::Declaration& declaration, const pb::JobSpec& spec,
+                                size_t servers);
 
 // Deals a table's rows to its partitions, so that each gets an even share both of the rows and of
 // the traffic, even if ids are sorted by frequency or all multiples of some number. Keyed ids go by

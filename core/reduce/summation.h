@@ -26,7 +26,7 @@ class Summation {
 class SoleSum final : public Summation {
  public:
   SoleSum(Environment& env, const pb::JobSpec& spec, Shard& shard) : shard_(shard) {
-    if (spec.micro_batches() <= kMaxFusedMicroBatches) return;
+    if (spec.micro_batches() <= kMaxFusedMicroBatches && !shard.declaration().replicated()) return;
     means_.push_back(env.Allocate(shard.range().bytes(), Sharing::kPrivate));
   }
 

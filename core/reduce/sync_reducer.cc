@@ -38,7 +38,7 @@ void SyncReducer::Advance() {
   }
   if (step_ != Next(shard.step())) Open(Next(shard.step()));
   Collect();
-  if (!accumulator_.complete()) return;
+  if (!accumulator_.complete() || !holder_.optimizer().MayPrepare()) return;
 
   std::optional<Summation::Sum> sum = summation_.Advance(step_);
   if (!sum) return;
@@ -51,6 +51,16 @@ void SyncReducer::Advance() {
 }
 
 std::optional<pb::Vote> SyncReducer::Vote(LinkId leader) {
+  const Shard& shard = holder_.shard();
+  const bool tells_position = shard.declaration().replicated() && shard.share().in_worker &&
+                              holder_.sends_checkpoints() && step_ == Next(shard.step());
+  const pb::Position position = tells_position ? holder_.position() : pb::POSITION_UNKNOWN;
+  // The leader knows that work which it has dealt takes replicas into a step.
+  const bool expected = position_ != pb::POSITION_UNKNOWN && position == pb::POSITION_WITHIN_STEP;
+  if (std::exchange(position_, position) != position && position != pb::POSITION_UNKNOWN &&
+      !expected) {
+    has_news_ = true;
+  }
   if (std::exchange(told_, leader) != leader) {
     if (started_) unannounced_ = accumulator_.Held();
   } else if (!has_news_) {
@@ -62,6 +72,8 @@ std::optional<pb::Vote> SyncReducer::Vote(LinkId leader) {
   vote.set_step(step_);
   for (const MicroBatch micro_batch : unannounced_) vote.add_micro_batches(micro_batch);
   unannounced_.clear();
+  vote.set_position(position);
+  if (tells_position) vote.set_snapshot_step(holder_.snapshotter().taken());
   if (ready_) *vote.mutable_ready() = *ready_;
   return vote;
 }
@@ -71,6 +83,7 @@ void SyncReducer::Open(Step step) {
   step_ = step;
   inbox_.Expect(step, Next(step));
   ready_.reset();
+  position_ = pb::POSITION_UNKNOWN;
   unannounced_.clear();
   has_news_ = false;
 }

@@ -46,6 +46,7 @@ class SyncReducer final : public Reducer {
   // Of the open step.
   Step step_{};
   std::optional<pb::Ready> ready_;
+  pb::Position position_ = pb::POSITION_UNKNOWN;
   std::vector<MicroBatch> unannounced_;
   bool has_news_ = false;
   std::optional<LinkId> told_;

@@ -9,7 +9,14 @@
 namespace paceline {
 
 bool ReadService::OnPull(LinkId link, const pb::Pull& pull) {
-  if (pull.local_rank() >= kMaxTrainersPerWorker) return false;
+  if (pull.local_rank() >= kMaxTrainersPerWorker || pull.array() >= shard_.arrays().size()) {
+    return false;
+  }
+  if (pull.has_call()) {
+    if (!Validate(pull.call(), shard_.declaration()).ok()) return false;
+    calls_[link] = pull.call();
+    return true;
+  }
   Reader& reader = readers_[link];
   new_pulls_.insert(link);
   if (pull.number() == 0) {
@@ -17,6 +24,7 @@ bool ReadService::OnPull(LinkId link, const pb::Pull& pull) {
   } else if (Request& copy = reader.copies[pull.local_rank()]; pull.number() > copy.number) {
     copy.number = pull.number();
     copy.wants = Step{pull.step()};
+    copy.array = pull.array();
   }
   return true;
 }
@@ -45,6 +53,7 @@ bool ReadService::OnLookup(LinkId link, const pb::Lookup& message) {
 void ReadService::OnClosed(LinkId link) {
   readers_.erase(link);
   new_pulls_.erase(link);
+  calls_.erase(link);
 }
 
 void ReadService::Serve() {
@@ -57,10 +66,31 @@ void ReadService::Serve() {
   SendCopies();
 }
 
+// A call of an earlier step gets no answer. Its replica has been left behind, and will start again.
+void ReadService::ServeCalls() {
+  // A call that has been begun is finished even if its worker has gone.
+  if (making_ && !shard_.Call(*making_)) return;
+  making_.reset();
+  for (auto next = calls_.begin(); next != calls_.end();) {
+    const auto& [link, call] = *next;
+    if (shard_.applying()) return;
+    if (!shard_.Call(call)) {
+      if (shard_.applying()) making_ = call;
+      ++next;
+      continue;
+    }
+    pb::Message message = fence_.Stamp();
+    message.mutable_weights()->set_step(call.step());
+    message.mutable_weights()->set_call(call.number());
+    env_.Send(link, message, shard_.arrays()[0]);
+    next = calls_.erase(next);
+  }
+}
+
 bool ReadService::SendCopies() {
   for (; !copies_.empty(); copies_.pop_front()) {
     const QueuedCopy& copy = copies_.front();
-    const auto work = [from = shard_.arrays()[0], to = copy.memory] {
+    const auto work = [from = shard_.arrays()[copy.array], to = copy.memory] {
       CopyBytes(from.bytes(), to.bytes().data());
     };
     if (!copying_.Await(copy.memory.size(), work)) return false;
@@ -88,7 +118,11 @@ void ReadService::QueueCopy(LinkId link, uint32_t local_rank, Request& request) 
   message.mutable_weights()->set_step(shard_.step());
   message.mutable_weights()->set_number(request.number);
   message.mutable_weights()->set_local_rank(local_rank);
-  copies_.push_back({link, std::move(message), request.answer});
+  if (request.array > 0) {
+    message.mutable_weights()->mutable_updates()->Assign(shard_.updates().begin(),
+                                                         shard_.updates().end());
+  }
+  copies_.push_back({link, std::move(message), request.array, request.answer});
 }
 
 Slice ReadService::AllocateFor(LinkId link, size_t bytes) {

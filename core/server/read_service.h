@@ -1,4 +1,5 @@
-// Answers workers' reads of a server's shard: its weights, copies of its weights, and rows.
+// Answers workers' reads of a server's shard: its weights, copies of its arrays, and rows. A
+// replica's read of the weights brings the call of the optimizers that they are to follow.
 #pragma once
 
 #include <cstddef>
@@ -16,7 +17,7 @@ namespace paceline {
 
 class ReadService {
  public:
-  ReadService(Environment& env, Fence fence, const Shard& shard)
+  ReadService(Environment& env, Fence fence, Shard& shard)
       : env_(env), fence_(fence), shard_(shard), copying_(env, Phase::kPull) {}
 
   // Each returns false for a malformed request, whose link the caller is to close.
@@ -26,6 +27,8 @@ class ReadService {
 
   // Sends the weights to whoever awaits them. Needs a shard that is not applying a step.
   void Serve();
+  // Gets on with replicas' calls, and answers those that have been made.
+  void ServeCalls();
   // Returns whether all copies have been sent. Until then, the weights must not change.
   bool SendCopies();
 
@@ -35,6 +38,7 @@ class ReadService {
     uint64_t number = 0;
     Slice answer;
     std::optional<Step> wants;  // A copy of the weights of this step, or of a later one.
+    uint32_t array = 0;
   };
   // A worker gets the weights once for each pull, so one that is slow or frozen never has more than
   // one copy queued.
@@ -48,6 +52,7 @@ class ReadService {
   struct QueuedCopy {
     LinkId link;
     pb::Message message;
+    uint32_t array;
     Slice memory;
   };
 
@@ -57,11 +62,13 @@ class ReadService {
 
   Environment& env_;
   Fence fence_;
-  const Shard& shard_;
+  Shard& shard_;
   std::map<LinkId, Reader> readers_;
   // Only a new pull, or a new step, makes weights due.
   std::set<LinkId> new_pulls_;
   std::optional<Step> served_;
+  std::map<LinkId, pb::OptimizerCall> calls_;
+  std::optional<pb::OptimizerCall> making_;
   std::deque<QueuedCopy> copies_;
   Background<> copying_;
 };

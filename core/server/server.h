@@ -27,7 +27,7 @@ class Server final : public Node {
 
  private:
   void FollowPlan();
-  // As in Membership.
+  // As in CoordinatorLink.
   std::optional<ExitStatus> MayLeave(Time& next);
 
   Loopback env_;

@@ -75,6 +75,7 @@ Time ShardService::Advance(const pb::Plan& plan) {
     if (plan.group().number() > group_) participant_.OnGroup(plan.group());
     group_ = std::max(group_, plan.group().number());
     holder_.Advance(/*may_apply=*/reads_.SendCopies());
+    reads_.ServeCalls();
     if (holder_.step()) {
       reads_.Serve();
       env_.meter().OnStep(step());

@@ -146,7 +146,7 @@ pb::Ready Accumulator::Reduce(double divisor, float* out, bool counts_rows) {
     if (segment.kind == Segment::Kind::kBuffer) {
       if (out == nullptr) continue;
       ForEachStride(part, [&](Range stride) {
-        MergeBuffer(segment.dtype, Terms(tensor, stride.begin),
+        MergeBuffer(segment, Terms(tensor, stride.begin),
                     {out + (stride.begin - range_.begin), stride.size()});
       });
       continue;

@@ -20,9 +20,11 @@ struct Bfloat16 {
   uint16_t bits;
 };
 
-// Leaves the mean of the two in `left`.
+using Merge = pb::TensorInfo::Merge;
+
+// Leaves the result in `left`.
 template <typename Number>
-void Blend(std::span<std::byte> left, double left_weight, const std::byte* right,
+void Blend(Merge merge, std::span<std::byte> left, double left_weight, const std::byte* right,
            double right_weight) {
   for (size_t at = 0; at < left.size(); at += sizeof(Number)) {
     if (std::memcmp(&left[at], right + at, sizeof(Number)) == 0) continue;
@@ -30,14 +32,19 @@ void Blend(std::span<std::byte> left, double left_weight, const std::byte* right
     Number b;
     std::memcpy(&a, &left[at], sizeof a);
     std::memcpy(&b, right + at, sizeof b);
-    const double sum = left_weight * static_cast<double>(a) + right_weight * static_cast<double>(b);
-    const auto mean = static_cast<Number>(sum / (left_weight + right_weight));
-    std::memcpy(&left[at], &mean, sizeof mean);
+    const auto x = static_cast<double>(a);
+    const auto y = static_cast<double>(b);
+    const auto merged = static_cast<Number>(merge == pb::TensorInfo::MERGE_MIN ? std::min(x, y)
+                                            : merge == pb::TensorInfo::MERGE_MAX
+                                                ? std::max(x, y)
+                                                : (left_weight * x + right_weight * y) /
+                                                      (left_weight + right_weight));
+    std::memcpy(&left[at], &merged, sizeof merged);
   }
 }
 
 template <typename Number>
-void Average(std::span<const kernels::Term> values, std::span<std::byte> out) {
+void MergeTree(Merge merge, std::span<const kernels::Term> values, std::span<std::byte> out) {
   if (values.size() == 1) {
     std::memcpy(out.data(), values[0].gradient, out.size());
     return;
@@ -45,14 +52,14 @@ void Average(std::span<const kernels::Term> values, std::span<std::byte> out) {
   const std::span left = values.first(kernels::LeftOfRoot(values));
   const std::span right = values.subspan(left.size());
   std::vector<std::byte> other(out.size());
-  Average<Number>(left, out);
-  Average<Number>(right, other);
-  Blend<Number>(out, TreeWeight(left), other.data(), TreeWeight(right));
+  MergeTree<Number>(merge, left, out);
+  MergeTree<Number>(merge, right, other);
+  Blend<Number>(merge, out, TreeWeight(left), other.data(), TreeWeight(right));
 }
 
 }  // namespace
 
-void MergeBuffer(pb::TensorInfo::Dtype dtype, std::span<const kernels::Term> values,
+void MergeBuffer(const Segment& buffer, std::span<const kernels::Term> values,
                  std::span<float> out) {
   const std::span bytes = std::as_writable_bytes(out);
   std::memcpy(bytes.data(), values[0].gradient, bytes.size());
@@ -62,10 +69,10 @@ void MergeBuffer(pb::TensorInfo::Dtype dtype, std::span<const kernels::Term> val
       })) {
     return;
   }
-  if (dtype == pb::TensorInfo::DTYPE_F32) Average<float>(values, bytes);
-  if (dtype == pb::TensorInfo::DTYPE_F64) Average<double>(values, bytes);
-  if (dtype == pb::TensorInfo::DTYPE_F16) Average<_Float16>(values, bytes);
-  if (dtype == pb::TensorInfo::DTYPE_BF16) Average<Bfloat16>(values, bytes);
+  if (buffer.dtype == pb::TensorInfo::DTYPE_F32) MergeTree<float>(buffer.merge, values, bytes);
+  if (buffer.dtype == pb::TensorInfo::DTYPE_F64) MergeTree<double>(buffer.merge, values, bytes);
+  if (buffer.dtype == pb::TensorInfo::DTYPE_F16) MergeTree<_Float16>(buffer.merge, values, bytes);
+  if (buffer.dtype == pb::TensorInfo::DTYPE_BF16) MergeTree<Bfloat16>(buffer.merge, values, bytes);
 }
 
 float TreeWeight(std::span<const kernels::Term> terms) {

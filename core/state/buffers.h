@@ -4,15 +4,15 @@
 
 #include <span>
 
+#include "core/model/layout.h"
 #include "kernels/mean.h"
-#include "proto/model.pb.h"
 
 namespace paceline {
 
 // Merges `values` pairwise, in the tree of kernels/mean.h. Two floats that differ become their
-// weighted mean, and all else takes the left one's bits. Each element is on its own, so it does not
-// matter where a shard ends.
-void MergeBuffer(pb::TensorInfo::Dtype dtype, std::span<const kernels::Term> values,
+// weighted mean, or their minimum or maximum if the segment says so, and all else takes the left
+// one's bits. Each element is on its own, so it does not matter where a shard ends.
+void MergeBuffer(const Segment& buffer, std::span<const kernels::Term> values,
                  std::span<float> out);
 
 // With this weight, a subtree's merged value can stand in for its terms.

@@ -28,9 +28,9 @@ std::vector<Number> Merged(Info::Dtype dtype, const std::vector<std::vector<Numb
     std::memcpy(inputs[i].data(), values[i].data(), bytes);
     terms.push_back({i, static_cast<float>(2 * i + 1), inputs[i].data()});
   }
-  MergeBuffer(dtype, terms, std::span(out).first(cut));
+  MergeBuffer({.dtype = dtype}, terms, std::span(out).first(cut));
   for (kernels::Term& term : terms) term.gradient += cut;
-  MergeBuffer(dtype, terms, std::span(out).subspan(cut));
+  MergeBuffer({.dtype = dtype}, terms, std::span(out).subspan(cut));
   std::vector<Number> merged(values[0].size());
   std::memcpy(merged.data(), out.data(), bytes);
   return merged;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/model/declaration.h"
+#include "core/state/replicas.h"
 
 namespace paceline {
 namespace {
@@ -193,6 +194,9 @@ class OnDevices final : public InTrainers {
 
 std::unique_ptr<OptimizerSite> OptimizerSite::Make(Environment& env, const pb::Plan& plan,
                                                    Slice buffer, Slice state) {
+  if (plan.declaration().replicated()) {
+    return std::make_unique<Replicas>(env, plan, std::move(buffer), std::move(state));
+  }
   if (!HasOwnOptimizer(plan.declaration())) return std::make_unique<OptimizerSite>();
   if (!plan.declaration().resident()) {
     return std::make_unique<InFirstTrainer>(env, plan, std::move(buffer), std::move(state));

@@ -3,6 +3,7 @@
 //   in the holder          Paceline's own kernels, in Shard::Apply(). No trainer takes part.
 //   in the first trainer   A script's optimizer, in place on the weights that all trainers map.
 //   on devices             In every trainer, on its own weights, which count as part of the state.
+//   in replicas            The same, in programs that take the steps themselves: see replicas.h.
 //
 // State that lives in trainers is known here only from when it was saved or copied until the next
 // update. If those trainers all end in between, the holder's state is lost.
@@ -28,7 +29,8 @@ inline bool IsCollective(const pb::Task& task) {
 }
 inline bool IsOptimizerTask(const pb::Task& task) {
   return task.kind() == pb::Task::KIND_APPLY || task.kind() == pb::Task::KIND_SAVE ||
-         task.kind() == pb::Task::KIND_LOAD || IsCollective(task);
+         task.kind() == pb::Task::KIND_LOAD || task.kind() == pb::Task::KIND_CHECKSUM ||
+         IsCollective(task);
 }
 
 // How long a trainer that takes `pace` for a micro-batch may keep the others waiting.
@@ -54,6 +56,10 @@ class OptimizerSite {
   // The state outside the shard, after those updates. If it is not at hand, a trainer is asked.
   virtual std::optional<Slice> State() { return Slice(); }
   [[nodiscard]] virtual bool has_work() const { return false; }
+  // State() yields nothing within a step of the trainers' own.
+  [[nodiscard]] virtual pb::Position position() const { return pb::POSITION_SAVED; }
+  // Whether the holder may go on to have the open step's sum.
+  [[nodiscard]] virtual bool MayPrepare() const { return true; }
 
   // The methods below concern trainers, by their local rank.
 

@@ -16,13 +16,13 @@ namespace paceline {
 namespace {
 
 // Leaves in `values` their mean with what has been pushed.
-void MeetHalfway(pb::TensorInfo::Dtype dtype, std::span<const kernels::Term> pushes,
+void MeetHalfway(const Segment& buffer, std::span<const kernels::Term> pushes,
                  std::span<float> values) {
   std::vector<float> pushed(values.size());
-  MergeBuffer(dtype, pushes, pushed);
+  MergeBuffer(buffer, pushes, pushed);
   const std::vector<float> before(values.begin(), values.end());
   const std::array<kernels::Term, 2> both = {{{0, 1, pushed.data()}, {1, 1, before.data()}}};
-  MergeBuffer(dtype, both, values);
+  MergeBuffer(buffer, both, values);
 }
 
 }  // namespace
@@ -38,7 +38,8 @@ Shard::Shard(Environment& env, const pb::Plan& plan, const Share& share, Step st
       updates_(declaration_.tensors_size()),
       accumulator_(declaration_, layout_, plan.spec().micro_batches()),
       reducing_(env, Phase::kApply),
-      applying_(env, Phase::kApply) {
+      applying_(env, Phase::kApply),
+      calling_(env, Phase::kApply) {
   const bool own = share.in_worker && HasOwnOptimizer(declaration_) && !declaration_.resident();
   optimizer_buffer_ = env.Allocate(range().bytes() * (own ? 2 : 1),
                                    share.in_worker ? Sharing::kShared : SharingFor(plan.spec()));
@@ -98,7 +99,7 @@ const pb::Ready* Shard::Reduce(const Slice& mean, bool counts_rows) {
 }
 
 std::optional<Applied> Shard::Apply(const Update& update) {
-  if (!applying()) {
+  if (!applying_.busy()) {
     CountUpdates(update.decision);
     applying_.Start(arrays_.size() * range().bytes(), [this, update] { UpdateArrays(update); });
   }
@@ -118,6 +119,40 @@ Applied Shard::ApplyNow(const Update& update) {
   return CloseStep(update);
 }
 
+bool Shard::Call(const pb::OptimizerCall& call) {
+  if (calling_.Take()) ++calls_;
+  if (call.step() != step_ || call.number() > calls_ + 1 || applying()) return false;
+  if (call.number() <= calls_) return true;
+
+  kernels::Clip clip{.scale = call.scale()};
+  if (call.limit() > 0) clip.limit = call.limit();
+  std::vector<bool> stepped(updated_.size());
+  for (const uint32_t tensor : call.tensors()) {
+    if (tensor >= updated_.size() || !updated_[tensor]) continue;
+    stepped[tensor] = true;
+    ++updates_[tensor];
+  }
+  for (size_t i = 0; i < tables_.size() && !stepped.empty(); ++i) {
+    if (tables_[i] && stepped[layout_.tables()[i]]) {
+      UpdateTable(i, call.groups(), clip, Step{step_ - 1});
+    }
+  }
+  const Range served = stepped.empty() ? Range() : range().Intersect(layout_.served());
+  calling_.Start(arrays_.size() * served.bytes(), [this, call, clip, stepped, served] {
+    for (const Segment& segment : layout_.SegmentsIn(served)) {
+      if (!stepped[segment.tensor]) continue;
+      const pb::Hyperparameters& group =
+          GroupOf(call.groups(), InfoOf(declaration_, segment.tensor));
+      ForEachStride(segment.floats.Intersect(served), [&](Range part) {
+        const kernels::Term mean{.gradient = At(mean_, part.begin)};
+        Optimize(segment.tensor, part, group, {.terms = {&mean, 1}}, clip);
+      });
+    }
+  });
+  if (calling_.Take()) ++calls_;
+  return call.number() <= calls_;
+}
+
 void Shard::Describe(pb::Readings& readings) const {
   for (size_t i = 0; i < tables_.size(); ++i) {
     if (!tables_[i]) continue;
@@ -127,18 +162,21 @@ void Shard::Describe(pb::Readings& readings) const {
   }
 }
 
-// As in PyTorch, a tensor without a gradient sees neither decay nor momentum, nor a step.
+// As in PyTorch, a tensor without a gradient sees neither decay nor momentum, nor a step. Replicas
+// get even a gradient that is not finite, since a gradient scaler needs to see that.
 void Shard::CountUpdates(const pb::Decision& decision) {
   updated_.assign(updates_.size(), false);
-  for (uint32_t tensor = 0; tensor < updates_.size() && !decision.skip(); ++tensor) {
-    const pb::TensorInfo& info = InfoOf(declaration_, tensor);
-    if (info.kind() == pb::TensorInfo::KIND_CONSTANT || !accumulator_.HasGradient(tensor)) continue;
-    updated_[tensor] = true;
-    ++updates_[tensor];
+  for (uint32_t tensor = 0; tensor < updates_.size(); ++tensor) {
+    const pb::TensorInfo::Kind kind = InfoOf(declaration_, tensor).kind();
+    const bool deferred = declaration_.replicated() && kind != pb::TensorInfo::KIND_BUFFER;
+    updated_[tensor] = kind != pb::TensorInfo::KIND_CONSTANT && (deferred || !decision.skip()) &&
+                       accumulator_.HasGradient(tensor);
+    if (updated_[tensor] && !deferred) ++updates_[tensor];
   }
 }
 
 void Shard::UpdateArrays(const Update& update) {
+  if (declaration_.replicated() && !share_.in_worker) return;
   if (update.means.empty()) return UpdateChunk(range(), nullptr, update);
   uint64_t begin = range().Intersect(layout_.hosted()).begin;
   for (const Slice& mean : update.means) {
@@ -168,16 +206,20 @@ void Shard::UpdateSegment(const Segment& segment, Range part, const float* mean,
   float* weights = At(arrays_[0], part.begin);
   if (segment.kind == Segment::Kind::kBuffer) {
     const std::span values(weights, part.size());
-    return update.overtaken && segment.shared ? MeetHalfway(segment.dtype, gradient.terms, values)
-                                              : MergeBuffer(segment.dtype, gradient.terms, values);
+    return update.overtaken && segment.shared ? MeetHalfway(segment, gradient.terms, values)
+                                              : MergeBuffer(segment, gradient.terms, values);
   }
   const kernels::Clip clip = ClipOf(update.decision);
   const pb::Hyperparameters& group =
       declaration_.has_outer() ? declaration_.outer()
                                : GroupOf(accumulator_.groups(), InfoOf(declaration_, tensor));
   if (IsOwn(group)) return kernels::StoreClipped(mean, clip, part.size(), weights + range().size());
+  Optimize(tensor, part, group, gradient, clip);
+}
 
-  kernels::Parameters parameters{.weights = weights, .count = part.size()};
+void Shard::Optimize(uint32_t tensor, Range part, const pb::Hyperparameters& group,
+                     const kernels::Mean& gradient, kernels::Clip clip) {
+  kernels::Parameters parameters{.weights = At(arrays_[0], part.begin), .count = part.size()};
   for (size_t i = 1; i < arrays_.size(); ++i) parameters.state[i - 1] = At(arrays_[i], part.begin);
   kernels::Update(ForKernel(group), static_cast<int64_t>(updates_[tensor]), gradient, clip,
                   parameters);
@@ -187,9 +229,17 @@ Applied Shard::CloseStep(const Update& update) {
   const pb::Decision& decision = update.decision;
   for (size_t i = 0; i < tables_.size(); ++i) {
     if (!tables_[i]) continue;
-    if (updated_[layout_.tables()[i]]) UpdateTable(i, ClipOf(decision));
+    if (declaration_.replicated()) {
+      tables_[i]->AfterStep(step_);  // Only now is it known that no more calls will come for it.
+      continue;
+    }
+    if (updated_[layout_.tables()[i]]) {
+      UpdateTable(i, accumulator_.groups(), ClipOf(decision), step_);
+    }
     tables_[i]->AfterStep(Next(step_));
   }
+  if (declaration_.replicated() && !share_.in_worker) mean_ = update.means[0];
+  calls_ = 0;
   for (uint32_t i = 0; i < carried_.size(); ++i)
     carried_[i] = CarriedAfter(decision, MicroBatch{i});
   Applied applied{OwnTask(decision)};
@@ -199,15 +249,15 @@ Applied Shard::CloseStep(const Update& update) {
   return applied;
 }
 
-void Shard::UpdateTable(size_t table, kernels::Clip clip) {
+void Shard::UpdateTable(size_t table, const ParameterGroups& groups, kernels::Clip clip,
+                        Step after) {
   const uint32_t tensor = layout_.tables()[table];
   const pb::TensorInfo& info = InfoOf(declaration_, tensor);
   const RowList gradient = accumulator_.reduced_rows(table);
   rows_.resize(gradient.ids.size());
-  tables_[table]->Touch(gradient.ids, step_, rows_);
-  kernels::UpdateRows(ForKernel(GroupOf(accumulator_.groups(), info)),
-                      static_cast<int64_t>(updates_[tensor]), gradient.values, clip, rows_,
-                      Width(info));
+  tables_[table]->Touch(gradient.ids, after, rows_);
+  kernels::UpdateRows(ForKernel(GroupOf(groups, info)), static_cast<int64_t>(updates_[tensor]),
+                      gradient.values, clip, rows_, Width(info));
 }
 
 kernels::Clip Shard::ClipOf(const pb::Decision& decision) const {
@@ -219,7 +269,7 @@ kernels::Clip Shard::ClipOf(const pb::Decision& decision) const {
 }
 
 std::optional<pb::Task> Shard::OwnTask(const pb::Decision& decision) const {
-  bool own = false;
+  bool own = declaration_.replicated();
   for (uint32_t tensor = 0; tensor < updated_.size() && !own; ++tensor) {
     const pb::TensorInfo& info = InfoOf(declaration_, tensor);
     own = updated_[tensor] && info.kind() == pb::TensorInfo::KIND_PARAMETER &&
@@ -234,6 +284,13 @@ std::optional<pb::Task> Shard::OwnTask(const pb::Decision& decision) const {
   task.set_seed(Scramble(TaskSeed(seed_, Next(step_), MicroBatch{})));
   for (uint32_t tensor = 0; tensor < updated_.size(); ++tensor) {
     if (!updated_[tensor]) task.add_absent(tensor);
+  }
+  if (declaration_.replicated()) {
+    task.set_grad_norm(decision.grad_norm());
+    for (const MicroBatch micro_batch : accumulator_.Held()) {
+      task.add_gathered(accumulator_.result(micro_batch)->outcome().gathered());
+    }
+    return task;
   }
   for (const pb::Hyperparameters& group : accumulator_.groups()) {
     task.mutable_data()->append(group.options()).push_back('\0');

@@ -5,6 +5,8 @@
 // the update of the flat arrays are background tasks. Tables are changed on the loop, since that
 // costs by a step's rows and not by the model, so they can be read at any time.
 //
+// If trainers are replicas, Apply() only closes the step. Its gradient waits for their Call().
+//
 // The weights are updated in place. That tears nothing that matters: a step is applied only once
 // every holder has all its micro-batches, so whoever still reads the old weights is computing a
 // copy that can no longer count.
@@ -92,8 +94,13 @@ class Shard {
   pb::Ready ReduceNow();
   Applied ApplyNow(const Update& update);
 
+  // Runs the optimizers on the last step's gradient, unless an equal call has. Call again until it
+  // returns true, which it does not while the shard is at another step.
+  bool Call(const pb::OptimizerCall& call);
+
   // The flat arrays are between two steps.
-  [[nodiscard]] bool applying() const { return applying_.busy(); }
+  [[nodiscard]] bool applying() const { return applying_.busy() || calling_.busy(); }
+  [[nodiscard]] bool calling() const { return calling_.busy(); }
   // A background task is using the accumulator.
   [[nodiscard]] bool busy() const { return reducing_.running() || applying(); }
 
@@ -106,7 +113,10 @@ class Shard {
   void UpdateChunk(Range chunk, const float* mean, const Update& update);
   void UpdateSegment(const Segment& segment, Range part, const float* mean, const Update& update);
   Applied CloseStep(const Update& update);
-  void UpdateTable(size_t table, kernels::Clip clip);
+  void Optimize(uint32_t tensor, Range part, const pb::Hyperparameters& group,
+                const kernels::Mean& gradient, kernels::Clip clip);
+  // The last step that the rows have had is `after`.
+  void UpdateTable(size_t table, const ParameterGroups& groups, kernels::Clip clip, Step after);
   [[nodiscard]] kernels::Clip ClipOf(const pb::Decision& decision) const;
   [[nodiscard]] std::optional<pb::Task> OwnTask(const pb::Decision& decision) const;
   [[nodiscard]] float* At(const Slice& array, uint64_t position) const;
@@ -130,8 +140,13 @@ class Shard {
   std::optional<pb::Ready> reduced_;
   std::vector<bool> updated_;  // By tensor, in the step that is being applied.
 
+  // Of the last step, for replicas.
+  Slice mean_;
+  uint64_t calls_ = 0;
+
   Background<pb::Ready> reducing_;
   Background<> applying_;
+  Background<> calling_;
 };
 
 }  // namespace paceline

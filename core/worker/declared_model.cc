@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <string>
 #include <utility>
 #include <vector>
@@ -15,6 +16,11 @@
 #include "core/state/tables/rows.h"
 
 namespace paceline {
+namespace {
+
+constexpr size_t kMaxGatheredBytes = 16 << 20;  // In a step. They must fit in one message.
+
+}  // namespace
 
 absl::StatusOr<DeclaredModel> DeclaredModel::Make(const pb::Declaration& declaration,
                                                   const pb::JobSpec& spec) {
@@ -24,11 +30,12 @@ absl::StatusOr<DeclaredModel> DeclaredModel::Make(const pb::Declaration& declara
     return absl::InvalidArgumentError(fmt::format("it has {} sources, but the limit is {}",
                                                   declaration.sources_size(), kMaxSources));
   }
-  return DeclaredModel(std::move(adapted));
+  return DeclaredModel(std::move(adapted), spec.micro_batches());
 }
 
-DeclaredModel::DeclaredModel(pb::Declaration declaration)
-    : declaration_(std::move(declaration)),
+DeclaredModel::DeclaredModel(pb::Declaration declaration, uint32_t micro_batches)
+    : max_gathered_bytes_(kMaxGatheredBytes / std::max(micro_batches, 1U)),
+      declaration_(std::move(declaration)),
       layout_(declaration_),
       sources_(std::exchange(*declaration_.mutable_sources(), {})),
       sources_are_recorded_(sources_.empty()) {}
@@ -58,6 +65,11 @@ absl::Status DeclaredModel::CheckGradient(const pb::Outcome& outcome, const Slic
     return absl::InvalidArgumentError(
         fmt::format("a micro-batch carries {} bytes, but the limit is {}", outcome.data().size(),
                     kMaxCarriedBytes));
+  }
+  if (outcome.gathered().size() > max_gathered_bytes_) {
+    return absl::InvalidArgumentError(
+        fmt::format("a micro-batch gives {} bytes to all trainers, but the limit is {}",
+                    outcome.gathered().size(), max_gathered_bytes_));
   }
   if (outcome.rows().empty() && rows.empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const std::vector<RowList> tables,

@@ -30,8 +30,9 @@ class DeclaredModel {
   [[nodiscard]] bool sources_are_recorded() const { return sources_are_recorded_; }
 
  private:
-  explicit DeclaredModel(pb::Declaration declaration);
+  DeclaredModel(pb::Declaration declaration, uint32_t micro_batches);
 
+  size_t max_gathered_bytes_;
   pb::Declaration declaration_;
   Layout layout_;
   Sources sources_;

@@ -1,17 +1,20 @@
 #include "core/worker/exchange.h"
 
 #include <algorithm>
+#include <iterator>
 
 namespace paceline {
 
 Exchange::Exchange(Environment& env, CoordinatorLink& coordinator)
-    : outbox_(env, *coordinator.plan()), aggregator_(env, *coordinator.plan(), outbox_) {
+    : replicated_(coordinator.plan()->declaration().replicated()),
+      outbox_(env, *coordinator.plan()),
+      aggregator_(env, *coordinator.plan(), outbox_) {
   const pb::Plan& plan = *coordinator.plan();
   if (!plan.servers().empty()) {
     servers_ = std::make_unique<ServerClient>(env, coordinator.fence(), plan);
     clients_.push_back(servers_.get());
   }
-  if (AllReduces(plan.spec())) {
+  if (HasGroup(plan.spec(), plan.declaration())) {
     member_ = std::make_unique<GroupMember>(env, coordinator, aggregator_,
                                             servers_ ? servers_->leader() : nullptr);
     clients_.push_back(member_.get());
@@ -36,11 +39,20 @@ Time Exchange::Advance(const pb::Plan& plan) {
 
 std::optional<Step> Exchange::step() const {
   const std::optional<Step> step = clients_.front()->step();
+  if (replicated_) return step ? member_->step() : std::nullopt;
   return clients_.size() == 1 || step == clients_.back()->step() ? step : std::nullopt;
 }
 
 Step Exchange::newest() const {
   return std::max(clients_.front()->newest(), clients_.back()->newest());
+}
+
+std::vector<Slice> Exchange::weights() const {
+  std::vector<Slice> chunks;
+  for (const Holders* holders : clients_) {
+    std::ranges::copy(holders->weights(), std::back_inserter(chunks));
+  }
+  return chunks;
 }
 
 bool Exchange::CopiesGradients() const {

@@ -5,11 +5,12 @@
 //   ps          the servers       the servers
 //   allreduce   the group         the group
 //   hybrid      the group         the servers
+//
+// Replicas have a group under `ps` too, which holds the dense tensors that the servers do not.
 #pragma once
 
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -42,7 +43,7 @@ class Exchange {
   [[nodiscard]] std::string Awaited() const;
 
   // By chunk. Needs step().
-  [[nodiscard]] std::span<const Slice> weights() const { return clients_.back()->weights(); }
+  [[nodiscard]] std::vector<Slice> weights() const;
   // The holders that have the rows and the step leader.
   Holders& first() { return *clients_.front(); }
   Outbox& outbox() { return outbox_; }
@@ -52,6 +53,7 @@ class Exchange {
   [[nodiscard]] GroupMember* member() const { return member_.get(); }
 
  private:
+  bool replicated_;
   Outbox outbox_;
   Aggregator aggregator_;
   std::unique_ptr<ServerClient> servers_;

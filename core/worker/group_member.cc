@@ -28,6 +28,8 @@ GroupMember::Weights GroupMember::FollowPlan() {
   }
   stage_ = Stage::kOpen;
   const std::optional<uint32_t> rank = Rank();
+  // Replicas take long to start again, so those that have been left behind do so at once.
+  if (!rank && plan().declaration().replicated()) lost_ = true;
   return rank ? Enter(*rank) : Weights::kSame;
 }
 

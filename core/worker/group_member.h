@@ -35,6 +35,8 @@ class GroupMember final : public Holders {
   void OnDecision(const pb::Message& message);
   // Applies a step that has been committed.
   void Apply();
+  // As in Shard. Needs holder().
+  bool Call(const pb::OptimizerCall& call) { return holder_->shard().Call(call); }
   // Leaves the group. The coordinator then makes another, with or without this worker.
   void Quit();
   // The state of the trainers' own optimizer is gone, so the holder is of no more use.

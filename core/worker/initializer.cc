@@ -75,6 +75,8 @@ Slice Initializer::Read(const Array& array, const pb::Extent& extent) const {
 void Initializer::Probe(Trainer& trainer) {
   Stages stages;
   if (const pb::Stage* stage = trainer.program().stage()) *stages.Add() = *stage;
+  // A replica computes nothing before it has loaded the job's state.
+  if (declaration_.replicated()) return;
   if (!stages.empty() && stages[0].kind() != pb::Stage::KIND_LOOP) return;
   const Slice weights = arrays_.Floats(contents_[0].floats);
   trainer.process().Run(ComputeTask(Agenda(declaration_, spec_, stages), Step{1}, MicroBatch{}),

@@ -113,7 +113,7 @@ void LocalModel::MoveTowards(std::span<const Slice> job, float rate, float* out)
   ForEach(Kind::kBuffer, [&](const Segment& segment, Range floats) {
     const std::array<kernels::Term, 2> both = {
         {{0, 1, own + floats.begin}, {1, 1, centre + floats.begin}}};
-    MergeBuffer(segment.dtype, std::span(both).first(segment.shared ? 2 : 1),
+    MergeBuffer(segment, std::span(both).first(segment.shared ? 2 : 1),
                 {out + floats.begin, floats.size()});
     CopyFloats(out, floats, own);
   });

@@ -7,15 +7,21 @@
 
 namespace paceline {
 
-OptimizerTasks::OptimizerTasks(Environment& env, const pb::Plan& plan, GroupMember& member,
-                               std::deque<Trainer>& trainers)
-    : env_(env), member_(member), on_devices_(plan.declaration().resident()) {
+OptimizerTasks::OptimizerTasks(DriverContext& context, std::deque<Trainer>& trainers)
+    : context_(context),
+      env_(context.env),
+      member_(*context.exchange.member()),
+      on_devices_(context.plan().declaration().resident()) {
+  const bool replicated = context.plan().declaration().replicated();
   for (Trainer& trainer : trainers) {
-    if (on_devices_ || trainers_.empty()) trainers_.push_back(&trainer);
+    if (on_devices_ || replicated || trainers_.empty()) trainers_.push_back(&trainer);
   }
+  if (replicated) replicas_.emplace(member_, trainers_);
 }
 
-void OptimizerTasks::Advance(const pb::Plan& plan) {
+void OptimizerTasks::Advance() {
+  const pb::Plan& plan = context_.plan();
+  if (replicas_) replicas_->Advance();
   CheckForLosses(plan.spec().backoff_limit());
   for (Trainer* trainer : trainers_) trainer->process().CancelUnless(member_.group());
 
@@ -23,7 +29,9 @@ void OptimizerTasks::Advance(const pb::Plan& plan) {
   const auto is_starting = [](const Trainer* trainer) {
     return !trainer->ready() && !trainer->done();
   };
-  lagging_ = (site() == nullptr || on_devices_) && std::ranges::any_of(trainers_, is_starting);
+  lagging_ =
+      replicas_ ? replicas_->IsLagging(plan)
+                : (site() == nullptr || on_devices_) && std::ranges::any_of(trainers_, is_starting);
   if (site() == nullptr) return;
 
   const bool copying = std::ranges::any_of(
@@ -40,6 +48,7 @@ void OptimizerTasks::Advance(const pb::Plan& plan) {
 }
 
 void OptimizerTasks::OnTaskDone(const Trainer& trainer, const TaskResult& result) {
+  if (result.task.kind() == pb::Task::KIND_CHECKSUM) replicas_->OnChecksums(trainer, result);
   if (!IsCollective(result.task)) {
     if (site() != nullptr) site()->OnTaskDone(trainer.local_rank(), result.payload);
   } else if (DeviceAllReduce* devices = member_.devices()) {
@@ -53,11 +62,16 @@ void OptimizerTasks::OnAlive(const Trainer& trainer) {
 
 void OptimizerTasks::FillReport(pb::Report& report) const {
   report.mutable_group_status()->set_lagging(lagging_);
+  if (replicas_) replicas_->FillReport(context_.plan(), *report.mutable_group_status());
   if (!failure_.empty()) report.set_failure(failure_);
 }
 
 void OptimizerTasks::Describe(pb::Vitals& vitals) const {
-  vitals.set_awaits_trainer(site() != nullptr && site()->has_work() && !lagging_);
+  // Replicas can be saved only once they have finished their step.
+  const auto computes = [](const Trainer* each) { return each->Runs(pb::Task::KIND_COMPUTE); };
+  vitals.set_awaits_trainer(
+      site() != nullptr && !lagging_ &&
+      (site()->has_work() || (replicas_ && std::ranges::any_of(trainers_, computes))));
 }
 
 void OptimizerTasks::CheckForLosses(int32_t backoff_limit) {
@@ -87,12 +101,18 @@ bool OptimizerTasks::IsLate(const Trainer& trainer, bool copying) {
 }
 
 void OptimizerTasks::GiveTask(Trainer& trainer) {
-  if (const std::optional<OptimizerTask> next = site()->TakeTask(trainer.local_rank())) {
-    return trainer.process().Run(next->task, member_.weights(), next->payload);
+  const Exchange& exchange = context_.exchange;
+  if (replicas_ && exchange.servers() != nullptr && !exchange.servers()->step()) return;
+  if (std::optional<OptimizerTask> next = site()->TakeTask(trainer.local_rank())) {
+    if (replicas_) {
+      next->task.set_step(member_.holder()->shard().step());
+      next->task.set_chief(context_.IsChief(trainer));
+    }
+    return trainer.process().Run(next->task, exchange.weights(), next->payload);
   }
   if (member_.devices() == nullptr || !site()->complete()) return;
   if (const std::optional<pb::Task> task = member_.devices()->TakeTask(trainer.local_rank())) {
-    trainer.process().Run(*task, member_.weights());
+    trainer.process().Run(*task, exchange.weights());
   }
 }
 

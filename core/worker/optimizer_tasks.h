@@ -4,11 +4,14 @@
 
 #include <cstdint>
 #include <deque>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "core/runtime/restart_budget.h"
+#include "core/worker/driver.h"
 #include "core/worker/group_member.h"
+#include "core/worker/replica_watch.h"
 #include "core/worker/trainer.h"
 
 namespace paceline {
@@ -16,13 +19,14 @@ namespace paceline {
 class OptimizerTasks {
  public:
   // For a model that has an optimizer of its own. Keeps the references.
-  OptimizerTasks(Environment& env, const pb::Plan& plan, GroupMember& member,
-                 std::deque<Trainer>& trainers);
+  OptimizerTasks(DriverContext& context, std::deque<Trainer>& trainers);
 
-  void Advance(const pb::Plan& plan);
+  void Advance();
   void OnTaskDone(const Trainer& trainer, const TaskResult& result);
   void OnAlive(const Trainer& trainer);
 
+  // As in ReplicaWatch.
+  [[nodiscard]] bool held() const { return replicas_ && replicas_->IsHeld(context_.plan()); }
   void FillReport(pb::Report& report) const;
   void Describe(pb::Vitals& vitals) const;
 
@@ -36,10 +40,12 @@ class OptimizerTasks {
     return member_.holder() != nullptr ? &member_.holder()->optimizer() : nullptr;
   }
 
+  DriverContext& context_;
   Environment& env_;
   GroupMember& member_;
   bool on_devices_;
   std::vector<Trainer*> trainers_;  // Those that run the optimizer.
+  std::optional<ReplicaWatch> replicas_;
   bool lagging_ = false;
   RestartBudget failed_reductions_;
   std::string failure_;

@@ -3,9 +3,18 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/checkpoint/final_weights.h"
 #include "core/model/mode.h"
 
 namespace paceline {
+namespace {
+
+// Whether the program has passed over work that is the chief's, and that the next stage must await.
+bool AwaitsChief(const Program& program) {
+  return program.stage() != nullptr && program.stage()->by_chief() && !program.was_chief();
+}
+
+}  // namespace
 
 // A call that runs once is recorded only when it has returned, but the plan has a runner from when
 // any trainer reaches it.
@@ -23,18 +32,23 @@ void ProgramGuide::CheckExits(Step furthest) {
 void ProgramGuide::Advance(Step step) {
   if (!IsStaged(plan().declaration())) return MaybeFinish(step);
   for (Trainer& trainer : trainers_) {
+    if (trainer.ready() && !trainer.program().has_state()) continue;
     if (trainer.program().passed() < plan().stages_size()) {
       Proceed(trainer, step);
       continue;
     }
     // Its exit does not end the job, so it has to run the end again, as the chief.
     if (context_.IsChief(trainer) && !trainer.program().was_chief()) trainer.Revive();
+    if (context_.IsChief(trainer) && trainer.idle() && AwaitsChief(trainer.program())) {
+      trainer.StartOver();
+    }
     if (step == context_.exchange.newest()) MaybeCall(trainer);
   }
 }
 
 void ProgramGuide::OnResult(const Trainer& trainer, TaskResult result) {
   if (result.task.kind() == pb::Task::KIND_ONCE) {
+    if (trainer.program().passed() < plan().stages_size()) return;  // Another was quicker.
     call_.emplace().set_index(trainer.program().passed());
     *call_->mutable_stage() = *trainer.program().stage();
     call_->mutable_stage()->set_result(result.outcome->data());
@@ -43,20 +57,35 @@ void ProgramGuide::OnResult(const Trainer& trainer, TaskResult result) {
   }
 }
 
+void ProgramGuide::ServeFinalWeights(const pb::Extent& extent) {
+  const Slice* weights = FinalWeights();
+  if (weights == nullptr) return;
+  const Array whole{kFinalWeightsArray, {0, weights->size() / sizeof(float)}};
+  if (FindArray({&whole, 1}, extent) == nullptr) return;
+  pb::Message message = context_.coordinator.fence().Stamp();
+  *message.mutable_fetched() = extent;
+  context_.coordinator.dialer().Send(message, weights->Floats(RangeOf(extent)));
+}
+
 void ProgramGuide::FillReport(pb::Report& report) const {
+  report.set_has_final_weights(FinalWeights() != nullptr);
   if (results_) *report.mutable_results() = *results_;
   if (!IsStaged(plan().declaration())) return;
   if (HasMadeTheCall()) {
     *report.mutable_proposal() = *call_;
     return;
   }
-  const auto propose = [&](const pb::Stage& stage) {
-    report.mutable_proposal()->set_index(plan().stages_size());
-    *report.mutable_proposal()->mutable_stage() = stage;
-  };
   for (const Trainer& trainer : trainers_) {
     const Program& program = trainer.program();
-    if (program.passed() != plan().stages_size()) continue;
+    const auto propose = [&](const pb::Stage& stage) {
+      report.mutable_proposal()->set_index(program.passed());
+      *report.mutable_proposal()->mutable_stage() = stage;
+    };
+    if (program.has_closed_loop() && program.passed() < plan().stages_size() &&
+        plan().stages(program.passed()).open()) {
+      return propose(*program.stage());
+    }
+    if (program.passed() != plan().stages_size() || AwaitsChief(program)) continue;
     // A trainer that goes on outweighs a chief that has exited.
     if (trainer.ready() && program.stage() != nullptr) return propose(*program.stage());
     if (trainer.done() && program.was_chief()) propose(program.End());
@@ -78,15 +107,17 @@ void ProgramGuide::Proceed(Trainer& trainer, Step step) {
   task.set_data(recorded.result());
   context_.drivers[trainer.local_rank()]->OnProceed(newest);
   trainer.process().Run(task, context_.exchange.weights());
+  program.Proceed(recorded, task.chief());
 }
 
 void ProgramGuide::MaybeCall(Trainer& trainer) {
-  if (!trainer.idle() || plan().runner() != context_.coordinator.identity().instance) return;
+  if (!trainer.idle() || plan().runner() == 0) return;
   const pb::Stage& stage = *trainer.program().stage();
+  if (!stage.shared() && plan().runner() != context_.coordinator.identity().instance) return;
   // Later weights mean that the plan is behind, and that another worker has made the call.
   if (stage.kind() != pb::Stage::KIND_ONCE || context_.exchange.newest() != stage.step()) return;
   const auto is_calling = [](const Trainer& each) { return each.Runs(pb::Task::KIND_ONCE); };
-  if (HasMadeTheCall() || std::ranges::any_of(trainers_, is_calling)) return;
+  if (HasMadeTheCall() || (!stage.shared() && std::ranges::any_of(trainers_, is_calling))) return;
   trainer.process().Run(TaskAfter(pb::Task::KIND_ONCE, Step{stage.step()}),
                         context_.exchange.weights());
 }
@@ -105,6 +136,14 @@ void ProgramGuide::MaybeFinish(Step step) {
     trainer.process().Run(task, context_.exchange.weights());
   }
   if (needs_chief) std::ranges::for_each(trainers_, &Trainer::Revive);
+}
+
+const Slice* ProgramGuide::FinalWeights() const {
+  for (const Trainer& trainer : trainers_) {
+    if (const Slice* weights = trainer.program().FinalWeights(FinalWeightsOf(plan())))
+      return weights;
+  }
+  return nullptr;
 }
 
 bool ProgramGuide::HasMadeTheCall() const {

@@ -23,6 +23,9 @@ class ProgramGuide {
   // For a call that runs once, or a finishing task, that has gone well.
   void OnResult(const Trainer& trainer, TaskResult result);
 
+  // Sends the coordinator that extent, if a trainer here has left the job's final weights.
+  void ServeFinalWeights(const pb::Extent& extent);
+
   // Adds the stage that a trainer has reached beyond the plan, and the chief's results.
   void FillReport(pb::Report& report) const;
 
@@ -32,6 +35,8 @@ class ProgramGuide {
   void MaybeCall(Trainer& trainer);
   // For a job of one declared loop.
   void MaybeFinish(Step step);
+  // Null unless a trainer here has left those that the job ends with.
+  [[nodiscard]] const Slice* FinalWeights() const;
   [[nodiscard]] bool HasMadeTheCall() const;
   [[nodiscard]] pb::Task TaskAfter(pb::Task::Kind kind, Step step) const;
 

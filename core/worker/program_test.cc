@@ -35,7 +35,7 @@ TEST(ProgramTest, OnlyTheEndOfALoopMakesAChief) {
   Program program;
   const auto pass = [&](pb::Stage::Kind kind, bool chief) {
     EXPECT_TRUE(program.Announce(NextStage(program, kind)).ok());
-    program.Proceed(chief);
+    program.Proceed(pb::Stage(*program.stage()), chief);
     return program.was_chief();
   };
   EXPECT_TRUE(pass(pb::Stage::KIND_LOOP, true));

@@ -25,6 +25,7 @@ ServerClient::ServerClient(Environment& env, Fence fence, const pb::Plan& plan)
     : env_(env),
       fence_(fence),
       asynchronous_(IsAsynchronous(plan.spec())),
+      replicated_(plan.declaration().replicated()),
       links_(env, fence, MapToServers(plan), plan.spec().transport()),
       reads_(env, fence, plan, links_),
       pulls_(links_.size()),
@@ -48,8 +49,12 @@ void ServerClient::OnMessage(LinkId link, const pb::Message& message, Slice payl
   }
   if (!message.has_weights() || !Accept(server, message.weights(), payload.size())) return;
   links_[server].dialer.OnAnswer();
-  pulls_[server].step = Step{message.weights().step()};
-  pulls_[server].asked = false;
+  if (message.weights().has_call()) {
+    pulls_[server].has_answered = true;
+  } else {
+    pulls_[server].step = Step{message.weights().step()};
+    pulls_[server].asked = false;
+  }
   weights_[server] = std::move(payload);
 }
 
@@ -58,7 +63,7 @@ bool ServerClient::OnClosed(LinkId link) {
   if (!server) return false;
   links_.OnClosed(*server);
   pulls_[*server].step.reset();
-  pulls_[*server].asked = false;
+  pulls_[*server].asked = pulls_[*server].has_called = false;
   return true;
 }
 
@@ -66,6 +71,12 @@ Time ServerClient::Advance(const pb::Plan& plan, Outbox& outbox) {
   const Time next = links_.Advance(outbox, [&](size_t server, bool /*is_new_link*/) {
     Pull& pull = pulls_[server];
     Dialer& dialer = links_[server].dialer;
+    if (replicated_ && pull.step) {
+      if (!call_ || pull.has_answered || std::exchange(pull.has_called, true)) return;
+      pb::Message message = fence_.Stamp();
+      *message.mutable_pull()->mutable_call() = *call_;
+      return dialer.Send(message);
+    }
     const std::optional<Step> wanted = !pull.step      ? Step{}
                                        : asynchronous_ ? NextLoopEnd(plan, *pull.step)
                                                        : Next(*pull.step);
@@ -87,13 +98,27 @@ void ServerClient::ServeRows(Trainer& trainer) {
 
 std::optional<Step> ServerClient::step() const {
   const std::optional<Step> oldest = std::ranges::min_element(pulls_, {}, &Pull::step)->step;
-  return asynchronous_ || oldest == newest_ ? oldest : std::nullopt;
+  return asynchronous_ || replicated_ || oldest == newest_ ? oldest : std::nullopt;
+}
+
+// A replica makes a call only after its last has been answered, so an earlier one has been made.
+bool ServerClient::Call(const pb::OptimizerCall& call) {
+  const auto order = [](const pb::OptimizerCall& each) {
+    return std::pair(each.step(), each.number());
+  };
+  if (!call_ || order(call) > order(*call_)) {
+    call_ = call;
+    for (Pull& pull : pulls_) pull.has_called = pull.has_answered = false;
+  }
+  return order(call) < order(*call_) || std::ranges::all_of(pulls_, &Pull::has_answered);
 }
 
 bool ServerClient::Accept(size_t server, const pb::Weights& weights, size_t bytes) {
   const Step step{weights.step()};
-  if (step <= pulls_[server].step || bytes != links_[server].holder.share.floats.bytes())
-    return false;
+  if (bytes != links_[server].holder.share.floats.bytes()) return false;
+  if (weights.has_call())
+    return call_ && step == call_->step() && weights.call() == call_->number();
+  if (step <= pulls_[server].step) return false;
   newest_ = std::max(newest_, step);
   return true;
 }

@@ -1,7 +1,8 @@
 // A worker's side of one generation's servers: it pushes to them, and keeps their weights fresh.
 //
 // In an asynchronous mode each trainer reads weights of its own, so the worker pulls only where a
-// loop ends, and step() is then the oldest that it has.
+// loop ends, and step() is then the oldest that it has. Replicas get weights only in answer to
+// their calls, so for them step() says no more than that every server has answered.
 #pragma once
 
 #include <cstddef>
@@ -37,6 +38,8 @@ class ServerClient final : public Holders {
   [[nodiscard]] bool CopiesGradients() const override { return links_.CopiesGradients(); }
   [[nodiscard]] std::string Awaited() const override { return links_.Awaited(); }
 
+  // Has every server make a replica's call. Call again until it returns true, with the weights in.
+  bool Call(const pb::OptimizerCall& call);
   ServerReads& reads() { return reads_; }
 
  private:
@@ -46,6 +49,8 @@ class ServerClient final : public Holders {
     // Of the present link.
     std::optional<Step> step;
     bool asked = false;
+    bool has_called = false;    // It has been sent `call_`.
+    bool has_answered = false;  // On any link.
   };
 
   // If the server may send these weights, takes note of their step.
@@ -54,11 +59,13 @@ class ServerClient final : public Holders {
   Environment& env_;
   Fence fence_;
   bool asynchronous_;
+  bool replicated_;
   HolderLinks links_;
   ServerReads reads_;
   std::vector<Pull> pulls_;
   std::vector<Slice> weights_;
   Step newest_{};
+  std::optional<pb::OptimizerCall> call_;  // The latest.
 };
 
 }  // namespace paceline

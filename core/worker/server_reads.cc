@@ -52,11 +52,12 @@ bool ServerReads::TakeRows(uint32_t local_rank) {
   return true;
 }
 
-void ServerReads::ReadWeights(uint32_t local_rank, Step step) {
+void ServerReads::ReadWeights(uint32_t local_rank, Step step, uint32_t array) {
   Read& read = reads_[{Kind::kWeights, local_rank}] = {.number = ++numbers_};
   read.weights = {Step{std::numeric_limits<uint64_t>::max()}, std::vector<Slice>(servers_.size())};
   pb::Message message = fence_.Stamp();
   message.mutable_pull()->set_step(step);
+  message.mutable_pull()->set_array(array);
   message.mutable_pull()->set_number(read.number);
   message.mutable_pull()->set_local_rank(local_rank);
   for (size_t server = 0; server < servers_.size(); ++server) {
@@ -81,6 +82,7 @@ void ServerReads::OnAnswer(size_t server, const pb::Message& answer, Slice paylo
   if (answer.has_weights()) {
     read->weights.step = std::min(read->weights.step, Step{answer.weights().step()});
     read->weights.chunks[server] = std::move(payload);
+    read->weights.updates = answer.weights().updates();
     return;
   }
   const float* from = payload.floats();

@@ -21,6 +21,7 @@ class ServerReads {
   struct Weights {
     Step step{};                // The oldest of its chunks'. They may differ.
     std::vector<Slice> chunks;  // Good until that trainer's next read of the weights.
+    google::protobuf::RepeatedField<uint64_t> updates;  // With an array of optimizer state.
   };
 
   ServerReads(Environment& env, Fence fence, const pb::Plan& plan, HolderLinks& servers);
@@ -29,7 +30,7 @@ class ServerReads {
   void ReadRows(uint32_t local_rank, const Lookup& lookup, Slice out);
   bool TakeRows(uint32_t local_rank);
   // For the weights of `step` or a later one. FindWeights() is null until they are all there.
-  void ReadWeights(uint32_t local_rank, Step step);
+  void ReadWeights(uint32_t local_rank, Step step, uint32_t array = 0);
   [[nodiscard]] const Weights* FindWeights(uint32_t local_rank) const;
 
   // As in Node, for an answer of that server.

@@ -59,7 +59,8 @@ void SyncDriver::Push(Gradient gradient, Outbox::Stream stream) {
   aggregator.DropThrough(context_.exchange.newest());
   if (step <= context_.exchange.newest() || aggregator.Has(step, micro_batch)) return;
   gradient.push.set_micro_batches(context_.agenda.MicroBatches(step));
-  gradient.push.set_samples(context_.agenda.BatchSize(step));
+  const uint64_t chosen = gradient.push.results(0).outcome().samples();
+  gradient.push.set_samples(chosen > 0 ? chosen : context_.agenda.BatchSize(step));
   aggregator.Add(std::move(gradient), std::move(stream), Expected(context_), pace());
 }
 

@@ -13,7 +13,7 @@ namespace {
 constexpr const char* kEarlyExit = "it exited before the job was done";
 constexpr const char* kNeverBegan =
     "it exited before the job was done, with status 0 and without having begun to train: it "
-    "never reached paceline.distribute() and a loop over job.batches()";
+    "never reached paceline.distribute() and a loop over job.steps() or job.batches()";
 
 }  // namespace
 
@@ -48,7 +48,7 @@ Time Trainer::Supervise(const pb::Plan& plan) {
 
 std::optional<TaskResult> Trainer::OnMessage(const pb::Message& message, Slice payload,
                                              Outbox* outbox) {
-  if (killed_ == Killed::kRolledBack) return std::nullopt;
+  if (killed_ == Killed::kToStartOver) return std::nullopt;
   return process_->OnMessage(message, std::move(payload), outbox);
 }
 
@@ -58,7 +58,7 @@ std::optional<TaskResult> Trainer::OnExit(const TrainerExit& exit, const pb::Job
   std::optional<TaskResult> finished = process_->OnExit();
   has_ever_declared_ = has_ever_declared_ || process_->model();
   start_at_ = around_.env.Now();
-  if (killed_ == Killed::kRolledBack || around_.record.given_up()) return std::nullopt;
+  if (killed_ == Killed::kToStartOver || around_.record.given_up()) return std::nullopt;
   done_ = exit.status == 0 && (finished || ended_program);
   if (done_) return finished;
 
@@ -84,8 +84,11 @@ void Trainer::OnRollback() {
   around_.memory.OnRollback();
   Revive();
   process_->program().OnRollback();
-  if (is(State::kExited) || !process_->has_seen_weights()) return;
-  killed_ = Killed::kRolledBack;
+  if (!is(State::kExited) && process_->has_seen_weights()) StartOver();
+}
+
+void Trainer::StartOver() {
+  killed_ = Killed::kToStartOver;
   process_->Kill();
 }
 
@@ -94,7 +97,8 @@ bool Trainer::CheckStage(const pb::Stage& recorded) {
   if (same.ok() || under_review_) return same.ok();
   process_->Refuse(same);
   // The job is about to succeed on the word of another trainer, which may have left too soon.
-  if (recorded.kind() == pb::Stage::KIND_END) around_.record.MakeRefusalFatal();
+  if (recorded.kind() == pb::Stage::KIND_END || program().has_closed_loop())
+    around_.record.MakeRefusalFatal();
   return false;
 }
 

@@ -24,6 +24,8 @@ class Trainer {
   std::optional<TaskResult> OnExit(const TrainerExit& exit, const pb::JobSpec& spec, Step furthest);
   // The job has gone back to a checkpoint. A user's program cannot, so it starts again.
   void OnRollback();
+  // Ends its process, through no fault of that, so that the next runs the program from the top.
+  void StartOver();
   // Brings back a trainer that is done, when the job needs a chief after all.
   void Revive() { done_ = false; }
 
@@ -61,6 +63,8 @@ class Trainer {
   }
   // It is slow because its machine is busy, which is no fault of its own.
   [[nodiscard]] bool starved() const { return ready() && around_.host.IsStarved(link()); }
+  // It has been stopped, as by a signal or a debugger.
+  [[nodiscard]] bool frozen() const { return ready() && around_.host.IsFrozen(link()); }
   // Tells one process from the next. None unless it is ready().
   [[nodiscard]] LinkId link() const { return ready() ? process_->link() : LinkId::kNone; }
 
@@ -74,7 +78,7 @@ class Trainer {
  private:
   using State = TrainerProcess::State;
   // Why this class has killed the present process, if it has.
-  enum class Killed : uint8_t { kNo, kStuck, kRolledBack };
+  enum class Killed : uint8_t { kNo, kStuck, kToStartOver };
 
   [[nodiscard]] bool is(State state) const { return process_->state() == state; }
   void Start(const pb::JobSpec& spec);

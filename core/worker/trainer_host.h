@@ -24,6 +24,8 @@ class TrainerHost {
   virtual void Kill(LinkId trainer) = 0;
   // Whether it has lately spent most of its time waiting for a processor.
   virtual bool IsStarved(LinkId trainer) = 0;
+  // Whether it has been stopped for a while, as by SIGSTOP.
+  virtual bool IsFrozen(LinkId trainer) = 0;
 
   // Times this machine, for a few milliseconds.
   virtual pb::Costs MeasureCosts() = 0;

@@ -23,8 +23,7 @@ TrainerProcess::TrainerProcess(Surroundings& around, LinkId link, const pb::JobS
       link_(link),
       spec_(spec),
       state_(link == LinkId::kNone ? State::kExited : State::kStarting),
-      since_(around.env.Now()),
-      program_(RoundLength(spec)) {
+      since_(around.env.Now()) {
   if (link == LinkId::kNone) return;
   pb::Message message;
   pb::Welcome& welcome = *message.mutable_welcome();
@@ -42,13 +41,17 @@ std::optional<TaskResult> TrainerProcess::OnMessage(const pb::Message& message, 
   if (message.has_error()) return OnError(Abridge(message.error(), kMaxErrorBytes));
   if (state_ == State::kExiting) return std::nullopt;
 
-  if (looking_up_) {
+  if (looking_up_ || asked_) {
     Kill(kOutOfTurn);
     return std::nullopt;
   }
   if (message.has_outcome() && open_) return OnOutcome(message.outcome(), std::move(payload));
   if (message.has_lookup() && has_seen_weights_ && state_ != State::kIdle) {
     OnLookup(message.lookup());
+  } else if (message.has_request() && has_seen_weights_ && state_ != State::kIdle) {
+    OnRequest(message.request());
+  } else if (message.has_final_weights() && state_ == State::kBetween) {
+    OnFinalWeights(message.final_weights(), std::move(payload));
   } else if (message.has_offer() && open_) {
     OnOffer(RangeOf(message.offer()), outbox);
   } else if (message.has_declaration() && state_ == State::kStarting) {
@@ -78,6 +81,7 @@ std::optional<TaskResult> TrainerProcess::OnExit() {
   state_ = State::kExited;
   request_.reset();
   looking_up_ = false;
+  asked_.reset();
   around_.memory.OnExit();
   around_.watch.Abort();
   std::optional<OpenTask> open = std::exchange(open_, std::nullopt);
@@ -100,8 +104,8 @@ void TrainerProcess::Run(const pb::Task& task, std::span<const Slice> weights, S
   message.mutable_task()->set_profile(around_.watch.Begin(task));
   around_.env.Send(link_, message, output);
   since_ = around_.env.Now();
+  program_.OnTask(task);
   if (task.kind() == pb::Task::KIND_PROCEED) {
-    program_.Proceed(task.chief());
     state_ = State::kBetween;
   } else {
     open_ = {task, std::move(output)};
@@ -131,6 +135,17 @@ void TrainerProcess::OnFound() {
   around_.env.Send(link_, message, around_.memory.rows());
 }
 
+// An answer shows that the trainer is getting on with its task, however long that is.
+void TrainerProcess::Answer(const pb::Answer& answer, std::span<const Slice> weights,
+                            const Slice& payload) {
+  asked_.reset();
+  since_ = around_.env.Now();
+  if (!weights.empty()) around_.memory.MapWeights(link_, weights);
+  pb::Message message;
+  *message.mutable_answer() = answer;
+  around_.env.Send(link_, message, payload);
+}
+
 void TrainerProcess::Kill(std::string error) {
   if (link_ == LinkId::kNone) return;
   if (error_.empty()) error_ = std::move(error);
@@ -147,6 +162,7 @@ void TrainerProcess::OnDeclaration(const pb::Declaration& declaration) {
   absl::StatusOr<DeclaredModel> model = DeclaredModel::Make(declaration, spec_);
   if (!model.ok()) return Refuse(model.status());
   const Layout& layout = model_.emplace(*std::move(model)).layout();
+  program_ = Program(RoundLength(spec_), declaration.replicated());
   state_ = IsStaged(declaration) ? State::kBetween : State::kIdle;
   since_ = around_.env.Now();
 
@@ -167,6 +183,23 @@ void TrainerProcess::OnLookup(const pb::Lookup& message) {
   around_.watch.SetLookingUp(true);
 }
 
+void TrainerProcess::OnRequest(const pb::Request& request) {
+  if (request.has_call()) {
+    const absl::Status valid = Validate(request.call(), model_->declaration());
+    if (!valid.ok()) return Refuse(valid);
+  }
+  asked_ = request;
+  asked_anew_ = true;
+}
+
+void TrainerProcess::OnFinalWeights(uint64_t name, Slice weights) {
+  if (weights.size() != model_->layout().bytes() || !model_->layout().tables().empty()) {
+    return Refuse(absl::InvalidArgumentError(
+        "it has changed the weights after the last step, which a model with tables may not"));
+  }
+  program_.SetFinalWeights(name, std::move(weights));
+}
+
 void TrainerProcess::OnOffer(Range bucket, Outbox* outbox) {
   const pb::Task* task = computing();
   if (task != nullptr && task->offer() && outbox != nullptr &&
@@ -185,6 +218,7 @@ std::optional<TaskResult> TrainerProcess::OnOutcome(pb::Outcome outcome, Slice p
     return std::nullopt;
   }
   around_.record.CapStepNames(*outcome.mutable_logged());
+  program_.OnOutcome(open_->task, outcome);
 
   if (kind == pb::Task::KIND_COMPUTE) {
     if (outcome.groups().empty()) *outcome.mutable_groups() = model_->declaration().groups();
@@ -192,7 +226,7 @@ std::optional<TaskResult> TrainerProcess::OnOutcome(pb::Outcome outcome, Slice p
       Kill();
       return OnError(std::string(valid.message()));
     }
-    if (open_->voided) {
+    if (open_->voided || outcome.next() == pb::Outcome::NEXT_LOOP_END) {
       EndTask();
       return std::nullopt;
     }
@@ -229,6 +263,10 @@ absl::Status TrainerProcess::CheckOutcome(const pb::Outcome& outcome, const Slic
     return absl::InvalidArgumentError(
         fmt::format("a call that runs once returned {} bytes, but the limit is {}",
                     outcome.data().size(), kMaxOnceBytes));
+  }
+  if (model_->declaration().replicated() && outcome.data().size() > kMaxOnceBytes) {
+    return absl::InvalidArgumentError(
+        fmt::format("a loop's result or checksums may have at most {} bytes", kMaxOnceBytes));
   }
   if (kind == pb::Task::KIND_INITIALIZE && model_->declaration().has_outer() &&
       !outcome.updates().empty()) {

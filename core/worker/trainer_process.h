@@ -74,6 +74,11 @@ class TrainerProcess {
   // The rows that it has asked for, once. Call OnFound() when they are in place.
   std::optional<RowRequest> TakeLookup() { return std::exchange(request_, std::nullopt); }
   void OnFound();
+  // What it waits to have answered, or null. TakeNewRequest() is true once for each.
+  [[nodiscard]] const pb::Request* request() const { return asked_ ? &*asked_ : nullptr; }
+  bool TakeNewRequest() { return std::exchange(asked_anew_, false); }
+  void Answer(const pb::Answer& answer, std::span<const Slice> weights = {},
+              const Slice& payload = {});
 
   // Kills it. Unless it has reported an error, `error` is then why it ended.
   void Kill(std::string error = "");
@@ -112,6 +117,8 @@ class TrainerProcess {
 
   void OnDeclaration(const pb::Declaration& declaration);
   void OnLookup(const pb::Lookup& message);
+  void OnRequest(const pb::Request& request);
+  void OnFinalWeights(uint64_t name, Slice weights);
   void OnOffer(Range bucket, Outbox* outbox);
   std::optional<TaskResult> OnOutcome(pb::Outcome outcome, Slice payload);
   std::optional<TaskResult> OnError(const std::string& error);
@@ -133,6 +140,8 @@ class TrainerProcess {
   std::optional<OpenTask> open_;
   std::optional<RowRequest> request_;
   bool looking_up_ = false;
+  std::optional<pb::Request> asked_;
+  bool asked_anew_ = false;
 };
 
 }  // namespace paceline

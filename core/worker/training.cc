@@ -14,16 +14,17 @@ Training::Training(Environment& env, CoordinatorLink& coordinator, std::deque<Tr
       exchange_(env, coordinator),
       context_{env, coordinator, exchange_, Agenda(*coordinator.plan())},
       last_step_(LastStep(context_.plan())),
-      guide_(std::in_place, context_, trainers) {
+      guide_(std::in_place, context_, trainers),
+      requests_(env, exchange_) {
   for (Trainer& trainer : trainers) context_.drivers.push_back(Driver::Make(context_, trainer));
   if (exchange_.member() != nullptr && HasOwnOptimizer(context_.plan().declaration())) {
-    optimizer_tasks_.emplace(env, context_.plan(), *exchange_.member(), trainers);
+    optimizer_tasks_.emplace(context_, trainers);
   }
 }
 
 void Training::FollowPlan() {
   const pb::Plan& plan = context_.plan();
-  if (LastStep(plan) > last_step_) {
+  if (LastStep(plan) != last_step_) {
     context_.agenda = Agenda(plan);
     last_step_ = LastStep(plan);
   }
@@ -54,6 +55,9 @@ void Training::OnMessage(Holders& receiver, LinkId link, const pb::Message& mess
     context_.carried[{Step{carried.step()}, MicroBatch{carried.micro_batch()}}] = payload;
   } else if (message.has_assignment()) {
     for (const auto& driver : context_.drivers) driver->OnAssignment(message.assignment());
+  } else if (message.has_partial_result() && exchange_.first().leader() != nullptr &&
+             exchange_.first().leader()->Owns(link)) {
+    return requests_.OnPartialResult(message.partial_result());
   } else if (message.has_decision() && exchange_.member() != nullptr) {
     exchange_.member()->OnDecision(message);
   }
@@ -86,7 +90,7 @@ void Training::OnAlive(const Trainer& trainer) {
 // Trainers get their tasks first. Gradients wait until the leader has heard who is idle.
 Time Training::Advance(bool leaving, Step furthest) {
   if (exchange_.member() != nullptr) exchange_.member()->Apply();
-  if (optimizer_tasks_) optimizer_tasks_->Advance(context_.plan());
+  if (optimizer_tasks_) optimizer_tasks_->Advance();
   const std::optional<Step> step = exchange_.step();
   if (IsAsynchronous(context_.plan().spec())) {
     context_.env.meter().OnStep(exchange_.newest(), /*moves_lanes=*/false);
@@ -96,20 +100,26 @@ Time Training::Advance(bool leaving, Step furthest) {
 
   guide_->CheckExits(furthest);
   for (const auto& driver : context_.drivers) driver->Watch();
-  if (step && !leaving) {
+  const bool computes = !leaving && !(optimizer_tasks_ && optimizer_tasks_->held());
+  if (step && computes) {
     auto& carried = context_.carried;
     carried.erase(carried.begin(), carried.lower_bound({Next(*step), MicroBatch{}}));
     for (const auto& driver : context_.drivers) driver->Advance(*step);
-    guide_->Advance(*step);
   }
-  for (Trainer& trainer : trainers_) exchange_.first().ServeRows(trainer);
-  SendRoster(leaving);
+  if (step && !leaving) guide_->Advance(*step);
+  for (Trainer& trainer : trainers_) {
+    exchange_.first().ServeRows(trainer);
+    requests_.Serve(trainer);
+  }
+  SendRoster(computes);
+  // Replicas may just have moved on, which decides whether the member may vote.
+  if (optimizer_tasks_ && context_.plan().declaration().replicated()) optimizer_tasks_->Advance();
 
   Aggregator& aggregator = exchange_.aggregator();
   const Time flush = aggregator.empty() ? kNever : aggregator.Flush(Expected(context_));
   const Time next = std::min(flush, exchange_.Advance(context_.plan()));
   // A newcomer may just have asked for the optimizer's state, and no other event need follow.
-  if (optimizer_tasks_) optimizer_tasks_->Advance(context_.plan());
+  if (optimizer_tasks_) optimizer_tasks_->Advance();
   return next;
 }
 
@@ -131,10 +141,10 @@ void Training::WithdrawAll() {
   for (const auto& driver : context_.drivers) driver->Withdraw();
 }
 
-void Training::SendRoster(bool leaving) {
+void Training::SendRoster(bool offers) {
   pb::Message message = exchange_.first().leader_fence().Stamp();
   pb::Roster& roster = *message.mutable_roster();
-  if (leaving || !exchange_.Awaited().empty()) {
+  if (!offers || !exchange_.Awaited().empty()) {
     WithdrawAll();
   } else {
     for (const auto& driver : context_.drivers) driver->Offer(roster);

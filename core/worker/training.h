@@ -12,6 +12,7 @@
 #include "core/worker/exchange.h"
 #include "core/worker/optimizer_tasks.h"
 #include "core/worker/program_guide.h"
+#include "core/worker/requests.h"
 
 namespace paceline {
 
@@ -28,6 +29,7 @@ class Training {
 
   void OnResult(Trainer& trainer, TaskResult result);
   void OnAlive(const Trainer& trainer);
+  void ServeFinalWeights(const pb::Extent& extent) { guide_->ServeFinalWeights(extent); }
   void Withdraw(const Trainer& trainer) { context_.drivers[trainer.local_rank()]->Withdraw(); }
 
   // A worker that is `leaving` takes no new work. `furthest` is the job's highest step so far.
@@ -41,7 +43,7 @@ class Training {
 
  private:
   void WithdrawAll();
-  void SendRoster(bool leaving);
+  void SendRoster(bool offers);
 
   std::deque<Trainer>& trainers_;
   Fence fence_;
@@ -50,6 +52,7 @@ class Training {
   Step last_step_;                     // Of the context's agenda.
   std::optional<ProgramGuide> guide_;  // Never empty.
   std::optional<OptimizerTasks> optimizer_tasks_;
+  Requests requests_;
 
   // The last roster that was sent.
   LinkId roster_link_ = LinkId::kNone;

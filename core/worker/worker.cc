@@ -4,6 +4,7 @@
 #include <string>
 #include <utility>
 
+#include "core/model/contents.h"
 #include "proto/status.pb.h"
 
 namespace paceline {
@@ -27,6 +28,8 @@ void Worker::OnMessage(LinkId link, const pb::Message& message, Slice payload) {
     FollowPlan();
   } else if (initializer_ && message.has_fetch() && coordinator_.dialer().Owns(link)) {
     initializer_->Serve(coordinator_.dialer(), coordinator_.fence(), message.fetch());
+  } else if (message.fetch().array() == kFinalWeightsArray && coordinator_.dialer().Owns(link)) {
+    if (training_) training_->ServeFinalWeights(message.fetch());
   } else if (Holders* receiver = Admit(link, message)) {
     training_->OnMessage(*receiver, link, message, std::move(payload));
     furthest_ = std::max(furthest_, training_->exchange().newest());
@@ -57,8 +60,8 @@ Time Worker::Advance() {
   }
   const pb::Plan* plan = coordinator_.plan();
   if (plan == nullptr) return Report();
-  // Ranks among devices are counted as if every worker had as many trainers.
-  if (plan->declaration().resident() &&
+  // Replicas, and ranks among devices, are counted as if every worker had as many trainers.
+  if ((plan->declaration().resident() || plan->declaration().replicated()) &&
       std::cmp_not_equal(trainers_.size(), plan->spec().workers().trainers())) {
     env_.Log(Severity::kWarning, "workers.trainers has changed, so this worker has to start again");
     return Leave(kExitInterrupted);
@@ -153,7 +156,9 @@ Time Worker::Work(const pb::Plan& plan) {
   const auto is_refused = [](const Trainer& trainer) {
     return !trainer.record().refusal().empty();
   };
-  const bool departs = leaving_ || std::ranges::any_of(trainers_, is_refused);
+  // Replicas go on, since their state can be saved only at the end of their step.
+  const bool departs =
+      (leaving_ && !plan.declaration().replicated()) || std::ranges::any_of(trainers_, is_refused);
   Time next = training_ ? training_->Advance(departs, furthest_) : kNever;
   for (Trainer& trainer : trainers_) next = std::min(next, trainer.Supervise(plan));
   return next;

@@ -17,7 +17,7 @@ from e2e.python.programs import third_party
 from e2e.python.programs.stateful import pause
 from paceline._core import randomness
 from paceline._core.loop import Batching, Loop
-from paceline._torch.job import Job
+from paceline._torch.one_loop import OneLoop
 
 SEED, MICRO_BATCHES, LOOPS, OVERFLOWS_AT = 3, 3, (7, 5), 4
 # Four steps an epoch. The last has two micro-batches of three.
@@ -210,7 +210,7 @@ def train(place, own, trainers=1, pauses=(), loaders=0):
 
 def _note_reads_in_updates():
     """Leaves a file for each number of values that the host has waited for in an update."""
-    run = Job._run_own_optimizers
+    run = OneLoop._run_own_optimizers
 
     def counted(job, task):
         before, outcome = pretend.reads, run(job, task)
@@ -218,4 +218,4 @@ def _note_reads_in_updates():
             Path(f"reads-{pretend.reads - before}").touch()
         return outcome
 
-    Job._run_own_optimizers = counted
+    OneLoop._run_own_optimizers = counted

@@ -58,7 +58,7 @@ def send_early(place):
         packs.clear()
         wide.body(job.step, x)
         Path(f"packs-{job.step}-{len(packs)}").touch()
-        Path(f"offers-{job._task.offer}").touch()
+        Path(f"offers-{job._program._task.offer}").touch()
 
 
 def test_gradients_that_travel_early_may_still_be_changed(place, start, tmp_path):

@@ -171,6 +171,8 @@ def offers():
     job = paceline.distribute(wide.model, wide.optimizer)
     offered, outcomes = spy_on("offer"), spy_on("complete")
     for x in job.batches(wide.x, 8):
+        # A trainer that had both micro-batches of a step would sum them, and offer neither.
+        calls.meet(2, f"step{job.step}")
         offered.clear()
         wide.body(job.step, x)
         assert all(a[1] <= b[0] for a, b in itertools.pairwise(sorted(offered)))

@@ -14,12 +14,17 @@ class StarvationGauge {
   // Whether its first thread has lately spent most of its time waiting for a processor. It asks the
   // kernel at most once a second.
   bool IsStarved(Time now);
+  // Whether it was stopped each of the last few times that the kernel was asked.
+  bool IsFrozen(Time now);
 
  private:
+  void MaybeSample(Time now);
+
   pid_t process_;
   Time sampled_;
   Duration waited_{};
   int samples_left_ = 0;  // In which it still counts as starved.
+  int stopped_samples_ = 0;
 };
 
 }  // namespace paceline

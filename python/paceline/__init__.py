@@ -1,8 +1,11 @@
 """Train a PyTorch program on many machines that fail, to the same weights bit for bit.
 
     job = paceline.distribute(model, optimizer)
-    for x, y in job.batches(dataset, batch_size=256, epochs=5, shuffle=True):
-        ...  # The body that you had.
+    for step in job.steps(dataset, batch_size=256, epochs=5, shuffle=True):
+        for x, y in step:
+            loss_of(model(x), y).backward()
+        optimizer.step()
+        optimizer.zero_grad()
 
 `paceline.arrays` does the same for other frameworks, through NumPy.
 """
@@ -18,10 +21,20 @@ if TYPE_CHECKING:
     from paceline import arrays
     from paceline._torch.embedding import Embedding
     from paceline._torch.job import Job, distribute
+    from paceline._torch.steps import Step
 
-__all__ = ["Embedding", "ExportedTable", "Job", "UsageError", "arrays", "distribute", "open_table"]
+__all__ = [
+    "Embedding",
+    "ExportedTable",
+    "Job",
+    "Step",
+    "UsageError",
+    "arrays",
+    "distribute",
+    "open_table",
+]
 
-_NEED_TORCH = {"Embedding": "embedding", "Job": "job", "distribute": "job"}
+_NEED_TORCH = {"Embedding": "embedding", "Job": "job", "Step": "steps", "distribute": "job"}
 
 launch.join()
 

@@ -173,7 +173,7 @@ class Job(Program):
             return np.array(micro_batch.samples, dtype=np.int64)
 
         return Batches(
-            request.steps, lambda: self._run(request, lambda _: contextlib.nullcontext(indices))
+            request.steps, lambda: self._run([request], lambda _: contextlib.nullcontext(indices))
         )
 
     def push(

@@ -85,6 +85,11 @@ bool ChildTrainers::IsStarved(LinkId trainer) {
   return found != running_.end() && found->second.gauge.IsStarved(host_.Now());
 }
 
+bool ChildTrainers::IsFrozen(LinkId trainer) {
+  const auto found = running_.find(trainer);
+  return found != running_.end() && found->second.gauge.IsFrozen(host_.Now());
+}
+
 pb::Costs ChildTrainers::MeasureCosts() { return paceline::MeasureCosts(); }
 
 // The exit is the signal, not the socket's end, which a forked child may be holding open.

@@ -25,6 +25,7 @@ class ChildTrainers final : public TrainerHost {
   absl::StatusOr<LinkId> Start(uint32_t index, const pb::JobSpec& spec) override;
   void Kill(LinkId trainer) override;
   bool IsStarved(LinkId trainer) override;
+  bool IsFrozen(LinkId trainer) override;
   pb::Costs MeasureCosts() override;
 
  private:

@@ -37,7 +37,11 @@ LedgerAudit::LedgerAudit(const RunFiles& run, uint64_t sample_budget)
     : spec_(run.spec()),
       last_step_(LastStep(run)),
       agenda_(run.declaration(), spec_, run.stages()),
-      coverage_(run.loops, spec_.seed(), spec_.micro_batches(), sample_budget) {}
+      coverage_(run.loops, spec_.seed(), spec_.micro_batches(), sample_budget) {
+  if (run.declaration().replicated() || std::ranges::any_of(run.stages(), &pb::Stage::sampled)) {
+    totals_.program_chose_samples = 0;
+  }
+}
 
 absl::Status LedgerAudit::Add(const pb::StepRecord& record) {
   const Step step{record.step()};
@@ -47,7 +51,12 @@ absl::Status LedgerAudit::Add(const pb::StepRecord& record) {
   RETURN_IF_ERROR(free ? AddPush(step, record.contributions(0)) : CheckLockstepWeights(record));
 
   const Step batch{free ? record.contributions(0).batch() : record.step()};
-  ASSIGN_OR_RETURN(const uint64_t samples, coverage_.Add(agenda_.LocalSteps(batch), micro_batches));
+  uint64_t samples = record.samples();
+  if (totals_.program_chose_samples) {
+    *totals_.program_chose_samples += samples;
+  } else {
+    ASSIGN_OR_RETURN(samples, coverage_.Add(agenda_.LocalSteps(batch), micro_batches));
+  }
   if (record.samples() != samples) {
     return Breach("expected {} samples, found {}", samples, record.samples());
   }

@@ -3,6 +3,7 @@
 
 #include <boost/icl/interval_set.hpp>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -20,6 +21,8 @@ class LedgerAudit {
     uint64_t skipped_samples = 0;
     uint64_t highest_staleness = 0;
     Coverage::Totals samples;
+    // In place of those, if the job's files do not show which samples a step had: how many.
+    std::optional<uint64_t> program_chose_samples;
   };
 
   // `run` must outlive it.

@@ -39,7 +39,9 @@ absl::StatusOr<std::vector<Loop>> CheckedLoops(const RunFiles& run, const std::s
   }
   uint64_t local_step = 0;
   for (const pb::Stage& stage : run.stages()) {
-    if (stage.kind() != pb::Stage::KIND_LOOP) continue;
+    if (stage.has_open() != (model.replicated() && stage.kind() == pb::Stage::KIND_LOOP))
+      return misfit;
+    if (stage.kind() != pb::Stage::KIND_LOOP || stage.has_open()) continue;
     const uint64_t length = LocalLength(stage);
     if (std::max(stage.step(), stage.local_step()) != local_step ||
         Rounds(length, round) != stage.steps()) {

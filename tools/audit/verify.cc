@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "core/base/status_macros.h"
+#include "core/checkpoint/final_weights.h"
 #include "core/checkpoint/job_directory.h"
 #include "core/model/batch_set.h"
 #include "core/model/declaration.h"
@@ -67,7 +68,7 @@ class Auditor {
       return DamagedFile(path, "its model is not the newest checkpoint's: " + difference);
     }
     const auto agree = [](const pb::Stage& a, const pb::Stage& b) {
-      return Describe(a) == Describe(b) && a.result() == b.result();
+      return Describe(a) == Describe(b) && (a.open() || a.result() == b.result());
     };
     if (std::ranges::mismatch(manifest.stages(), run_.stages(), agree).in1 !=
         manifest.stages().end()) {
@@ -136,6 +137,11 @@ class Auditor {
     auto file = files_.Open(path, FileSystem::Mode::kRead);
     if (absl::IsNotFound(file.status()) && !run_.succeeded()) return absl::OkStatus();
     RETURN_IF_ERROR(file.status());
+    if (const uint64_t name = FinalWeightsOf(run_.state); name != 0) {
+      ASSIGN_OR_RETURN(const Checkpoint final,
+                       OpenModel(files_, run_.root, run_.checkpoints[0], name));
+      last_weights_ = final.weights();
+    }
     uint64_t bytes = 0;
     for (const StoredWeights::Tensor& tensor : last_weights_.tensors) bytes += Bytes(tensor.info);
     if ((*file)->size() > bytes + kMaxModelHeaderBytes) {

@@ -52,6 +52,11 @@ std::string ContributionsChecked(const pb::JobSpec& spec, const LedgerAudit::Tot
 }
 
 void AddSampleLines(const LedgerAudit::Totals& ledger, std::vector<std::string>& lines) {
+  if (ledger.program_chose_samples) {
+    lines.push_back(
+        fmt::format("  Samples        {}, which the program chose", *ledger.program_chose_samples));
+    return;
+  }
   const Coverage::Totals& samples = ledger.samples;
   lines.push_back(fmt::format("  Samples        {}, none twice in an epoch; {}", samples.counted,
                               Counted(samples.whole_epochs, "whole epoch")));
@@ -196,7 +201,7 @@ std::string AsJson(const Audit& audit) {
                  {"skipped", ledger.skipped_samples},
                  {"dropped", ledger.samples.dropped},
                  {"unused", ledger.samples.unused},
-                 {"uncounted", ledger.samples.uncounted}}},
+                 {"uncounted", ledger.program_chose_samples.value_or(ledger.samples.uncounted)}}},
                {"checkpoints", audit.checkpoints},
                {"weightsDigest", OrNull(audit.model_digest)}});
 }

@@ -58,7 +58,7 @@ absl::Status BudgetPlanner::Review(const JobDirectory& directory, const pb::Plan
       prospect_.spreads.assign(plan.spreads().begin(), plan.spreads().end());
     }
     prospect_.stored = SnapshotOf(*newest);
-    prospect_.steps = LastStep(plan);
+    prospect_.steps = ExpectedLastStep(plan, Step{newest->step()});
     forecast_ = Forecast(prospect_);
     allowance_key_.clear();
   }

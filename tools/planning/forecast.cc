@@ -137,7 +137,7 @@ class Forecaster {
                  forecast.disk().checkpoint());
     *forecast.mutable_coordinator() =
         Estimate().Finish(kCoordinatorBytes + kCopiesOfAnExtent * under_way);
-    const std::vector<Range> ranges = ServerRanges(layout_, spec_, servers_);
+    const std::vector<Range> ranges = ServerRanges(prospect_.declaration, spec_, servers_);
     for (uint32_t i = 0; i < servers_; ++i) *forecast.add_servers() = OfServer(i, ranges[i]);
     for (size_t i = 0; i < shares_.size(); ++i) {
       if (i > 0 && shares_[i].pushes == shares_[i - 1].pushes) continue;

@@ -5,6 +5,7 @@ import os
 import sys
 import traceback
 from types import TracebackType
+from typing import NoReturn
 
 from paceline._core import cuda, randomness
 from paceline._core.errors import UsageError
@@ -15,6 +16,10 @@ _BAD_INPUT = 2
 _TOO_LITTLE_MEMORY = (
     "The GPU is out of memory. Raise microBatches, so that each holds fewer samples, or lower "
     "batch_size"
+)
+_TOO_FEW_SAMPLES = (
+    "BatchNorm sees one micro-batch, and this one has a single sample. If it is of an epoch's last "
+    "batch, give the loop drop_last=True. Otherwise lower microBatches or raise batch_size"
 )
 
 # None in a program that runs alone, and in a trainer's own children.
@@ -39,13 +44,21 @@ def join() -> None:
     ) -> None:
         earlier_hook(kind, error, trace)
         message = "".join(traceback.format_exception(kind, error, trace)).rstrip()
-        fail(f"{message}\n{_TOO_LITTLE_MEMORY}" if cuda.is_out_of_memory(error) else message)
+        fail("\n".join([message, *_advice(error)]))
         # A UsageError that was raised while handling another error may only be its consequence.
         if isinstance(error, UsageError) and error.__context__ is None:
             sys.stdout.flush()
             os._exit(_BAD_INPUT)
 
     sys.excepthook = report
+
+
+def _advice(error: BaseException) -> list[str]:
+    """For errors of PyTorch's that follow from how a job cuts its batches."""
+    if cuda.is_out_of_memory(error):
+        return [_TOO_LITTLE_MEMORY]
+    is_lone = isinstance(error, ValueError) and "more than 1 value per channel" in str(error)
+    return [_TOO_FEW_SAMPLES] if is_lone else []
 
 
 def claim() -> LaunchedTrainer | None:
@@ -65,6 +78,14 @@ def fail(message: str) -> None:
     if trainer is not None:
         with contextlib.suppress(RuntimeError):  # The worker has gone.
             trainer.fail(message)
+
+
+def die(error: Exception) -> NoReturn:
+    """Ends a launched trainer as if nothing had caught the error, where it cannot be raised."""
+    error.__context__ = None
+    sys.excepthook(type(error), error, error.__traceback__)
+    sys.stdout.flush()
+    os._exit(1)
 
 
 def fail_at_exit(message: str) -> None:

@@ -22,9 +22,14 @@ from typing import Any
 Algorithm = enum.IntEnum("Algorithm", "SGD ADAM ADAMW ADAGRAD RMSPROP OWN", start=0)
 Kind = enum.IntEnum("Kind", "PARAMETER CONSTANT BUFFER TABLE KEYED_TABLE", start=0)
 StageKind = enum.IntEnum("StageKind", "LOOP CALL", start=0)
+Merge = enum.IntEnum("Merge", "MEAN MIN MAX", start=0)
+# libpaceline does MEET and REDUCE itself.
 TaskKind = enum.IntEnum(
-    "TaskKind", "INITIALIZE COMPUTE FINISH ONCE PROCEED APPLY SAVE LOAD", start=0
+    "TaskKind",
+    "INITIALIZE COMPUTE FINISH ONCE PROCEED APPLY SAVE LOAD MEET REDUCE CHECKSUM",
+    start=0,
 )
+Next = enum.IntEnum("Next", "PASS STEP LOOP_END", start=0)
 
 # As NumPy and PyTorch name them, in the header's order.
 DTYPES = (
@@ -68,6 +73,7 @@ class Tensor(ctypes.Structure):
         ("admit_after", c_uint32),
         ("evict_after", c_uint64),
         ("shared", c_uint8),
+        ("merge", c_uint64),
     )
 
 
@@ -79,6 +85,7 @@ class Declaration(ctypes.Structure):
         *_each(c_double, "clip_grad_norm clip_grad_value"),
         *_each(c_uint64, "data_size batch_size steps"),
         *_each(c_uint8, "shuffle drop_last catch_writes resident"),
+        ("replicated", c_uint64),
     )
 
 
@@ -87,6 +94,7 @@ class Stage(ctypes.Structure):
         ("kind", c_uint32),
         *_each(c_uint64, "step steps data_size batch_size epoch batch"),
         *_each(c_uint8, "shuffle drop_last"),
+        *_each(c_uint64, "sampled shared by_chief"),
     )
 
 
@@ -106,6 +114,7 @@ class Task(ctypes.Structure):
         ("batch", c_uint64),
         ("profile", c_uint8),
         ("scale", c_float),
+        ("grad_norm", c_double),
     )
 
 
@@ -118,6 +127,9 @@ class Outcome(ctypes.Structure):
         ("data_bytes", c_uint64),
         ("updates", POINTER(c_uint64)),
         ("retract", c_uint8),
+        ("samples", c_uint64),
+        ("gathered", c_char_p),
+        *_each(c_uint64, "gathered_bytes next"),
     )
 
 
@@ -186,6 +198,10 @@ _FALLIBLE: dict[str, list[Any]] = {
     "offer": [c_void_p, c_uint64, c_uint64],
     "log": [c_void_p, c_char_p, c_double],
     "trace": [c_void_p, POINTER(Span), c_uint64],
+    "update": [c_void_p, POINTER(Optimizer), c_char_p, c_float, c_float],
+    "share": [c_void_p, c_uint64, c_char_p, c_uint64, POINTER(c_void_p), POINTER(c_uint64)],
+    "read_state": [c_void_p, c_uint32, c_void_p, POINTER(c_uint64)],
+    "set_final_weights": [c_void_p, c_void_p],
     "complete": [c_void_p, POINTER(Outcome)],
     "warn": [c_void_p, c_char_p],
     "fail": [c_void_p, c_char_p],
@@ -194,6 +210,10 @@ _FALLIBLE: dict[str, list[Any]] = {
         *(POINTER(Preview), POINTER(Sizes)),
     ],
     "first_rows_sized": [c_uint64, POINTER(Tensor), c_void_p, c_uint64, c_void_p, POINTER(Sizes)],
+    "optimize_sized": [
+        *(POINTER(Optimizer), c_uint64, c_uint64, c_void_p, c_void_p),
+        *(POINTER(c_void_p), POINTER(Sizes)),
+    ],
     "stream": [c_void_p, c_uint64, c_void_p],
     "gpu_open": [c_void_p, c_int],
     "gpu_upload": [c_void_p, c_void_p, c_void_p, c_uint64, c_void_p],

@@ -24,7 +24,9 @@ def bytes_at(address: int, floats: int) -> Bytes:
 def refuse_change(name: str) -> NoReturn:
     raise UsageError(
         f"the program changed {name} itself, but only the optimizer may change a parameter while "
-        "there are steps to come. Work on a copy, or register it as a buffer"
+        "there are steps to come. Work on a copy, or register it as a buffer. A loop over "
+        "job.steps() may change parameters after its inner loop, as to clamp them or in place of "
+        "Embedding(max_norm=), and may step an optimizer that distribute() was not given"
     )
 
 

@@ -6,7 +6,7 @@ import bisect
 import contextlib
 import math
 import pickle
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from typing import Any, Generic, SupportsFloat, TypeVar, cast
 
 from paceline._core import launch, library, packing, randomness
@@ -18,28 +18,31 @@ from paceline._core.trainer import Outcome, Task, Trainer
 
 T = TypeVar("T")
 
-_OPTIMIZER_TASKS = (TaskKind.APPLY, TaskKind.SAVE, TaskKind.LOAD)
 _UNTRACED = contextlib.nullcontext()
+_MOST_RECORDED_BYTES = 1 << 20
 _LEFT_THE_BODY = (
     "the loop over job.batches() was left before its end, by break, return, an exit or an "
-    "exception. Other trainers cannot follow that: give the loop steps=, or decide between two "
-    "loops with job.once()"
+    "exception. Other trainers cannot follow that: give the loop steps=, decide between two "
+    "loops with job.once(), or use job.steps(), which takes a break"
 )
 _LEFT_THE_CALL = (
-    "the function of job.once() raised an exception, and the program went on. Other trainers "
+    "the function of {} raised an exception, and the program went on. Other trainers "
     "cannot follow that: catch it inside the function"
 )
+
+Load = Callable[[Task, MicroBatch], T]
+Loader = Callable[[Loop], contextlib.AbstractContextManager[Load[T]]]
 
 
 class Batches(Generic[T]):
     """Each `for` over it takes its steps again, from where the job then is."""
 
-    def __init__(self, steps: int, run: Callable[[], Iterator[T]]) -> None:
+    def __init__(self, steps: int | Callable[[], int], run: Callable[[], Iterator[T]]) -> None:
         self._steps, self._run = steps, run
 
     def __len__(self) -> int:
-        """The steps. A trainer's body may run more or fewer times."""
-        return self._steps
+        """The steps. The body of a loop over `batches` may run more or fewer times."""
+        return self._steps() if callable(self._steps) else self._steps
 
     def __iter__(self) -> Iterator[T]:
         return self._run()
@@ -72,8 +75,13 @@ class Program(abc.ABC):
         self._stages = 0
         self._inside: str | None = None  # What the program is in, if not between stages.
         self._abandoned: str | None = None  # Why the program cannot go on.
+        self._seed: int = trainer.job.seed
         self._chief = False
+        self._asked_for_chief = False  # Since the last loop.
+        self._results: dict[str, float] = {}  # What has been logged outside micro-batches.
         self._cleared_at = 0
+        # The kinds of task that are done out of the program's sight.
+        self._optimizer_tasks = {TaskKind.APPLY, TaskKind.SAVE, TaskKind.LOAD, TaskKind.CHECKSUM}
         self._optimizer_task: Task | None = None  # While the program's own optimizers run.
 
         # The state of the body that is running.
@@ -111,6 +119,7 @@ class Program(abc.ABC):
         """True in one trainer, from the first loop on. The job succeeds when that exits with 0."""
         if self._abandoned:
             raise UsageError(self._abandoned)
+        self._asked_for_chief = self._asked_for_chief or not self._inside
         return self._chief
 
     @property
@@ -131,25 +140,19 @@ class Program(abc.ABC):
             raise UsageError(
                 "return numbers from the function of job.once(), and log them after it"
             )
-        self._declare_once()
         for name, number in numbers.items():
-            self._trainer.log(name, float(number.item() if hasattr(number, "item") else number))
+            value = as_float(number)
+            if not self._task:
+                self._results[name] = value
+            if self._declared:
+                self._trainer.log(name, value)
 
     def once(self, function: Callable[[], T]) -> T:
         """Runs `function` on one trainer, at the committed weights, and returns its result in all.
 
         The result is recorded, so a trainer that starts later gets it without running anything.
         """
-        stage = library.Stage(StageKind.CALL, self.step)
-        with self._stage("job.once()", _LEFT_THE_CALL):
-            for task in self._tasks(stage):
-                if task.kind == TaskKind.PROCEED:
-                    return cast(T, self._unpack(task.data))
-                randomness.seed_all(self._stage_seed())
-                with self._aside():
-                    result = function()
-                self._trainer.complete(Outcome(data=_pack(result, "the result of job.once()")))
-        raise AssertionError("a stage ends with PROCEED")
+        return self._call("job.once()", function, shared=False)
 
     # A framework's part.
 
@@ -179,32 +182,61 @@ class Program(abc.ABC):
         """Around the work of a task that has `profile` set, to add spans to its trace."""
         return contextlib.nullcontext()
 
-    def _run(
-        self,
-        request: Request,
-        loader: Callable[
-            [Loop], contextlib.AbstractContextManager[Callable[[Task, MicroBatch], T]]
-        ],
-    ) -> Iterator[T]:
+    def _call(self, name: str, function: Callable[[], T], *, shared: bool) -> T:
+        """A stage whose result is recorded. If it is `shared`, every trainer makes the call."""
+        with self._stage(name, _LEFT_THE_CALL.format(name)):
+            for task in self._tasks(library.Stage(StageKind.CALL, self.step, shared=shared)):
+                if task.kind == TaskKind.PROCEED:
+                    return cast(T, self._unpack(task.data))
+                randomness.seed_all(self._stage_seed())
+                with self._aside():
+                    result = pack(function(), f"the result of {name}")
+                if shared and launch.trainer and len(result) > _MOST_RECORDED_BYTES:
+                    raise UsageError(
+                        f"the results of {name} take {len(result)} bytes, but between two loops "
+                        f"they are recorded, and may take {_MOST_RECORDED_BYTES}. Have the "
+                        "function return sums or counts, or evaluate in a loop over job.steps()"
+                    )
+                self._trainer.complete(Outcome(data=result))
+        raise AssertionError("a stage ends with PROCEED")
+
+    def _run(self, requests: Iterable[Request], loader: Loader[T]) -> Iterator[T]:
         """Yields what the loader makes of each micro-batch that this trainer gets."""
-        if request.steps == 0:
-            return
-        with self._stage("a loop over job.batches()", _LEFT_THE_BODY):
-            job = self._trainer.job
-            start = Loop(request.batching, job.seed, job.micro_batches, 0, 0)
-            loop = (self._loops[-1] if self._loops else start).then(request)
-            self._loops.append(loop)
-            with loader(loop) as load:
-                for task in self._tasks(loop.stage):
-                    if task.kind == TaskKind.COMPUTE:
-                        self._micro_batch = loop.micro_batch(task.batch, task.micro_batch)
-                        batch = load(task, self._micro_batch)
-                        self._trainer.loaded()
-                        with self._traced(task) if task.profile else _UNTRACED:
-                            self._begin_body(task, batch)
-                            yield batch
-                            outcome = self._end_body(task)
-                        self._trainer.complete(outcome)
+        for request in requests:
+            if request.steps == 0:
+                continue
+            with self._stage("a loop over job.batches()", _LEFT_THE_BODY):
+                loop = self._begin_loop(request)
+                with loader(loop) as load:
+                    for task in self._tasks(loop.stage):
+                        if task.kind == TaskKind.COMPUTE:
+                            yield from self._compute(loop, task, load)
+
+    def _compute(self, loop: Loop, task: Task, load: Load[T]) -> Iterator[T]:
+        self._micro_batch = loop.micro_batch(task.batch, task.micro_batch)
+        # A sampler's batch may be too short to reach it. The body still runs, on samples that add
+        # nothing, since only the body knows the step's hyperparameters.
+        if is_spare := not self._micro_batch.samples:
+            self._micro_batch = loop.micro_batch(task.batch, 0)
+        batch = load(task, self._micro_batch)
+        self._trainer.loaded()
+        with self._traced(task) if task.profile else _UNTRACED:
+            self._begin_body(task, batch)
+            yield batch
+            outcome = self._end_body(task)
+        if loop.order and self._mode.round_length == 1:
+            outcome.samples = loop.step_samples(task.batch)
+        if is_spare:
+            outcome.weight, outcome.data = 0, task.data
+        self._trainer.complete(outcome)
+
+    def _next_loop(self, request: Request) -> Loop:
+        start = Loop(request.batching, self._seed, self._trainer.job.micro_batches, 0, 0)
+        return (self._loops[-1] if self._loops else start).then(request)
+
+    def _begin_loop(self, request: Request) -> Loop:
+        self._loops.append(self._next_loop(request))
+        return self._loops[-1]
 
     @contextlib.contextmanager
     def _stage(self, what: str, if_left: str) -> Iterator[None]:
@@ -223,18 +255,23 @@ class Program(abc.ABC):
             raise
         self._inside = None
         self._stages += 1
+        for name, value in self._results.items():  # Some may have come where none can be sent.
+            self._trainer.log(name, value)
         # Each trainer has drawn other numbers, and what comes next must be the same in all.
         randomness.seed_all(self._stage_seed())
 
     def _tasks(self, stage: library.Stage) -> Iterator[Task]:
         """Announces the stage, and yields its tasks, including the one that ends it."""
+        stage.by_chief = self._asked_for_chief and stage.step > 0
+        if stage.kind == StageKind.LOOP:
+            self._asked_for_chief = False
         self._trainer.begin(stage)
         while True:
             task = self._trainer.next()
             if task.kind == TaskKind.INITIALIZE:
                 self._trainer.complete(self._initialize(task))
                 continue
-            if task.kind in _OPTIMIZER_TASKS:
+            if task.kind in self._optimizer_tasks:
                 # Whatever the program does next begins by seeding the generators again.
                 randomness.seed_all(task.seed)
                 self._optimizer_task = task
@@ -259,7 +296,7 @@ class Program(abc.ABC):
     def _end_body(self, task: Task) -> Outcome:
         outcome = Outcome(self._weight)
         if self._carry or self._own_carry:
-            outcome.data = _pack((task.step, self._carry, self._own_carry), "job.carry")
+            outcome.data = pack((task.step, self._carry, self._own_carry), "job.carry")
         self._finish_body(task, outcome)
         self._task = None
         return outcome
@@ -269,7 +306,10 @@ class Program(abc.ABC):
 
     def _body(self, name: str) -> Task:
         if self._task is None:
-            raise UsageError(f"job.{name} belongs in the body of a loop over job.batches()")
+            raise UsageError(
+                f"job.{name} belongs in the body of a loop over job.batches(), or in the inner "
+                "loop of job.steps()"
+            )
         return self._task
 
     def _has_samples(self, step: int, micro_batch: int) -> bool:
@@ -285,10 +325,14 @@ class Program(abc.ABC):
         self._cleared_at = self.step
 
     def _stage_seed(self) -> int:
-        return int((self._trainer.job.seed + (self._stages + 1) * 0x9E3779B97F4A7C15) % 2**64)
+        return int((self._seed + (self._stages + 1) * 0x9E3779B97F4A7C15) % 2**64)
 
 
-def _pack(value: object, what: str) -> bytes:
+def as_float(number: SupportsFloat) -> float:
+    return float(number.item() if hasattr(number, "item") else number)
+
+
+def pack(value: object, what: str) -> bytes:
     try:
         return packing.pack(value)
     except (pickle.PicklingError, TypeError, AttributeError) as error:

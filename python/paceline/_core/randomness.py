@@ -1,5 +1,6 @@
 """The global generators of Python, NumPy and, if the program has imported it, PyTorch."""
 
+import hashlib
 import importlib.abc
 import importlib.util
 import random
@@ -45,6 +46,12 @@ def generators() -> tuple[Generator, ...]:
 def seed_all(seed: int) -> None:
     for generator in generators():
         generator.seed(seed)
+
+
+def derived(seed: int, *labels: int) -> int:
+    """Another seed, which is unrelated to that for any other labels."""
+    text = repr((seed, *labels)).encode()
+    return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest())
 
 
 def seed_at_start(seed: int) -> None:

@@ -17,6 +17,15 @@ _MAX_BYTES = 1 << 30
 
 _SYSTEM_FOLDERS = ("/dev", "/etc", "/proc", "/run", "/sys", "/usr/lib")
 _INSTALLED_OR_CACHED = {"site-packages", "dist-packages", "__pycache__", ".cache"}
+_FOREIGN = (*_SYSTEM_FOLDERS, sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]))
+_FOREIGN_PREFIXES = tuple(os.path.join(folder, "") for folder in _FOREIGN)
+
+
+def is_programs(path: str) -> bool:
+    """Whether that file is the program's own, and not the system's or an installed package's."""
+    return not path.startswith(_FOREIGN_PREFIXES) and _INSTALLED_OR_CACHED.isdisjoint(
+        path.split(os.sep)
+    )
 
 
 class SourceWatch:
@@ -52,10 +61,6 @@ class SourceWatch:
         # Through __dict__, since a lazy module would import something for any other attribute.
         files = (getattr(each, "__dict__", {}).get("__file__") for each in [*sys.modules.values()])
         modules = {os.path.abspath(file) for file in files if isinstance(file, str)}
-        foreign = (*_SYSTEM_FOLDERS, sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]))
-        prefixes = tuple(os.path.join(folder, "") for folder in foreign)
         for name in (*sorted(modules), *sorted(self._read - self._written - modules)):
-            if name.startswith(prefixes) or not _INSTALLED_OR_CACHED.isdisjoint(name.split(os.sep)):
-                continue
-            if os.path.isfile(name) and os.access(name, os.R_OK):
+            if is_programs(name) and os.path.isfile(name) and os.access(name, os.R_OK):
                 yield Path(name)

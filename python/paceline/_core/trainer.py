@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from paceline._core import library
 from paceline._core.errors import UsageError
-from paceline._core.library import Kind, StageKind, TaskKind
+from paceline._core.library import Kind, Merge, Next, StageKind, TaskKind
 from paceline._core.sources import SourceWatch
 
 # Arrays of these two types are contiguous.
@@ -42,6 +42,7 @@ class TensorInfo:
     hidden: bool = False
     keying: Keying = field(default_factory=Keying)
     shared: bool = False
+    merge: Merge = Merge.MEAN
 
     def describe(self) -> library.Tensor:
         return library.Tensor(
@@ -55,6 +56,7 @@ class TensorInfo:
             alias_count=len(self.aliases),
             hidden=self.hidden,
             shared=self.shared,
+            merge=self.merge,
             **self.keying._asdict(),
         )
 
@@ -81,6 +83,7 @@ class Task(NamedTuple):
     batch: int = 0  # The step whose samples and seed it has.
     profile: bool = False
     scale: float = 1
+    grad_norm: float = 0
 
 
 class Span(NamedTuple):
@@ -108,6 +111,9 @@ class Outcome:
     data: bytes = b""
     updates: Sequence[int] = ()
     retract: bool = False
+    samples: int = 0
+    gathered: bytes = b""
+    next: Next = Next.PASS
 
 
 class Trainer(Protocol):
@@ -117,6 +123,7 @@ class Trainer(Protocol):
     def next(self) -> Task: ...
     def loaded(self) -> None: ...
     def complete(self, outcome: Outcome) -> None: ...
+    def share(self, topic: int, data: bytes) -> list[bytes]: ...
     def log(self, name: str, value: float) -> None: ...
     def warn(self, message: str) -> None: ...
 
@@ -132,6 +139,16 @@ def _array(ctype: type, items: Sequence[object]) -> object:
 def _bytes_at(address: int | None, count: int) -> bytes:
     """Unlike ctypes.string_at(), it takes more than 2 GiB."""
     return (ctypes.c_char * count).from_address(address).raw if address and count else b""
+
+
+def pieces_of(joined: bytes) -> list[bytes]:
+    """libpaceline puts each after its length."""
+    pieces, end = [], 0
+    while end < len(joined):
+        begin = end + 8
+        end = begin + int.from_bytes(joined[end:begin], sys.byteorder)
+        pieces.append(joined[begin:end])
+    return pieces
 
 
 def list_of(table: int, ids: Ids) -> library.Ids:
@@ -163,6 +180,7 @@ class LaunchedTrainer:
         clip_grad_value: float | None,
         *,
         resident: bool = False,
+        replicated: bool = False,
     ) -> list[int]:
         """Returns where each tensor starts, in floats."""
         for name, path in self._sources.finish():
@@ -178,6 +196,7 @@ class LaunchedTrainer:
             clip_grad_value=clip_grad_value or 0,
             catch_writes=True,
             resident=resident,
+            replicated=replicated,
         )
         offsets = (c_uint64 * len(tensors))()
         self._library.paceline_declare(self.handle, declaration, offsets)
@@ -200,6 +219,7 @@ class LaunchedTrainer:
             batch=task.batch,
             profile=bool(task.profile),
             scale=task.scale,
+            grad_norm=task.grad_norm,
         )
 
     def loaded(self) -> None:
@@ -243,8 +263,33 @@ class LaunchedTrainer:
             len(outcome.data),
             _array(c_uint64, outcome.updates),
             outcome.retract,
+            *(outcome.samples, outcome.gathered, len(outcome.gathered), outcome.next),
         )
         self._library.paceline_complete(self.handle, described)
+
+    def update(
+        self,
+        groups: Sequence[library.Optimizer] = (),
+        stepped: bytes | None = None,
+        scale: float = 1,
+        limit: float = 0,
+    ) -> None:
+        described = _array(library.Optimizer, groups)
+        self._library.paceline_update(self.handle, described, stepped, scale, limit)
+
+    def share(self, topic: int, data: bytes) -> list[bytes]:
+        found, size = ctypes.c_void_p(), c_uint64()
+        self._library.paceline_share(self.handle, topic, data, len(data), found, size)
+        return pieces_of(_bytes_at(found.value, size.value))
+
+    def read_state(self, array: int, address: int) -> list[int]:
+        """Returns how often each tensor has been updated."""
+        updates = (c_uint64 * self._tensor_count)()
+        self._library.paceline_read_state(self.handle, array, address, updates)
+        return list(updates)
+
+    def set_final_weights(self, address: int) -> None:
+        self._library.paceline_set_final_weights(self.handle, address)
 
     def log(self, name: str, value: float) -> None:
         self._library.paceline_log(self.handle, _encode(name), value)
@@ -290,8 +335,37 @@ class LoneTrainer:
     def complete(self, outcome: Outcome) -> None:
         self._completed = outcome.data
 
+    def share(self, topic: int, data: bytes) -> list[bytes]:
+        return []
+
     def log(self, name: str, value: float) -> None:
         """There is no ledger to keep it."""
 
     def warn(self, message: str) -> None:
         print(f"paceline: warning: {message}", file=sys.stderr)
+
+
+class LoneReplicaTrainer(LoneTrainer):
+    """The same for a program that takes its steps itself, and so says when each loop ends."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._outcome = Outcome()
+
+    def _tasks_of(self, stage: library.Stage) -> Iterator[Task]:
+        if stage.kind == StageKind.CALL:
+            yield Task(TaskKind.ONCE)
+        for task in self._passes() if stage.kind == StageKind.LOOP else ():
+            yield task
+            if self._outcome.next == Next.LOOP_END:
+                break
+        yield Task(TaskKind.PROCEED, data=self._outcome.data)
+
+    def _passes(self) -> Iterator[Task]:
+        while True:
+            yield Task(TaskKind.COMPUTE, data=self._carried)
+            self._carried, gathered = self._outcome.data, self._outcome.gathered
+            yield Task(TaskKind.APPLY, data=len(gathered).to_bytes(8, sys.byteorder) + gathered)
+
+    def complete(self, outcome: Outcome) -> None:
+        self._outcome = outcome

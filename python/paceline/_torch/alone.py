@@ -13,6 +13,7 @@ from paceline._torch.exchange import Clipping
 from paceline._torch.inventory import Entry
 from paceline._torch.lone_rows import LoneRows
 from paceline._torch.optimizers import Closure, JobOptimizer
+from paceline._torch.sparsity import sparse_rows, summed_rows
 from paceline._torch.tables import KeyedTable, Table
 
 
@@ -22,9 +23,8 @@ class _Gradient(NamedTuple):
 
     @classmethod
     def summed(cls, ids: torch.Tensor, rows: torch.Tensor) -> "_Gradient":
-        distinct, places = ids.unique(return_inverse=True)
-        sums = rows.new_zeros(len(distinct), rows.shape[1])
-        return cls(sums.index_add_(0, places.to(rows.device), rows), distinct)
+        distinct, sums = summed_rows(ids, rows)
+        return cls(sums, distinct)
 
 
 class _Call(NamedTuple):
@@ -110,13 +110,7 @@ class Alone:
                 elif rows := self._keyed.get(id(parameter)):
                     stack.enter_context(rows.exposed(step, call.optimizer.optimizer, ids, values))
                 else:
-                    parameter.grad = torch.sparse_coo_tensor(
-                        ids[None].to(values.device),
-                        values,
-                        parameter.shape,
-                        is_coalesced=True,
-                        check_invariants=False,
-                    )
+                    parameter.grad = sparse_rows(ids, values, parameter.shape)
             call.optimizer.step(call.closure, self._device)
 
     def _restore_buffers(self) -> None:

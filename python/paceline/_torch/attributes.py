@@ -26,8 +26,27 @@ def _tensors_in(value: object) -> list[torch.Tensor]:
     ]
 
 
+def check_no_views(model: nn.Module) -> None:
+    """For parameters that are about to move to the job's memory, which a view would not follow."""
+    dense = (each for each in model.named_parameters() if each[1].numel() > 0)
+    names = {parameter.untyped_storage().data_ptr(): name for name, parameter in dense}
+    for prefix, module in model.named_modules():
+        for attribute, value in vars(module).items():
+            for tensor in [] if attribute in _REGISTRIES else _tensors_in(value):
+                is_computed = any(hasattr(module, attribute + end) for end in _SOURCES)
+                if tensor.is_sparse or is_computed:
+                    continue
+                if name := names.get(tensor.untyped_storage().data_ptr()):
+                    raise UsageError(
+                        f"{f'{prefix}.{attribute}'.lstrip('.')} is a view of {name}, and would not "
+                        "follow the job's weights. Take the view in forward(), or loop over "
+                        "job.steps()"
+                    )
+
+
 class AttributeWatch:
-    def __init__(self, model: nn.Module, warn: Callable[[str], None]) -> None:
+    def __init__(self, model: nn.Module, warn: Callable[[str], None] | None) -> None:
+        """Without `warn`, it looks only for new buffers."""
         self._model, self._warn = model, warn
         self._buffers = {name for name, _ in model.named_buffers(remove_duplicate=False)}
         self._bodies = 0
@@ -53,7 +72,7 @@ class AttributeWatch:
                     )
 
     def _compare(self, name: str, tensors: list[torch.Tensor]) -> None:
-        if name in self._warned:
+        if name in self._warned or not self._warn:
             return
         if name not in self._seen:
             self._seen[name] = [tensor.detach().clone() for tensor in tensors]

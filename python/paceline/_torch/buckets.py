@@ -7,7 +7,8 @@ import torch
 from torch.utils.hooks import RemovableHandle
 
 from paceline._torch.offers import Waste, after_accumulation
-from paceline._torch.with_worker import Gradients
+
+Gradients = list[tuple[int, torch.Tensor]]  # By their parameters' indices.
 
 _BUCKET_BYTES = 4 << 20
 

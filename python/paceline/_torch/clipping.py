@@ -16,12 +16,16 @@ Tensors = torch.Tensor | Iterable[torch.Tensor]
 
 @contextlib.contextmanager
 def watch_clipping(
-    clipping: Clipping,
+    clipping: Clipping | None,
     trained: Sequence[torch.Tensor],
     micro_batches: int,
     in_body: Callable[[], bool],
 ) -> Iterator[None]:
-    """A call that repeats what distribute() was given does nothing. Any other is an error."""
+    """A call that repeats what distribute() was given does nothing. Any other is an error.
+
+    Without `clipping`, the body is an inner loop, and its script has a better place for the call.
+    """
+    norm, value = clipping or (None, None)
 
     def is_the_jobs(
         option: str, given: float | None, limit: float, tensors: list[torch.Tensor]
@@ -31,6 +35,11 @@ def watch_clipping(
         clipped = set(map(id, tensors))
         if clipped.isdisjoint(map(id, trained)):
             return False
+        if clipping is None:
+            raise UsageError(
+                f"in the inner loop, {option}_() would clip one micro-batch and not the step. "
+                "Move it after that loop"
+            )
         if limit != given or any(p.grad is not None and id(p) not in clipped for p in trained):
             raise UsageError(
                 f"in the body, {option}_() would clip one micro-batch and not the step. "
@@ -42,7 +51,7 @@ def watch_clipping(
         parameters: Tensors, max_norm: float, norm_type: float = 2.0, *rest: Any, **named: Any
     ) -> Any:
         tensors = _listed(parameters)
-        if not is_the_jobs("clip_grad_norm", clipping.norm, max_norm, tensors):
+        if not is_the_jobs("clip_grad_norm", norm, max_norm, tensors):
             return real_by_norm(tensors, max_norm, norm_type, *rest, **named)
         if float(norm_type) != 2:
             raise UsageError("the job clips by the Euclidean norm: leave norm_type out")
@@ -53,18 +62,18 @@ def watch_clipping(
 
     def with_norm(parameters: Tensors, max_norm: float, *rest: Any, **named: Any) -> None:
         tensors = _listed(parameters)
-        if not is_the_jobs("clip_grad_norm", clipping.norm, max_norm, tensors):
+        if not is_the_jobs("clip_grad_norm", norm, max_norm, tensors):
             real_with_norm(tensors, max_norm, *rest, **named)
 
     def by_value(parameters: Tensors, clip_value: float, *rest: Any, **named: Any) -> None:
         tensors = _listed(parameters)
-        if not is_the_jobs("clip_grad_value", clipping.value, clip_value, tensors):
+        if not is_the_jobs("clip_grad_value", value, clip_value, tensors):
             real_by_value(tensors, clip_value, *rest, **named)
 
     with (
-        _diverted(utils.clip_grad_norm_, by_norm) as real_by_norm,
-        _diverted(utils.clip_grads_with_norm_, with_norm) as real_with_norm,
-        _diverted(utils.clip_grad_value_, by_value) as real_by_value,
+        diverted(utils.clip_grad_norm_, by_norm) as real_by_norm,
+        diverted(utils.clip_grads_with_norm_, with_norm) as real_with_norm,
+        diverted(utils.clip_grad_value_, by_value) as real_by_value,
     ):
         yield
 
@@ -74,7 +83,7 @@ def _listed(tensors: Tensors) -> list[torch.Tensor]:
 
 
 @contextlib.contextmanager
-def _diverted(decorated: Any, instead: Callable[..., Any]) -> Iterator[Callable[..., Any]]:
+def diverted(decorated: Any, instead: Callable[..., Any]) -> Iterator[Callable[..., Any]]:
     """Replaces the function inside its decorator, as the program may have imported it by name."""
     (cell,) = decorated.__closure__
     real, cell.cell_contents = cell.cell_contents, instead

@@ -1,11 +1,15 @@
-"""Which device a model is on."""
+"""Which device a model is on, and what the job makes of that."""
 
+import json
 from collections.abc import Sequence
 
 import torch
 from torch import nn
 
+from paceline._core import cuda
 from paceline._core.errors import UsageError
+from paceline._core.mode import Mode
+from paceline._core.trainer import LaunchedTrainer
 from paceline._torch.inventory import Entry
 
 HOST = torch.device("cpu")
@@ -27,3 +31,25 @@ def device_of(entries: Sequence[Entry]) -> torch.device:
                 "with model.cuda(); only a table may stay on the CPU"
             )
     return placed[0].tensor.device if placed else HOST
+
+
+def is_on_host(device: torch.device) -> bool:
+    return device.type == "cpu" and not cuda.has_stand_in()
+
+
+def is_resident(trainer: LaunchedTrainer, has_tables: bool) -> bool:
+    """For a model on a GPU: whether its gradients are summed there."""
+    is_shared = json.loads(trainer.job.spec).get("gpu", {}).get("shared")
+    is_sync = Mode.of(trainer.job.spec).name == "sync"
+    return is_sync and not is_shared and not trainer.is_all_on_servers(has_tables)
+
+
+def warn_of_gpu_kernels(trainer: LaunchedTrainer) -> None:
+    reduction = json.loads(trainer.job.spec).get("gpu", {}).get("reduction")
+    promises_bits = not Mode.of(trainer.job.spec).asynchronous and reduction != "REDUCTION_NCCL"
+    if promises_bits and not cuda.is_deterministic():
+        trainer.warn(
+            "PyTorch may choose GPU kernels whose bits differ from run to run. For the same "
+            "weights whatever dies, call torch.use_deterministic_algorithms(True) and leave "
+            "torch.backends.cudnn.benchmark off"
+        )

@@ -9,11 +9,15 @@ from torch import nn
 
 from paceline._core import cuda, library
 from paceline._core.errors import UsageError
-from paceline._core.library import Kind
+from paceline._core.library import Kind, Merge
 from paceline._core.trainer import TensorInfo
 from paceline._torch.optimizers import JobOptimizer
 from paceline._torch.sparsity import SparseWeights
 from paceline._torch.tables import Table
+
+# Of torch.ao.quantization. The observers with moving averages are averaged, as BatchNorm is.
+_RANGE_OBSERVERS = ("MinMaxObserver", "PerChannelMinMaxObserver")
+_RANGE_ENDS = {"min_val": Merge.MIN, "max_val": Merge.MAX}
 
 
 @dataclass
@@ -26,8 +30,12 @@ class Entry:
     # Whether its optimizer expects sparse gradients.
     sparse: bool = False
 
-    def name_as_uncompiled(self) -> None:
-        """torch.compile() wraps a module, and so puts a prefix before the names in it."""
+    def follow_second_rules(self) -> None:
+        """Of `spec.scriptRules`."""
+        for module, name in self.homes:
+            if type(module).__name__ in _RANGE_OBSERVERS:
+                self.info.merge = _RANGE_ENDS.get(name, Merge.MEAN)
+        # torch.compile() wraps a module, and so puts a prefix before the names in it.
         names = (name.replace("_orig_mod.", "") for name in (self.info.name, *self.info.aliases))
         self.info.name, *aliases = dict.fromkeys(names)
         self.info.aliases = tuple(aliases)

@@ -1,10 +1,9 @@
 """`distribute`, and the job that it returns."""
 
-import contextlib
 import json
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, SupportsFloat, TypeVar
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
+from typing import Any, SupportsFloat, TypeVar
 
 import torch
 from torch import nn
@@ -12,31 +11,25 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 from torch.utils.data import Dataset
 
-from paceline._core import launch, library
+from paceline._core import launch
 from paceline._core.errors import UsageError
-from paceline._core.library import Kind, TaskKind
-from paceline._core.loop import Batching, Loop, MicroBatch, Request
-from paceline._core.mode import shared_names
-from paceline._core.program import Batches, Program
-from paceline._core.trainer import LoneTrainer, Outcome, Task
-from paceline._torch import handles, loading
-from paceline._torch.alone import Alone
-from paceline._torch.attributes import AttributeWatch
-from paceline._torch.choice import choose_exchange
-from paceline._torch.clipping import watch_clipping
+from paceline._core.loop import whole_number
+from paceline._core.mode import Mode, shared_names
+from paceline._core.program import Batches
+from paceline._torch import kept, loading
 from paceline._torch.devices import device_of
-from paceline._torch.exchange import Clipping, Exchange
-from paceline._torch.inventory import Entry, check_trainable, take_inventory
-from paceline._torch.optimizers import Closure, JobOptimizer, compared
-from paceline._torch.prefetching import Forecast
+from paceline._torch.exchange import Clipping
+from paceline._torch.inventory import take_inventory
+from paceline._torch.one_loop import OneLoop
+from paceline._torch.optimizers import JobOptimizer
+from paceline._torch.parts import Parts
+from paceline._torch.program import TorchProgram
 from paceline._torch.refusals import check_job_can_run
-from paceline._torch.scaling import JobScaler
+from paceline._torch.sampling import Source
 from paceline._torch.schedules import Schedules
-from paceline._torch.tables import KeyedTable, Table
-from paceline._torch.weighing import Weigher
-
-if TYPE_CHECKING:
-    from paceline._torch.tracing import Tracer
+from paceline._torch.steps import Step
+from paceline._torch.tables import KeyedTable
+from paceline._torch.two_loops import TwoLoops
 
 T = TypeVar("T")
 
@@ -45,6 +38,7 @@ def distribute(
     model: nn.Module,
     optimizer: Optimizer | Sequence[Optimizer],
     *,
+    keep: Mapping[str, object] | None = None,
     scheduler: LRScheduler | Sequence[LRScheduler] | None = None,
     clip_grad_norm: float | None = None,
     clip_grad_value: float | None = None,
@@ -54,15 +48,16 @@ def distribute(
     """Makes the training of `model` a job. Run without a launcher, the program trains alone.
 
     Args:
-        model: On the CPU or on one GPU. Its parameters become views of the job's weights when the
-            first loop begins.
-        optimizer: One or several. The job runs them once a step, from the state that they have
-            loaded.
-        scheduler: One or several that are stepped every batch. The job moves them once a step,
-            and the body's own call does nothing.
+        model: On the CPU or on one GPU. It takes the job's weights when the first loop begins.
+        optimizer: One or several. They start from the state that they have loaded.
+        keep: What else changes as the script trains, by name: tensors, dicts of tensors and plain
+            values, generators, and anything with `state_dict` and `load_state_dict`. The job
+            checkpoints it, gives it to trainers that join, and checks that all have the same.
+        scheduler: One or several that the job is to move once a step. The script's own call then
+            does nothing.
         clip_grad_norm: Scales the whole step's gradient down to this Euclidean norm.
         clip_grad_value: Then limits the magnitude of each of its elements.
-        scaler: The gradient scaler that the body uses.
+        scaler: The gradient scaler that the script uses.
         shared_buffers: In the modes async and easgd, the names of the buffers whose values trainers
             take from each other, or True for all. Each trainer has its own of the rest.
     """
@@ -75,20 +70,21 @@ def distribute(
         if limit is not None and not 0 < limit < math.inf:
             raise UsageError(f"{name} must be above 0 and finite, or None, not {limit}")
     shared = shared_names(shared_buffers, dict(model.named_buffers(remove_duplicate=False)))
-    return Job(model, _listed(optimizer), _listed(scheduler), clipping, scaler, shared)
+    return Job(model, _listed(optimizer), keep, _listed(scheduler), clipping, scaler, shared)
 
 
 def _listed(some: T | Sequence[T] | None) -> list[T]:
     return [] if some is None else list(some) if isinstance(some, Sequence) else [some]
 
 
-class Job(Program):
+class Job:
     """Made by `distribute`."""
 
     def __init__(
         self,
         model: nn.Module,
         optimizers: list[Optimizer],
+        keep: Mapping[str, object] | None,
         schedulers: list[LRScheduler],
         clipping: Clipping,
         scaler: torch.amp.GradScaler | None,
@@ -96,41 +92,81 @@ class Job(Program):
     ) -> None:
         if not optimizers:
             raise UsageError("distribute() needs an optimizer")
-        self._model, self._clipping, self._shared_buffers = model, clipping, shared_buffers
-        self._optimizers = [JobOptimizer(optimizer) for optimizer in optimizers]
-        entries = take_inventory(model, self._optimizers, {})  # Raises its errors early.
+        job_optimizers = [JobOptimizer(optimizer) for optimizer in optimizers]
+        entries = take_inventory(model, job_optimizers, {})  # Raises its errors early.
         device_of(entries)
+        checked = {} if keep is None else kept.checked(keep)
         if launch.trainer:
-            check_job_can_run(launch.trainer, entries, self._optimizers)
-        self._launched = launch.claim()
-        super().__init__(self._launched or LoneTrainer())
+            check_job_can_run(launch.trainer, entries, job_optimizers)
+        launched = launch.claim()
+        spec = launched.job.spec if launched else None
+        self._mode = Mode.of(spec)
         for entry in entries:
             if isinstance(entry.table, KeyedTable):
-                entry.table.seed = self._trainer.job.seed
-        # A job keeps the rules that it began under.
-        self._has_first_rules = json.loads(self._trainer.job.spec or "{}").get("scriptRules") == 1
-        self._scaler = JobScaler(scaler, optimizers) if scaler and scaler.is_enabled() else None
-        self._schedules = Schedules(
-            schedulers, optimizers, self._mode.round_length, lambda: self._task is not None
+                entry.table.seed = launched.job.seed if launched else 0
+        self._parts = Parts(
+            launched=launched,
+            has_first_rules=json.loads(spec or "{}").get("scriptRules") == 1,
+            model=model,
+            optimizers=job_optimizers,
+            schedules=Schedules(schedulers, optimizers, self._mode.round_length, self._is_in_step),
+            clipping=clipping,
+            scaler=scaler if scaler and scaler.is_enabled() else None,
+            shared_buffers=shared_buffers,
+            kept=checked,
         )
-        for optimizer in self._optimizers:
+        # The job learns which it is only when the script begins its first stage.
+        self._program: TorchProgram = OneLoop(self._parts)
+        if keep is not None:
+            self._two_loops("keep=")
+        for optimizer in job_optimizers:
             optimizer.optimizer.step = self._step_of(optimizer)  # type: ignore[method-assign]
 
-        self._exchange: Exchange
-        self._attributes: AttributeWatch
-        self._forecast: Forecast
-        self._tracer: Tracer | None = None
-        self._weigher: Weigher | None = None  # In a loop whose steps average micro-batches.
-        self._trained: list[torch.Tensor] = []
-        self._untrainable: list[Entry] = []  # In an optimizer, but frozen and not float32.
-        self._tables: list[Table] = []
-        # Unlike `_task`, `_in_body` is cleared before the optimizers of a lone program run.
-        self._in_body = False
-        # Of the body that is running: the hyperparameters that each optimizer stepped with, and
-        # the gradients as they were when the first did.
-        self._stepped: dict[JobOptimizer, list[library.Optimizer]] = {}
-        self._gradients_then: list[tuple[torch.Tensor | None, int]] = []
-        self._unread: dict[str, torch.Tensor] = {}  # What the body has logged from a device.
+    def steps(
+        self,
+        dataset: Dataset[Any] | Sequence[Any],
+        batch_size: int = 1,
+        *,
+        epochs: int | None = None,
+        steps: int | None = None,
+        shuffle: bool = False,
+        drop_last: bool = False,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[Sequence[Any]] | None = None,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        accumulate: int = 1,
+        **loader_options: Any,
+    ) -> Batches[Step]:
+        """The job's steps. The body runs once for each, and alike in every trainer.
+
+            for step in job.steps(dataset, batch_size=256, epochs=5, shuffle=True):
+                for x, y in step:
+                    F.cross_entropy(model(x), y).backward()
+                optimizer.step()
+                optimizer.zero_grad()
+
+        Args:
+            dataset: A map-style dataset, the same in every trainer.
+            batch_size: The samples of a whole step, over all trainers.
+            epochs: Passes over the data, from the start of one. The default is 1.
+            steps: In place of `epochs`. They go on within the epoch where the last loop stopped.
+            shuffle: Whether each epoch has another order, which follows from the job's seed.
+            drop_last: Leaves out each epoch's short last batch.
+            sampler: As in a DataLoader.
+            batch_sampler: As in a DataLoader. Each of its batches is a whole step's.
+            collate_fn: As in a DataLoader.
+            accumulate: Cuts each micro-batch into so many pieces, which the inner loop yields in
+                turn. That saves memory, and like `microBatches` it decides the bits.
+            loader_options: Others of a DataLoader's, such as `num_workers`.
+        """
+        order = {"shuffle": shuffle, "drop_last": drop_last, "sampler": sampler}
+        options = (
+            loader_options | order | {"batch_sampler": batch_sampler, "collate_fn": collate_fn}
+        )
+        source = Source(dataset, batch_size, epochs, steps, options)
+        pieces = whole_number("accumulate", accumulate, 1)
+        program = self._two_loops("job.steps()")
+        return Batches(source.length, lambda: program.steps(source, pieces))
 
     def batches(
         self,
@@ -141,269 +177,129 @@ class Job(Program):
         steps: int | None = None,
         shuffle: bool = False,
         drop_last: bool = False,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[Sequence[Any]] | None = None,
         collate_fn: Callable[[list[Any]], Any] | None = None,
         **loader_options: Any,
     ) -> Batches[Any]:
         """The micro-batches that this trainer is to compute: none, one or several of each step.
 
-        Args:
-            dataset: A map-style dataset, the same in every trainer.
-            batch_size: The samples of a whole step, over all trainers.
-            epochs: Passes over the data, from the start of one. The default is 1.
-            steps: In place of `epochs`. They go on within the epoch where the last loop stopped.
-            shuffle: Whether each epoch has another order, which follows from the job's seed.
-            drop_last: Leaves out each epoch's short last batch.
-            collate_fn: As in a DataLoader.
-            loader_options: Others of a DataLoader's, such as `num_workers`.
+        It takes what `steps` does, and works in every mode. Its body calls optimizer.step() itself,
+        and so must leave nothing behind for a later step but in the model or in `carry`.
         """
-        loading.check_data(dataset, loader_options)
-        batching = Batching(len(dataset), batch_size, bool(shuffle), bool(drop_last))  # type: ignore[arg-type]
-        request = Request.check(batching, epochs, steps)
+        order = {"shuffle": shuffle, "drop_last": drop_last, "sampler": sampler}
+        options = (
+            loader_options | order | {"batch_sampler": batch_sampler, "collate_fn": collate_fn}
+        )
+        source = Source(dataset, batch_size, epochs, steps, options)
+        return Batches(source.length, lambda: self._program.batches(source))
 
-        @contextlib.contextmanager
-        def loader(loop: Loop) -> Iterator[Callable[[Task, MicroBatch], Any]]:
-            self._check_parameters()
-            with (
-                watch_clipping(
-                    self._clipping, self._trained, loop.micro_batches, lambda: self._in_body
-                ),
-                self._weighing(loop),
-                loading.loader(
-                    dataset, collate_fn, loader_options, loop, self._mode.round_length
-                ) as load,
-            ):
-                try:
-                    yield load
-                finally:
-                    self._leave_body()
-            self._schedules.end_loop(loop.last_step)
+    def evaluate(
+        self,
+        dataset: Dataset[Any] | Sequence[Any],
+        function: Callable[[Any], T],
+        batch_size: int = 1,
+        *,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+    ) -> list[T]:
+        """Shares the batches out, and gives every trainer `function(batch)` of each, in order.
 
-        return Batches(request.steps, lambda: self._run(request, loader))
+        It belongs after the inner loop, or between two loops. What `function` does to buffers and
+        to `train()` or `eval()` is undone.
+        """
+        batches = loading.Sequential(dataset, batch_size, collate_fn)
+        if not self._program.has_begun and self._mode.name == "sync":
+            self._two_loops("job.evaluate()")  # Which can run either form of loop.
+        return self._program.evaluate(batches, function)
+
+    def collect(self, **parts: torch.Tensor | list[Any]) -> None:
+        """For the inner loop. After it, `step.collected` has all micro-batches' parts, joined."""
+        if not isinstance(self._program, TwoLoops):
+            raise UsageError("job.collect() belongs in the inner loop of job.steps()")
+        self._program.collect(parts)
+
+    def log(self, **numbers: SupportsFloat) -> None:
+        """Of a micro-batch, for `step.logged` and the ledger. Elsewhere, the job's metrics.
+
+        A number on a GPU is read when the micro-batch ends, so the call does not wait for it.
+        """
+        self._program.log(**numbers)
 
     def weight(self, weight: SupportsFloat) -> None:
         """Sets this micro-batch's share in the step's mean, in place of its loss's denominator.
 
         0 adds nothing.
         """
-        super().weight(weight)
-        if self._weigher:
-            self._weigher.yield_to(self._weight)
+        self._program.weight(weight)
 
-    def log(self, **numbers: SupportsFloat) -> None:
-        """In the body, `loss` goes to the ledger. Outside, the chief's become the job's metrics.
+    def once(self, function: Callable[[], T]) -> T:
+        """Between two loops: runs `function` on one trainer, and returns its result in all.
 
-        A number on a GPU is read when the body ends, so the call does not wait for it.
+        The result is recorded, so a trainer that starts later gets it without running anything.
         """
-        for name, number in list(numbers.items()) if self._task else ():
-            self._unread.pop(name, None)
-            if isinstance(number, torch.Tensor) and not number.is_cpu and number.numel() == 1:
-                self._unread[name] = number.detach().clone()
-                del numbers[name]
-        super().log(**numbers)
+        return self._program.once(function)
 
     def prefetch(self, ids: Mapping[nn.Module, torch.Tensor]) -> None:
         """Fetches the rows that these embeddings are about to look up, in one round trip.
 
         It changes no result. The job does it by itself for ids that are views of the batch.
         """
-        self._body("prefetch()")
-        tables = {id(table.weight): table for table in self._tables}
-        weights = [(id(module.weight), some) for module, some in ids.items()]
-        self._exchange.prefetch([(tables[key], some) for key, some in weights if key in tables])
+        self._program.prefetch(ids)
 
-    @contextlib.contextmanager
-    def _weighing(self, loop: Loop) -> Iterator[None]:
-        if self._has_first_rules or self._mode.name != "sync" or loop.micro_batches == 1:
-            yield
-            return
-        self._weigher = Weigher(lambda: self._scaler.scale_tensor() if self._scaler else None)
-        with self._weigher.watching():
-            yield
+    @property
+    def step(self) -> int:
+        """In a loop, the step being taken, from 1. Outside, the steps that are over."""
+        return self._program.step
 
-    def _enter_body(self, batch: object) -> None:
-        self._in_body = True
-        for table in self._tables:
-            handles.enter_body(table)
-        self._forecast.begin(batch)
+    @property
+    def epoch(self) -> int:
+        """The epoch of the samples being computed, from 0."""
+        return self._program.epoch
 
-    def _leave_body(self) -> None:
-        if self._in_body:
-            self._in_body = False
-            self._forecast.end()
-            for table in self._tables:
-                handles.leave_body(table)
+    @property
+    def micro_batch(self) -> int:
+        """The number of the micro-batch being computed, from 0."""
+        return self._program.micro_batch
 
-    def _parameters(self) -> list[torch.Tensor]:
-        return [parameter for optimizer in self._optimizers for parameter in optimizer.parameters()]
+    @property
+    def seed(self) -> int:
+        """What the global generators were seeded with for this micro-batch."""
+        return self._program.seed
 
-    def _check_parameters(self) -> None:
-        if list(map(id, self._parameters())) != list(map(id, self._trained)):
+    @property
+    def is_chief(self) -> bool:
+        """True in one trainer, from the first loop on. The job succeeds when that exits with 0."""
+        return self._program.is_chief
+
+    @property
+    def carry(self) -> MutableMapping[str, Any]:
+        """What this micro-batch number keeps from step to step, whichever trainer computes it."""
+        return self._program.carry
+
+    def _two_loops(self, name: str) -> TwoLoops:
+        if isinstance(self._program, TwoLoops):
+            return self._program
+        if self._mode.name != "sync":
             raise UsageError(
-                "an optimizer's parameters have changed since the first loop. Give it all of "
-                "them at the start, and thaw them with requires_grad_() when their time comes"
+                f"{name} needs every trainer to see every step, and so `mode: sync`. With "
+                f"{self._mode}, loop over job.batches() and keep nothing"
             )
-
-    def _declare(self) -> None:
-        scaler = self._scaler if self._mode.name == "sync" else None
-        extra = {"the scaler's state": scaler.buffer} if scaler else {}
-        entries: list[Entry] = take_inventory(self._model, self._optimizers, extra)
-        shared = {id(self._model.get_buffer(name)) for name in self._shared_buffers}
-        for entry in entries:
-            entry.info.shared = id(entry.tensor) in shared
-            if not self._has_first_rules:
-                entry.name_as_uncompiled()
-        self._trained = self._parameters()
-        given = set(map(id, self._trained))
-        self._untrainable = [
-            e for e in entries if id(e.tensor) in given and e.info.kind == Kind.CONSTANT
-        ]
-        self._attributes = AttributeWatch(self._model, self._trainer.warn)
-        device = device_of(entries)
-        self._device = str(device)
-        if self._launched:
-            self._exchange = choose_exchange(
-                self._launched, self._model, entries, self._optimizers, self._clipping, device
+        if self._program.has_begun:
+            raise UsageError(
+                f"{name} comes after job.batches() or job.once(), by when the job had to know that "
+                "it would. Tell it by distribute(..., keep={})"
             )
-        else:
-            self._exchange = Alone(entries, self._clipping, device)
-        self._tables = [entry.table for entry in entries if entry.table]
-        self._forecast = Forecast(self._tables, self._exchange.prefetch)
+        program = TwoLoops(self._parts)
+        program.log(**self._program.results)
+        self._program = program
+        return program
 
-    def _initialize(self, task: Task) -> Outcome:
-        return self._exchange.initialize(task)
-
-    def _run_own_optimizers(self, task: Task) -> Outcome:
-        return self._exchange.run_own_optimizers(task)
-
-    def _follow(self, task: Task) -> None:
-        self._exchange.follow(task)
-        torch.clear_autocast_cache()  # Autocast cannot tell that the weights have changed.
-        for parameter in self._trained:
-            parameter.grad = None
-        if task.kind != TaskKind.COMPUTE:
-            return
-        self._stepped.clear()
-        self._schedules.move_to(task.step - 1)
-
-    def _traced(self, task: Task) -> contextlib.AbstractContextManager[None]:
-        if self._tracer is None:
-            from paceline._torch.tracing import Tracer
-
-            assert self._launched
-            self._tracer = Tracer(self._model, self._launched)
-        return self._tracer.trace(task)
-
-    def _begin_body(self, task: Task, batch: object) -> None:
-        self._enter_body(batch)
-        super()._begin_body(task, batch)
-        if self._weigher:
-            samples = len(self._micro_batch.samples)
-            self._weigher.begin(samples, self._loops[-1].step_samples(task.step))
-        if not self._scaler:
-            return
-        if self._mode.asynchronous:
-            self._scaler.begin_for_trainer()
-        elif self._mode.steps_locally:
-            self._own_carry = self._scaler.begin_for_replica(
-                self._own_carry, task.step, lambda step: self._has_samples(step, task.micro_batch)
-            )
-        else:
-            self._scaler.begin_for_job(task.step)
-        if self._launched and self._scaler.may_back_off():
-            self._launched.rescaling()
+    def _is_in_step(self) -> bool:
+        return self._program.is_in_step()
 
     def _step_of(self, optimizer: JobOptimizer) -> Callable[..., Any]:
         def step(closure: Callable[[], Any] | None = None) -> Any:
-            if self._task is None:
-                raise UsageError(
-                    "optimizer.step() belongs in the body of a loop over job.batches()"
-                )
-            with torch.enable_grad():
-                loss = closure() if closure else None
-            self._check_step(optimizer)
-            self._stepped[optimizer] = optimizer.hyperparameters()
-            self._exchange.take(self._task, optimizer, Closure.of(loss) if closure else None)
-            return loss
+            return self._program.on_step(optimizer, closure)
 
         step._wrapped_by_lr_sched = True  # type: ignore[attr-defined] # Schedulers leave it alone.
         return step
-
-    def _check_step(self, optimizer: JobOptimizer) -> None:
-        if optimizer in self._stepped:
-            raise UsageError(
-                "the body called optimizer.step() twice, but the weights change only between "
-                "steps. Add the losses up and step once, or give each update its own step"
-            )
-        optimizer.check_no_new_hooks()
-        groups = [group for each in self._optimizers for group in each.optimizer.param_groups]
-        for table in self._tables:
-            if groups[table.info.group].get("momentum") or groups[table.info.group].get(
-                "weight_decay"
-            ):
-                raise UsageError(
-                    f"{table.info.name} is a table, so its optimizer cannot take up momentum or "
-                    "weight_decay. Give it a parameter group of its own"
-                )
-        self._check_parameters()
-        for entry in self._untrainable:
-            if entry.tensor.grad is not None:
-                check_trainable(entry.info)
-        if self._stepped:
-            self._check_no_new_gradients()
-        else:
-            gradients = (parameter.grad for parameter in self._trained)
-            self._gradients_then = [(g, 0 if g is None else g._version) for g in gradients]
-
-    def _check_no_new_gradients(self) -> None:
-        for parameter, (then, version) in zip(self._trained, self._gradients_then, strict=True):
-            now = parameter.grad
-            # zero_grad() leaves either None or zeros.
-            if now is not None and (now is not then or now._version != version) and now.any():
-                raise UsageError(
-                    "the body computed gradients after an optimizer.step(), which has not changed "
-                    "the weights yet. Call backward() before every step(), or take turns by "
-                    "job.step"
-                )
-
-    def _finish_body(self, task: Task, outcome: Outcome) -> None:
-        if self._weigher and (weight := self._weigher.finish()) is not None:
-            outcome.weight = weight
-        if not self._stepped and outcome.weight > 0:
-            raise UsageError(
-                "the body ended without optimizer.step(). To accumulate gradients, raise "
-                "batch_size and microBatches; to leave a batch out, call job.weight(0); and give "
-                "any gradient scaler to distribute()"
-            )
-        if self._stepped:
-            self._check_no_new_gradients()
-            self._gradients_then = []
-        groups = []
-        for optimizer in self._optimizers:
-            now = optimizer.hyperparameters()
-            if compared(now) != compared(self._stepped.get(optimizer, now)):
-                raise UsageError(
-                    "the body changed a hyperparameter after optimizer.step(), so it would depend "
-                    "on how often the body runs. Give the scheduler to distribute(), or set the "
-                    "value from job.step before optimizer.step()"
-                )
-            groups += now
-        outcome.groups = groups
-        self._leave_body()
-        self._exchange.finish(task, outcome)
-        if self._unread and self._launched:
-            super().log(**self._unread)
-        self._unread.clear()
-        self._attributes.after_body()
-
-    @contextlib.contextmanager
-    def _aside(self) -> Iterator[None]:
-        modes = [(module, module.training) for module in self._model.modules()]
-        before = [compared(optimizer.hyperparameters()) for optimizer in self._optimizers]
-        yield
-        if before != [compared(optimizer.hyperparameters()) for optimizer in self._optimizers]:
-            raise UsageError(
-                "the function of job.once() changed a hyperparameter, which only one trainer would "
-                "see. Return what it has measured, and step the scheduler after the call"
-            )
-        for module, training in modes:
-            module.training = training

@@ -13,46 +13,35 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 from paceline._core import cuda, randomness
 from paceline._core.errors import UsageError
 from paceline._core.guesses import Guesses, Key
-from paceline._core.loop import Loop, MicroBatch
+from paceline._core.loop import Loop, MicroBatch, whole_number
 from paceline._core.trainer import Task
 
 Collate = Callable[[list[Any]], Any]
 
-_OWN_ORDER = ("sampler", "batch_sampler", "generator", "in_order")
+_OWN_ORDER = ("generator", "in_order")
 
 
-def check_data(dataset: object, options: dict[str, Any]) -> None:
+def check_data(dataset: object, options: dict[str, Any], *, needs_length: bool = True) -> None:
     if isinstance(dataset, DataLoader):
-        raise UsageError("give job.batches() the DataLoader's dataset, and its options as keywords")
-    if isinstance(dataset, IterableDataset) or not all(
-        hasattr(dataset, m) for m in ("__getitem__", "__len__")
-    ):
+        raise UsageError("give the job the DataLoader's dataset, and its options as keywords")
+    methods = ("__getitem__", "__len__") if needs_length else ("__getitem__",)
+    if isinstance(dataset, IterableDataset) or not all(hasattr(dataset, m) for m in methods):
         raise UsageError(
-            "an iterable dataset cannot be shared out or replayed: give job.batches() a map-style "
+            "an iterable dataset cannot be shared out or replayed: give the job a map-style "
             "one, with __getitem__ and __len__"
         )
     for option in _OWN_ORDER:
         if option in options:
             raise UsageError(
-                f"the job decides the order of samples, so it takes no {option}=. Use shuffle=, "
-                "and a torch.utils.data.Subset to choose or repeat samples"
+                f"the job decides the order of samples, so it takes no {option}=. Use shuffle= "
+                "or sampler="
             )
 
 
-class _MicroBatches(Dataset[Any]):
-    """A dataset whose items are whole micro-batches."""
-
-    def __init__(self, dataset: Any, collate: Collate | None, loop: Loop) -> None:
-        self._dataset, self._collate, self._loop = dataset, collate, loop
+class _Reader:
+    def __init__(self, dataset: Any, collate: Collate | None) -> None:
+        self._dataset, self._collate = dataset, collate
         self._drawn_from: set[int] = set()  # The generators that the dataset is known to use.
-
-    def __getitem__(self, key: Key | MicroBatch) -> tuple[Any] | None:
-        """A key is only a guess, so its error gives None. If it is wanted, it is loaded again."""
-        if isinstance(key, MicroBatch):
-            return (self.load(key),)
-        with contextlib.suppress(Exception):
-            return (self.load(self._loop.micro_batch(*key)),)
-        return None
 
     def load(self, micro_batch: MicroBatch) -> Any:
         if type(self._dataset) is TensorDataset and self._collate is None:
@@ -86,6 +75,43 @@ class _MicroBatches(Dataset[Any]):
             if not moved:
                 return samples
             self._drawn_from |= moved
+
+
+class Sequential(_Reader):
+    """A dataset in batches, in order."""
+
+    def __init__(self, dataset: Any, batch_size: int, collate: Collate | None) -> None:
+        super().__init__(dataset, collate)
+        check_data(dataset, {})
+        self._starts = range(0, len(dataset), whole_number("batch_size", batch_size, 1))
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def micro_batch(self, index: int, seed: int) -> MicroBatch:
+        begin, seed = self._starts[index], randomness.derived(seed, index)
+        samples = list(range(begin, min(begin + self._starts.step, self._starts.stop)))
+        return MicroBatch(seed, 0, samples, [(seed + 1 + sample) % 2**64 for sample in samples])
+
+
+class _MicroBatches(Dataset[Any]):
+    """A dataset whose items are whole micro-batches or, if they are cut, lists of their pieces."""
+
+    def __init__(self, dataset: Any, collate: Collate | None, loop: Loop, pieces: int) -> None:
+        self._reader, self._loop, self._pieces = _Reader(dataset, collate), loop, pieces
+
+    def __getitem__(self, key: Key | MicroBatch) -> tuple[Any] | None:
+        """A key is only a guess, so its error gives None. If it is wanted, it is loaded again."""
+        if isinstance(key, MicroBatch):
+            return (self.load(key),)
+        with contextlib.suppress(Exception):
+            return (self.load(self._loop.micro_batch(*key)),)
+        return None
+
+    def load(self, micro_batch: MicroBatch) -> Any:
+        if self._pieces == 1:
+            return self._reader.load(micro_batch)
+        return list(map(self._reader.load, micro_batch.cut(self._pieces)))
 
 
 class _Prefetcher:
@@ -145,25 +171,24 @@ def _loader_of(
     return DataLoader(micro_batches, sampler=keys, **options | own)
 
 
-def _load_here(
-    micro_batches: _MicroBatches, micro_batch: MicroBatch, options: dict[str, Any]
-) -> Any:
-    batch = micro_batches.load(micro_batch)
-    return cuda.pinned(batch) if options.get("pin_memory") else batch
-
-
 def _as_is(batch: Any) -> Any:
     return batch
 
 
 @contextlib.contextmanager
 def loader(
-    dataset: Any, collate: Collate | None, options: dict[str, Any], loop: Loop, round_length: int
+    dataset: Any,
+    collate: Collate | None,
+    options: dict[str, Any],
+    loop: Loop,
+    round_length: int,
+    pieces: int = 1,
 ) -> Iterator[Callable[[Task, MicroBatch], Any]]:
-    micro_batches = _MicroBatches(dataset, collate, loop)
+    micro_batches = _MicroBatches(dataset, collate, loop, pieces)
     if not options.get("num_workers"):
         DataLoader(micro_batches, sampler=(), **options)  # Only to check the options.
-        yield lambda _, micro_batch: _load_here(micro_batches, micro_batch, options)
+        place = cuda.pinned if options.get("pin_memory") else _as_is
+        yield lambda _, micro_batch: place(micro_batches.load(micro_batch))
         return
     with contextlib.closing(
         _Prefetcher(micro_batches, Guesses(loop, round_length), options)

@@ -12,6 +12,7 @@ from paceline._core.library import Kind
 from paceline._core.trainer import TensorInfo
 from paceline._torch.inventory import Entry
 from paceline._torch.optimizers import Closure, JobOptimizer
+from paceline._torch.sparsity import sparse_rows
 
 _UNIT = 2.0**-60
 
@@ -70,10 +71,8 @@ class Notes:
             if mask is None or mask.tensor not in means:
                 dense[parameter] = mean
                 continue
-            rows = means[mask.tensor].nonzero().t()
-            sparse[parameter] = torch.sparse_coo_tensor(
-                rows, mean[rows[0]], mean.shape, is_coalesced=True, check_invariants=False
-            )
+            ids = means[mask.tensor].nonzero()[:, 0]
+            sparse[parameter] = sparse_rows(ids, mean[ids], mean.shape)
         if dense and self._may_keep_gradients:  # Copies, which a GPU makes all at once.
             dense = dict(zip(dense, torch._foreach_mul(list(dense.values()), 1), strict=True))
         return dense | sparse

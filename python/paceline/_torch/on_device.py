@@ -1,23 +1,20 @@
 """The exchanges of a trainer whose model is on a GPU."""
 
-import functools
-
 import torch
 
 from paceline._core import cuda
-from paceline._core.gpu import Gpu
 from paceline._core.library import TaskKind
 from paceline._core.memory import FLOAT_BYTES, bytes_at
 from paceline._core.mode import Mode
-from paceline._core.trainer import Ids, LaunchedTrainer, Outcome, Task
-from paceline._torch.buckets import Buckets
-from paceline._torch.exchange import Clipping
+from paceline._core.trainer import LaunchedTrainer, Outcome, Task
 from paceline._torch.groups import Groups
 from paceline._torch.inventory import Entry
 from paceline._torch.mirror import Mirror
 from paceline._torch.own_optimizers import held_at
+from paceline._torch.parts import Parts
+from paceline._torch.transfer import DeviceTransfer
 from paceline._torch.views import Buffers, DeviceBuffers
-from paceline._torch.with_worker import Gradients, WithWorker
+from paceline._torch.with_worker import WithWorker
 
 
 class OnDevice(WithWorker):
@@ -26,14 +23,14 @@ class OnDevice(WithWorker):
     def __init__(
         self,
         trainer: LaunchedTrainer,
+        parts: Parts,
         entries: list[Entry],
         groups: Groups,
-        clipping: Clipping,
         device: torch.device,
     ) -> None:
-        self._device = device
-        self._gpu = Gpu(trainer, device.index or 0, functools.partial(cuda.stream, device))
-        super().__init__(trainer, entries, groups, clipping, device)
+        transfer = DeviceTransfer(trainer, device, resident=groups.resident)
+        self._device, self._gpu = device, transfer.gpu
+        super().__init__(trainer, parts, entries, groups, device, transfer)
         self._mirror: Mirror
         self._means: list[torch.Tensor] = []  # Each parameter's part of a step's gradient.
 
@@ -70,38 +67,15 @@ class OnDevice(WithWorker):
         ):
             self._own_optimizers.step(task, self._means.__getitem__)
 
-    def _pack(self, gradients: Gradients) -> None:
-        # A copy can be freed on return, since whatever gets its memory follows on the same stream.
-        dense = [(i, (g.to_dense() if g.is_sparse else g).contiguous()) for i, g in gradients]
-        if dense:
-            self._gpu.pack([(index, gradient.data_ptr()) for index, gradient in dense])
-
-    def _gather(self, table: int, ids: Ids, rows: torch.Tensor) -> None:
-        if rows.device == self._device:
-            self._gpu.gather(table, ids, rows.data_ptr())
-        else:
-            super()._gather(table, ids, rows)
-
-    def _scatter(self, table: int, ids: Ids, rows: torch.Tensor) -> None:
-        if rows.device == self._device:
-            self._gpu.scatter(table, ids, rows.data_ptr())
-        else:
-            super()._scatter(table, ids, rows)
-
 
 class Mirrored(OnDevice):
     """The weights are the worker's. They come to the device, and gradients go back."""
 
     def _attach(self, task: Task) -> None:
         super()._attach(task)
-        self._buckets = Buckets(self._trained, self._pack)
         self._is_sync = Mode.of(self._trainer.job.spec).name == "sync"
         self._step_mirrored: int | None = None  # The step whose weights the mirror has.
         self._in_loop = False
-
-    def finish(self, task: Task, outcome: Outcome) -> None:
-        super().finish(task, outcome)
-        outcome.retract = self._buckets.finish()
 
     def _follow_weights(self, task: Task) -> None:
         computes = task.kind == TaskKind.COMPUTE
@@ -114,12 +88,6 @@ class Mirrored(OnDevice):
         self._mirror.expose()
         self._in_loop = computes
         self._step_mirrored = task.step if computes and self._is_sync else None
-        if computes:
-            self._buckets.begin()
-
-    def _send(self, task: Task, gradients: Gradients) -> None:
-        self._buckets.confirm(gradients)
-        self._pack(gradients)
 
     def _apply(self, task: Task) -> None:
         self._attach_once(task)
@@ -142,13 +110,13 @@ class Resident(OnDevice):
     def __init__(
         self,
         trainer: LaunchedTrainer,
+        parts: Parts,
         entries: list[Entry],
         groups: Groups,
-        clipping: Clipping,
         device: torch.device,
     ) -> None:
-        super().__init__(trainer, entries, groups, clipping, device)
-        self._limit, self._first_state = clipping.value, b""
+        super().__init__(trainer, parts, entries, groups, device)
+        self._limit, self._first_state = parts.clipping.value, b""
         with torch.inference_mode(False):
             self._mean = self._allocate_mean(self._arrays.whole_blocks(len(self._trained)))
         self._stream = cuda.stream(device)
@@ -177,9 +145,6 @@ class Resident(OnDevice):
 
     def _follow_weights(self, task: Task) -> None:
         self._mirror.expose()
-
-    def _send(self, task: Task, gradients: Gradients) -> None:
-        self._pack(gradients)
 
     def _apply(self, task: Task) -> None:
         if task.scale != 1:

@@ -22,16 +22,19 @@ _NATIVE: dict[type[optim.Optimizer], Algorithm] = {
 }
 _FLAGS = ("nesterov", "amsgrad", "centered", "maximize")
 _AMOUNTS = ("lr", "weight_decay", "momentum", "dampening", "eps", "alpha", "lr_decay")
-# In the order of the native arrays, which leave out those that a group does not use.
-_STATE = (
-    "exp_avg",
-    "exp_avg_sq",
-    "max_exp_avg_sq",
-    "sum",
-    "square_avg",
-    "grad_avg",
-    "momentum_buffer",
-)
+
+
+def state_names(group: library.Optimizer) -> list[str]:
+    """What PyTorch calls the arrays of state that the kernels keep, in their order."""
+    momentum = ["momentum_buffer"] if group.momentum else []
+    match group.algorithm:
+        case Algorithm.ADAM | Algorithm.ADAMW:
+            return ["exp_avg", "exp_avg_sq", *(["max_exp_avg_sq"] if group.amsgrad else [])]
+        case Algorithm.ADAGRAD:
+            return ["sum"]
+        case Algorithm.RMSPROP:
+            return ["square_avg", *(["grad_avg"] if group.centered else []), *momentum]
+    return momentum
 
 
 class Closure(NamedTuple):
@@ -79,7 +82,7 @@ class JobOptimizer:
         if any(group.get("differentiable") for group in optimizer.param_groups):
             raise UsageError("no gradient can flow through a job's steps: use differentiable=False")
         self.optimizer = optimizer
-        self._step: Callable[..., object] = optimizer.step
+        self.real_step: Callable[..., Any] = optimizer.step
         # Each class that has made an optimizer gets its own wrapper of the `step` that it inherits.
         step = _unwrapped(optimizer.step)
         # The class of torch.optim whose step it takes, if any.
@@ -104,8 +107,12 @@ class JobOptimizer:
                 f"RMSprop; any other needs {way_out}"
             )
 
+    def is_stock(self) -> bool:
+        """Whether Paceline's kernels take the same step as it would now."""
+        return not self.is_own and not _has_hooks(self.optimizer)
+
     def check_no_new_hooks(self) -> None:
-        if not self.is_own and _has_hooks(self.optimizer):
+        if not self.is_own and not self.is_stock():
             raise UsageError("register an optimizer's step hooks before distribute()")
 
     def parameters(self) -> list[torch.Tensor]:
@@ -137,7 +144,7 @@ class JobOptimizer:
             torch.enable_grad(),
             torch.autocast(device.type, enabled=False),
         ):
-            self._step(*([replay] if closure else []))
+            self.real_step(*([replay] if closure else []))
 
     def _describe(self, group: Group) -> library.Optimizer:
         if self.is_own:
@@ -158,16 +165,10 @@ class JobOptimizer:
     def loaded_state(self) -> Iterator[tuple[torch.Tensor, int, Sequence[torch.Tensor]]]:
         """Each parameter that has been updated before, how often, and its arrays of state."""
         for group in self.optimizer.param_groups:
-            unused = {
-                "max_exp_avg_sq": not group.get("amsgrad"),
-                "grad_avg": not group.get("centered"),
-                "momentum_buffer": not group.get("momentum"),
-            }
+            names = state_names(self._describe(group))
             for parameter in group["params"]:
                 state = self.optimizer.state.get(parameter, {})
-                arrays = [
-                    state[n] for n in _STATE if state.get(n) is not None and not unused.get(n)
-                ]
+                arrays = [state[name] for name in names if state.get(name) is not None]
                 # SGD counts no steps, and only its first differs from the rest.
                 if updates := int(state.get("step", bool(arrays))):
                     yield parameter, updates, arrays

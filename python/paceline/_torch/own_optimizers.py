@@ -57,10 +57,7 @@ class OwnOptimizers:
     def load(self, data: bytes) -> None:
         memories, self._changes = self._snapshots.load(data)
         for optimizer, memory in zip(self._family, memories, strict=True):
-            # A step may have made attributes that an earlier state does not have.
-            for name in snapshots.memory_of(optimizer).keys() - memory.keys():
-                delattr(optimizer, name)
-            vars(optimizer).update(memory)
+            snapshots.restore_memory(optimizer, memory)
 
     def straighten_state(self) -> None:
         """Parameters have become row-major, and a GPU's fused steps need their state to be too."""

@@ -62,7 +62,7 @@ class Schedules:
                 )
 
         self._steps: list[Callable[[], Any]] = []
-        self._schedulers, self._optimizers = schedulers, optimizers
+        self.schedulers, self._optimizers = schedulers, optimizers
         self._round_length = round_length
         # `_furthest` and the keys of `_past` are counts of steps that are done.
         self._furthest = 0
@@ -118,4 +118,4 @@ class Schedules:
 
     def _settings(self) -> _Settings:
         groups = [group for optimizer in self._optimizers for group in optimizer.param_groups]
-        return _Settings([*groups, *map(vars, self._schedulers)])
+        return _Settings([*groups, *map(vars, self.schedulers)])

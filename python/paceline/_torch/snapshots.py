@@ -15,6 +15,7 @@ import torch
 from torch.optim import Optimizer
 
 from paceline._core.errors import UsageError
+from paceline._torch.stored import place_storage
 
 _LEAVES = (type(None), int, float, complex, str, bytes, torch.Tensor, np.ndarray, np.generic)
 _GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState)
@@ -36,7 +37,7 @@ def family(optimizer: Optimizer) -> list[Optimizer]:
     found = [optimizer]
     for each in found:
         for value in vars(each).values():
-            items = value.values() if isinstance(value, dict) else value
+            items = dict.values(value) if isinstance(value, dict) else value
             for item in items if isinstance(value, dict | list | tuple) else [value]:
                 if isinstance(item, Optimizer) and item not in found:
                     found.append(item)
@@ -57,6 +58,13 @@ def memory_of(optimizer: Optimizer) -> dict[str, Any]:
     }
 
 
+def restore_memory(optimizer: Optimizer, memory: dict[str, Any]) -> None:
+    # A step may have made attributes that an earlier state does not have.
+    for name in memory_of(optimizer).keys() - memory.keys():
+        delattr(optimizer, name)
+    vars(optimizer).update(memory)
+
+
 class Snapshots:
     """Parameters and their groups are saved by reference, and other tensors with their strides."""
 
@@ -64,11 +72,7 @@ class Snapshots:
         self._optimizers, self._device = optimizers, device
 
     def _place(self, storage: Any, location: str) -> Any:
-        """What was on another trainer's GPU goes to this one's. Step counts stay on the host."""
-        if location == "cpu":
-            return storage
-        values = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
-        return values.to(self._device).untyped_storage()
+        return place_storage(storage, location, self._device)
 
     def _references(self) -> Iterator[object]:
         for optimizer in self._optimizers:

@@ -16,6 +16,20 @@ _FOR_TABLES = (optim.SGD, optim.Adagrad, optim.SparseAdam)
 _WAY_OUT = "SGD without momentum, Adagrad or SparseAdam, with no weight_decay"
 
 
+def summed_rows(ids: torch.Tensor, rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The distinct ids, and the sum of each one's rows."""
+    distinct, places = ids.unique(return_inverse=True)
+    sums = rows.new_zeros(len(distinct), rows.shape[1])
+    return distinct, sums.index_add_(0, places.to(rows.device), rows)
+
+
+def sparse_rows(ids: torch.Tensor, rows: torch.Tensor, shape: torch.Size) -> torch.Tensor:
+    """A sparse gradient, from distinct ids in ascending order."""
+    return torch.sparse_coo_tensor(
+        ids[None].to(rows.device), rows, shape, is_coalesced=True, check_invariants=False
+    )
+
+
 class SparseWeights:
     def __init__(self, model: nn.Module) -> None:
         self._keyed: dict[int, Embedding] = {}

@@ -26,6 +26,8 @@ class Table:
     def __init__(self, info: TensorInfo, weight: torch.Tensor) -> None:
         self.info, self.weight = info, weight
         self.on_lookup: Callable[[Table, torch.Tensor], None] | None = None
+        # Whether the job may be updating it, at another trainer's call.
+        self.is_pending: Callable[[torch.Tensor], bool] | None = None
         self._gather: Gather | None = None
         self._in_body = False
         self._whole: torch.Tensor | None = None
@@ -73,7 +75,7 @@ class Table:
     def rows(
         self, ids: torch.Tensor, shape: tuple[int, ...], padding: int | None, device: torch.device
     ) -> torch.Tensor:
-        self._check_unwritten()
+        self._check_readable()
         rows = torch.empty((*shape, self.info.shape[1]), dtype=torch.float32, device=device)
         self._fill(ids, rows.view(len(ids), self.info.shape[1]), padding)
         return rows
@@ -117,7 +119,7 @@ class Table:
                 f"the body reads all of {self.info.name}, but only looked-up rows of a table reach "
                 "it. Call the embedding with ids, read it in job.once(), or use sparse=False"
             )
-        self._check_unwritten()
+        self._check_readable()
         if self._whole is None:
             with torch.inference_mode(False):  # Or it would count no writes.
                 whole = torch.empty(self.info.shape, dtype=torch.float32, device=self.weight.device)
@@ -147,6 +149,14 @@ class Table:
             f"the program changed {self.info.name} itself, but only the optimizer may change a "
             "table. Set its values before the first loop, or work on copy.deepcopy(model)"
         )
+
+    def _check_readable(self) -> None:
+        if self.is_pending and self.is_pending(self.weight):
+            raise UsageError(
+                f"the script reads the table {self.info.name} between the inner loop and its "
+                "optimizer's step() or zero_grad(). Read it before or after those"
+            )
+        self._check_unwritten()
 
     def _check_unwritten(self) -> None:
         if self._whole is not None and self._whole._version:
@@ -198,7 +208,8 @@ class KeyedTable(Table):
     def check_can_learn(self) -> None:
         if not self._in_body:
             raise UsageError(
-                "a paceline.Embedding has gradients only in the body of a loop over job.batches()"
+                "a paceline.Embedding has gradients only in the body of a loop over job.batches(), "
+                "or in the inner loop of job.steps()"
             )
 
     def rows_of(self, gradient: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

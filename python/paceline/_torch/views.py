@@ -1,7 +1,7 @@
 """A model's tensors as views of the job's flat arrays."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
@@ -9,6 +9,7 @@ import torch
 from paceline._core.errors import UsageError
 from paceline._core.gpu import Gpu
 from paceline._core.memory import FLOAT_BYTES, Bytes, bytes_at
+from paceline._core.trainer import Outcome, Task
 from paceline._torch.inventory import Entry
 
 _BLOCK_FLOATS = 4096
@@ -37,6 +38,24 @@ class Arrays:
         return -(-end // _BLOCK_FLOATS) * _BLOCK_FLOATS
 
 
+def write_initial(
+    task: Task, arrays: Arrays, loaded: Iterable[tuple[int, int, Sequence[torch.Tensor]]]
+) -> Outcome:
+    """`loaded` has the index, the count of updates and the state of each tensor that has any."""
+
+    def array(number: int) -> Bytes:
+        return bytes_at(task.output + number * task.floats * FLOAT_BYTES, task.floats)
+
+    updates = [0] * len(arrays.entries)
+    for index, entry in enumerate(arrays.entries):
+        arrays.view(array(0), index).copy_(entry.tensor.detach())
+    for index, count, state in loaded:
+        updates[index] = count
+        for number, values in enumerate(state, 1):
+            arrays.view(array(number), index).copy_(values)
+    return Outcome(updates=updates if any(updates) else ())
+
+
 class Buffers(Arrays):
     """The model's buffers, which it may write to, side by side in memory of its own."""
 
@@ -62,7 +81,8 @@ class Buffers(Arrays):
             ]
             raise UsageError(
                 f"the buffer {entry.info.name} changed between two loops, where the job cannot "
-                "keep that. Change it in the body; to evaluate, call model.eval() or use job.once()"
+                "keep that. Change it in the body, or give distribute() keep={}; to evaluate, call "
+                "model.eval() or use job.once()"
             )
         self._kept = self._committed.copy() if keep else None
         self._write(self._committed if self._kept is None else self._kept)
@@ -109,7 +129,8 @@ class Buffers(Arrays):
                 elif not entry.info.hidden:  # A hidden buffer is a cache, which may grow.
                     raise UsageError(
                         f"the buffer {entry.info.name} changed its shape or type: give it its "
-                        "final ones before distribute(), or keep it in job.carry"
+                        "final ones before distribute(), or keep it in job.carry. Quantization's "
+                        "observers get theirs when the model is first run"
                     )
         for tensor, view, value in replaced:
             tensor.data = view.copy_(value)

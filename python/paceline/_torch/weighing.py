@@ -7,11 +7,11 @@ needs multiplying by the step's samples over the micro-batch's.
 import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import torch
 
 from paceline._core.errors import UsageError
+from paceline._torch.backward import around_backward
 from paceline._torch.loss_terms import Reduction, Term, terms_of
 
 # Counts may be as coarse as bfloat16.
@@ -38,19 +38,10 @@ class Weigher:
         self._losses: list[list[Term]] = []
         self._has_multiplied = False
 
-    @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
-        real = torch.autograd.backward  # Tensor.backward() calls it.
-
-        def backward(tensors: Any, grad_tensors: Any = None, *rest: Any, **named: Any) -> None:
-            with self._read(tensors) if self._reading and grad_tensors is None else _UNREAD:
-                real(tensors, grad_tensors, *rest, **named)
-
-        torch.autograd.backward = torch.compiler.disable(backward)
-        try:
-            yield
-        finally:
-            torch.autograd.backward = real
+    def watching(self) -> contextlib.AbstractContextManager[None]:
+        return around_backward(
+            lambda losses, given: self._read(losses) if self._reading and given is None else _UNREAD
+        )
 
     def begin(self, samples: int, step_samples: int) -> None:
         self._samples, self._step_samples = samples, step_samples

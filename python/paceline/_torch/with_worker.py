@@ -5,23 +5,27 @@ import functools
 from collections.abc import Iterator, Sequence
 
 import torch
+from torch import nn
 
 from paceline._core.errors import UsageError
 from paceline._core.library import Kind, TaskKind
-from paceline._core.memory import FLOAT_BYTES, Bytes, bytes_at, refuse_change
-from paceline._core.trainer import Ids, LaunchedTrainer, Outcome, Task
+from paceline._core.memory import bytes_at, refuse_change
+from paceline._core.mode import Mode
+from paceline._core.trainer import LaunchedTrainer, Outcome, Task
 from paceline._torch import handles
-from paceline._torch.exchange import Clipping
+from paceline._torch.buckets import Gradients
+from paceline._torch.final_weights import leave_final_weights
 from paceline._torch.groups import Groups
+from paceline._torch.held_state import HeldState, fetch_state
 from paceline._torch.ids import host_ids
 from paceline._torch.inventory import Entry
 from paceline._torch.notes import Notes
 from paceline._torch.optimizers import Closure, JobOptimizer
 from paceline._torch.own_optimizers import OwnOptimizers
+from paceline._torch.parts import Parts
 from paceline._torch.tables import Table
-from paceline._torch.views import Arrays, Buffers
-
-Gradients = list[tuple[int, torch.Tensor]]  # By their parameters' indices.
+from paceline._torch.transfer import Transfer
+from paceline._torch.views import Arrays, Buffers, write_initial
 
 
 class WithWorker(abc.ABC):
@@ -30,12 +34,18 @@ class WithWorker(abc.ABC):
     def __init__(
         self,
         trainer: LaunchedTrainer,
+        parts: Parts,
         entries: list[Entry],
         groups: Groups,
-        clipping: Clipping,
         device: torch.device,
+        transfer: Transfer,
     ) -> None:
-        self._trainer, self._groups = trainer, groups
+        self._trainer, self._groups, self._transfer = trainer, groups, transfer
+        # Trainers that step locally each have an optimizer of their own.
+        self._shows_state = (
+            not parts.has_first_rules and not Mode.of(trainer.job.spec).steps_locally
+        )
+        self._states: dict[JobOptimizer, HeldState] = {}
         self._notes = {
             optimizer: Notes(optimizer, numbers[0], entries, device)
             for optimizer, numbers in groups.run_by_trainers.items()
@@ -44,7 +54,9 @@ class WithWorker(abc.ABC):
         entries = sorted(entries + notes, key=lambda entry: entry.info.kind)
 
         self._infos = [groups.declared_tensor(entry) for entry in entries]
-        offsets = trainer.declare(self._infos, groups.now(), *clipping, resident=groups.resident)
+        offsets = trainer.declare(
+            self._infos, groups.now(), *parts.clipping, resident=groups.resident
+        )
         self._arrays = Arrays(entries, offsets)
         self._index = {id(entry.tensor): index for index, entry in enumerate(entries)}
         self._trained = [entry.tensor for entry in entries if entry.info.kind == Kind.PARAMETER]
@@ -60,20 +72,13 @@ class WithWorker(abc.ABC):
         self._absent = bytearray()
 
     def initialize(self, task: Task) -> Outcome:
-        def array(number: int) -> Bytes:
-            return bytes_at(task.output + number * task.floats * FLOAT_BYTES, task.floats)
-
-        updates = [0] * len(self._infos)
-        for index, entry in enumerate(self._arrays.entries):
-            self._arrays.view(array(0), index).copy_(entry.tensor.detach())
-        for optimizer in self._groups.native:
-            for parameter, count, state in optimizer.loaded_state():
-                index = self._index[id(parameter)]
-                if self._is_jobs(optimizer, parameter) and parameter.dtype == torch.float32:
-                    updates[index] = count
-                    for number, values in enumerate(state, 1):
-                        self._arrays.view(array(number), index).copy_(values)
-        return Outcome(updates=updates if any(updates) else ())
+        loaded = [
+            (self._index[id(parameter)], count, state)
+            for optimizer in self._groups.native
+            for parameter, count, state in optimizer.loaded_state()
+            if self._is_jobs(optimizer, parameter) and parameter.dtype == torch.float32
+        ]
+        return write_initial(task, self._arrays, loaded)
 
     def run_own_optimizers(self, task: Task) -> Outcome:
         if task.kind == TaskKind.SAVE:
@@ -93,6 +98,8 @@ class WithWorker(abc.ABC):
         for table in self._tables.values():
             table.follow()
         self._absent = bytearray(self._none_taken)
+        if task.kind == TaskKind.COMPUTE:
+            self._transfer.begin(task)
 
     def prefetch(self, lists: Sequence[tuple[Table, torch.Tensor]]) -> None:
         self._trainer.prefetch(
@@ -100,7 +107,9 @@ class WithWorker(abc.ABC):
         )
 
     def take(self, task: Task, optimizer: JobOptimizer, closure: Closure | None) -> None:
-        if optimizer not in self._notes and any(optimizer.optimizer.state.values()):
+        if optimizer in self._states:
+            self._states[optimizer].check_installed()
+        elif optimizer not in self._notes and any(optimizer.optimizer.state.values()):
             raise UsageError("the optimizer's state is the job's: load it before distribute()")
         dense: Gradients = []
         sparse: Gradients = []
@@ -108,10 +117,10 @@ class WithWorker(abc.ABC):
             index = self._index[id(tensor)]
             self._absent[index] = False
             (sparse if index in self._tables else dense).append((index, gradient))
-        self._send(task, dense)
+        self._transfer.send(task, dense)
         for index, gradient in sparse:
             ids, rows = self._tables[index].rows_of(gradient)
-            self._scatter(index, ids.numpy(), rows)
+            self._transfer.scatter(index, ids.numpy(), rows)
 
     def finish(self, task: Task, outcome: Outcome) -> None:
         for index, tensor in enumerate(self._shared):
@@ -119,7 +128,10 @@ class WithWorker(abc.ABC):
                 refuse_change(self._infos[index].name)
         for buffers in self._buffers:
             buffers.store(task.output)
-        outcome.absent = bytes(self._absent)
+        outcome.absent, outcome.retract = bytes(self._absent), self._transfer.finish()
+
+    def finish_program(self, model: nn.Module) -> None:
+        leave_final_weights(self._trainer, model, self._arrays, self._jobs)
 
     # For the dense tensors.
 
@@ -131,32 +143,35 @@ class WithWorker(abc.ABC):
     def _follow_weights(self, task: Task) -> None: ...
 
     @abc.abstractmethod
-    def _send(self, task: Task, gradients: Gradients) -> None: ...
-
-    @abc.abstractmethod
     def _apply(self, task: Task) -> None: ...
-
-    def _gather(self, table: int, ids: Ids, rows: torch.Tensor) -> None:
-        self._trainer.gather(table, ids, rows.numpy())
-
-    def _scatter(self, table: int, ids: Ids, rows: torch.Tensor) -> None:
-        self._trainer.scatter(table, ids, rows.numpy())
 
     def _attach_once(self, task: Task) -> None:
         if self._bounds:
             return
+        self._jobs = bytes_at(task.weights, task.floats)
         self._bounds = [*self._arrays.offsets[: self._dense_count], task.floats]
         for index, table in self._tables.items():
-            handles.attach(table, functools.partial(self._gather, index))
+            handles.attach(table, functools.partial(self._transfer.gather, index))
         for optimizer in self._groups.native:
-            for parameter in optimizer.parameters():
-                if self._is_jobs(optimizer, parameter):
-                    optimizer.optimizer.state.pop(parameter, None)
+            self._hand_over_state(optimizer)
         for tensor in self._shared:
             tensor.grad = None
         with torch.inference_mode(False):
             self._attach(task)
+            self._transfer.attach(self._trained, self._arrays, self._bounds)
         self._addresses = [tensor.data_ptr() for tensor in self._shared]
+
+    def _hand_over_state(self, optimizer: JobOptimizer) -> None:
+        jobs = [p for p in optimizer.parameters() if self._is_jobs(optimizer, p)]
+        for parameter in jobs:
+            optimizer.optimizer.state.pop(parameter, None)
+        if self._shows_state and optimizer not in self._notes:
+            indices = {id(p): self._index[id(p)] for p in jobs if p.dtype == torch.float32}
+            fetch = functools.partial(
+                fetch_state, self._trainer, self._arrays, self._bounds[-1], optimizer, indices
+            )
+            way_out = "To reset or change it, give distribute() keep={}, or loop over job.steps()"
+            self._states[optimizer] = HeldState(optimizer, set(indices), fetch, way_out)
 
     def _is_jobs(self, optimizer: JobOptimizer, parameter: torch.Tensor) -> bool:
         """Whether Paceline's own kernels update that parameter."""

@@ -1,0 +1,295 @@
+"""A trainer with weights of its own, which gets each pass's mean gradient from the job.
+
+Its parameters stay the script's own tensors. The job sees them only when it saves them. The
+exceptions are tables and, under `ps`, what stock optimizers train: those are *held* by the job.
+"""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+
+from paceline._core import library
+from paceline._core.errors import UsageError
+from paceline._core.library import Algorithm, Kind
+from paceline._core.memory import FLOAT_BYTES, Bytes, bytes_at
+from paceline._core.trainer import LaunchedTrainer, Outcome, Task
+from paceline._torch import handles, options
+from paceline._torch.devices import is_on_host, is_resident, warn_of_gpu_kernels
+from paceline._torch.final_weights import leave_final_weights
+from paceline._torch.held_state import HeldState, fetch_state
+from paceline._torch.ids import host_ids
+from paceline._torch.inventory import Entry
+from paceline._torch.optimizers import JobOptimizer
+from paceline._torch.tables import Table
+from paceline._torch.transfer import DeviceTransfer, HostTransfer, Transfer
+from paceline._torch.views import Arrays, Buffers, DeviceBuffers, write_initial
+
+_WITHOUT_SERVERS = "use `strategy: allreduce` or `strategy: hybrid`"
+
+
+class _HeldGroup(NamedTuple):
+    optimizer: JobOptimizer
+    place: int  # Among the optimizer's parameter groups.
+
+
+class Replica:
+    def __init__(
+        self,
+        trainer: LaunchedTrainer,
+        model: nn.Module,
+        entries: list[Entry],
+        optimizers: Sequence[JobOptimizer],
+        device: torch.device,
+    ) -> None:
+        self._trainer, self._model, self._optimizers = trainer, model, optimizers
+        self._device = device
+        has_tables = any(entry.table for entry in entries)
+        on_servers = trainer.is_all_on_servers(has_tables)
+        self._resident = not is_on_host(device) and is_resident(trainer, has_tables)
+        self._transfer: Transfer = HostTransfer(trainer)
+        self._gpu = None
+        if not is_on_host(device):
+            self._transfer = DeviceTransfer(trainer, device, resident=self._resident)
+            self._gpu = self._transfer.gpu
+            warn_of_gpu_kernels(trainer)
+
+        self._held_groups: list[_HeldGroup] = []  # They follow the replica's own, which is first.
+        entries = self._regrouped(entries, on_servers=on_servers)
+        self._declared = [self._own_group()]
+        self._declared += [each.hyperparameters()[place] for each, place in self._held_groups]
+        self._resident = self._resident and entries[0].info.kind == Kind.PARAMETER
+        infos = [entry.info for entry in entries]
+        offsets = trainer.declare(
+            infos, self._declared, None, None, resident=self._resident, replicated=True
+        )
+        self._arrays = Arrays(entries, offsets)
+        self._index = {id(entry.tensor): index for index, entry in enumerate(entries)}
+
+        def indices(*kinds: Kind) -> list[int]:
+            return [index for index, info in enumerate(infos) if info.kind in kinds]
+
+        self._dense, self._buffer_indices = indices(Kind.PARAMETER), indices(Kind.BUFFER)
+        self._tables = {index: entry.table for index, entry in enumerate(entries) if entry.table}
+        self._served = [index for index in self._dense if infos[index].group > 0]
+        self._own = [i for i in indices(Kind.PARAMETER, Kind.CONSTANT) if infos[i].group == 0]
+        self._none_taken = bytes(info.kind not in (Kind.CONSTANT, Kind.BUFFER) for info in infos)
+        # Those that can have a gradient, and by their id() those whose gradient the job holds.
+        self.parameters = [entries[index].tensor for index in (*self._dense, *self._tables)]
+        self.held = {id(entries[index].tensor) for index in (*self._served, *self._tables)}
+
+        self._states: dict[JobOptimizer, HeldState] = {}
+        self._seal: list[torch.Tensor] = []
+        self._means: dict[int, list[torch.Tensor]] = {}  # By the address of their array.
+        if self._gpu and self._resident:
+            with torch.inference_mode(False):
+                floats = self._arrays.whole_blocks(len(self._dense))
+                self._mean = torch.zeros(floats, dtype=torch.float32, device=device)
+            self._gpu.set_mean(self._mean.data_ptr())
+
+    def initialize(self, task: Task) -> Outcome:
+        loaded = [
+            (self._index[id(parameter)], count, state)
+            for optimizer in {group.optimizer for group in self._held_groups}
+            for parameter, count, state in optimizer.loaded_state()
+            if id(parameter) in self.held
+        ]
+        return write_initial(task, self._arrays, loaded)
+
+    def attach(self, task: Task) -> None:
+        """At the job's first task that has weights. Takes what the job may yet change under it."""
+        self._jobs = bytes_at(task.weights, task.floats)
+        bounds = [
+            *self._arrays.offsets[: len(self._arrays.entries) - len(self._tables)],
+            task.floats,
+        ]
+        self._first_own = bounds[len(self._served)]
+        with torch.inference_mode(False):
+            self._transfer.attach(self.parameters[: len(self._dense)], self._arrays, bounds)
+            self._attach_buffers(bounds)
+        for index, table in self._tables.items():
+            handles.attach(table, functools.partial(self._transfer.gather, index))
+        for optimizer in {group.optimizer for group in self._held_groups}:
+            fetch = functools.partial(self._fetch_state, optimizer)
+            way_out = f"To change it later, {_WITHOUT_SERVERS}, and no table"
+            self._states[optimizer] = HeldState(optimizer, self.held, fetch, way_out)
+        if self._served:
+            self._trainer.update()
+            self._take(self._served)
+        self._committed[:] = self._jobs_buffers
+
+    def load(self) -> None:
+        """Takes the job's weights, which are those of the state that it was given."""
+        self._take(self._own)
+        self._buffers.load(keep=False)
+        for state in self._states.values():
+            state.install()
+
+    def save(self, task: Task) -> None:
+        self._check_served_unwritten()
+        array = self._own_array(task)
+        for index in self._own:
+            self._arrays.view(array, index).copy_(self._arrays.entries[index].tensor.detach())
+        self._buffers.store(array.ctypes.data + self._buffers_begin)
+
+    def weights(self) -> list[torch.Tensor]:
+        return [self._arrays.entries[index].tensor for index in (*self._served, *self._own)]
+
+    def finish_program(self) -> None:
+        leave_final_weights(self._trainer, self._model, self._arrays, self._jobs)
+
+    def prefetch(self, lists: Sequence[tuple[Table, torch.Tensor]]) -> None:
+        self._trainer.prefetch(
+            [(self._index[id(t.weight)], host_ids(t.info.name, ids).numpy()) for t, ids in lists]
+        )
+
+    def begin_pass(self) -> None:
+        self._buffers.store(self._committed.ctypes.data)
+
+    def begin_micro_batch(self, task: Task, *, is_one_piece: bool) -> None:
+        self._buffers.load(keep=False)
+        if is_one_piece:
+            self._transfer.begin(task)
+
+    def send(
+        self, task: Task, gradients: Mapping[torch.Tensor, torch.Tensor], outcome: Outcome
+    ) -> None:
+        absent, dense = bytearray(self._none_taken), []
+        for parameter, gradient in gradients.items():
+            absent[index := self._index[id(parameter)]] = False
+            if table := self._tables.get(index):
+                ids, rows = table.rows_of(gradient)
+                self._transfer.scatter(index, ids.numpy(), rows)
+            else:
+                dense.append((index, gradient))
+        self._transfer.send(task, dense)
+        self._buffers.store(task.output + self._buffers_begin)
+        outcome.retract, outcome.absent = self._transfer.finish(), bytes(absent)
+        outcome.groups = [self._own_group(), *self._declared[1:]]
+
+    def receive(self, task: Task, *, counts: bool) -> dict[torch.Tensor, torch.Tensor | None]:
+        """The pass's gradients, with None for those that are held. They are the script's to keep.
+
+        The buffers of a pass that `counts` are merged, and otherwise stay as they were before it.
+        """
+        if counts:
+            self._committed[:] = self._jobs_buffers
+        self._buffers.load(keep=False)
+        entries = self._arrays.entries
+        present = [i for i in self._dense[len(self._served) :] if not task.absent[i]]
+        views = self._mean_views(task) if present else []
+        means = [views[index].to(self._device, copy=True) for index in present]
+        held = (entries[i].tensor for i in (*self._served, *self._tables) if not task.absent[i])
+        own = zip((entries[index].tensor for index in present), means, strict=True)
+        return dict.fromkeys(held) | dict(own)
+
+    def step_held(
+        self,
+        optimizer: JobOptimizer,
+        parameters: Sequence[torch.Tensor],
+        scale: float,
+        limit: float | None,
+    ) -> None:
+        if not optimizer.is_stock():
+            raise UsageError(
+                f"the job runs {optimizer.name} itself, so that cannot take step hooks now. "
+                f"Register them before distribute(), and {_WITHOUT_SERVERS}"
+            )
+        self._states[optimizer].check_installed()
+        self._check_served_unwritten()
+        groups, now = list(self._declared), optimizer.hyperparameters()
+        for number, group in enumerate(self._held_groups, 1):
+            if group.optimizer is optimizer:
+                groups[number] = now[group.place]
+        indices = {self._index[id(parameter)] for parameter in parameters}
+        stepped = bytes(index in indices for index in range(len(self._arrays.entries)))
+        self._trainer.update(groups, stepped, scale, limit or 0)
+        self._take([index for index in self._served if index in indices])
+        for table in self._tables.values():
+            table.follow()
+
+    def _regrouped(self, entries: list[Entry], *, on_servers: bool) -> list[Entry]:
+        """Gives each entry its declared group, and sorts those that servers hold to the front."""
+        groups = [
+            _HeldGroup(optimizer, place)
+            for optimizer in self._optimizers
+            for place in range(len(optimizer.optimizer.param_groups))
+        ]
+        for entry in entries:
+            info, is_trained = entry.info, entry.info.kind == Kind.PARAMETER
+            group = groups[info.group]
+            if entry.table or (is_trained and on_servers and not group.optimizer.is_own):
+                if group not in self._held_groups:
+                    self._held_groups.append(group)
+                info.group = 1 + self._held_groups.index(group)
+                continue
+            info.group = 0
+            # An optimizer may get it later. On a GPU, a frozen one would take room in the mean.
+            may_train = isinstance(entry.tensor, nn.Parameter) and info.dtype == "float32"
+            if may_train and (entry.tensor.requires_grad or not self._resident):
+                info.kind = Kind.PARAMETER
+        return sorted(entries, key=lambda entry: (entry.info.kind, entry.info.group == 0))
+
+    def _own_group(self) -> library.Optimizer:
+        """Its rate is for the ledger."""
+        rate = options.plain(self._optimizers[0].optimizer.param_groups[0].get("lr"))
+        return library.Optimizer(Algorithm.OWN, lr=rate if isinstance(rate, int | float) else 0)
+
+    def _attach_buffers(self, bounds: Sequence[int]) -> None:
+        first = len(bounds) - 1 - len(self._buffer_indices)
+        entries = [self._arrays.entries[index] for index in self._buffer_indices]
+        shifted = [bound - bounds[first] for bound in bounds[first:]]
+        self._buffers_begin = FLOAT_BYTES * bounds[first]
+        self._jobs_buffers = self._jobs[self._buffers_begin :]
+        # What every micro-batch of a pass starts from.
+        self._committed = np.zeros_like(self._jobs_buffers)
+        own = Arrays(entries, shifted)
+        for index, entry in enumerate(entries):
+            own.view(self._committed, index).copy_(entry.tensor.detach())
+        self._buffers = (
+            DeviceBuffers(entries, shifted, self._committed, self._gpu, self._device)
+            if self._gpu
+            else Buffers(entries, shifted, self._committed)
+        )
+        self._buffers.load(keep=False)
+
+    def _own_array(self, task: Task, number: int = 0) -> Bytes:
+        """An array of the task's output, addressed as a whole one. It lacks what servers hold."""
+        floats = task.floats - self._first_own
+        return bytes_at(
+            task.output + FLOAT_BYTES * (number * floats - self._first_own), task.floats
+        )
+
+    def _mean_views(self, task: Task) -> list[torch.Tensor]:
+        if task.output not in self._means:
+            array = self._mean.view(torch.uint8) if self._resident else self._own_array(task, 1)
+            self._means = {task.output: [self._arrays.view(array, i) for i in self._dense]}
+        return self._means[task.output]
+
+    @torch.no_grad()
+    def _take(self, indices: Sequence[int]) -> None:
+        for index in indices:
+            self._arrays.entries[index].tensor.copy_(self._arrays.view(self._jobs, index))
+        self._seal = self._served_norms()
+
+    def _served_norms(self) -> list[torch.Tensor]:
+        """No version counter sees a write through `.data`."""
+        served = [self._arrays.entries[index].tensor.detach() for index in self._served]
+        return [torch.stack(torch._foreach_norm(served)).nan_to_num()] if served else []
+
+    def _check_served_unwritten(self) -> None:
+        for now, then in zip(self._served_norms(), self._seal, strict=True):
+            if not torch.equal(now, then):
+                name = self._arrays.entries[int((now != then).nonzero()[0])].info.name
+                raise UsageError(
+                    f"the script changed {name} itself, but under `strategy: ps` only the servers' "
+                    f"optimizer may: {_WITHOUT_SERVERS}"
+                )
+
+    def _fetch_state(self, optimizer: JobOptimizer) -> dict[torch.Tensor, dict[str, object]]:
+        indices = {key: self._index[key] for key in self.held}
+        floats = len(self._jobs) // FLOAT_BYTES
+        return fetch_state(self._trainer, self._arrays, floats, optimizer, indices)

@@ -1,0 +1,119 @@
+"""How a micro-batch's gradients and rows pass between a trainer and its worker."""
+
+import functools
+from collections.abc import Sequence
+from typing import Protocol
+
+import torch
+
+from paceline._core import cuda
+from paceline._core.gpu import Gpu
+from paceline._core.memory import bytes_at
+from paceline._core.trainer import Ids, LaunchedTrainer, Task
+from paceline._torch import copying
+from paceline._torch.buckets import Buckets, Gradients
+from paceline._torch.offers import Offers
+from paceline._torch.views import Arrays
+
+
+class Transfer(Protocol):
+    def attach(
+        self, trained: Sequence[torch.Tensor], arrays: Arrays, bounds: Sequence[int]
+    ) -> None:
+        """Trained tensor i lies from bounds[i] to bounds[i + 1], in floats."""
+
+    def begin(self, task: Task) -> None:
+        """Lets the task's gradients leave during its backward pass."""
+
+    def send(self, task: Task, gradients: Gradients) -> None: ...
+
+    def finish(self) -> bool:
+        """Returns whether something has left early that must be retracted."""
+
+    def gather(self, table: int, ids: Ids, rows: torch.Tensor) -> None: ...
+
+    def scatter(self, table: int, ids: Ids, rows: torch.Tensor) -> None: ...
+
+
+class HostTransfer:
+    """Gradients are copied once, to shared memory."""
+
+    def __init__(self, trainer: LaunchedTrainer) -> None:
+        self._trainer = trainer
+        self._outputs: dict[int, list[torch.Tensor]] = {}
+
+    def attach(
+        self, trained: Sequence[torch.Tensor], arrays: Arrays, bounds: Sequence[int]
+    ) -> None:
+        self._arrays, self._count = arrays, len(trained)
+        self._offers = Offers(trained, bounds[: self._count + 1], self._trainer.offer)
+
+    def begin(self, task: Task) -> None:
+        if task.offer:
+            self._offers.begin(self._output(task))
+
+    def send(self, task: Task, gradients: Gradients) -> None:
+        self._offers.stop()
+        views = self._output(task)
+        targets, sources = [], []
+        for index, gradient in gradients:
+            if not self._offers.confirm(index, gradient, views[index]):
+                targets.append(views[index])
+                sources.append(gradient.to_dense() if gradient.is_sparse else gradient)
+        copying.copy(targets, sources, streaming=task.floats > copying.MOST_CACHED_FLOATS)
+
+    def finish(self) -> bool:
+        return self._offers.finish()
+
+    def gather(self, table: int, ids: Ids, rows: torch.Tensor) -> None:
+        self._trainer.gather(table, ids, rows.numpy())
+
+    def scatter(self, table: int, ids: Ids, rows: torch.Tensor) -> None:
+        self._trainer.scatter(table, ids, rows.numpy())
+
+    def _output(self, task: Task) -> list[torch.Tensor]:
+        if task.output not in self._outputs:
+            array = bytes_at(task.output, task.floats)
+            self._outputs[task.output] = [self._arrays.view(array, i) for i in range(self._count)]
+        return self._outputs[task.output]
+
+
+class DeviceTransfer:
+    """The device library takes the gradients. Those of a `resident` model stay on the device."""
+
+    def __init__(self, trainer: LaunchedTrainer, device: torch.device, *, resident: bool) -> None:
+        self.gpu = Gpu(trainer, device.index or 0, functools.partial(cuda.stream, device))
+        self._host, self._device, self._resident = HostTransfer(trainer), device, resident
+
+    def attach(
+        self, trained: Sequence[torch.Tensor], arrays: Arrays, bounds: Sequence[int]
+    ) -> None:
+        self._buckets = Buckets(() if self._resident else trained, self._pack)
+
+    def begin(self, task: Task) -> None:
+        self._buckets.begin()
+
+    def send(self, task: Task, gradients: Gradients) -> None:
+        self._buckets.confirm(gradients)
+        self._pack(gradients)
+
+    def finish(self) -> bool:
+        return self._buckets.finish()
+
+    def gather(self, table: int, ids: Ids, rows: torch.Tensor) -> None:
+        if rows.device == self._device:
+            self.gpu.gather(table, ids, rows.data_ptr())
+        else:
+            self._host.gather(table, ids, rows)
+
+    def scatter(self, table: int, ids: Ids, rows: torch.Tensor) -> None:
+        if rows.device == self._device:
+            self.gpu.scatter(table, ids, rows.data_ptr())
+        else:
+            self._host.scatter(table, ids, rows)
+
+    def _pack(self, gradients: Gradients) -> None:
+        # A copy can be freed on return, since whatever gets its memory follows on the same stream.
+        dense = [(i, (g.to_dense() if g.is_sparse else g).contiguous()) for i, g in gradients]
+        if dense:
+            self.gpu.pack([(index, gradient.data_ptr()) for index, gradient in dense])
