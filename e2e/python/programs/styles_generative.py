@@ -109,7 +109,7 @@ class Shadow:
             p.data = self.backup.pop(name)
 
 
-def diffusion(distribute):
+def diffusion(distribute, is_endless=True):
     """An endless generator of steps that `next` draws from, and an average that is swapped in."""
     model = network(7, 16, 6)
     signal = torch.cumprod(1 - torch.linspace(0.01, 0.3, 10), 0)
@@ -121,7 +121,8 @@ def diffusion(distribute):
         while True:
             yield from job.steps(with_noise(6), 16)
 
-    steps, done, samples = cycle(), 0, []
+    steps = cycle() if is_endless else iter(job.steps(with_noise(6), 16, steps=26))
+    done, samples = 0, []
     while done < 26:
         step = next(steps)
         for x, noise, time in step:
@@ -144,3 +145,8 @@ def diffusion(distribute):
         tick(step)
     average.apply()
     return model, [samples]
+
+
+def diffusion_of_known_length(distribute):
+    """It draws by `next` from one loop that has all the steps."""
+    return diffusion(distribute, is_endless=False)
