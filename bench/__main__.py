@@ -31,6 +31,7 @@ PARTS: dict[str, Callable[[Effort], Iterator[report.Figure]]] = {
     "sparse": pytorch.sparse,
     "tiny": pytorch.tiny,
     "pytorch": pytorch.programs,
+    "loops": pytorch.loops,
     "bf16": bf16.measure,
     "encryption": encryption.measure,
     "scale": scale.measure,

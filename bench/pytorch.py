@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterator
 
 from bench.comparison import Comparison
-from bench.measure import Effort, peer
+from bench.measure import Effort, peer, python_job
 from bench.peers.workloads import (
     CLASSIFIER,
     CNN,
@@ -25,6 +25,9 @@ from bench.rivals import (
     trainer_in_pairs_ms,
     trainer_ms,
 )
+
+# Enough for one of the looks that are taken now and again.
+WATCHED_STEPS = 300
 
 
 def copied(effort: Effort) -> Iterator[Figure]:
@@ -94,3 +97,32 @@ def programs(effort: Effort) -> Iterator[Figure]:
         f"{more:+.2f} ms",
         Target("at most +1 ms", more <= 1),
     )
+
+
+def loops(effort: Effort) -> Iterator[Figure]:
+    for name, program in (("cnn", CNN), ("language-model", LANGUAGE_MODEL)):
+        workload = program.workload.shortened(effort.share_of_steps)
+        times: dict[str, list[float]] = {"steps": [], "batches": []}
+        for _ in range(effort.rounds):
+            for form, each in times.items():
+                each.append(script_ms(workload, program.workers, (), "bench.loops", name, form))
+        two, one = map(statistics.median, times.values())
+        yield Figure(
+            f"{workload.name}, job.steps",
+            spread(times["steps"], "ms"),
+            f"job.batches: {spread(times['batches'], 'ms')}",
+            f"{two / one - 1:+.1%}",
+            Target("at most +3%", two <= 1.03 * one),
+        )
+
+        flags = ("--workers", program.workers)
+        with python_job(flags, "bench.loops", name, "timed", "--steps", WATCHED_STEPS) as run:
+            run.finish()
+            share = run.out.result()["metrics"]["watching"]
+        yield Figure(
+            f"{workload.name}, the watch for careless habits",
+            f"{share:.2%} of a step",
+            "",
+            "",
+            Target("under 1%", share < 0.01),
+        )

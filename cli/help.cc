@@ -177,7 +177,7 @@ constexpr auto kRemedies = std::to_array<Remedy>({
      "The job's command must start with a program on the PATH, such as python or python3."},
     {"can't open file", "Give the script's path from the directory where you start the job."},
     {"it exited before the job was done",
-     "A script must call paceline.distribute(), and loop over job.batches() to the end."},
+     "A script must call paceline.distribute(), and loop over job.steps() or job.batches()."},
     {"-ubyte: missing", "Debian's package dataset-fashion-mnist has the examples' data."},
 });
 

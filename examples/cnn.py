@@ -43,11 +43,8 @@ def make_model() -> nn.Module:
 
 
 @torch.no_grad()
-def accuracy(model: nn.Module, dataset: TensorDataset) -> float:
-    model.eval()
-    images, labels = dataset.tensors
-    guesses = torch.cat([model(some / 255).argmax(1) for some in images.split(100)])
-    return int((guesses == labels).sum()) / len(labels)
+def count_right(model: nn.Module, images: torch.Tensor, labels: torch.Tensor) -> int:
+    return int((model.eval()(images / 255).argmax(1) == labels).sum())
 
 
 def main() -> nn.Module:
@@ -62,14 +59,16 @@ def main() -> nn.Module:
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-3, eps=1e-4)
 
     job = paceline.distribute(model, optimizer)
-    for images, labels in job.batches(train, options.batch_size, steps=options.steps, shuffle=True):
-        loss = F.cross_entropy(model(images / 255), labels)
-        loss.backward()
+    for step in job.steps(train, options.batch_size, steps=options.steps, shuffle=True):
+        for images, labels in step:
+            loss = F.cross_entropy(model(images / 255), labels)
+            loss.backward()
+            job.log(loss=loss)
         optimizer.step()
         optimizer.zero_grad()
-        job.log(loss=loss)
 
-    test_accuracy = job.once(lambda: accuracy(model, test))
+    right = job.evaluate(test, lambda batch: count_right(model, *batch), batch_size=100)
+    test_accuracy = sum(right) / len(test)
     job.log(testAccuracy=test_accuracy)
     if job.is_chief:
         print(f"Test accuracy after {job.step} steps: {test_accuracy:.2%}")

@@ -89,17 +89,17 @@ def main() -> nn.Module:
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-3, eps=1e-4)
 
     job = paceline.distribute(model, optimizer)
-    for source, target in job.batches(
+    for step in job.steps(
         pairs, options.batch_size, steps=options.steps, shuffle=True, collate_fn=collate
     ):
-        logits, expected = model(source, target[:, :-1]), target[:, 1:]
-        loss = F.cross_entropy(logits.transpose(1, 2), expected, ignore_index=PAD)
-        # The loss is a mean over tokens, so a micro-batch of longer words counts for more.
-        job.weight((expected != PAD).sum())
-        loss.backward()
+        for source, target in step:
+            logits, expected = model(source, target[:, :-1]), target[:, 1:]
+            # The job sees that this is a mean over tokens, so longer words count for more.
+            loss = F.cross_entropy(logits.transpose(1, 2), expected, ignore_index=PAD)
+            loss.backward()
+            job.log(loss=loss)
         optimizer.step()
         optimizer.zero_grad()
-        job.log(loss=loss)
 
     if job.is_chief:
         words = [restore(model, word) for word in ("ppl", "wld", "thnk", "bt", "smthng")]

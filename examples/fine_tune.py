@@ -35,13 +35,16 @@ def main() -> nn.Module:
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, eps=1e-4)
     scheduler = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, total_iters=options.steps)
 
-    job = paceline.distribute(model, optimizer, scheduler=scheduler, clip_grad_norm=1.0)
-    for (tokens,) in job.batches(dataset, options.batch_size, steps=options.steps, shuffle=True):
-        loss = model(input_ids=tokens, labels=tokens, use_cache=False).loss
-        loss.backward()
+    job = paceline.distribute(model, optimizer, keep={"scheduler": scheduler})
+    for step in job.steps(dataset, options.batch_size, steps=options.steps, shuffle=True):
+        for (tokens,) in step:
+            loss = model(input_ids=tokens, labels=tokens, use_cache=False).loss
+            loss.backward()
+            job.log(loss=loss)
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         optimizer.zero_grad()
-        job.log(loss=loss)
+        scheduler.step()
 
     if job.is_chief:
         prompt = tokenizer("A wise man once said", return_tensors="pt")

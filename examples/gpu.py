@@ -69,14 +69,17 @@ def main() -> nn.Module:
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3, fused=True)
     scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, options.steps)
 
-    job = paceline.distribute(model, optimizer, scheduler=scheduler)
-    for batch in job.batches(
+    job = paceline.distribute(model, optimizer, keep={"scheduler": scheduler})
+    for step in job.steps(
         train, options.batch_size, steps=options.steps, shuffle=True, pin_memory=True
     ):
-        loss = loss_of(model, batch, options.device)
-        loss.backward()
+        for batch in step:
+            loss = loss_of(model, batch, options.device)
+            loss.backward()
+            job.log(loss=loss)
         optimizer.step()
-        job.log(loss=loss)
+        optimizer.zero_grad()
+        scheduler.step()
 
     test_accuracy = job.once(lambda: accuracy(model, test, options.device))
     job.log(testAccuracy=test_accuracy)

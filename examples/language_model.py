@@ -67,17 +67,19 @@ def main() -> nn.Module:
     model = LanguageModel()
     optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3, eps=1e-4)
 
-    job = paceline.distribute(model, optimizer, clip_grad_norm=0.25)
-    for tokens, targets in job.batches(dataset, options.batch_size, steps=options.steps):
-        # A variable would not do: another trainer may get these streams in the next step.
-        state = job.carry["state"] if job.carry.get("epoch") == job.epoch else None
-        logits, state = model(tokens, state)
-        job.carry.update(state=state, epoch=job.epoch)
-        loss = F.cross_entropy(logits.flatten(0, 1), targets.flatten())
-        loss.backward()
+    job = paceline.distribute(model, optimizer)
+    for step in job.steps(dataset, options.batch_size, steps=options.steps):
+        for tokens, targets in step:
+            # A variable would not do: another trainer may get these streams in the next step.
+            state = job.carry["state"] if job.carry.get("epoch") == step.epoch else None
+            logits, state = model(tokens, state)
+            job.carry.update(state=state, epoch=step.epoch)
+            loss = F.cross_entropy(logits.flatten(0, 1), targets.flatten())
+            loss.backward()
+            job.log(loss=loss)
+        nn.utils.clip_grad_norm_(model.parameters(), 0.25)
         optimizer.step()
         optimizer.zero_grad()
-        job.log(loss=loss)
 
     if job.is_chief:
         print(f"After {job.step} steps it writes:{write(model)}")

@@ -78,13 +78,13 @@ def main() -> nn.Module:
     optimizer = torch.optim.Adagrad(model.parameters(), lr=0.05, eps=1e-4)
 
     job = paceline.distribute(model, optimizer)
-    batches = job.batches(dataset, options.batch_size, steps=options.steps, shuffle=True)
-    for users, movies, genres, ratings in batches:
-        loss = F.mse_loss(model(users, movies, genres), ratings)
-        loss.backward()
+    for step in job.steps(dataset, options.batch_size, steps=options.steps, shuffle=True):
+        for users, movies, genres, ratings in step:
+            loss = F.mse_loss(model(users, movies, genres), ratings)
+            loss.backward()
+            job.log(loss=loss)
         optimizer.step()
         optimizer.zero_grad()
-        job.log(loss=loss)
 
     error = job.once(lambda: error_of(model, load(options.test)))
     job.log(testRmse=error)

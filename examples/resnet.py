@@ -12,7 +12,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import Dataset
 
 import paceline
 
@@ -75,10 +75,8 @@ def make_model() -> nn.Module:
 
 
 @torch.no_grad()
-def accuracy(model: nn.Module, dataset: Images) -> float:
-    model.eval()
-    batches = DataLoader(dataset, batch_size=100)
-    return sum(int((model(x).argmax(1) == y).sum()) for x, y in batches) / len(dataset)
+def count_right(model: nn.Module, images: Tensor, labels: Tensor) -> int:
+    return int((model.eval()(images).argmax(1) == labels).sum())
 
 
 def main() -> nn.Module:
@@ -96,17 +94,20 @@ def main() -> nn.Module:
     peak_rate = 0.1 * options.batch_size / 128  # A smaller batch is noisier.
     scheduler = torch.optim.lr_scheduler.OneCycleLR(optimizer, peak_rate, total_steps=options.steps)
 
-    job = paceline.distribute(model, optimizer, scheduler=scheduler)
-    for images, labels in job.batches(
+    job = paceline.distribute(model, optimizer, keep={"scheduler": scheduler})
+    for step in job.steps(
         train, options.batch_size, steps=options.steps, shuffle=True, num_workers=options.loaders
     ):
-        loss = F.cross_entropy(model(images), labels)
-        loss.backward()
+        for images, labels in step:
+            loss = F.cross_entropy(model(images), labels)
+            loss.backward()
+            job.log(loss=loss)
         optimizer.step()
         optimizer.zero_grad()
-        job.log(loss=loss)
+        scheduler.step()
 
-    test_accuracy = job.once(lambda: accuracy(model, test))
+    right = job.evaluate(test, lambda batch: count_right(model, *batch), batch_size=100)
+    test_accuracy = sum(right) / len(test)
     job.log(testAccuracy=test_accuracy)
     if job.is_chief:
         print(f"Test accuracy after {job.step} steps: {test_accuracy:.2%}")

@@ -64,7 +64,7 @@ class WordModel(nn.Module):
 def write(model: WordModel, vocabulary: list[str], length: int = 40) -> str:
     words = [0]
     for _ in range(length):
-        # Outside the loop's body, a table can be read whole.
+        # Outside the inner loop, a table can be read whole.
         scores = model.outputs.weight @ model.features(torch.tensor([words[-WINDOW:]]))[0, -1]
         words.append(int((scores + model.frequencies.log()).softmax(0).multinomial(1)))
     return " ".join(vocabulary[word] for word in words)
@@ -85,14 +85,14 @@ def main() -> nn.Module:
     ]
 
     job = paceline.distribute(model, optimizers)
-    batches = job.batches(dataset, options.batch_size, steps=options.steps, shuffle=True)
-    for words, targets in batches:
-        loss = model(words, targets)
-        loss.backward()
+    for step in job.steps(dataset, options.batch_size, steps=options.steps, shuffle=True):
+        for words, targets in step:
+            loss = model(words, targets)
+            loss.backward()
+            job.log(loss=loss)
         for optimizer in optimizers:
             optimizer.step()
             optimizer.zero_grad()
-        job.log(loss=loss)
 
     if job.is_chief:
         print(f"After {job.step} steps it writes: {write(model, vocabulary)}")

@@ -144,9 +144,9 @@ TEST(WireTest, DecodesWhatAWorkerSends) {
   EXPECT_THAT(Heard<Mapping>("mapping {}"), FieldsAre(0));
   EXPECT_THAT(Heard<Task>("task { kind: KIND_FINISH step: 8 weights_step: 7 micro_batch: 2 seed: 6 "
                           "samples: [4, 1] chief: true data: 'x' absent: [3] offer: true batch: 5 "
-                          "profile: true }"),
+                          "profile: true grad_norm: 1.5 gathered: ['g'] }"),
               FieldsAre(PACELINE_FINISH, 8, 2, 6, ElementsAre(4, 1), true, "x", 7, ElementsAre(3),
-                        true, 5, true, testing::_, 0));
+                        true, 5, true, testing::_, 0, 1.5, ElementsAre("g")));
   EXPECT_THROW(Heard<Task>("pull {}"), std::runtime_error);
 }
 

@@ -73,6 +73,10 @@ bool StageRecorder::Proposes(const Member& worker, pb::Stage::Kind kind) const {
   const bool strayed = job_.has_group() && Reached(proposal.stage()) > job_.progress.step() &&
                        worker.report.group_status().last_group_with_state() !=
                            job_.directory.state().group().number();
+  const auto has_ended = [](const Member& each) {
+    return each.report.proposal().stage().kind() == pb::Stage::KIND_END;
+  };
+  if (proposal.stage().by_chief() && job_.members.FindWorker(has_ended) == nullptr) return false;
   return worker.generation == job_.fence().generation && worker.report.has_proposal() &&
          worker.report.refusal().empty() && !strayed &&
          std::cmp_equal(proposal.index(), NextIndex(job_.plan().stages())) &&

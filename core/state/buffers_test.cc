@@ -19,7 +19,7 @@ using Info = pb::TensorInfo;
 // Micro-batch i has weight 2i + 1. The buffer is merged in two parts, `cut` floats and the rest.
 template <typename Number>
 std::vector<Number> Merged(Info::Dtype dtype, const std::vector<std::vector<Number>>& values,
-                           size_t cut = 0) {
+                           size_t cut = 0, Info::Merge merge = {}) {
   const size_t bytes = values[0].size() * sizeof(Number);
   std::vector<float> out(bytes / sizeof(float));
   std::vector<std::vector<float>> inputs(values.size(), out);
@@ -28,9 +28,9 @@ std::vector<Number> Merged(Info::Dtype dtype, const std::vector<std::vector<Numb
     std::memcpy(inputs[i].data(), values[i].data(), bytes);
     terms.push_back({i, static_cast<float>(2 * i + 1), inputs[i].data()});
   }
-  MergeBuffer({.dtype = dtype}, terms, std::span(out).first(cut));
+  MergeBuffer({.dtype = dtype, .merge = merge}, terms, std::span(out).first(cut));
   for (kernels::Term& term : terms) term.gradient += cut;
-  MergeBuffer({.dtype = dtype}, terms, std::span(out).subspan(cut));
+  MergeBuffer({.dtype = dtype, .merge = merge}, terms, std::span(out).subspan(cut));
   std::vector<Number> merged(values[0].size());
   std::memcpy(merged.data(), out.data(), bytes);
   return merged;
@@ -44,6 +44,12 @@ TEST(MergeBufferTest, FloatsOfEachTypeAreAveragedByWeight) {
               ElementsAre(0x4400, 0xc000));
   EXPECT_THAT(Merged<uint16_t>(Info::DTYPE_BF16, {{0x3f80, 0xc100}, {0x40a0, 0}}),
               ElementsAre(0x4080, 0xc000));
+}
+
+TEST(MergeBufferTest, TheEndsOfARangeAreTheLeastAndTheGreatest) {
+  const std::vector<std::vector<float>> ends = {{1, -8}, {5, 0}, {-2, -3}};
+  EXPECT_THAT(Merged(Info::DTYPE_F32, ends, 0, Info::MERGE_MIN), ElementsAre(-2, -8));
+  EXPECT_THAT(Merged(Info::DTYPE_F32, ends, 0, Info::MERGE_MAX), ElementsAre(5, 0));
 }
 
 TEST(MergeBufferTest, HalfPrecisionRoundsToTheNearestAndTiesToEven) {

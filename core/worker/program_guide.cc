@@ -51,6 +51,7 @@ void ProgramGuide::OnResult(const Trainer& trainer, TaskResult result) {
     if (trainer.program().passed() < plan().stages_size()) return;  // Another was quicker.
     call_.emplace().set_index(trainer.program().passed());
     *call_->mutable_stage() = *trainer.program().stage();
+    call_->mutable_stage()->clear_by_chief();
     call_->mutable_stage()->set_result(result.outcome->data());
   } else if (result.task.chief()) {
     results_ = *std::move(result.outcome);
@@ -75,21 +76,30 @@ void ProgramGuide::FillReport(pb::Report& report) const {
     *report.mutable_proposal() = *call_;
     return;
   }
+  // A proposal keeps `by_chief` only if it is to wait for the chief's.
+  const auto propose = [&](const Program& program, const pb::Stage& stage, bool waits = false) {
+    report.mutable_proposal()->set_index(program.passed());
+    *report.mutable_proposal()->mutable_stage() = stage;
+    report.mutable_proposal()->mutable_stage()->set_by_chief(waits);
+  };
+  const Program* waiting = nullptr;
+  const Program* exited = nullptr;
   for (const Trainer& trainer : trainers_) {
     const Program& program = trainer.program();
-    const auto propose = [&](const pb::Stage& stage) {
-      report.mutable_proposal()->set_index(program.passed());
-      *report.mutable_proposal()->mutable_stage() = stage;
-    };
     if (program.has_closed_loop() && program.passed() < plan().stages_size() &&
         plan().stages(program.passed()).open()) {
-      return propose(*program.stage());
+      return propose(program, *program.stage());
     }
-    if (program.passed() != plan().stages_size() || AwaitsChief(program)) continue;
-    // A trainer that goes on outweighs a chief that has exited.
-    if (trainer.ready() && program.stage() != nullptr) return propose(*program.stage());
-    if (trainer.done() && program.was_chief()) propose(program.End());
+    if (program.passed() != plan().stages_size()) continue;
+    if (trainer.ready() && program.stage() != nullptr) {
+      if (!AwaitsChief(program)) return propose(program, *program.stage());
+      waiting = &program;
+    }
+    if (trainer.done() && program.was_chief()) exited = &program;
   }
+  // A trainer that goes on outweighs a chief that has exited.
+  if (waiting != nullptr) return propose(*waiting, *waiting->stage(), exited == nullptr);
+  if (exited != nullptr) propose(*exited, exited->End());
 }
 
 // Takes a trainer past a stage that is over. One that has just started may have many to pass.

@@ -77,11 +77,10 @@ def test_a_write_after_the_last_loop_is_the_programs_own(start, servers):
     run = start(write_after_the_last_loop, servers=servers)
     run.finish()
 
-    trained = load_file(run.out.model)["1.bias"].sum().item()
-    assert trained != 0
-    assert run.out.result()["metrics"] == pytest.approx(
-        {"trained": trained, "written": 0}, abs=1e-4
-    )
+    metrics = run.out.result()["metrics"]
+    assert metrics["trained"] != 0
+    assert metrics["written"] == 0
+    assert not load_file(run.out.model)["1.bias"].any()
 
 
 def ask_for_too_much(place):

@@ -123,8 +123,8 @@ def test_bad_arguments_of_distribute():
         (iter(range(3)), {}, "iterable dataset"),
         (data.DataLoader(DATA), {}, "the DataLoader's dataset"),
         ([], {}, "length must be a whole number from 1"),
-        (DATA, {"sampler": range(3)}, "no sampler=.*Subset"),
-        (DATA, {"batch_sampler": [[1]]}, "no batch_sampler="),
+        (DATA, {"sampler": range(3), "shuffle": True}, "either sampler= or shuffle="),
+        (DATA, {"batch_sampler": [[1]], "shuffle": True}, "batch_sampler= takes no"),
         (DATA, {"batch_size": 0}, "batch_size must be"),
         (DATA, {"batch_size": None}, "batch_size must be"),
         (DATA, {"epochs": 1.5}, "epochs must be"),
@@ -216,7 +216,7 @@ def test_two_optimizers_may_clear_gradients_but_not_compute_more(set_to_none):
     model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 1))
     first, second = map(sgd, model)
     job = paceline.distribute(model, [first, second])
-    with refused("take turns by job.step"):
+    with refused("takes a pass for each update"):
         for (x,) in job.batches(DATA):
             model(x).mean().backward()
             first.step()

@@ -3,7 +3,10 @@
 import functools
 import gzip
 import importlib
+import os
+import signal
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -266,3 +269,74 @@ def test_tensorflow_may_be_imported_before_or_after(launch, imports):
     run.patience = 200
     run.finish()
     assert load_file(run.out.model)["slope"] == 4 + 2 + 1
+
+
+def run_and_save_what_is_kept(name, arguments):
+    """It goes slowly while the test has faults to come."""
+    distribute, kept = paceline.distribute, {}
+
+    def noting(model, optimizers, keep):
+        kept.update(keep)
+        for optimizer in optimizers if isinstance(optimizers, list) else [optimizers]:
+            kept[f"optimizer {len(kept)}"] = optimizer
+        for part in model.children():
+            part.register_forward_hook(pace)
+        return distribute(model, optimizers, keep=keep)
+
+    def pace(*_):
+        if Path("slowly").exists():
+            time.sleep(0.01)
+
+    paceline.distribute, sys.argv[1:] = noting, arguments
+    importlib.import_module(f"examples.{name}").main()
+    states = {
+        key: each if isinstance(each, dict) else each.state_dict() for key, each in kept.items()
+    }
+    torch.save(states, draft := f"draft-{os.getpid()}")
+    os.rename(draft, "kept.pt")
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize(("name", "servers"), [("image_recipe", 0), ("gan", 0), ("gan", 2)])
+def test_the_same_bits_and_kept_state_through_any_fault(start, clothes, tmp_path, name, servers):
+    def begin(workers, servers):
+        arguments = {
+            "name": name,
+            "arguments": [f"--data={clothes}", "--steps=400", "--batch-size=12"],
+        }
+        fields = {"microBatches": 3, "checkpoint": {"everySteps": 7}, "out": f"on-{workers}"}
+        run = start(
+            run_and_save_what_is_kept, arguments, workers=workers, servers=servers, **fields
+        )
+        run.patience = 200
+        return run
+
+    def results(run):
+        digest = run.finish()
+        leaves, _ = torch.utils._pytree.tree_flatten(torch.load(tmp_path / "kept.pt"))
+        (tmp_path / "kept.pt").unlink()
+        return digest, [leaf.tolist() if torch.is_tensor(leaf) else leaf for leaf in leaves]
+
+    expected = results(begin(1, 0))
+    for workers in (2, 3):
+        (tmp_path / "slowly").touch()
+        run = begin(workers, servers)
+        run.wait_for_trainers(range(workers))
+        for role in ("worker-0", "coordinator-0", *(["ps-1"] if servers else [])):
+            run.wait_for_replacement(run.signal(role, signal.SIGKILL))
+            run.wait_for_step(run.out.step() + 3)
+        for number in range(workers):
+            for trainer in run[f"worker-{number}"].process.family()[1:]:
+                trainer.kill_if_alive()
+        run.wait_for_trainers(range(workers), since=time.time())
+        run.interrupt()
+        (tmp_path / "slowly").unlink()
+        assert results(begin(workers, servers)) == expected
+
+
+@pytest.mark.parametrize("name", ["image_recipe", "gan"])
+def test_a_recipe_trains_alone(name, clothes, monkeypatch, capsys):
+    plan = Plan(batch_size=18, micro_batches=1, steps=15)
+    run_alone(name, monkeypatch, plan, *flags(clothes, plan))
+    assert "steps" in capsys.readouterr().out.splitlines()[-1]

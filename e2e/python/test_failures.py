@@ -106,8 +106,12 @@ def one_leaves(chief, late):
         job.push({"w": [-1]})
 
 
-@pytest.mark.parametrize("late", [False, True], ids=["early", "late"])
-@pytest.mark.parametrize("chief", [False, True], ids=["other", "chief"])
+# The chief cannot leave late: once a script has asked who that is, the next loop waits for it.
+@pytest.mark.parametrize(
+    ("chief", "late"),
+    [(False, False), (False, True), (True, False)],
+    ids=["other-early", "other-late", "chief-early"],
+)
 def test_one_trainer_that_leaves_between_loops_does_not_cut_the_job_short(start, chief, late):
     run = start(one_leaves, {"chief": chief, "late": late})
     run.finish()

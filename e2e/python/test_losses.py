@@ -68,7 +68,7 @@ def squared_error(weights, reduction):
 def test_a_sum_beside_another_term_is_refused(weigher):
     weights = torch.nn.Parameter(torch.ones(1))
     (squared_error(weights, "sum") - 0.5 * weights.expand(4).exp().sum()).backward()
-    with refused("adds a sum over samples to other terms"):
+    with refused("adds a sum over samples to terms that count as means"):
         weigher.finish()
 
 

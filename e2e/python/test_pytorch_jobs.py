@@ -74,11 +74,8 @@ def tries_things():
         optimizer.step()
     wait_for(Path("warned").exists, "the test to see the warning")
 
-    optimizer.state[model[0].bias]["momentum_buffer"] = torch.ones(3)
-    for _ in job.batches(X, 8, steps=1):
-        with pytest.raises(paceline.UsageError, match="load it before distribute"):
-            optimizer.step()
-        job.weight(0)
+    with pytest.raises(paceline.UsageError, match="load it only before the first loop"):
+        optimizer.state[model[0].bias]["momentum_buffer"] = torch.ones(3)
     with torch.no_grad():
         model[0].bias.fill_(7)  # With no steps to come, the model is the program's again.
     job.log(threads=torch.get_num_threads(), bias=model[0].bias[0])
@@ -92,7 +89,7 @@ def test_refusals_in_the_body_the_warning_and_the_model_after_the_last_loop(star
 
     assert (run.out.path / "logs/trainer-0.log").read_text().count("last_input changes") == 1
     assert run.out.result()["metrics"] == {"threads": 1, "bias": 7}
-    assert 7 not in load_file(run.out.model)["0.bias"]
+    assert load_file(run.out.model)["0.bias"].tolist() == [7, 7, 7]
 
 
 def tied():
@@ -223,7 +220,7 @@ def test_loaders_work_a_step_ahead_and_their_error_comes_at_its_step(start):
 
 
 def test_the_manuals_code_runs(launch, tmp_path):
-    first, second, _arrays = blocks(ROOT / "docs/python.md", "python")
+    first, second = blocks(ROOT / "docs/one-loop.md", "python")
     script = tmp_path / "train.py"
     script.write_text(first + second)
     run = launch(None, "--workers", 2, "--set", "spec.microBatches=4", "--", sys.executable, script)
@@ -236,13 +233,13 @@ def test_the_manuals_code_runs(launch, tmp_path):
 
 
 def test_the_manuals_code_runs_alone(capsys):
-    first, second, _arrays = blocks(ROOT / "docs/python.md", "python")
+    first, second = blocks(ROOT / "docs/one-loop.md", "python")
     exec(first + second, {})
     assert "Stopped after" in capsys.readouterr().out
 
 
 def test_a_script_that_ends_after_a_break_says_so_alone():
-    first, *_ = blocks(ROOT / "docs/python.md", "python")
+    first, _ = blocks(ROOT / "docs/one-loop.md", "python")
     assert "left before its end" in calls.alone([sys.executable, "-c", first + "    break"]).stderr
 
 

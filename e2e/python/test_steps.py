@@ -1,6 +1,7 @@
 """Scripts with two loops give plain PyTorch's results, and the same bits whatever happens."""
 
 import contextlib
+import sys
 
 import pytest
 
@@ -10,6 +11,7 @@ from safetensors.torch import load_file  # noqa: E402
 
 import paceline  # noqa: E402
 from e2e.harness import program  # noqa: E402
+from e2e.harness.manual import blocks  # noqa: E402
 from e2e.python.programs import recipes  # noqa: E402
 
 ALL = [
@@ -74,3 +76,13 @@ def test_the_same_bits_when_all_trainers_die(start, tmp_path, name, servers, opt
     run = start(recipes.train, arguments, workers=2, servers=servers, **FIELDS)
     assert check_like_plain_pytorch(run, tmp_path, name, **options) == digest
     assert (tmp_path / "died-18-0").exists()
+
+
+def test_the_manuals_code_runs(launch):
+    script, _arrays = blocks(program.ROOT / "docs/python.md", "python")
+    run = launch(None, "--workers", 2, "--", sys.executable, "-c", script)
+    run.finish()
+
+    assert run.out.result()["metrics"]["accuracy"] > 0.95
+    logs = "".join(log.read_text() for log in run.out.path.glob("logs/trainer-*"))
+    assert logs.count(f"Stopped after {run.out.result()['step']} steps") == 1

@@ -18,17 +18,18 @@ ACCEPTED = [
     *("language.small_gpt", "language.word_lstm", "language.adversarial_embeddings"),
     *("language.adapters", "vision.helpers_and_meters", "vision.trainer_class"),
     *("vision.pruning", "vision.self_distillation"),
-    *("generative.gradient_penalty", "generative.annealed_vae", "generative.vae_summed_by_hand"),
-    "generative.diffusion_of_known_length",
+    *("generative.gradient_penalty", "generative.diffusion_of_known_length"),
     *("research.q_learning", "research.consolidation", "research.gradient_surgery"),
     *("research.lookahead_curriculum", "research.adam_then_lbfgs", "research.lbfgs_made_later"),
     "one_loop.tutorial",
 ]
 REFUSED = {
+    "generative.annealed_vae": ["adds a sum over samples", "Divide every term"],
+    "generative.vae_summed_by_hand": ["adds a sum over samples", "Divide every term"],
     "generative.diffusion": ["by next()", "steps=N"],
     "one_loop.warm_up_by_hand": ["depends on global_step", "Use job.step"],
     "one_loop.mean_teacher": ["is an average of the weights", "job.steps("],
-    "one_loop.accumulation": ["without optimizer.step()", "raise batch_size and microBatches"],
+    "one_loop.accumulation": ["without optimizer.step()", "job.steps()"],
     "one_loop.tutorial_with_class_weights": ["different denominators", "Divide every term"],
 }
 FIELDS = {"microBatches": 4, "servers": 0, "checkpoint": {"everySteps": 5}}

@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import itertools
 import os
 
 import torch
@@ -210,3 +211,69 @@ def harmless(distribute):
 
 def has_harmless_habits():
     harmless(paceline.distribute)
+
+
+@refused_with("from the iterator extra", "extra[job.step % len(extra)]")
+def draws_from_a_second_loader():
+    extra = itertools.cycle(torch.utils.data.DataLoader(data(), 4))
+    one_loop(*adam(), lambda: next(extra))
+
+
+@refused_with("from the iterator rates", "step.number")
+def draws_from_a_generator():
+    rates = (0.1 / n for n in itertools.count(1))
+    model, optimizer = adam()
+    two_loops(model, optimizer, lambda: optimizer.param_groups[0].update(lr=next(rates)))
+
+
+@refused_with("inside zip()", "steps=N")
+def zips_the_steps():
+    model, optimizer = adam()
+    job = paceline.distribute(model, optimizer)
+    for _, step in zip(range(5), job.steps(data(), 16), strict=False):
+        learn(job, model, step)
+
+
+@refused_with("given to two optimizers", "job.steps()")
+def has_two_optimizers_in_one_loop():
+    model, optimizer = adam()
+    job = paceline.distribute(model, [optimizer, torch.optim.SGD(model.parameters(), lr=0.1)])
+    next(iter(job.batches(data(), 16)))
+
+
+@refused_with("depends on warmed", "job.step")
+def warms_up_by_a_count():
+    model, optimizer = adam()
+    job, warmed = paceline.distribute(model, optimizer), 0
+    for x, y in job.batches(data(), 16):
+        warmed += len(x)
+        with torch.enable_grad():
+            loss = F.cross_entropy(model(x), y, label_smoothing=1 / (1 + warmed))
+        loss.backward()
+        optimizer.step()
+
+
+@refused_with("a `return` that skips other code", "if done:")
+def returns_from_one_of_many_loops():
+    model, optimizer = adam()
+    job = paceline.distribute(model, optimizer)
+    while True:
+        for step in job.steps(data(), 16):
+            learn(job, model, step)
+            if step.number == 1000:
+                return
+
+
+@refused_with("has more loops to come", "steps=N")
+def breaks_out_of_a_cycle():
+    model, optimizer = adam()
+    job = paceline.distribute(model, optimizer)
+
+    def cycle():
+        while True:
+            yield from job.steps(data(), 16)
+
+    for step in cycle():
+        learn(job, model, step)
+        if step.number == 1000:
+            break

@@ -65,6 +65,7 @@ SUMS = {
     "smoothed_sum": lambda b: b.cross_entropy(reduction="sum", label_smoothing=0.1),
     "soft_sum": lambda b: F.cross_entropy(b.flat, b.soft.flatten(0, 1), reduction="sum"),
     "summed_by_hand": lambda b: b.of_each_token().sum(),
+    "squared_by_hand": lambda b: ((b.logits - b.soft) ** 2).sum(),
     "l1_sum": lambda b: F.l1_loss(b.logits, b.soft, reduction="sum"),
     "kl_sum": lambda b: F.kl_div(b.logits.log_softmax(2), b.soft, reduction="sum"),
     "penalized_sum": lambda b: F.mse_loss(b.logits, b.soft, reduction="sum") + b.penalty(),

@@ -52,7 +52,11 @@ class GradientWatch(TorchFunctionMode):
     def __init__(self, parameters: Sequence[torch.Tensor]) -> None:
         super().__init__()
         self._parameters = parameters
-        gradients = (parameter.grad for parameter in parameters)
+        self.restart()
+
+    def restart(self) -> None:
+        """After each backward()."""
+        gradients = (parameter.grad for parameter in self._parameters)
         # By their places, the tensors that follow from gradients, and what has bent them, if
         # anything.
         self._marks: dict[int | None, tuple[torch.Tensor, str]] = {

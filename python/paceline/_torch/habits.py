@@ -17,8 +17,10 @@ from paceline._core.trainer import Task
 from paceline._torch.attributes import AttributeWatch, check_no_views
 from paceline._torch.backward import around_backward
 from paceline._torch.copies import find_copies, is_moved_towards
+from paceline._torch.counters import check_no_count_in_loss
 from paceline._torch.gradient_watch import GradientWatch
 from paceline._torch.inventory import Entry
+from paceline._torch.iterators import IteratorWatch
 from paceline._torch.parts import Parts
 
 _FIRST_STEPS = 12
@@ -55,6 +57,9 @@ class Habits:
         self._is_on = parts.launched is not None and not parts.has_first_rules
         # What an outer body does to attributes is kept.
         self._attributes = AttributeWatch(parts.model, None if has_outer_body else warn)
+        self._iterators = IteratorWatch(
+            parts.model, parts.kept.values(), has_outer_body=has_outer_body
+        )
         self._names = {id(entry.tensor): entry.info.name for entry in entries}
         self._trained = [e.tensor for e in entries if e.info.kind == Kind.PARAMETER]
         learning = [each for each in self._trained if each.requires_grad] or self._trained
@@ -86,11 +91,15 @@ class Habits:
         watches_between = self._is_on and not self._has_outer_body
         if watches_between:
             self._check_between_loops()
+        if self._is_on:
+            self._iterators.begin_loop()
         try:
             with around_backward(self._backward) if self._is_split else contextlib.nullcontext():
                 yield
         finally:
             self._stop_following()
+        if self._is_on:
+            self._iterators.look()
         if watches_between:
             self._at_loop_end, self._own_states = self._find_copies(), self._marks_of_own_states()
 
@@ -104,21 +113,17 @@ class Habits:
         self._follows_gradients = self._looks or self._is_surprised
         self._is_surprised = False
         if self._looks:
+            check_no_count_in_loss()
+            self._iterators.look()
             self._copies, self._filled = self._find_copies(), []
             self._buffers = [_current(entry).detach().clone() for entry in self._own_buffers]
 
     def check_gradients(self) -> None:
         """When the body is done with them."""
         watch, versions, self._versions = self._stop_following(), self._versions, []
-        if watch and (bent := watch.find_bent()):
-            name = self._names[id(bent[0])]
-            raise UsageError(
-                f"the gradient of {name} is changed by {bent[1]} in each micro-batch, and their "
-                "mean is not what that would make of the whole batch's. Change it after the inner "
-                "loop:\n"
-                + _two_loops("...  # Clip or change the gradients here.", "optimizer.step()")
-            )
-        if not watch and versions and self._surprises < _MOST_SURPRISES:
+        if watch:
+            self._check_not_bent(watch)
+        elif versions and self._surprises < _MOST_SURPRISES:
             gradients = (parameter.grad for parameter in self._trained)
             self._is_surprised = any(
                 now is not then or (now is not None and now._version != version)
@@ -161,13 +166,25 @@ class Habits:
     @contextlib.contextmanager
     def _backward(self, *_: Any) -> Iterator[None]:
         if self._watch:
-            self.check_gradients()
+            self._check_not_bent(self._watch)
         yield
-        if self._is_in_body and self._follows_gradients and not self._watch:
+        if self._watch:  # Its mode is serving this call, and so cannot be left.
+            self._watch.restart()
+        elif self._is_in_body and self._follows_gradients:
             self._watch = self._following.enter_context(GradientWatch(self._trained))
         elif self._is_in_body and self._surprises < _MOST_SURPRISES:
             gradients = (parameter.grad for parameter in self._trained)
             self._versions = [(each, 0 if each is None else each._version) for each in gradients]
+
+    def _check_not_bent(self, watch: GradientWatch) -> None:
+        if bent := watch.find_bent():
+            name = self._names[id(bent[0])]
+            raise UsageError(
+                f"the gradient of {name} is changed by {bent[1]} in each micro-batch, and their "
+                "mean is not what that would make of the whole batch's. Change it after the inner "
+                "loop:\n"
+                + _two_loops("...  # Clip or change the gradients here.", "optimizer.step()")
+            )
 
     def _stop_following(self) -> GradientWatch | None:
         watch, self._watch = self._watch, None

@@ -29,6 +29,8 @@ class Entry:
     table: Table | None = None
     # Whether its optimizer expects sparse gradients.
     sparse: bool = False
+    # Whether several optimizers have it, as for phases. Its group is that of the first.
+    is_shared: bool = False
 
     def follow_second_rules(self) -> None:
         """Of `spec.scriptRules`."""
@@ -78,6 +80,9 @@ def take_inventory(
             entry = add(f"parameter {index} of group {number}", parameter, Kind.CONSTANT)
             if parameter.dtype != torch.float32 and not parameter.requires_grad:
                 continue  # No optimizer changes it while it is frozen.
+            if _is_anothers(entry, optimizer, optimizers):
+                entry.is_shared = True
+                continue
             _train(entry.info, number)
             entry.sparse = sparse.stays_sparse(entry.info.name, parameter, optimizer, group)
             if entry.sparse and not optimizer.is_own:
@@ -103,6 +108,14 @@ def _check_storable(name: str, tensor: torch.Tensor) -> None:
             f"the job cannot hold {name}, a {tensor.layout} tensor of {tensor.dtype}. Make it "
             f"a dense one of {', '.join(library.DTYPES)}, or a plain attribute if it never changes"
         )
+
+
+def _is_anothers(entry: Entry, optimizer: JobOptimizer, optimizers: Sequence[JobOptimizer]) -> bool:
+    """Whether an earlier optimizer trains it, with dense gradients."""
+    if entry.info.kind != Kind.PARAMETER or entry.sparse:
+        return False
+    owners = [each for each in optimizers for _ in each.optimizer.param_groups]
+    return owners[entry.info.group] is not optimizer
 
 
 def _train(info: TensorInfo, group: int) -> None:

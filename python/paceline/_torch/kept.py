@@ -23,12 +23,16 @@ def is_stateful(value: object) -> bool:
     )
 
 
+def is_restorable(value: object) -> bool:
+    return is_stateful(value) or isinstance(value, (*_MUTABLE, *stored.GENERATORS))
+
+
 def checked(keep: Mapping[str, object]) -> dict[str, object]:
     """The argument of `distribute`, if all of it can be saved and restored."""
     if not isinstance(keep, Mapping) or not all(isinstance(name, str) for name in keep):
         raise UsageError('keep= takes a dict with a name for each thing, as in keep={"ema": ema}')
     for name, value in keep.items():
-        if not (is_stateful(value) or isinstance(value, (*_MUTABLE, *stored.GENERATORS))):
+        if not is_restorable(value):
             raise UsageError(
                 f"keep[{name!r}] is a {type(value).__name__}, which the job could not change in "
                 f'place. Put numbers and strings in a dict, as in state = {{"{name}": ...}} and '

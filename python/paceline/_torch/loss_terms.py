@@ -116,8 +116,9 @@ def _is_loss_of_each_sample(node: Node) -> bool:
     name, operands = _name(node), _operands(node)
     if name in ("LogSoftmax", "CtcLoss") or hasattr(node, "_saved_reduction"):
         return True
-    if name == "Abs":  # l1_loss()
-        return _name(operands[0]) == "Sub" and "Mean" not in map(_name, _operands(operands[0]))
+    if name in ("Abs", "Pow"):  # l1_loss(), or an error that is squared by hand.
+        compared = map(_name, _operands(operands[0]))
+        return _name(operands[0]) == "Sub" and {"Mean", "Div"}.isdisjoint(compared)
     if name == "Mul":  # By the targets' probabilities, or the classes' weights.
         return all(_name(operand) == "LogSoftmax" for operand in operands)
     return name in ("Neg", "Sub", "Sum", "MaskedFill", "View") and all(

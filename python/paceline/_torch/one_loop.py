@@ -106,6 +106,11 @@ class OneLoop(TorchProgram):
         return {"the scaler's state": self._scaler.buffer} if self._scaler and is_jobs else {}
 
     def _connect(self, entries: list[Entry], device: torch.device) -> None:
+        if shared := next((entry for entry in entries if entry.is_shared), None):
+            raise UsageError(
+                f"{shared.info.name} is given to two optimizers: keep one of the two, or loop over "
+                "job.steps(), whose outer body may step either"
+            )
         self._trained = self._parameters()
         given = set(map(id, self._trained))
         self._untrainable = [
@@ -208,8 +213,8 @@ class OneLoop(TorchProgram):
         if not self._stepped and outcome.weight > 0:
             raise UsageError(
                 "the body ended without optimizer.step(). To accumulate gradients, raise "
-                "batch_size and microBatches; to leave a batch out, call job.weight(0); and give "
-                "any gradient scaler to distribute()"
+                "batch_size and microBatches, or loop over job.steps(); to leave a batch out, call "
+                "job.weight(0); and give any gradient scaler to distribute()"
             )
         if self._stepped:
             self._check_no_new_gradients()

@@ -122,10 +122,10 @@ class TorchProgram(Program):
             self._follow_seed(scripts_seed)
 
     def _follow_seed(self, scripts: int) -> None:
-        """Has the order of samples and all seeds follow a torch.manual_seed() of the script's."""
+        """Has a job without a `seed` follow the script's torch.manual_seed()."""
         jobs = self._seed
-        is_chosen = scripts != jobs and (self._launched or scripts < _LARGEST_CHOSEN_SEED)
-        if is_chosen and not self._parts.has_first_rules:
+        is_chosen = scripts != 0 and (self._launched or scripts < _LARGEST_CHOSEN_SEED)
+        if is_chosen and jobs == 0 and not self._parts.has_first_rules:
             # It may come from the clock, so one trainer's counts for all.
             agreed = self._call("the seed", lambda: scripts, shared=False)
             self._seed = randomness.derived(jobs, agreed)

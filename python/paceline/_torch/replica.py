@@ -221,7 +221,8 @@ class Replica:
         for entry in entries:
             info, is_trained = entry.info, entry.info.kind == Kind.PARAMETER
             group = groups[info.group]
-            if entry.table or (is_trained and on_servers and not group.optimizer.is_own):
+            is_servable = is_trained and not group.optimizer.is_own and not entry.is_shared
+            if entry.table or (on_servers and is_servable):
                 if group not in self._held_groups:
                     self._held_groups.append(group)
                 info.group = 1 + self._held_groups.index(group)

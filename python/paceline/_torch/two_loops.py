@@ -26,9 +26,11 @@ from paceline._torch import loading
 from paceline._torch.aside import BufferCopy, keeping_modes
 from paceline._torch.backward import before_backward
 from paceline._torch.clipping import watch_clipping
+from paceline._torch.exits import check_exits
 from paceline._torch.gradients import Gradients
 from paceline._torch.habits import Habits
 from paceline._torch.inventory import Entry, check_trainable
+from paceline._torch.iterators import advance_enumerations
 from paceline._torch.lone_replica import LoneReplica
 from paceline._torch.optimizers import JobOptimizer
 from paceline._torch.parts import Parts
@@ -49,7 +51,7 @@ _STEP_SEEDS = 3
 _MOST_GATHERED_BYTES = 16 << 20
 _LEFT_THE_LOOP = (
     "the loop over job.steps() was left by an exception or an exit, or inside its inner loop. "
-    "Other trainers cannot follow that: leave it by `break` or `return` in its outer body"
+    "Other trainers cannot follow that: leave it by `break` in its outer body"
 )
 _LEFT_THE_PASS = (
     "the inner loop, `for ... in step`, was left before its end. To leave a micro-batch out, call "
@@ -112,6 +114,8 @@ class TwoLoops(TorchProgram):
         return steps
 
     def _steps(self, source: Source, pieces: int) -> Generator[Step, None, None]:
+        if self._launched and not self._is_one_loop:
+            check_exits()
         for request in self._requests(source):
             if request.steps == 0:
                 continue
@@ -499,6 +503,8 @@ class TwoLoops(TorchProgram):
         self._results |= loaded["results"]
         if loop.order:
             loop.order.items = loaded["order"]
+        if not self._is_one_loop:
+            advance_enumerations(self._progress.done)
 
     def _prefetch(self, lists: Sequence[tuple[Table, torch.Tensor]]) -> None:
         self._replica.prefetch(lists)

@@ -23,6 +23,8 @@ _MOST_LEAVES = 100_000
 _MOST_MODELS, _SPARE_BYTES = 4, 16 << 20
 # Those of each loop's end are recorded with it.
 _MOST_NUMBERS = 64
+# A first state of up to this size is copied, so that what a replay does to it can be undone.
+_MOST_UNDONE_BYTES = 64 << 10
 
 _NUMBERS = (bool, int, float, type(None))
 
@@ -30,6 +32,7 @@ _NUMBERS = (bool, int, float, type(None))
 class _Seen(NamedTuple):
     value: object  # Holding it keeps its id from being used again.
     checksum: int | None
+    state: bytes | None
 
 
 class Unkept:
@@ -42,10 +45,7 @@ class Unkept:
         self._per_micro_batch: set[str] = set()  # Set by the inner loop, so each trainer's own.
         variables = self._variables()
         shared = self._addresses(variables)
-        self._first = {
-            key: _Seen(each.value, self._checksum(each.value, shared))
-            for key, each in variables.items()
-        }
+        self._first = {key: self._see(each.value, shared) for key, each in variables.items()}
         self._first_numbers = self._numbers()
         self._made_in_a_loop: set[str] = set()
         self._at_loop_start: dict[str, object] = {}
@@ -68,13 +68,15 @@ class Unkept:
     def save(self) -> dict[str, Any]:
         variables = self._variables()
         shared = self._addresses(variables)
-        changed = {}
+        changed, unchanged = {}, []
         for key, (name, value, _) in variables.items():
             first = self._first.get(key)
             checksum = self._checksum(value, shared)
-            if checksum is None or (first and first.checksum == checksum):
+            if checksum is None:
                 continue
-            if kept.is_stateful(value):
+            if first and first.checksum == checksum:
+                unchanged.append(key)
+            elif kept.is_stateful(value):
                 if self._at_loop_start.get(key) is not value:
                     self._check_can_be_made(name, value)
                     self._made_in_a_loop.add(key)
@@ -83,12 +85,14 @@ class Unkept:
                 changed[key] = (True, False, kept.state_of(value))
             elif not any(kept.stateful_parts(value)):
                 changed[key] = (False, False, value)
-        return changed
+        return {"changed": changed, "unchanged": unchanged}
 
-    def restore(self, changed: Mapping[str, Any]) -> None:
+    def restore(self, saved: Mapping[str, Any]) -> None:
         variables = self._variables()
         shared = self._addresses(variables)
-        for key, (in_place, is_stateful, state) in changed.items():
+        for key in variables.keys() & self._first.keys() & set(saved["unchanged"]):
+            self._undo(variables[key], self._first[key], shared)
+        for key, (in_place, is_stateful, state) in saved["changed"].items():
             variable, value = variables.get(key), state
             if in_place and variable:
                 kept.restore(variable.value, state, shared)
@@ -114,12 +118,35 @@ class Unkept:
 
     def restore_numbers(self, numbers: Mapping[str, object]) -> None:
         variables = find_variables(self._model)
+        if len(numbers) < _MOST_NUMBERS:  # So the others had their first values.
+            undone = self.numbers().keys() & self._first_numbers.keys()
+            numbers = {key: self._first_numbers[key] for key in undone} | dict(numbers)
         for key, number in numbers.items():
             home, _, entry = key.partition("\0")
             if not entry:
                 variables[key].assign(number) if key in variables else define(key, number)
             elif home in variables and isinstance(variables[home].value, MutableMapping):
                 variables[home].value[entry] = number
+
+    def _see(self, value: object, shared: Collection[int]) -> _Seen:
+        checksum = self._checksum(value, shared)
+        is_small = checksum is not None and self._checksum(value, shared, _MOST_UNDONE_BYTES)
+        is_copied = is_small and kept.is_restorable(value)
+        state = self._store.save(kept.state_of(value), "") if is_copied else None
+        return _Seen(value, checksum, state)
+
+    def _undo(self, variable: Variable, first: _Seen, shared: Collection[int]) -> None:
+        """What lies between loops is replayed at the first weights, and may go another way."""
+        if self._checksum(variable.value, shared) == first.checksum:
+            return
+        variable.assign(first.value)
+        if first.state is not None:
+            kept.restore(first.value, self._store.load(first.state), shared)
+        elif self._checksum(first.value, shared) != first.checksum:
+            raise UsageError(
+                f"this trainer has changed {variable.name} on its way to the job's step, and the "
+                "others have not. Give it to keep=, and measure between loops with job.evaluate()"
+            )
 
     def _numbers(self) -> dict[str, object]:
         """Those in variables, and in the dicts that variables hold."""
@@ -150,7 +177,7 @@ class Unkept:
             if type(tensor) in (torch.Tensor, nn.Parameter)
         }
 
-    def _checksum(self, value: object, shared: Collection[int]) -> int | None:
+    def _checksum(self, value: object, shared: Collection[int], most_bytes: int = 0) -> int | None:
         """None for what is not to be saved: data, a view of a module, or what cannot be."""
         is_stateful = kept.is_stateful(value)
         is_container = isinstance(value, (Mapping, list, tuple, *GENERATORS))
@@ -170,7 +197,7 @@ class Unkept:
                     size += leaf.numel() * leaf.itemsize
                 elif isinstance(leaf, str | bytes):
                     size += len(leaf)
-                if count > _MOST_LEAVES or size > self._most_bytes:
+                if count > _MOST_LEAVES or size > (most_bytes or self._most_bytes):
                     return None
             views = [t for t in tensors if not t.is_sparse and t.data_ptr() in shared]
             if isinstance(value, nn.Module) and not tensors:

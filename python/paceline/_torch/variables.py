@@ -28,15 +28,16 @@ class Variable(NamedTuple):
     assign: Callable[[object], None]
 
 
-def find_variables(model: nn.Module) -> dict[str, Variable]:
+def find_variables(model: nn.Module, *, with_iterators: bool = False) -> dict[str, Variable]:
     """By keys that are the same in every trainer which is at the same place of the script."""
+    # Holding on to an iterator could keep a `break` from closing its loop.
+    left_out = CODE if with_iterators else (*CODE, Iterator)
     found: dict[str, Variable] = {}
     opened: set[int] = set()
 
     def add(scope: str, variable: Variable, depth: int) -> None:
         name, value, _ = variable
-        # Holding on to an iterator would keep a `break` from closing its loop.
-        if isinstance(value, (*CODE, Iterator)) or name.startswith("__"):
+        if isinstance(value, left_out) or name.startswith("__"):
             return
         found[f"{scope}:{name}"] = variable
         if id(value) not in opened and (depth < _DEEPEST_ATTRIBUTE or isinstance(value, nn.Module)):
@@ -47,7 +48,7 @@ def find_variables(model: nn.Module) -> dict[str, Variable]:
     opened.add(id(model))
     for attribute in _attributes("model", model):
         add("", attribute, 1)
-    for frame in reversed(list(_own_frames())):
+    for frame in reversed(list(own_frames())):
         if id(frame.f_globals) not in opened:
             opened.add(id(frame.f_globals))
             for name, value in list(frame.f_globals.items()):
@@ -62,7 +63,7 @@ def find_variables(model: nn.Module) -> dict[str, Variable]:
 def define(key: str, value: object) -> None:
     """Assigns to a variable that has no value yet, if its function or module is running."""
     scope, _, name = key.partition(":")
-    for frame in _own_frames():
+    for frame in own_frames():
         code = frame.f_code
         if code.co_qualname == scope and name in (*code.co_varnames, *code.co_cellvars):
             _assign_local(frame, name, value)
@@ -70,7 +71,7 @@ def define(key: str, value: object) -> None:
             frame.f_globals[name] = value
 
 
-def _own_frames() -> Iterator[types.FrameType]:
+def own_frames() -> Iterator[types.FrameType]:
     frame: types.FrameType | None = sys._getframe()
     while frame is not None:
         if _is_own_file(frame.f_code.co_filename):

@@ -87,7 +87,9 @@ class Weigher:
 
     def _check_agree(self, terms: list[Term]) -> None:
         if len(set(map(_is_sum, terms))) > 1:
-            raise UsageError(f"the loss adds a sum over samples to other terms, {_WAY_OUT}")
+            raise UsageError(
+                f"the loss adds a sum over samples to terms that count as means, {_WAY_OUT}"
+            )
         if len(terms) < 2:
             return
         # Denominators may differ, as pixels and labels do, so long as they keep their proportions.
