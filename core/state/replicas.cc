@@ -71,6 +71,7 @@ bool Replicas::complete() const {
 
 std::optional<OptimizerTask> Replicas::TakeTask(size_t local_rank) {
   Replica& replica = replicas_[local_rank];
+  const auto [between_steps, at_loop_end, in_loop] = replica.at;
   OptimizerTask next;
   if (!replica.has_state) {
     if (!saved_ || prepared_) return std::nullopt;
@@ -78,12 +79,10 @@ std::optional<OptimizerTask> Replicas::TakeTask(size_t local_rank) {
     next.payload = *saved_;
   } else if (replica.update) {
     next = {*replica.update, on_devices_ ? Slice() : buffer_};
-  } else if (!replica.at.between_steps) {
-    return std::nullopt;
-  } else if ((wants_checksums_ || replica.at.at_loop_end) &&
-             std::exchange(replica.checked, replica.at.at_loop_end) != replica.at.at_loop_end) {
+  } else if (between_steps && (wants_checksums_ || at_loop_end) && replica.checked != at_loop_end) {
+    replica.checked = at_loop_end;
     next.task.set_kind(pb::Task::KIND_CHECKSUM);
-  } else if (NeedsSave() && !Runs(pb::Task::KIND_SAVE)) {
+  } else if (between_steps && NeedsSave() && !Runs(pb::Task::KIND_SAVE)) {
     next.task.set_kind(pb::Task::KIND_SAVE);
     next.payload = buffer_;
   } else {

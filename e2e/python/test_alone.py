@@ -48,7 +48,6 @@ class Script:
     ("make", "words"),
     [
         (lambda parameters: optim.Adam(parameters, differentiable=True), "differentiable"),
-        (lambda parameters: [optim.SGD(parameters), optim.Adam(parameters)], "another parameter"),
         (lambda _: [], "needs an optimizer"),
         (lambda _: optim.SGD, "takes a torch.optim.Optimizer"),
     ],
@@ -162,7 +161,10 @@ BODIES = {
     "loops": ([Script.loop], "put it between two loops"),
     "weighs less than nothing": ([lambda s: s.job.weight(-1)], "finite number from 0"),
     "weighs NaN": ([lambda s: s.job.weight(float("nan"))], "finite number from 0"),
-    "carries code": ([lambda s: s.job.carry.update(f=lambda: 1), Script.step], "pickled"),
+    "carries code": (
+        [lambda s: s.job.carry.update(f=lambda: 1), Script.step],
+        "it holds a function",
+    ),
 }
 
 
@@ -179,7 +181,7 @@ BETWEEN = {
     "reads the carry": (lambda s: s.job.carry["h"], r"only clear\(\) it"),
     "adds parameters": (lambda s: (add_group(s), s.loop()), "requires_grad_"),
     "logs in a call": (lambda s: s.job.once(lambda: s.job.log(a=1)), "log them after it"),
-    "returns code": (lambda s: s.job.once(lambda: lambda: 1), "pickled"),
+    "returns code": (lambda s: s.job.once(lambda: lambda: 1), "it holds a function"),
     "changes the rate in a call": (lambda s: s.job.once(lambda: halve_rate(s)), "after the call"),
 }
 

@@ -25,7 +25,12 @@ from examples import cnn, language_model, recommender  # noqa: E402
 
 TOLERANCE = 1e-4
 
-each_strategy = pytest.mark.parametrize("strategy", ["ps", "allreduce", "hybrid"])
+
+def each_strategy(*, quick):
+    """The others are left to `make soak`."""
+    others = {"ps", "allreduce", "hybrid"} - {quick}
+    slow = [pytest.param(each, marks=pytest.mark.soak) for each in sorted(others)]
+    return pytest.mark.parametrize("strategy", [quick, *slow])
 
 
 @functools.cache
@@ -138,7 +143,7 @@ def test_the_cnn_on_four_workers(run_example, clothes):
     check_accuracy(out, classifier(model), clothes)
 
 
-@each_strategy
+@each_strategy(quick="ps")
 def test_the_residual_network_on_two_workers(run_example, clothes, strategy):
     plan = Plan(batch_size=16, micro_batches=2, seed=2)
     out = run_example("resnet", clothes, plan, workers=2, strategy=strategy)
@@ -147,7 +152,7 @@ def test_the_residual_network_on_two_workers(run_example, clothes, strategy):
     check_accuracy(out, classifier(model), clothes)
 
 
-@each_strategy
+@each_strategy(quick="allreduce")
 def test_the_language_model_on_several_workers(run_example, fortunes, strategy):
     plan = Plan(batch_size=10, micro_batches=4, seed=3)
     workers = 3 if strategy == "allreduce" else 2
@@ -157,7 +162,7 @@ def test_the_language_model_on_several_workers(run_example, fortunes, strategy):
     assert max(line["gradNorm"] for line in out.ledger()) > 0.25, "nothing was clipped"
 
 
-@each_strategy
+@each_strategy(quick="hybrid")
 def test_the_encoder_decoder_on_one_worker(run_example, fortunes, strategy):
     plan = Plan(batch_size=25, micro_batches=3, seed=4)
     out = run_example("encoder_decoder", fortunes, plan, workers=1, strategy=strategy)

@@ -13,7 +13,7 @@ from paceline._torch.snapshots import Snapshots  # noqa: E402
 
 
 def test_a_value_that_a_step_put_in_its_group_under_release_d642f1d_is_loaded(monkeypatch):
-    snapshots = Snapshots([], torch.device("cpu"))
+    snapshots = Snapshots([], torch.device("cpu"), is_trusting=True)
     old = types.ModuleType("paceline._torch.keeper")
     old._Change = collections.namedtuple("_Change", "programs value", module=old.__name__)
     with monkeypatch.context() as patch:

@@ -48,3 +48,8 @@ def shared_names(shared: bool | Iterable[str], buffers: Collection[str]) -> list
                 f"shared_buffers names {name!r}, which is not among the buffers: {list(buffers)}"
             )
     return names
+
+
+def has_first_rules(spec: str | None) -> bool:
+    """Whether `spec.scriptRules` is that of the jobs which release d642f1d began."""
+    return bool(json.loads(spec or "{}").get("scriptRules") == 1)

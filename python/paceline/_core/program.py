@@ -13,7 +13,7 @@ from paceline._core import launch, library, packing, randomness
 from paceline._core.errors import UsageError
 from paceline._core.library import StageKind, TaskKind
 from paceline._core.loop import Loop, MicroBatch, Request
-from paceline._core.mode import Mode
+from paceline._core.mode import Mode, has_first_rules
 from paceline._core.trainer import Outcome, Task, Trainer
 
 T = TypeVar("T")
@@ -71,6 +71,7 @@ class Program(abc.ABC):
         self._declared = False
         self._device = "cpu"  # The type of the model's device, once the model is declared.
         self._mode = Mode.of(trainer.job.spec)
+        self._is_trusting = has_first_rules(trainer.job.spec)
         self._loops: list[Loop] = []  # Every loop so far, including the present one.
         self._stages = 0
         self._inside: str | None = None  # What the program is in, if not between stages.
@@ -190,7 +191,7 @@ class Program(abc.ABC):
                     return cast(T, self._unpack(task.data))
                 randomness.seed_all(self._stage_seed())
                 with self._aside():
-                    result = pack(function(), f"the result of {name}")
+                    result = self._pack(function(), f"the result of {name}")
                 if shared and launch.trainer and len(result) > _MOST_RECORDED_BYTES:
                     raise UsageError(
                         f"the results of {name} take {len(result)} bytes, but between two loops "
@@ -296,13 +297,23 @@ class Program(abc.ABC):
     def _end_body(self, task: Task) -> Outcome:
         outcome = Outcome(self._weight)
         if self._carry or self._own_carry:
-            outcome.data = pack((task.step, self._carry, self._own_carry), "job.carry")
+            outcome.data = self._pack((task.step, self._carry, self._own_carry), "job.carry")
         self._finish_body(task, outcome)
         self._task = None
         return outcome
 
+    def _pack(self, value: object, what: str) -> bytes:
+        try:
+            return packing.pack(value, is_trusting=self._is_trusting)
+        except (pickle.PicklingError, RecursionError, TypeError, AttributeError) as error:
+            problem = error
+        raise UsageError(
+            f"{what} must be tensors, arrays, numbers, strings, or containers and dataclasses of "
+            f"those: {problem}"
+        )
+
     def _unpack(self, data: bytes) -> Any:
-        return packing.unpack(data, self._device)
+        return packing.unpack(data, self._device, is_trusting=self._is_trusting)
 
     def _body(self, name: str) -> Task:
         if self._task is None:
@@ -330,13 +341,3 @@ class Program(abc.ABC):
 
 def as_float(number: SupportsFloat) -> float:
     return float(number.item() if hasattr(number, "item") else number)
-
-
-def pack(value: object, what: str) -> bytes:
-    try:
-        return packing.pack(value)
-    except (pickle.PicklingError, TypeError, AttributeError) as error:
-        problem = error
-    raise UsageError(
-        f"{what} must be tensors, numbers or other data that can be pickled: {problem}"
-    )

@@ -1,6 +1,5 @@
 """`distribute`, and the job that it returns."""
 
-import json
 import math
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from typing import Any, SupportsFloat, TypeVar
@@ -14,7 +13,7 @@ from torch.utils.data import Dataset
 from paceline._core import launch
 from paceline._core.errors import UsageError
 from paceline._core.loop import whole_number
-from paceline._core.mode import Mode, shared_names
+from paceline._core.mode import Mode, has_first_rules, shared_names
 from paceline._core.program import Batches
 from paceline._torch import kept, loading
 from paceline._torch.devices import device_of
@@ -106,7 +105,7 @@ class Job:
                 entry.table.seed = launched.job.seed if launched else 0
         self._parts = Parts(
             launched=launched,
-            has_first_rules=json.loads(spec or "{}").get("scriptRules") == 1,
+            has_first_rules=has_first_rules(spec),
             model=model,
             optimizers=job_optimizers,
             schedules=Schedules(schedulers, optimizers, self._mode.round_length, self._is_in_step),

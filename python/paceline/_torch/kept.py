@@ -10,6 +10,7 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
+from paceline._core import plain_data
 from paceline._core.errors import UsageError
 from paceline._torch import snapshots, stored
 from paceline._torch.devices import HOST
@@ -51,7 +52,7 @@ def state_of(value: Any) -> Any:
     if is_stateful(value):
         return value.state_dict()
     if isinstance(value, stored.GENERATORS):
-        return stored.generator_state(value)
+        return plain_data.generator_state(value)
     if isinstance(value, MutableMapping):
         return {key: _inner_state(item) for key, item in value.items()}
     return list(map(_inner_state, value)) if isinstance(value, list) else value
@@ -74,7 +75,7 @@ def restore(value: Any, state: Any, untouchable: Collection[int] = ()) -> None:
     elif is_stateful(value):
         value.load_state_dict(state)
     elif isinstance(value, stored.GENERATORS):
-        stored.set_generator_state(value, state)
+        plain_data.set_generator_state(value, state)
     elif isinstance(value, torch.Tensor):
         value.data = value.data.copy_(state) if _is_alike(value, state) else state
     elif isinstance(value, np.ndarray):

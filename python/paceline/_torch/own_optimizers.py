@@ -35,6 +35,8 @@ class OwnOptimizers:
         notes: Mapping[JobOptimizer, Notes],
         entries: Sequence[Entry],
         device: torch.device,
+        *,
+        is_trusting: bool,
     ) -> None:
         """`numbers` has the numbers of each optimizer's parameter groups."""
         self._numbers, self._notes, self._entries, self._device = numbers, notes, entries, device
@@ -47,7 +49,7 @@ class OwnOptimizers:
         ]
         self._changes: dict[int, dict[str, _Change]] = {number: {} for number in own}
         self._family = [member for each in notes for member in snapshots.family(each.optimizer)]
-        self._snapshots = snapshots.Snapshots(self._family, device)
+        self._snapshots = snapshots.Snapshots(self._family, device, is_trusting=is_trusting)
 
     def save(self) -> bytes:
         memories = [snapshots.memory_of(optimizer) for optimizer in self._family]

@@ -12,7 +12,7 @@ from torch import nn
 
 from paceline._core import launch, randomness, sharing
 from paceline._core.loop import Loop, Request
-from paceline._core.program import Load, Program, pack
+from paceline._core.program import Load, Program
 from paceline._core.trainer import Task, Trainer
 from paceline._torch import handles, loading
 from paceline._torch.devices import device_of
@@ -152,7 +152,7 @@ class TorchProgram(Program):
             micro_batch = batches.micro_batch(index, topic)
             batch = batches.load(micro_batch)
             randomness.seed_all(micro_batch.seed)
-            return pack(function(batch), "the results of job.evaluate()")
+            return self._pack(function(batch), "the results of job.evaluate()")
 
         results = sharing.share_out(self._trainer, topic, len(batches), compute)
         return list(map(self._unpack, results))

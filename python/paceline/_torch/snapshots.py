@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch.optim import Optimizer
 
+from paceline._core import plain_data
 from paceline._core.errors import UsageError
 from paceline._torch.stored import place_storage
 
@@ -68,8 +69,10 @@ def restore_memory(optimizer: Optimizer, memory: dict[str, Any]) -> None:
 class Snapshots:
     """Parameters and their groups are saved by reference, and other tensors with their strides."""
 
-    def __init__(self, optimizers: Sequence[Optimizer], device: torch.device) -> None:
-        self._optimizers, self._device = optimizers, device
+    def __init__(
+        self, optimizers: Sequence[Optimizer], device: torch.device, *, is_trusting: bool
+    ) -> None:
+        self._optimizers, self._device, self._is_trusting = optimizers, device, is_trusting
 
     def _place(self, storage: Any, location: str) -> Any:
         return place_storage(storage, location, self._device)
@@ -84,7 +87,9 @@ class Snapshots:
         first_tensor = sum(1 for _ in self._references())
         tensors: list[torch.Tensor] = []
 
-        class Pickler(pickle.Pickler):
+        class Pickler(plain_data.Pickler):
+            is_trusting = self._is_trusting
+
             def persistent_id(self, item: object) -> int | None:
                 if isinstance(item, torch.Tensor) and id(item) not in numbers:
                     numbers[id(item)] = first_tensor + len(tensors)
@@ -94,18 +99,22 @@ class Snapshots:
         outline, whole = io.BytesIO(), io.BytesIO()
         try:
             Pickler(outline, protocol=5).dump(value)
-        except (pickle.PicklingError, TypeError, AttributeError) as error:
+        except (pickle.PicklingError, RecursionError, TypeError, AttributeError) as error:
             problem = error
         else:
             torch.save((outline.getvalue(), tensors), whole)
             return whole.getvalue()
-        raise UsageError(f"an optimizer's state must be data that can be pickled: {problem}")
+        raise UsageError(f"an optimizer's state must be tensors and other plain data: {problem}")
 
     def load(self, data: bytes) -> Any:
-        outline, tensors = torch.load(io.BytesIO(data), self._place, weights_only=False)
+        outline, tensors = torch.load(
+            io.BytesIO(data), self._place, weights_only=not self._is_trusting
+        )
         numbered = [*self._references(), *tensors]
 
-        class Unpickler(pickle.Unpickler):
+        class Unpickler(plain_data.Unpickler):
+            is_trusting = self._is_trusting
+
             def persistent_load(self, number: int) -> object:
                 return numbered[number]
 

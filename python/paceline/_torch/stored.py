@@ -1,114 +1,26 @@
 """A script's state as bytes, from which it is loaded without running any code that they name.
 
-Tensors go through `torch.load(weights_only=True)`. The rest is a pickle that may name only the
-containers and the functions of this file.
+Tensors go through `torch.load(weights_only=True)`. The rest is plain data.
 """
 
 import collections
-import enum
-import inspect
 import io
-import pathlib
 import pickle
 import random
-import sys
 import types
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from paceline._core import plain_data
 from paceline._core.errors import UsageError
 
 GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 
 _PLAIN = (type(None), bool, int, float, str, bytes)
-_KINDS: tuple[type, ...] = (
-    *(int, float, complex, str, bytearray, list, tuple, dict, set, frozenset, range, slice),
-    *(collections.OrderedDict, collections.defaultdict, collections.Counter, collections.deque),
-    *(torch.Size, torch.device, pathlib.PosixPath, types.SimpleNamespace),
-)
-CODE = (type, types.FunctionType, types.BuiltinFunctionType, types.MethodType, types.ModuleType)
-
-
-def generator_state(generator: Any) -> Any:
-    if isinstance(generator, np.random.Generator):
-        return generator.bit_generator.state
-    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
-
-
-def set_generator_state(generator: Any, state: Any) -> None:
-    if isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = state
-    elif isinstance(generator, random.Random):
-        generator.setstate(state)
-    else:
-        generator.set_state(state)
-
-
-def _generator(kind: str, detail: str, state: Any) -> object:
-    generator: object
-    if kind == "numpy":
-        known = {each.__name__: each for each in np.random.BitGenerator.__subclasses__()}
-        generator = np.random.Generator(known[detail]())
-    elif kind == "torch":
-        generator = torch.Generator(detail)
-    else:
-        generator = random.Random() if kind == "python" else np.random.RandomState()
-    set_generator_state(generator, state)
-    return generator
-
-
-def _array(dtype: str, shape: tuple[int, ...], data: bytes, is_scalar: bool) -> object:
-    array = np.frombuffer(data, np.dtype(dtype)).reshape(shape).copy()
-    return array[()] if is_scalar else array
-
-
-def _instance(module: str, name: str, content: Any) -> object:
-    """Of a class that the program has imported, made without calling anything of that class."""
-    kind: Any = sys.modules[module]
-    for part in name.split("."):
-        kind = vars(kind)[part]
-    if issubclass(kind, enum.Enum):
-        return kind[content]
-    if issubclass(kind, tuple):
-        return tuple.__new__(kind, content)
-    instance = object.__new__(kind)
-    vars(instance).update(content)
-    return instance
-
-
-_NAMED: dict[tuple[str, str], object] = {
-    **{(each.__module__, each.__qualname__): each for each in _KINDS},
-    **{(__name__, each.__name__): each for each in (_generator, _array, _instance)},
-    **{("torch", name): each for name, each in vars(torch).items() if type(each) is torch.dtype},
-}
-_NAMED_IDS = set(map(id, _NAMED.values()))
-
-
-def _reduced(value: Any) -> tuple[Callable[..., object], tuple[Any, ...]]:
-    """For what is none of the usual containers."""
-    kind = type(value)
-    if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
-        return _array, (value.dtype.str, value.shape, value.tobytes(), kind is not np.ndarray)
-    if isinstance(value, np.random.Generator):
-        return _generator, ("numpy", type(value.bit_generator).__name__, generator_state(value))
-    if isinstance(value, torch.Generator):
-        return _generator, ("torch", value.device.type, generator_state(value))
-    if isinstance(value, GENERATORS):
-        name = "python" if isinstance(value, random.Random) else "legacy"
-        return _generator, (name, "", generator_state(value))
-    if not isinstance(value, (*CODE, torch.nn.Module)) and "<locals>" not in kind.__qualname__:
-        if isinstance(value, enum.Enum):
-            return _instance, (kind.__module__, kind.__qualname__, value.name)
-        if isinstance(value, tuple):
-            return _instance, (kind.__module__, kind.__qualname__, tuple(value))
-        is_plain = inspect.getattr_static(kind, "__new__") is vars(object)["__new__"]
-        if is_plain and not hasattr(kind, "__slots__"):
-            return _instance, (kind.__module__, kind.__qualname__, vars(value))
-    raise pickle.PicklingError(f"it holds a {kind.__qualname__}")
 
 
 class Store:
@@ -132,14 +44,9 @@ class Store:
         outline, tensors = torch.load(io.BytesIO(data), self._place, weights_only=True)
         numbered = [*self._refers, *tensors]
 
-        class Unpickler(pickle.Unpickler):
+        class Unpickler(plain_data.Unpickler):
             def persistent_load(self, number: int) -> object:
                 return numbered[number]
-
-            def find_class(self, module: str, name: str) -> Any:
-                if (module, name) not in _NAMED:
-                    raise pickle.UnpicklingError(f"the job's state names {module}.{name}")
-                return _NAMED[module, name]
 
         return Unpickler(io.BytesIO(outline.numpy().tobytes())).load()
 
@@ -161,25 +68,21 @@ class Store:
             yield sorted(map(self.checksum, value))
         elif isinstance(value, types.SimpleNamespace):
             yield from self.leaves(vars(value))
-        elif type(value) in _KINDS or id(value) in _NAMED_IDS:
+        elif plain_data.is_usual(value):
             yield value
         else:
-            yield from self.leaves(_reduced(value)[1])
+            yield from self.leaves(plain_data.reduced(value)[1])
 
     def _outline(self, value: object, what: str) -> tuple[bytearray, list[torch.Tensor]]:
         numbers, first_tensor = dict(self._numbers), len(self._refers)
         tensors: list[torch.Tensor] = []
 
-        class Pickler(pickle.Pickler):
+        class Pickler(plain_data.Pickler):
             def persistent_id(self, item: object) -> int | None:
                 if isinstance(item, torch.Tensor) and id(item) not in numbers:
                     numbers[id(item)] = first_tensor + len(tensors)
                     tensors.append(item)
                 return numbers.get(id(item))
-
-            def reducer_override(self, item: Any) -> Any:
-                is_named = type(item) in _KINDS or id(item) in _NAMED_IDS
-                return NotImplemented if is_named else _reduced(item)
 
         outline = io.BytesIO()
         try:

@@ -20,7 +20,7 @@ from paceline._core import launch, leaving, randomness
 from paceline._core.errors import UsageError
 from paceline._core.library import Next, TaskKind
 from paceline._core.loop import Loop, Request
-from paceline._core.program import Load, as_float, pack
+from paceline._core.program import Load, as_float
 from paceline._core.trainer import LoneReplicaTrainer, Outcome, Task, pieces_of
 from paceline._torch import loading
 from paceline._torch.aside import BufferCopy, keeping_modes
@@ -411,7 +411,7 @@ class TwoLoops(TorchProgram):
                 )
 
     def _packed(self, tally: Tally, micro_batches: int) -> bytes:
-        packed = pack(vars(tally), "what job.collect() is given")
+        packed = self._pack(vars(tally), "what job.collect() is given")
         if self._launched and len(packed) * micro_batches > _MOST_GATHERED_BYTES:
             raise UsageError(
                 f"a micro-batch gives job.collect() {len(packed)} bytes, but the {micro_batches} "

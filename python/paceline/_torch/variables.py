@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 
 from torch import nn
 
+from paceline._core.plain_data import CODE
 from paceline._core.sources import is_programs
-from paceline._torch.stored import CODE
 
 _DEEPEST_ATTRIBUTE = 2
 _MODULES_OWN = vars(nn.Module()).keys() - {"training"}

@@ -64,7 +64,9 @@ class WithWorker(abc.ABC):
         self._tables = {index: entry.table for index, entry in enumerate(entries) if entry.table}
         self._dense_count = len(entries) - len(self._tables)
         self._none_taken = bytes(i.kind not in (Kind.CONSTANT, Kind.BUFFER) for i in self._infos)
-        self._own_optimizers = OwnOptimizers(groups.run_by_trainers, self._notes, entries, device)
+        self._own_optimizers = OwnOptimizers(
+            groups.run_by_trainers, self._notes, entries, device, is_trusting=parts.has_first_rules
+        )
 
         self._bounds: list[int] = []  # Where each dense tensor begins, and the last one ends.
         self._buffers: list[Buffers] = []
