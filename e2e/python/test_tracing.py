@@ -109,7 +109,9 @@ def meets_obstacles():
     note(own)
     steps(1, profiled_forward)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(torch.autograd.profiler, "_enable_profiler", broken)
+        # PyTorch 2.6 can never profile again after a failure between these two.
+        phase = "_prepare_profiler" if torch.__version__ < "2.7" else "_enable_profiler"
+        patch.setattr(torch.autograd.profiler, phase, broken)
         steps(1)
     steps(1)
 

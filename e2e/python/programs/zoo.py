@@ -1,6 +1,7 @@
 """Many small models and optimizers in one job, whose result one large batch must give too."""
 
 import copy
+import warnings
 from functools import partial
 
 import torch
@@ -12,6 +13,9 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import paceline
 from e2e.python.calls import meet
+
+# PyTorch 2.6's SequentialLR causes this in any script.
+warnings.filterwarnings("ignore", "The epoch parameter in `scheduler.step")
 
 # Five steps an epoch. The last has 7 samples, which fill one micro-batch of four and a bit.
 SAMPLES, BATCH_SIZE, EPOCHS, STEPS = 95, 22, 10, 50
