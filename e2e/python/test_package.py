@@ -32,7 +32,7 @@ def run(tmp_path):
     return run
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.soak)])
 def test_an_installed_package_trains_the_example(run, tmp_path, source):
     if source == "wheel":
         run("pip", "wheel", "--no-deps", "--wheel-dir=dist", ROOT)

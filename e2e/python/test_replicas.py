@@ -67,7 +67,7 @@ def wait_for_everyone(run, trainers):
     run.wait_for_trainers(range(trainers), since=time.time())
 
 
-@pytest.mark.parametrize("servers", [0, 2])
+@pytest.mark.parametrize("servers", [0, pytest.param(2, marks=pytest.mark.soak)])
 def test_survivors_lose_no_step_and_others_join_them(start, tmp_path, servers):
     run = start(until_stopped, workers=2, servers=servers, **FIELDS)
     wait_for_everyone(run, 2)
