@@ -129,10 +129,9 @@ class Unkept:
                 variables[home].value[entry] = number
 
     def _see(self, value: object, shared: Collection[int]) -> _Seen:
-        checksum = self._checksum(value, shared)
-        is_small = checksum is not None and self._checksum(value, shared, _MOST_UNDONE_BYTES)
-        is_copied = is_small and kept.is_restorable(value)
-        state = self._store.save(kept.state_of(value), "") if is_copied else None
+        if (checksum := self._checksum(value, shared, _MOST_UNDONE_BYTES)) is None:
+            return _Seen(value, self._checksum(value, shared), None)
+        state = self._store.save(kept.state_of(value), "") if kept.is_restorable(value) else None
         return _Seen(value, checksum, state)
 
     def _undo(self, variable: Variable, first: _Seen, shared: Collection[int]) -> None:
