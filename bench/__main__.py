@@ -12,6 +12,7 @@ from bench import (
     endurance,
     growth,
     kubernetes,
+    memory,
     metrics,
     modes,
     plan,
@@ -53,6 +54,9 @@ PARTS: dict[str, Callable[[Effort], Iterator[report.Figure]]] = {
     "checkpoint": servers.checkpoint,
     "recovery": servers.recovery,
     "plan": plan.measure,
+    "accumulation": memory.small,
+    "sharding": memory.large,
+    "thousand": memory.many_workers,
     "pods": kubernetes.pods,
     "fleet": kubernetes.fleet,
 }

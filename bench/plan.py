@@ -15,7 +15,7 @@ from e2e.harness.program import ROOT, paceline
 from e2e.harness.run import Run, failure
 
 MIB = 1 << 20
-TOLERANCE = 0.2
+TOLERANCE = 0.15
 STEPS = 40
 BUDGET_MIB = 384
 
@@ -72,7 +72,9 @@ def compare(name: str, pairs: Iterable[tuple[float, float]], *, target: bool = T
         f"{planned / MIB:.1f} MiB",
         f"measured: {measured / MIB:.1f} MiB",
         f"{planned / measured:.2f}",
-        Target("within 20%", abs(planned / measured - 1) <= TOLERANCE) if target else None,
+        Target(f"within {TOLERANCE:.0%}", abs(planned / measured - 1) <= TOLERANCE)
+        if target
+        else None,
     )
 
 
@@ -124,7 +126,7 @@ def with_checkpoints(spec: Json) -> Figure:
         f"{need['peak'] / MIB:.1f} to {(need['peak'] + need['keptRows']) / MIB:.1f} MiB",
         f"measured: {peak / MIB:.1f} MiB",
         f"{need['peak'] / peak:.2f}",
-        Target("within 20%", abs(need["peak"] / peak - 1) <= TOLERANCE),
+        Target(f"within {TOLERANCE:.0%}", abs(need["peak"] / peak - 1) <= TOLERANCE),
     )
 
 

@@ -82,7 +82,13 @@ void PlaceTensors(const Prospect& prospect, pb::Preview& preview) {
 
 pb::Preview PreviewOf(const pb::TrainingJob& job, const Rehearsal& rehearsal, bool one_host) {
   const pb::JobSpec spec = Resolve(job.spec());
-  const Prospect prospect = ProspectOf(rehearsal.declaration, spec, rehearsal.survey, one_host);
+  const pb::Budgets budgets = BudgetsOf(spec, one_host ? MemoryLimit() : 0);
+  const auto prospect_of = [&](const pb::Survey& survey) {
+    Prospect prospect = ProspectOf(rehearsal.declaration, spec, survey, one_host);
+    FitStateCopies(budgets.worker(), prospect);
+    return prospect;
+  };
+  const Prospect prospect = prospect_of(rehearsal.survey);
   pb::Preview preview;
   preview.set_name(job.metadata().name());
   preview.set_strategy(StrategyWord(prospect.spec.strategy()));
@@ -94,10 +100,10 @@ pb::Preview PreviewOf(const pb::TrainingJob& job, const Rehearsal& rehearsal, bo
   PlaceTensors(prospect, preview);
   if (rehearsal.survey.has_costs()) *preview.mutable_costs() = rehearsal.survey.costs();
   *preview.mutable_forecast() = Forecast(prospect);
-  *preview.mutable_budgets() = BudgetsOf(spec, one_host ? MemoryLimit() : 0);
+  *preview.mutable_budgets() = budgets;
 
   // A run looks first at the declaration alone.
-  const pb::Forecast unmeasured = Forecast(ProspectOf(rehearsal.declaration, spec, {}, one_host));
+  const pb::Forecast unmeasured = Forecast(prospect_of({}));
   for (const pb::Forecast* forecast : {&preview.forecast(), &unmeasured}) {
     const std::string misfit = Misfit(*forecast, preview.budgets(), prospect.spec);
     if (!misfit.empty()) preview.set_refusal(misfit);

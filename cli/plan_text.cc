@@ -152,14 +152,28 @@ std::string MemoryText(const pb::Preview& preview) {
              FormatBytes(preview.forecast().worker().initial_arrays()));
 }
 
+std::string DeviceText(const pb::Footprint& worker) {
+  if (!worker.has_device()) return "";
+  const pb::Footprint::Parts& parts = worker.device();
+  return fmt::format(
+      "Each trainer's GPU needs {} beside its activations: weights {}, optimizer {}, gradients "
+      "{}.\n",
+      FormatBytes(parts.weights() + parts.optimizer_state() + parts.gradients()),
+      FormatBytes(parts.weights()), FormatBytes(parts.optimizer_state()),
+      FormatBytes(parts.gradients()));
+}
+
 std::string DiskText(const pb::Preview& preview) {
   const pb::DiskNeed& disk = preview.forecast().disk();
   const uint64_t budget = preview.budgets().disk();
-  return fmt::format("\nDisk: {}{}: {} checkpoints of {}, a model of {}, and {}.\n",
-                     FormatBytes(disk.total()), budget > 0 ? " of " + FormatBytes(budget) : "",
-                     disk.checkpoints(), FormatBytes(disk.checkpoint()), FormatBytes(disk.model()),
-                     disk.ledger() > 0 ? "a ledger of " + FormatBytes(disk.ledger())
-                                       : "the ledger, whose length the program decides");
+  return fmt::format(
+      "\nDisk: {}{}: {} checkpoints of {}, {}a model of {}, and {}.\n", FormatBytes(disk.total()),
+      budget > 0 ? " of " + FormatBytes(budget) : "", disk.checkpoints(),
+      FormatBytes(disk.checkpoint()),
+      disk.initial() > 0 ? "a first one of " + FormatBytes(disk.initial()) + ", " : "",
+      FormatBytes(disk.model()),
+      disk.ledger() > 0 ? "a ledger of " + FormatBytes(disk.ledger())
+                        : "the ledger, whose length the program decides");
 }
 
 }  // namespace
@@ -176,7 +190,9 @@ std::string PlanText(const pb::Preview& preview) {
     text += fmt::format("Measured here: {:.0f} ns a row, {:.2f} ns a byte, {:.0f} ns a message.\n",
                         costs.row(), costs.byte(), costs.message());
   }
-  text += MemoryText(preview);
+  text += MemoryText(preview) + DeviceText(preview.forecast().worker());
+  text += fmt::format("The optimizer's state is held {}.\n",
+                      Counted(preview.forecast().state_copies(), "time"));
   text += Columns(RoleRows(preview, {"A STEP", "SENT", "RECEIVED", "GROWTH AT MOST"}, StepCells),
                   "<>>>");
   text += DiskText(preview);

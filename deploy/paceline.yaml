@@ -1823,6 +1823,15 @@ spec:
                   message: scriptRules cannot be changed once the job is created; delete the
                     job and create it again
                   reason: FieldValueForbidden
+              stateCopies:
+                description: 'How many processes hold each part of the optimizer''s state. With
+                  2 or more, no single death costs a rollback. It changes no bit. Left out:
+                  1 among servers, and every worker among those that all-reduce, or as many
+                  as their memory allows but at least 2.'
+                type: integer
+                format: int32
+                minimum: 1
+                maximum: 4096
             x-kubernetes-validations:
             - rule: '!(has(self.model) && has(self.workers.command) && size(self.workers.command)
                 > 0)'

@@ -37,8 +37,9 @@ void AsyncChecker::OnSend(Process& from, const pb::Message& message, const Slice
   }
   if (message.generation() < generation_) return;
   if (message.plan().has_origin() && !std::exchange(begun_, true)) OnPlan(message.plan());
-  if (message.has_push()) OnPush(message.push(), payload);
-  if (message.has_weights()) CheckServed(from, message.weights().step(), payload);
+  if (message.has_part()) OnPart(from, message.part(), payload);
+  if (message.has_push()) OnPush(from, message.push(), payload);
+  if (message.has_weights()) CheckServed(from, message.weights(), payload);
   for (const pb::StepRecord& record : message.records().records()) {
     if (record.step() > reference_.known() && !world_.failed()) OnRecord(record);
   }
@@ -66,13 +67,24 @@ void AsyncChecker::OnPlan(const pb::Plan& plan) {
 }
 
 // A server's part is a view of the whole, which is copied before anything can overwrite it.
-void AsyncChecker::OnPush(const pb::Push& push, const Slice& payload) {
-  if (!StepsLocally(job_.spec()) || push.records().empty() || payload.empty()) return;
+std::vector<float> AsyncChecker::WholeOf(const Slice& part) const {
+  std::vector<float> whole(job_.layout().floats());
+  std::memcpy(whole.data(), part.buffer()->bytes().data(), job_.layout().bytes());
+  return whole;
+}
+
+void AsyncChecker::OnPart(const Process& worker, const pb::Part& part, const Slice& payload) {
+  if (!StepsLocally(job_.spec()) || part.has_carried() || !part.rows().empty()) return;
+  streamed_[{worker.identity().instance, part.number()}] = WholeOf(payload);
+}
+
+void AsyncChecker::OnPush(const Process& worker, const pb::Push& push, const Slice& payload) {
+  if (!StepsLocally(job_.spec()) || push.records().empty()) return;
+  auto streamed = streamed_.extract({worker.identity().instance, push.number()});
   const auto last = static_cast<size_t>(push.records().rbegin()->loss());
-  if (changes_.contains(last)) return;
+  if (changes_.contains(last) || (payload.empty() && !streamed)) return;
   Gradient& change = changes_[last];
-  change.dense.resize(job_.layout().floats());
-  std::memcpy(change.dense.data(), payload.buffer()->bytes().data(), job_.layout().bytes());
+  change.dense = streamed ? std::move(streamed.mapped()) : WholeOf(payload);
   change.outcome.set_weight(1);
 }
 
@@ -134,8 +146,12 @@ void AsyncChecker::OnRecord(const pb::StepRecord& record) {
   while (const auto check = checks_.extract(step)) check.mapped()();
 }
 
-void AsyncChecker::CheckServed(const Process& server, uint64_t step, const Slice& payload) {
-  const Range range = ranges_[server.identity().instance];
+void AsyncChecker::CheckServed(const Process& server, const pb::Weights& weights,
+                               const Slice& payload) {
+  const uint64_t step = weights.step();
+  const Range range = weights.parts() > 0
+                          ? Range{weights.begin(), weights.begin() + payload.size() / sizeof(float)}
+                          : ranges_[server.identity().instance];
   OnceKnown(step, [=, this, &server, hash = Hash(payload.bytes())] {
     const std::span truth = reference_.WeightsAt(step).subspan(range.begin, range.size());
     if (hash == Hash(std::as_bytes(truth))) return;

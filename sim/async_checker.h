@@ -39,10 +39,12 @@ class AsyncChecker final : public Observer {
 
  private:
   void OnPlan(const pb::Plan& plan);
-  void OnPush(const pb::Push& push, const Slice& payload);
+  [[nodiscard]] std::vector<float> WholeOf(const Slice& part) const;
+  void OnPart(const Process& worker, const pb::Part& part, const Slice& payload);
+  void OnPush(const Process& worker, const pb::Push& push, const Slice& payload);
   void OnAssignment(const Process& worker, const pb::Assignment& assignment);
   void OnRecord(const pb::StepRecord& record);
-  void CheckServed(const Process& server, uint64_t step, const Slice& payload);
+  void CheckServed(const Process& server, const pb::Weights& weights, const Slice& payload);
   void CheckComputation(const pb::StepRecord& record, const Computation& computation);
   // `change` is what was pushed after it, if anything.
   void CheckLocalStep(const pb::StepRecord& record, const Computation& computation,
@@ -60,8 +62,10 @@ class AsyncChecker final : public Observer {
   Reference& reference_;
   std::vector<Computation> computations_;
   std::map<size_t, Gradient> changes_;  // By the last computation that went into each.
-  std::vector<float> stepped_;          // A trainer's weights after the last step that is known.
-  std::vector<uint64_t> batches_;       // Of each step that is known.
+  // Changes whose push is yet to be sent, by the worker's instance and the push's number.
+  std::map<std::pair<uint64_t, uint64_t>, std::vector<float>> streamed_;
+  std::vector<float> stepped_;     // A trainer's weights after the last step that is known.
+  std::vector<uint64_t> batches_;  // Of each step that is known.
 
   // Of the newest generation.
   uint64_t generation_ = 0;

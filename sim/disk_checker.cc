@@ -114,12 +114,12 @@ void DiskChecker::OnSend(Process& from, const pb::Message& message, const Slice&
   if (const pb::WorkerGroup& group = message.plan().group();
       group.open() && group.number() > group_) {
     group_ = group.number();
-    if (job_.strategy() == pb::STRATEGY_ALLREDUCE) {
+    if (job_.strategy() == pb::STRATEGY_ALLREDUCE || !group.copies().empty()) {
       lines_.erase(lines_.upper_bound(group.decision().step()), lines_.end());
     }
   }
   for (const pb::StepRecord& record : message.records().records()) {
-    if (from.role() == pb::ROLE_WORKER && message.group() != group_) break;
+    if (message.group() != 0 && message.group() != group_) break;
     lines_[record.step()].insert(ToJson(record) + "\n");
   }
   if (message.has_durable()) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/spec/job_spec.h"
 #include "proto/status.pb.h"
 
 namespace paceline::sim {
@@ -21,23 +22,29 @@ void GroupChecker::KillOneMember() {
 void GroupChecker::OnSend(Process& from, const pb::Message& message, const Slice& /*payload*/) {
   const pb::WorkerGroup& group = message.plan().group();
   if (group.open() && groups_.try_emplace(group.number(), group).second) {
+    if (group.state_copies() > 0) world_.Count("groups that shard their state");
+    if (!group.copies().empty()) world_.Count("groups with servers' copies");
     world_.Count(group.donors() == 0                                   ? "groups from a checkpoint"
                  : std::cmp_less(group.donors(), group.members_size()) ? "groups with newcomers"
                                                                        : "groups of survivors");
   }
   if (killed_ && message.generation() > 1) world_.Fail("one member's death cost a rollback");
   if (message.group() == 0) return;
+  if (message.has_lent() && message.lent().array() > 0) world_.Count("state lent in a step");
   if (message.has_decision()) CheckDecision(from, message);
+  const auto known = groups_.find(message.group());
+  const bool all_reduces = known != groups_.end() && !known->second.members().empty();
 
   // A replica changes only once a step is committed, and then its worker pushes nothing of that
   // one.
   for (const pb::MicroBatchResult& result : message.push().results()) {
     const uint64_t step = result.contribution().weights_step();
-    if (result.outcome().logged().at("loss") != Job::LossOf(reference_.at(step).digest)) {
+    if (all_reduces &&
+        result.outcome().logged().at("loss") != Job::LossOf(reference_.at(step).digest)) {
       world_.Fail("{}'s weights for step {} differ from the plain loop's", from.name(), step);
     }
   }
-  if (from.role() == pb::ROLE_WORKER) MaybeKill(from);
+  if (from.role() != pb::ROLE_COORDINATOR) MaybeKill(from);
 }
 
 void GroupChecker::OnReceive(Process& at, const pb::Message& message, const Slice& /*payload*/) {
@@ -58,20 +65,28 @@ void GroupChecker::CheckDecision(const Process& leader, const pb::Message& messa
   }
 }
 
+// By the job's own word, and by the spec.
+bool GroupChecker::HasSpareCopies(const Process& holder) const {
+  const pb::JobSpec& spec = cluster_.spec();
+  Process* coordinator = cluster_.coordinator();
+  if (coordinator == nullptr || spec.state_copies() == 1) return false;
+  pb::Status status;
+  coordinator->node().Describe(status);
+  if (!status.has_all_copies()) return false;
+  if (holder.role() == pb::ROLE_PS) return spec.state_copies() > 1 && ServerCount(spec) > 1;
+  return status.group_workers() != 1;
+}
+
 void GroupChecker::MaybeKill(Process& member) {
   if (kill_after_ != 1) {
     kill_after_ -= std::min<uint64_t>(kill_after_, 1);
     return;
   }
-  const auto is_other_holder = [&](Process* process) {
-    pb::Status status;
-    process->node().Describe(status);
-    return process != &member && process->role() == pb::ROLE_WORKER && status.ready();
-  };
-  if (std::ranges::none_of(cluster_.Living(), is_other_holder)) return;
+  if (!HasSpareCopies(member)) return;
   kill_after_ = 0;
   killed_ = true;
-  world_.Count("members killed with no rollback");
+  world_.Count(member.role() == pb::ROLE_PS ? "servers killed with no rollback"
+                                            : "members killed with no rollback");
   member.Kill();
 }
 

@@ -14,8 +14,8 @@ class GroupChecker final : public Observer {
  public:
   GroupChecker(World& world, const Reference& reference, Cluster& cluster);
 
-  // For a run with no other fault: kills one member in the middle of a step, at a time when another
-  // has the state. That must cost no rollback.
+  // For a run with no other fault: kills one worker or server of a group in the middle of a step,
+  // at a time when the job has all its copies. That must cost no rollback.
   void KillOneMember();
 
   void OnSend(Process& from, const pb::Message& message, const Slice& payload) override;
@@ -23,6 +23,7 @@ class GroupChecker final : public Observer {
 
  private:
   void CheckDecision(const Process& leader, const pb::Message& message);
+  [[nodiscard]] bool HasSpareCopies(const Process& holder) const;
   void MaybeKill(Process& member);
 
   World& world_;

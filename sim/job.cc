@@ -63,6 +63,12 @@ void Job::Initialize(const pb::Task& task, uint64_t begin, float* arrays) const 
     // Small and positive, as suits both a mean and a mean square.
     std::transform(weights, weights + kStretchFloats, weights + array * layout_.initial_floats(),
                    [&](float weight) { return (weight + static_cast<float>(array)) / 64; });
+    const RangeSet never_updated = layout_.Select([&](const Segment& segment) {
+      return segment.kind == Segment::Kind::kFrozen || initial_updates_[segment.tensor] == 0;
+    });
+    for (const Range run : never_updated& Range{begin, begin + kStretchFloats}) {
+      std::fill_n(arrays + array * layout_.initial_floats() + run.begin, run.size(), 0);
+    }
   }
   if (begin > 0) return;
   for (const uint32_t table : layout_.tables()) {
@@ -153,6 +159,9 @@ double Job::WeightOf(const pb::Task& task) const {
 
 // Some tensors are unused by one micro-batch, and some by a whole step.
 bool Job::IsAbsent(const pb::Task& task, uint32_t tensor) const {
+  constexpr uint64_t kLatestThaw = 30;
+  const uint64_t thaw = Draw(file_.spec().seed(), kAbsenceStream, tensor) % kLatestThaw;
+  if (InfoOf(declaration_, tensor).frozen() && task.batch() < thaw) return true;
   return UnitFloat(Draw(task.seed(), kAbsenceStream, tensor)) < absence_ ||
          UnitFloat(Draw(file_.spec().seed(), kAbsenceStream, task.step(), tensor)) < absence_ / 2;
 }

@@ -50,6 +50,7 @@ class Job {
     uint64_t checkpoint_steps = 0;
     bool own_optimizer = false;
     bool resident = false;
+    int32_t state_copies = 0;
   };
 
   explicit Job(uint64_t seed);

@@ -133,6 +133,11 @@ pb::Declaration DrawDeclaration(bool crowded, const pb::JobSpec& mode, pb::Strat
     tensor.set_shared(IsAsynchronous(mode) && tensor.kind() == pb::TensorInfo::KIND_BUFFER &&
                       random.Chance(0.5));
   }
+  if (random.Chance(0.3)) {
+    for (pb::TensorInfo& tensor : *model.mutable_tensors()) {
+      if (tensor.kind() == pb::TensorInfo::KIND_PARAMETER) tensor.set_frozen(random.Chance(0.6));
+    }
+  }
   if (staged) return model;
   model.set_batch_size(crowded ? 2 * kCrowd : random.Between(8, 20));
   model.set_data_size(random.Between(1, 5 * model.batch_size()));
@@ -240,6 +245,7 @@ Job::Job(Plain plain)
   }
   spec.set_micro_batches(asynchronous() ? 1 : static_cast<int32_t>(plain.workers));
   if (strategy_ != pb::STRATEGY_ALLREDUCE) spec.mutable_parameter_servers()->set_replicas(2);
+  if (plain.state_copies > 0) spec.set_state_copies(plain.state_copies);
   if (plain.checkpoint_steps > 0)
     spec.mutable_checkpoint()->set_every_steps(plain.checkpoint_steps);
   spec.mutable_workers()->set_replicas(static_cast<int32_t>(plain.workers));
@@ -262,6 +268,10 @@ void Job::Rearrange(pb::JobSpec& spec, Random& random) const {
   if (random.Chance(0.7)) policy.set_every_steps(random.Between(1, 8));
   if (random.Chance(0.3)) policy.set_every_seconds(ToSeconds(random.Lapse(50ms, 5s)));
   policy.set_keep(random.Between(1, 3));
+  spec.clear_state_copies();
+  if (!crowded_ && !IsAsynchronous(spec) && random.Chance(0.5)) {
+    spec.set_state_copies(random.Pick({1, 2, 2, 2, 3}));
+  }
 }
 
 }  // namespace paceline::sim

@@ -188,6 +188,7 @@ void Nemesis::SetTrap(bool soon) {
       {pb::Message::kFound, micro_batches},
       {pb::Message::kGreeting, 2 * workers * workers},
       {pb::Message::kSnapshot, workers},
+      {pb::Message::kLent, steps * workers},
       {pb::Message::kMean, steps * workers * workers / 2 + 1},
   };
   if (const uint64_t stages = reference_.stages().size(); stages > 0) {

@@ -136,6 +136,7 @@ pb::Task Reference::TaskFor(uint64_t batch, uint32_t micro_batch) const {
   pb::Task task;
   task.set_kind(pb::Task::KIND_COMPUTE);
   task.set_step(batch);
+  task.set_batch(batch);
   task.set_seed(TaskSeed(job_.spec().seed(), Step{batch}, MicroBatch{micro_batch}));
   for (const uint64_t sample : order.Samples(Step{batch}, MicroBatch{micro_batch})) {
     task.add_samples(sample);

@@ -1,8 +1,10 @@
 #include "sim/rollback_checker.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
+#include "core/base/range_set.h"
 #include "core/coordinator/coordinator.h"
 
 namespace paceline::sim {
@@ -34,7 +36,7 @@ void RollbackChecker::OnReceive(Process& /*at*/, const pb::Message& message,
   if (message.has_report()) members_[message.report().instance()].heard = world_.now();
   if (message.generation() != generation_) return;
   for (const pb::StepRecord& record : message.records().records()) {
-    if (servers_.empty() && message.group() != group_.number()) break;
+    if (message.group() != 0 && message.group() != group_.number()) break;
     committed_ = std::max(committed_, record.step());
   }
 }
@@ -42,7 +44,8 @@ void RollbackChecker::OnReceive(Process& /*at*/, const pb::Message& message,
 // The coordinator may decide on a rollback long before it can carry that out.
 void RollbackChecker::OnAdvanced(Process& process) {
   if (process.role() != pb::ROLE_COORDINATOR || committed_ == origin_) return;
-  lost_ = lost_ || !HasServers() || (job_.strategy() != pb::STRATEGY_PS && !HasHolder(process));
+  lost_ =
+      lost_ || !HasServers(process) || (job_.strategy() != pb::STRATEGY_PS && !HasHolder(process));
 }
 
 void RollbackChecker::OnPlan(uint64_t generation, const pb::Plan& plan) {
@@ -80,29 +83,53 @@ void RollbackChecker::OnGroup(const pb::WorkerGroup& group) {
   group_ = group;
   lost_ = false;
   // Only a leader that is gone can have known of a later step.
-  if (servers_.empty()) committed_ = std::min(committed_, group.decision().step());
+  if (servers_.empty() || !group.copies().empty())
+    committed_ = std::min(committed_, group.decision().step());
 }
 
-bool RollbackChecker::HasServers() const {
-  return std::ranges::all_of(servers_, [&](uint64_t server) { return InPlace(server) != nullptr; });
+bool RollbackChecker::HasServers(const Process& coordinator) const {
+  const auto is_in_place = [&](uint64_t server) { return InPlace(server) != nullptr; };
+  if (group_.copies().empty()) return std::ranges::all_of(servers_, is_in_place);
+  std::set<uint32_t> chunks;
+  for (const pb::WorkerGroup::ServerCopy& copy : group_.copies()) {
+    const Member* server = InPlace(copy.instance());
+    if (server == nullptr || server->generation != generation_) continue;
+    const auto is_whole = [&](const pb::ChunkStatus& status) {
+      return status.chunk() == copy.chunk() && status.whole() &&
+             (copy.donor() || status.group() == group_.number());
+    };
+    if (std::ranges::any_of(server->report.chunks(), is_whole) && Counts(*server, coordinator)) {
+      chunks.insert(copy.chunk());
+    }
+  }
+  return chunks.size() == servers_.size();
 }
 
 bool RollbackChecker::HasHolder(const Process& coordinator) const {
+  RangeSet lacking(Range{0, group_.floats()});
   for (int rank = 0; rank < group_.members_size(); ++rank) {
     const Member* member = InPlace(group_.members(rank).instance());
     if (member == nullptr || member->generation != generation_) continue;
     const uint64_t last_group_with_state = member->report.group_status().last_group_with_state();
     const bool holds = last_group_with_state == group_.number() ||
                        (last_group_with_state != 0 && std::cmp_less(rank, group_.donors()));
-    // Nothing tells one that stays away from one that has died.
-    const bool away = world_.now() - member->heard > Timeouts().absence &&
-                      !network_.HasLink(coordinator, *member->process);
-    // The decision on the step before a stage, or on a checkpoint's, may have died with the leader.
-    const bool behind = member->report.step() < staged_;
-    if (holds && !away && !(behind && InPlace(group_.members(0).instance()) == nullptr))
-      return true;
+    if (!holds || !Counts(*member, coordinator)) continue;
+    lacking = lacking - RangeSet::FromBounds(last_group_with_state == group_.number()
+                                                 ? member->report.group_status().held()
+                                                 : group_.members(rank).held());
+    if (lacking.empty()) return true;
   }
   return false;
+}
+
+bool RollbackChecker::Counts(const Member& holder, const Process& coordinator) const {
+  // Nothing tells one that stays away from one that has died.
+  const bool away = world_.now() - holder.heard > Timeouts().absence &&
+                    !network_.HasLink(coordinator, *holder.process);
+  // The decision on the step before a stage, or on a checkpoint's, may have died with the leader.
+  const uint64_t leader =
+      group_.copies().empty() ? group_.members(0).instance() : group_.copies(0).instance();
+  return !away && (holder.report.step() >= staged_ || InPlace(leader) != nullptr);
 }
 
 const RollbackChecker::Member* RollbackChecker::InPlace(uint64_t instance) const {

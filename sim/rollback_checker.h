@@ -36,7 +36,9 @@ class RollbackChecker final : public Observer {
 
   void OnPlan(uint64_t generation, const pb::Plan& plan);
   void OnGroup(const pb::WorkerGroup& group);
-  [[nodiscard]] bool HasServers() const;
+  [[nodiscard]] bool HasServers(const Process& coordinator) const;
+  // Whether the coordinator could be expected to go on with what that one holds.
+  [[nodiscard]] bool Counts(const Member& holder, const Process& coordinator) const;
   [[nodiscard]] bool HasHolder(const Process& coordinator) const;
   [[nodiscard]] const Member* InPlace(uint64_t instance) const;
 

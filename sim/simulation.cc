@@ -24,7 +24,8 @@ Report Simulate(uint64_t seed, Tracer tracer) {
   Random& random = rig.world.random();
   if (job.script() && random.Chance(0.05)) {
     rig.trainers.TemptChief();
-  } else if (sound && job.strategy() != pb::STRATEGY_PS && random.Chance(0.1)) {
+  } else if (sound && (job.strategy() != pb::STRATEGY_PS || job.spec().state_copies() > 1) &&
+             random.Chance(0.1)) {
     rig.group_checker.KillOneMember();
   } else if (sound && random.Chance(0.04)) {
     HoldLoops(rig);

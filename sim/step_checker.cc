@@ -47,12 +47,15 @@ void StepChecker::OnSend(Process& from, const pb::Message& message, const Slice&
   if (job_.asynchronous()) return;
   for (const pb::StepRecord& record : message.records().records()) CheckRecord(record);
 
-  const Shard* shard = ShardOf(from);
-  if (shard == nullptr || !message.has_weights()) return;
-  const uint64_t step = message.weights().step();
-  CheckApplied(from, step);
-  if (step > reference_.steps() ||
-      !reference_.at(step).arrays[0].Matches(shard->range, payload.bytes())) {
+  if (from.role() != pb::ROLE_PS || !message.has_weights() || !step_) return;
+  const pb::Weights& weights = message.weights();
+  const uint64_t step = weights.step();
+  if (ShardOf(from) != nullptr) CheckApplied(from, step);
+  if (has_copies_ && payload.empty()) return;
+  // Parts are not whole blocks. The gradients that are computed from them show any fault.
+  if (weights.parts() > 0) return world_.Count("weights sent without the frozen ones");
+  const Range range = shards_[message.chunk()].range;
+  if (step > reference_.steps() || !reference_.at(step).arrays[0].Matches(range, payload.bytes())) {
     world_.Fail("{} serves weights for step {} that differ from the plain loop's", from.name(),
                 step);
   }
@@ -93,7 +96,8 @@ void StepChecker::OnAdvanced(Process& process) {
   if (process.role() == pb::ROLE_COORDINATOR) return CheckStall(process);
   const uint32_t index = process.identity().index;
   const bool server = index < instances_.size() && instances_[index] == process.identity().instance;
-  if (!server && job_.strategy() != pb::STRATEGY_ALLREDUCE) return;
+  const bool is_copy = has_copies_ && process.role() == pb::ROLE_PS;
+  if (!server && !is_copy && job_.strategy() != pb::STRATEGY_ALLREDUCE) return;
   pb::Status status;
   process.node().Describe(status);
   if (status.generation() != generation_ || !status.ready()) return;
@@ -101,7 +105,8 @@ void StepChecker::OnAdvanced(Process& process) {
     CheckPace(*step_, status.step());
     step_ = status.step();
   }
-  if (!server || job_.asynchronous()) return;
+  // Copies come and go, so it is the checkpoints and the weights they serve that show them right.
+  if (!server || job_.asynchronous() || has_copies_) return;
 
   Shard& shard = shards_[index];
   shard.server = &process;
@@ -122,6 +127,7 @@ void StepChecker::OnPlan(const pb::Plan& plan) {
     return world_.Fail("generation {} was started twice", generation_);
   }
   instances_ = std::move(instances);
+  has_copies_ = !plan.chunk_servers().empty();
   step_ = origin_ = plan.origin().step();
   for (const Range range : ServerRanges(plan.declaration(), plan.spec(), instances_.size())) {
     shards_.push_back({.range = range, .step = origin_});

@@ -49,6 +49,7 @@ class StepChecker final : public Observer {
   // Of the newest generation.
   uint64_t generation_ = 0;
   std::vector<uint64_t> instances_;
+  bool has_copies_ = false;
   uint64_t origin_ = 0;
   std::optional<uint64_t> step_;  // The furthest, once it has begun.
   std::vector<Shard> shards_;

@@ -43,6 +43,22 @@ void TrainerProcess::Download(float* weights) const {
 void TrainerProcess::KeepGradient(float* output) {
   std::erase_if(device_.gradients,
                 [&](const auto& entry) { return entry.first.first != task_.step(); });
+  // As the real device does, it forgets a sum that has this micro-batch in it.
+  const uint32_t micro_batch = task_.micro_batch();
+  if (std::exchange(device_.folded_step, task_.step()) != task_.step()) device_.folded.clear();
+  std::erase_if(device_.folded, [&](Range sum) {
+    if (!sum.Contains({micro_batch, micro_batch + 1})) return false;
+    for (uint32_t i = sum.begin; i < sum.end; ++i) device_.gradients.erase({task_.step(), i});
+    return true;
+  });
+  if (task_.folds() > 0) {
+    const Range sum{micro_batch - task_.folds(), micro_batch + 1};
+    for (uint32_t i = sum.begin; i < micro_batch; ++i) {
+      if (!device_.gradients.contains({task_.step(), i})) Fail("was to fold a gradient it lacks");
+    }
+    device_.folded.push_back(sum);
+    world_.Count("sums on devices");
+  }
   device_.gradients[{task_.step(), task_.micro_batch()}] = {output,
                                                             output + job_.layout().floats()};
   ForEachResident([&](uint32_t, Range tensor) {
@@ -69,6 +85,17 @@ void TrainerProcess::Reduce(const pb::Task& task) {
       all_.ranks_.try_emplace({reduction.address(), reduction.rank()}, this);
   if (joined->second != this) return Fail("took another's rank in a communicator");
 
+  for (const Range sum : device_.folded) {
+    const auto shares = reduction.shares().begin();
+    const uint64_t own =
+        device_.folded_step != task.step()
+            ? 0
+            : std::count_if(shares + static_cast<int>(sum.begin),
+                            shares + static_cast<int>(sum.end),
+                            [&](const auto& share) { return share.rank() == reduction.rank(); });
+    if (own > 0 && own < sum.size())
+      return Fail("was asked for a part of a sum that it has folded");
+  }
   Trainers::Round& round = all_.rounds_[{reduction.address(), task.step()}];
   for (uint32_t i = 0; std::cmp_less(i, reduction.shares_size()); ++i) {
     if (reduction.shares(static_cast<int>(i)).rank() != reduction.rank()) continue;

@@ -27,9 +27,11 @@ void TrainerProcess::DoOptimizerTask(const pb::Task& task, const Slice& payload)
     After(world_.random().Lapse(10us, 1ms), [this, saves = task.kind() == pb::Task::KIND_SAVE] {
       busy_ = false;
       const std::string state = saves ? Job::SaveOwn(momentum_) : "";
+      const Slice saved = saves ? worker_.Allocate(state.size(), Sharing::kShared) : Slice();
+      std::ranges::copy(std::as_bytes(std::span(state)), saved.bytes().begin());
       pb::Message reply;
       reply.mutable_outcome();
-      Reply(std::move(reply), Payload(std::as_bytes(std::span(state)), {}));
+      Reply(std::move(reply), saved);
     });
   });
 }

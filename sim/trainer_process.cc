@@ -58,6 +58,7 @@ void TrainerProcess::Receive(const pb::Message& message, const Slice& payload,
     After(world_.random().Lapse(1ms, 200ms), [this] {
       pb::Message reply;
       *reply.mutable_declaration() = job_.declaration();
+      reply.set_rewrites_outputs(!resident());
       Reply(std::move(reply));
     });
   } else if (message.has_placement()) {

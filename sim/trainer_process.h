@@ -97,6 +97,8 @@ class TrainerProcess final : public Port {
     std::vector<float> mean;
     uint64_t summed_step = 0;
     uint64_t reductions = 0;
+    std::vector<Range> folded;  // The subtrees that it would have only the sums of.
+    uint64_t folded_step = 0;
     bool reducing = false;
   };
   [[nodiscard]] bool resident() const { return job_.declaration().resident(); }

@@ -33,7 +33,8 @@ ino_t InodeOf(const Frame& frame) {
 
 std::byte* PayloadBuffer::Reserve(size_t bytes) {
   if (bytes > mapped_.get_deleter().bytes) {
-    Release();  // The worker keeps the old buffer mapped, so unmapping would not free it.
+    // The worker keeps the old buffer mapped, so unmapping would not free it.
+    if (mapped_) madvise(mapped_.get(), mapped_.get_deleter().bytes, MADV_REMOVE);
     const size_t room = 2 * bytes;
     Fd memory(memfd_create("paceline", MFD_CLOEXEC | MFD_ALLOW_SEALING));
     if (!memory.valid() || ftruncate(memory.get(), static_cast<off_t>(room)) < 0 ||
@@ -47,8 +48,11 @@ std::byte* PayloadBuffer::Reserve(size_t bytes) {
   return reinterpret_cast<std::byte*>(mapped_.get());
 }
 
-void PayloadBuffer::Release() {
-  if (mapped_) madvise(mapped_.get(), mapped_.get_deleter().bytes, MADV_REMOVE);
+// The worker looks for this seal: see io/link/socket_link.cc.
+void PayloadBuffer::HandOver() {
+  if (fcntl(memory_.get(), F_ADD_SEALS, F_SEAL_SEAL) < 0) {
+    throw std::system_error(errno, std::generic_category(), "cannot seal shared memory");
+  }
 }
 
 }  // namespace paceline::trainer

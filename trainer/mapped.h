@@ -29,8 +29,11 @@ class PayloadBuffer {
  public:
   // Returns room for at least `bytes`, with any content.
   std::byte* Reserve(size_t bytes);
-  // Gives the buffer's pages back to the system.
-  void Release();
+  // Marks the buffer as its receiver's, who then frees it. Nothing may be written to it afterwards.
+  void HandOver();
+  [[nodiscard]] const std::byte* data() const {
+    return reinterpret_cast<std::byte*>(mapped_.get());
+  }
   [[nodiscard]] int fd() const { return memory_.get(); }
 
  private:

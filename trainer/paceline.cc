@@ -161,6 +161,14 @@ int paceline_set_final_weights(paceline_trainer* trainer, const float* weights) 
   return Guarded([&] { trainer->session.SetFinalWeights(weights); });
 }
 
+int paceline_copy_on_write(paceline_trainer* trainer, const float* array, float** copy) {
+  return Guarded([&] { *copy = trainer->session.CopyOnWrite(array); });
+}
+
+int paceline_reserve(paceline_trainer* trainer, uint64_t bytes, char** room) {
+  return Guarded([&] { *room = trainer->session.Reserve(bytes); });
+}
+
 int paceline_complete(paceline_trainer* trainer, const paceline_outcome* outcome) {
   return Guarded([&] {
     if (outcome == nullptr) return trainer->session.Complete(nullptr);

@@ -68,7 +68,9 @@ typedef struct {
 } paceline_optimizer;
 
 enum {
-  PACELINE_PARAMETER, /* Trained. It must be PACELINE_F32. */
+  PACELINE_PARAMETER, /* Trained. It may be PACELINE_BF16 or PACELINE_F16, but only in the model's
+                       * file: a task's weights and gradients have every parameter as 32-bit floats.
+                       */
   PACELINE_CONSTANT,  /* Keeps its initial value. */
   /* In place of a gradient, each micro-batch writes its new value. Floats are averaged by weight,
    * and other types take the first micro-batch's. A skipped step changes none. */
@@ -116,6 +118,9 @@ typedef struct {
   uint8_t
       shared; /* Of a buffer, in the modes async and easgd: trainers take each other's values. */
   uint64_t merge; /* Of a buffer of floats: what a step makes of its micro-batches' values. */
+  /* Of a parameter that is `absent` at first. Until it has a gradient, it costs as little as a
+   * constant: no traffic, no optimizer state, and no room in checkpoints after the first. */
+  uint64_t frozen;
 } paceline_tensor;
 
 /* What every trainer of a job must agree on. */
@@ -131,6 +136,8 @@ typedef struct {
   uint8_t resident;
   /* Every trainer has weights of its own, and follows every step: see "Replicas", below. */
   uint64_t replicated;
+  /* It writes each gradient whole, so an `output` that is seldom needed may lose its content. */
+  uint64_t rewrites_outputs;
 } paceline_declaration;
 
 enum { PACELINE_LOOP, PACELINE_CALL };
@@ -178,7 +185,8 @@ enum {
  *   buffers, and then as many floats of the mean gradient. `data` has what each micro-batch has
  *   `gathered`, each after its length in 8 bytes. The outcome says what comes `next`.
  * - Before a step of its own, and at a loop's end, it may get PACELINE_SAVE, which also has it
- * write its weights to `output`, and PACELINE_CHECKSUM.
+ *   write its weights to `output`, and PACELINE_CHECKSUM. It names as `absent` the frozen ones and
+ *   the constants that it has not had to write.
  * - Servers hold the parameters that are not in PACELINE_OWN groups, which must be declared first.
  *   `output` then begins with the tensor after those. They and the tables change only by
  *   paceline_update(). */
@@ -381,6 +389,15 @@ PACELINE_API int paceline_read_state(paceline_trainer* trainer, uint32_t array, 
 /* For a chief that is about to exit: the job's model is to have these weights, and not the last
  * step's. They are laid out as a task's. The model must have no tables. */
 PACELINE_API int paceline_set_final_weights(paceline_trainer* trainer, const float* weights);
+
+/* Maps `array` again, which is the `weights` of a task, or the `output` of a PACELINE_COMPUTE. The
+ * trainer may write to the copy, which lasts until it disconnects. A page takes memory only once it
+ * is written, and until then follows the original. */
+PACELINE_API int paceline_copy_on_write(paceline_trainer* trainer, const float* array,
+                                        float** copy);
+
+/* In PACELINE_SAVE: room for so many bytes. An outcome's `data` that lies there is not copied. */
+PACELINE_API int paceline_reserve(paceline_trainer* trainer, uint64_t bytes, char** room);
 
 /* Hands the task back. Only PACELINE_COMPUTE needs an outcome. */
 PACELINE_API int paceline_complete(paceline_trainer* trainer, const paceline_outcome* outcome);

@@ -108,6 +108,7 @@ paceline_task Session::Next() {
     updates_ = 0;
     if (!task_.gathered.empty()) task_.data = Joined(task_.gathered);
     const paceline_task task = Describe(frame);
+    if (computing()) output_ = std::move(frame);
     if (gpu_ && computing()) gpu_->gradients().Begin(task);
     return task;
   }
@@ -145,6 +146,32 @@ void Session::Log(const char* name, double value) {
   logged_[name] = value;
 }
 
+float* Session::CopyOnWrite(const float* array) {
+  constexpr int kAccess = PROT_READ | PROT_WRITE;
+  constexpr int kFlags = MAP_PRIVATE | MAP_NORESERVE;
+  const auto output = outputs_.find(InodeOf(output_));
+  const bool is_output = output != outputs_.end() && output->second.get() == array;
+  Require(is_output || (array == weights_.get() && !mappings_.empty()),
+          "only a task's weights and a micro-batch's output can be copied on write");
+  const size_t bytes = weights_.get_deleter().bytes;
+  float* copy = Map(nullptr, bytes, kAccess, kFlags | MAP_ANONYMOUS, -1, 0);
+  copies_.emplace_back(copy, Unmap{bytes});
+  const auto lay = [&](uint64_t offset, const Frame& frame) {
+    Map(copy + offset, frame.bytes, kAccess, kFlags | MAP_FIXED, frame.memory.get(), frame.offset);
+  };
+  if (is_output) {
+    lay(0, output_);
+  } else {
+    for (const auto& [offset, frame] : mappings_) lay(offset, frame);
+  }
+  return copy;
+}
+
+char* Session::Reserve(uint64_t bytes) {
+  Require(in_hand_ && task_.kind == PACELINE_SAVE, "there is no state to save");
+  return reinterpret_cast<char*>(state_buffer_.Reserve(bytes));
+}
+
 void Session::Complete(const paceline_outcome* outcome) {
   Require(in_hand_, "there is no task to complete");
   Require(outcome != nullptr || task_.kind != PACELINE_COMPUTE, "a gradient needs an outcome");
@@ -153,19 +180,24 @@ void Session::Complete(const paceline_outcome* outcome) {
   if (task_.kind == PACELINE_SAVE) {
     Require(outcome != nullptr && outcome->data_bytes > 0, "an optimizer's state needs data");
     payload.bytes = outcome->data_bytes;
-    std::memcpy(payload_buffer_.Reserve(payload.bytes), std::exchange(outcome, nullptr)->data,
-                payload.bytes);
+    if (static_cast<const void*>(outcome->data) != state_buffer_.data()) {
+      std::memcpy(state_buffer_.Reserve(payload.bytes), outcome->data, payload.bytes);
+    }
+    state_buffer_.HandOver();
+    amended = {.absent = std::exchange(outcome, &amended)->absent};
   } else if (task_.kind == PACELINE_COMPUTE) {
     payload = tables_.Pack(payload_buffer_);
     if (gpu_ && gpu_->gradients().Finish(*outcome)) {
       amended = *std::exchange(outcome, &amended);
       amended.retract = 1;
     }
+    if (task_.folds > 0) gpu().Fold(task_.folds);
   }
   channel_.Send(
       EncodeOutcome(outcome, tensors_, groups_, std::exchange(logged_, {}), payload.counts,
                     data_time_.value_or(std::chrono::nanoseconds()), rescaling_),
-      payload_buffer_.fd(), payload.bytes);
+      (task_.kind == PACELINE_SAVE ? state_buffer_ : payload_buffer_).fd(), payload.bytes);
+  state_buffer_ = {};
   in_hand_ = false;
 }
 
@@ -194,8 +226,9 @@ void Session::ReadState(uint32_t array, float* out, uint64_t* updates) {
 void Session::SetFinalWeights(const float* weights) {
   Require(between_stages_, "final weights can be given only after the last stage");
   const size_t bytes = floats_ * sizeof(float);
-  PayloadBuffer buffer;  // The worker keeps its pages.
+  PayloadBuffer buffer;
   std::memcpy(buffer.Reserve(bytes), weights, bytes);
+  buffer.HandOver();
   std::random_device entropy;
   const uint64_t name = std::uniform_int_distribution<uint64_t>(1)(entropy);
   channel_.Send(EncodeFinalWeights(name), buffer.fd(), bytes);
@@ -238,6 +271,7 @@ std::pair<Incoming, Frame> Session::Receive() {
     if (const Mapping* mapping = std::get_if<Mapping>(&message)) {
       Map(weights_.get() + mapping->offset, frame.bytes, PROT_READ,
           (catch_writes_ ? MAP_PRIVATE : MAP_SHARED) | MAP_FIXED, frame.memory.get(), frame.offset);
+      mappings_.insert_or_assign(mapping->offset, std::move(frame));
     } else if (!std::holds_alternative<Cancel>(message)) {  // Its reduction has already ended.
       return {std::move(message), std::move(frame)};
     }
@@ -254,7 +288,6 @@ std::pair<Answer, Frame> Session::Ask(std::string_view request) {
 
 void Session::EndTask() {
   if (task_.kind == PACELINE_INITIALIZE) outputs_.clear();
-  if (task_.kind == PACELINE_SAVE) payload_buffer_.Release();
   loaded_.reset();
   tables_.BeginTask();
 }

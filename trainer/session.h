@@ -48,6 +48,8 @@ class Session {
   void Trace(std::span<const paceline_span> spans);
   void Offer(uint64_t begin, uint64_t end);
   void Log(const char* name, double value);
+  float* CopyOnWrite(const float* array);
+  char* Reserve(uint64_t bytes);
   void Complete(const paceline_outcome* outcome);
 
   void Update(std::span<const paceline_optimizer> groups, const uint8_t* stepped, float scale,
@@ -81,11 +83,15 @@ class Session {
   uint32_t tensors_ = 0;
   uint32_t groups_ = 0;
   Mapped weights_;
+  std::map<uint64_t, Frame> mappings_;  // What lies behind the weights, by offset.
+  Frame output_;                        // What lies behind the output of the last PACELINE_COMPUTE.
+  std::vector<Mapped> copies_;
   std::map<ino_t, Mapped> outputs_;
   std::map<ino_t, Mapped> optimizer_buffer_;  // The output of PACELINE_APPLY and PACELINE_SAVE.
   Mapped loaded_;
   std::vector<uint8_t> absent_;
   PayloadBuffer payload_buffer_;
+  PayloadBuffer state_buffer_;  // Of the PACELINE_SAVE in hand.
   Tables tables_{channel_};
   uint64_t floats_ = 0;
   uint64_t initial_floats_ = 0;

@@ -96,7 +96,8 @@ Task ReadTask(Reader in) {
                      Member(f::kAbsent, &Task::absent), Member(f::kOffer, &Task::offer),
                      Member(f::kBatch, &Task::batch), Member(f::kProfile, &Task::profile),
                      Member(f::kReduction, &Task::reduction), Member(f::kScale, &Task::scale),
-                     Member(f::kGradNorm, &Task::grad_norm), Member(f::kGathered, &Task::gathered));
+                     Member(f::kGradNorm, &Task::grad_norm), Member(f::kGathered, &Task::gathered),
+                     Member(f::kFolds, &Task::folds));
 }
 
 std::string Name(const char* text) {
@@ -184,46 +185,53 @@ Incoming Decode(std::string_view message) {
 
 std::string EncodeDeclaration(const paceline_declaration& declaration, bool on_gpu,
                               std::span<const Source> sources) {
-  return Encode(field::Message::kDeclaration, [&](Writer& out) {
-    for (const paceline_tensor& t : std::span(declaration.tensors, declaration.tensor_count)) {
-      const std::string name = Name(t.name);
-      std::vector<std::string> aliases(t.alias_count);
-      std::ranges::transform(std::span(t.aliases, t.alias_count), aliases.begin(), Name);
-      Writer tensor(out, field::Declaration::kTensors);
-      tensor.add_string(field::TensorInfo::kName, name);
-      tensor.add_packed_uint64(field::TensorInfo::kShape, t.shape, t.shape + t.rank);
-      tensor.add_uint32(field::TensorInfo::kGroup, t.group);
-      tensor.add_uint32(field::TensorInfo::kKind, t.kind);
-      tensor.add_uint32(field::TensorInfo::kDtype, t.dtype);
-      tensor.add_bool(field::TensorInfo::kHidden, t.hidden != 0);
-      for (const std::string& alias : aliases) {
-        tensor.add_string(field::TensorInfo::kAliases, alias);
-      }
-      tensor.add_bool(field::TensorInfo::kShared, t.shared != 0);
-      tensor.add_uint64(field::TensorInfo::kMerge, t.merge);
-      if (t.kind != PACELINE_KEYED_TABLE) continue;
-      tensor.add_float(field::TensorInfo::kDeviation, t.deviation);
-      tensor.add_uint32(field::TensorInfo::kAdmitAfter, t.admit_after);
-      tensor.add_uint64(field::TensorInfo::kEvictAfter, t.evict_after);
-    }
-    WriteGroups(out, field::Declaration::kGroups, {declaration.groups, declaration.group_count});
-    out.add_double(field::Declaration::kClipGradNorm, declaration.clip_grad_norm);
-    out.add_double(field::Declaration::kClipGradValue, declaration.clip_grad_value);
-    out.add_uint64(field::Declaration::kDataSize, declaration.data_size);
-    out.add_uint64(field::Declaration::kBatchSize, declaration.batch_size);
-    out.add_uint64(field::Declaration::kSteps, declaration.steps);
-    out.add_bool(field::Declaration::kShuffle, declaration.shuffle != 0);
-    out.add_bool(field::Declaration::kDropLast, declaration.drop_last != 0);
-    out.add_bool(field::Declaration::kResident, declaration.resident != 0);
-    out.add_bool(field::Declaration::kReplicated, declaration.replicated != 0);
-    out.add_bool(field::Declaration::kOnGpu, on_gpu);
-    for (const Source& each : sources) {
-      Writer source(out, field::Declaration::kSources);
-      source.add_string(field::Source::kName, ValidUtf8(each.name));
-      source.add_fixed64(field::Source::kChecksum, each.checksum);
-      source.add_bool(field::Source::kFixed, each.fixed);
-    }
-  });
+  std::string message;
+  if (declaration.rewrites_outputs != 0 && !on_gpu) {  // A GPU has pinned their pages.
+    Writer(message).add_bool(field::Message::kRewritesOutputs, true);
+  }
+  return message + Encode(field::Message::kDeclaration, [&](Writer& out) {
+           for (const paceline_tensor& t :
+                std::span(declaration.tensors, declaration.tensor_count)) {
+             const std::string name = Name(t.name);
+             std::vector<std::string> aliases(t.alias_count);
+             std::ranges::transform(std::span(t.aliases, t.alias_count), aliases.begin(), Name);
+             Writer tensor(out, field::Declaration::kTensors);
+             tensor.add_string(field::TensorInfo::kName, name);
+             tensor.add_packed_uint64(field::TensorInfo::kShape, t.shape, t.shape + t.rank);
+             tensor.add_uint32(field::TensorInfo::kGroup, t.group);
+             tensor.add_uint32(field::TensorInfo::kKind, t.kind);
+             tensor.add_uint32(field::TensorInfo::kDtype, t.dtype);
+             tensor.add_bool(field::TensorInfo::kHidden, t.hidden != 0);
+             for (const std::string& alias : aliases) {
+               tensor.add_string(field::TensorInfo::kAliases, alias);
+             }
+             tensor.add_bool(field::TensorInfo::kShared, t.shared != 0);
+             tensor.add_uint64(field::TensorInfo::kMerge, t.merge);
+             tensor.add_bool(field::TensorInfo::kFrozen, t.frozen != 0);
+             if (t.kind != PACELINE_KEYED_TABLE) continue;
+             tensor.add_float(field::TensorInfo::kDeviation, t.deviation);
+             tensor.add_uint32(field::TensorInfo::kAdmitAfter, t.admit_after);
+             tensor.add_uint64(field::TensorInfo::kEvictAfter, t.evict_after);
+           }
+           WriteGroups(out, field::Declaration::kGroups,
+                       {declaration.groups, declaration.group_count});
+           out.add_double(field::Declaration::kClipGradNorm, declaration.clip_grad_norm);
+           out.add_double(field::Declaration::kClipGradValue, declaration.clip_grad_value);
+           out.add_uint64(field::Declaration::kDataSize, declaration.data_size);
+           out.add_uint64(field::Declaration::kBatchSize, declaration.batch_size);
+           out.add_uint64(field::Declaration::kSteps, declaration.steps);
+           out.add_bool(field::Declaration::kShuffle, declaration.shuffle != 0);
+           out.add_bool(field::Declaration::kDropLast, declaration.drop_last != 0);
+           out.add_bool(field::Declaration::kResident, declaration.resident != 0);
+           out.add_bool(field::Declaration::kReplicated, declaration.replicated != 0);
+           out.add_bool(field::Declaration::kOnGpu, on_gpu);
+           for (const Source& each : sources) {
+             Writer source(out, field::Declaration::kSources);
+             source.add_string(field::Source::kName, ValidUtf8(each.name));
+             source.add_fixed64(field::Source::kChecksum, each.checksum);
+             source.add_bool(field::Source::kFixed, each.fixed);
+           }
+         });
 }
 
 std::string EncodeOutcome(const paceline_outcome* outcome, uint32_t tensors, uint32_t groups,

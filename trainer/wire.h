@@ -53,6 +53,7 @@ struct Task {
   float scale = 0;
   double grad_norm = 0;
   std::vector<std::string> gathered;
+  uint32_t folds = 0;
 };
 
 struct Answer {

@@ -5,10 +5,12 @@
 
 #include <algorithm>
 #include <charconv>
+#include <filesystem>
 #include <functional>
 #include <utility>
 
 #include "core/base/status_macros.h"
+#include "core/checkpoint/master_weights.h"
 #include "core/model/agenda.h"
 #include "core/model/declaration.h"
 #include "core/model/layout.h"
@@ -18,6 +20,7 @@ namespace paceline {
 namespace {
 
 constexpr std::string_view kPrefix = "step-";
+constexpr const char* kInitial = "initial";
 constexpr const char* kManifest = "manifest";
 constexpr const char* kData = "arrays.bin";
 
@@ -62,7 +65,10 @@ pb::Snapshot SnapshotOf(const pb::Manifest& manifest) {
 
 std::vector<Array> Contents(const pb::Manifest& manifest) {
   const pb::Declaration& declaration = manifest.declaration();
-  return Contents(declaration, SnapshotOf(manifest), {0, Layout(declaration).floats()});
+  const RangeSet all(Range{0, Layout(declaration).floats()});
+  const RangeSet frozen =
+      manifest.has_initial_checksum() ? FrozenIn(declaration, SnapshotOf(manifest)) : RangeSet();
+  return Contents(declaration, SnapshotOf(manifest), all - frozen, all);
 }
 
 uint64_t DataBytes(const pb::Manifest& manifest) {
@@ -80,7 +86,8 @@ absl::StatusOr<pb::Manifest> Checkpoint::ReadManifest(BlobStore& store, const st
   const pb::Declaration& declaration = manifest.declaration();
   RETURN_IF_ERROR(AsDamage(Validate(declaration), path));
   RETURN_IF_ERROR(AsDamage(Validate(manifest.stages()), path));
-  if (manifest.step() > LastStep(manifest) || !Validate(SnapshotOf(manifest), declaration).ok()) {
+  if (manifest.step() > LastStep(manifest) || !Validate(SnapshotOf(manifest), declaration).ok() ||
+      (manifest.step() == 0 && manifest.has_initial_checksum())) {
     return Damaged(path, "its manifest contradicts itself");
   }
   return manifest;
@@ -104,24 +111,78 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(BlobStore& store, const std::string&
   if (checksum.value() != manifest.checksum()) {
     return Damaged(file.path(), "its checksum does not match");
   }
-  return Checkpoint(std::move(manifest), *std::move(data));
+  Checkpoint checkpoint(std::move(manifest), *std::move(data));
+  if (checkpoint.manifest().has_initial_checksum()) {
+    RETURN_IF_ERROR(checkpoint.AddFrozenWeights(store, bundle));
+  }
+  return checkpoint;
 }
 
-Checkpoint::Checkpoint(pb::Manifest manifest, std::shared_ptr<File> data)
-    : manifest_(std::move(manifest)), data_(std::move(data)), contents_(Contents(manifest_)) {
+absl::StatusOr<Checkpoint> Checkpoint::Open(FileSystem& files, const std::string& path) {
+  const std::filesystem::path whole(path);
+  const std::filesystem::path folder = whole.has_filename() ? whole : whole.parent_path();
+  return Open(*StoreInFolder(files, folder.parent_path()), folder.filename());
+}
+
+Checkpoint::Checkpoint(pb::Manifest manifest, const std::shared_ptr<File>& data)
+    : manifest_(std::move(manifest)) {
+  const Range all{0, Layout(manifest_.declaration()).floats()};
+  for (uint32_t i = 0; i < std::min(manifest_.arrays(), DenseArrays(manifest_.declaration()));
+       ++i) {
+    contents_.push_back({i, all});
+  }
   uint64_t offset = 0;
-  for (const Array& array : contents_) {
-    offsets_.push_back(std::exchange(offset, offset + array.floats.bytes()));
+  for (const Array& array : Contents(manifest_)) {
+    if (array.number >= kCarriedArray) contents_.push_back(array);
+    pieces_.push_back({array.number, array.floats, data, offset});
+    offset += array.floats.bytes();
   }
 }
 
+// The job may be renaming the first checkpoint at this moment, so its later name is tried last.
+absl::Status Checkpoint::AddFrozenWeights(BlobStore& store, const std::string& bundle) {
+  const auto open = [&](const std::string& name) -> absl::StatusOr<Checkpoint> {
+    ASSIGN_OR_RETURN(const pb::Manifest first, ReadManifest(store, name));
+    if (first.step() == 0 && first.checksum() == manifest_.initial_checksum() &&
+        Difference(first.declaration().tensors(), manifest_.declaration().tensors()).empty()) {
+      return Open(store, name);
+    }
+    return Damaged(store.PathOf(name), "it is of another job");
+  };
+  const std::string first = NameOf(Step{});
+  absl::StatusOr<Checkpoint> initial = open(first);
+  if (absl::IsDataLoss(initial.status()) &&
+      absl::IsNotFound(store.Open(first, kManifest).status())) {
+    initial = open(kInitial);
+  }
+  if (absl::IsDataLoss(initial.status())) {
+    return absl::DataLossError(
+        fmt::format("{} needs the frozen weights of the job's first checkpoint beside it, but {}",
+                    store.PathOf(bundle), std::string(initial.status().message())));
+  }
+  RETURN_IF_ERROR(initial.status());
+  const std::shared_ptr<File>& file = initial->pieces_.front().file;
+  for (const Range run : FrozenIn(manifest_.declaration(), SnapshotOf(manifest_))) {
+    pieces_.push_back({0, run, file, run.begin * sizeof(float)});
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Checkpoint::Read(uint32_t array, Range range, std::span<std::byte> out) const {
-  return data_->Read(OffsetOf(array) + range.begin * sizeof(float), out);
+  std::ranges::fill(out, std::byte{});  // As the state of frozen weights is.
+  for (const Piece& piece : pieces_) {
+    const Range part = piece.floats.Intersect(range);
+    if (piece.array != array || part.empty()) continue;
+    RETURN_IF_ERROR(
+        piece.file->Read(piece.offset + (part.begin - piece.floats.begin) * sizeof(float),
+                         out.subspan((part.begin - range.begin) * sizeof(float), part.bytes())));
+  }
+  return absl::OkStatus();
 }
 
 StoredWeights Checkpoint::weights() const {
   const pb::Declaration& declaration = manifest_.declaration();
-  StoredWeights weights{.file = data_};
+  StoredWeights weights{.path = pieces_.front().file->path()};
   const auto add = [&](const StoredWeights::Tensor& tensor, std::string name) {
     weights.tensors.emplace_back(tensor).info.set_name(std::move(name));
   };
@@ -129,16 +190,20 @@ StoredWeights Checkpoint::weights() const {
   for (size_t i = 0; i < layout.tensors().size(); ++i) {
     const pb::TensorInfo& info = InfoOf(declaration, i);
     if (IsTable(info)) continue;
-    for (const std::string_view name : ExportedNames(info)) {
-      add({info, layout.tensors()[i].begin * sizeof(float)}, std::string(name));
+    StoredWeights::Tensor tensor = Locate(0, layout.tensors()[i].begin);
+    tensor.info = info;
+    if (HasMasterWeights(info)) {
+      tensor.file = Narrowed(info.dtype(), std::move(tensor.file));
+      tensor.offset /= 2;
     }
+    for (const std::string_view name : ExportedNames(info)) add(tensor, std::string(name));
   }
 
   const std::vector<Section> sections = Sections(declaration, manifest_.arrays());
   for (int i = 0; i < manifest_.records_size(); i += kSectionsPerTable) {
     const Section& section = sections[i];
-    StoredWeights::Tensor ids{.offset = OffsetOf(kFirstSectionArray + i),
-                              .stride = section.record_floats() * sizeof(float)};
+    StoredWeights::Tensor ids = Locate(kFirstSectionArray + i, 0);
+    ids.stride = section.record_floats() * sizeof(float);
     ids.info.set_dtype(pb::TensorInfo::DTYPE_I64);
     ids.info.add_shape(manifest_.records(i));
     StoredWeights::Tensor rows = ids;
@@ -153,9 +218,13 @@ StoredWeights Checkpoint::weights() const {
   return weights;
 }
 
-uint64_t Checkpoint::OffsetOf(uint32_t array) const {
-  return offsets_[std::ranges::lower_bound(contents_, array, {}, &Array::number) -
-                  contents_.begin()];
+StoredWeights::Tensor Checkpoint::Locate(uint32_t array, uint64_t position) const {
+  for (const Piece& piece : pieces_) {
+    if (piece.array != array || !piece.floats.Contains({position, position + 1})) continue;
+    return {.offset = piece.offset + (position - piece.floats.begin) * sizeof(float),
+            .file = piece.file};
+  }
+  return {.file = pieces_.front().file};  // It has no elements.
 }
 
 absl::StatusOr<std::vector<Step>> CheckpointStore::Steps() const {
@@ -184,10 +253,16 @@ absl::Status CheckpointStore::SetAside(Step step) const {
   return blobs_->Rename(NameOf(step), NameOf(step) + ".damaged");
 }
 
-absl::Status CheckpointStore::Prune(size_t keep) const {
+absl::Status CheckpointStore::Prune(size_t keep, bool needs_initial) const {
   ASSIGN_OR_RETURN(const std::vector<Step> steps, Steps());
-  for (size_t i = keep; i < steps.size(); ++i) RETURN_IF_ERROR(blobs_->Remove(NameOf(steps[i])));
-  return absl::OkStatus();
+  for (size_t i = keep; i < steps.size(); ++i) {
+    const std::string name = NameOf(steps[i]);
+    RETURN_IF_ERROR(steps[i] == 0 && needs_initial ? blobs_->Rename(name, kInitial)
+                                                   : blobs_->Remove(name));
+  }
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, blobs_->List());
+  return keep == 0 && std::ranges::count(names, kInitial) > 0 ? blobs_->Remove(kInitial)
+                                                              : absl::OkStatus();
 }
 
 absl::StatusOr<std::unique_ptr<CheckpointWriter>> CheckpointWriter::Begin(
@@ -207,7 +282,7 @@ absl::Status CheckpointWriter::Append(std::span<const std::byte> bytes) {
   return data_->Append(bytes);
 }
 
-absl::Status CheckpointWriter::Commit(pb::Manifest manifest) {
+absl::Status CheckpointWriter::Commit(pb::Manifest& manifest) {
   manifest.set_checksum(checksum_->value());
   RETURN_IF_ERROR(data_->Sync());
   RETURN_IF_ERROR(upload_->Put(kManifest, Seal(kCheckpointFormat, manifest)));

@@ -3,6 +3,9 @@
 //
 // A checkpoint that has its name is whole unless the disk has damaged it. Nothing in it depends on
 // who held which chunk.
+//
+// Weights that are still frozen are only in the checkpoint of step 0. When that one's turn comes to
+// be deleted, it is renamed `initial` instead.
 #pragma once
 
 #include <memory>
@@ -25,6 +28,7 @@ inline constexpr Format kCheckpointFormat{"paceline-checkpoint", 2};
 class Checksum;
 
 pb::Snapshot SnapshotOf(const pb::Manifest& manifest);
+// What the data file has.
 std::vector<Array> Contents(const pb::Manifest& manifest);
 // The size of the data file.
 uint64_t DataBytes(const pb::Manifest& manifest);
@@ -35,26 +39,32 @@ class Checkpoint {
   static absl::StatusOr<pb::Manifest> ReadManifest(BlobStore& store, const std::string& bundle);
   // Reads all of the data, to check it.
   static absl::StatusOr<Checkpoint> Open(BlobStore& store, const std::string& bundle);
-  static absl::StatusOr<Checkpoint> Open(FileSystem& files, const std::string& path) {
-    return Open(*StoreInFolder(files, ""), path);
-  }
+  static absl::StatusOr<Checkpoint> Open(FileSystem& files, const std::string& path);
 
   [[nodiscard]] const pb::Manifest& manifest() const { return manifest_; }
+  // With the flat arrays whole, wherever their parts are stored.
   [[nodiscard]] const std::vector<Array>& contents() const { return contents_; }
   // Of one of those.
   [[nodiscard]] absl::Status Read(uint32_t array, Range range, std::span<std::byte> out) const;
   [[nodiscard]] StoredWeights weights() const;
 
  private:
-  Checkpoint(pb::Manifest manifest, std::shared_ptr<File> data);
+  // Where a run of an array is stored.
+  struct Piece {
+    uint32_t array = 0;
+    Range floats;
+    std::shared_ptr<File> file;
+    uint64_t offset = 0;  // In bytes.
+  };
 
-  // In bytes.
-  [[nodiscard]] uint64_t OffsetOf(uint32_t array) const;
+  Checkpoint(pb::Manifest manifest, const std::shared_ptr<File>& data);
+  absl::Status AddFrozenWeights(BlobStore& store, const std::string& bundle);
+  // A tensor that begins at that float.
+  [[nodiscard]] StoredWeights::Tensor Locate(uint32_t array, uint64_t position) const;
 
   pb::Manifest manifest_;
-  std::shared_ptr<File> data_;
   std::vector<Array> contents_;
-  std::vector<uint64_t> offsets_;
+  std::vector<Piece> pieces_;
 };
 
 // A job's checkpoints, by step.
@@ -71,8 +81,8 @@ class CheckpointStore {
 
   // Renames a damaged checkpoint, so that it is neither used nor deleted.
   [[nodiscard]] absl::Status SetAside(Step step) const;
-  // Deletes all but the newest `keep`.
-  [[nodiscard]] absl::Status Prune(size_t keep) const;
+  // Deletes all but the newest `keep`, and all but what those need of the first.
+  [[nodiscard]] absl::Status Prune(size_t keep, bool needs_initial = false) const;
 
  private:
   friend class CheckpointWriter;
@@ -90,7 +100,7 @@ class CheckpointWriter {
 
   absl::Status Append(std::span<const std::byte> bytes);
   // Adds the checksum to the manifest. Durable on return.
-  absl::Status Commit(pb::Manifest manifest);
+  absl::Status Commit(pb::Manifest& manifest);
 
  private:
   CheckpointWriter();

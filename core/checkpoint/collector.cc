@@ -21,11 +21,15 @@ Collector::Collector(Environment& env, Fence fence, JobDirectory& directory, pb:
       committing_(env) {
   manifest_.set_step(holders[0].snapshot.step());
   manifest_.set_arrays(holders[0].snapshot.arrays());
-  *manifest_.mutable_updates() = holders[0].snapshot.updates();
   *manifest_.mutable_missing() = holders[0].snapshot.missing();
   manifest_.mutable_records()->Resize(static_cast<int>(sections_.size()), 0);
   for (const Part& holder : holders) {
     pb::Snapshot part = holder.snapshot;
+    // Only a group knows what its replicas have thawed.
+    auto& updates = *manifest_.mutable_updates();
+    updates.Resize(std::max(updates.size(), part.updates_size()), 0);
+    for (int i = 0; i < part.updates_size(); ++i)
+      updates[i] = std::max(updates[i], part.updates(i));
     manifest_.mutable_carried_bytes()->MergeFrom(part.carried_bytes());
     manifest_.set_own_state_bytes(manifest_.own_state_bytes() + part.own_state_bytes());
     for (int i = 0; i < part.records_size(); ++i) {
@@ -34,20 +38,29 @@ Collector::Collector(Environment& env, Fence fence, JobDirectory& directory, pb:
       manifest_.set_records(i, imported.value_or(manifest_.records(i) + part.records(i)));
       if (imported) part.set_records(i, 0);
     }
-    sources_.push_back({holder.link, Download(Step{manifest_.step()},
-                                              Contents(manifest_.declaration(), part, holder.dense),
-                                              WindowExtents(holders.size()))});
+    const RangeSet share = RangeSet::FromBounds(part.share());
+    const RangeSet frozen =
+        manifest_.has_initial_checksum() ? FrozenIn(manifest_.declaration(), part) : RangeSet();
+    sources_.push_back(
+        {holder, Download(Step{manifest_.step()},
+                          Contents(manifest_.declaration(), part, share - frozen, share),
+                          WindowExtents(holders.size()), holder.chunk)});
   }
   arrays_ = Contents(manifest_);
 }
 
 bool Collector::IsFrom(std::span<const Part> holders) const {
-  return holders[0].snapshot.step() == manifest_.step() &&
-         std::ranges::equal(holders, sources_, {}, &Part::link, &Source::link);
+  return std::ranges::equal(holders, sources_, [](const Part& holder, const Source& source) {
+    const Part& known = source.part;
+    return holder.link == known.link && holder.snapshot.step() == known.snapshot.step() &&
+           std::ranges::equal(holder.snapshot.share(), known.snapshot.share());
+  });
 }
 
-Download* Collector::download(LinkId link) {
-  const auto source = std::ranges::find(sources_, link, &Source::link);
+Download* Collector::download(LinkId link, uint32_t chunk) {
+  const auto source = std::ranges::find_if(sources_, [&](const Source& each) {
+    return each.part.link == link && each.part.chunk == chunk;
+  });
   return source == sources_.end() ? nullptr : &source->download;
 }
 
@@ -89,9 +102,9 @@ void Collector::WriteWhatHasArrived() {
 void Collector::AskForMore() {
   for (Source& source : sources_) {
     while (auto request = source.download.NextRequest()) {
-      pb::Message message = fence_.Stamp();
+      pb::Message message = fence_.To(source.part.chunk).Stamp();
       *message.mutable_fetch() = *std::move(request);
-      env_.Send(source.link, message);
+      env_.Send(source.part.link, message);
       moved_ = env_.Now();
     }
   }
@@ -110,20 +123,24 @@ absl::StatusOr<bool> Collector::Commit() {
 }
 
 bool Collector::Concatenate(uint32_t array, Writes& writes) {
-  for (Source& source : sources_) {
-    for (; source.download.array() == array; source.download.Pop()) {
-      const Download::Transfer* transfer = source.download.front();
-      if (transfer == nullptr) return false;
-      writes.emplace_back([this, array, data = transfer->data, begin = transfer->extent.begin()](
-                              CheckpointWriter& writer) -> absl::Status {
-        if (!import_ || array != 0) return writer.Append(data.bytes());
-        const Slice imported = HeapCopy(data.text());
-        RETURN_IF_ERROR(import_->Overlay(begin, imported.bytes()));
-        return writer.Append(imported.bytes());
-      });
+  while (true) {
+    Download* next = nullptr;
+    for (Source& source : sources_) {
+      if (source.download.array() != array) continue;
+      if (next == nullptr || source.download.position() < next->position()) next = &source.download;
     }
+    if (next == nullptr) return true;
+    const Download::Transfer* transfer = next->front();
+    if (transfer == nullptr) return false;
+    writes.emplace_back([this, array, data = transfer->data, begin = transfer->extent.begin()](
+                            CheckpointWriter& writer) -> absl::Status {
+      if (!import_ || array != 0) return writer.Append(data.bytes());
+      const Slice imported = HeapCopy(data.text());
+      RETURN_IF_ERROR(import_->Overlay(begin, imported.bytes()));
+      return writer.Append(imported.bytes());
+    });
+    next->Pop();
   }
-  return true;
 }
 
 bool Collector::Merge(uint32_t array, const Section& section, Writes& writes) {

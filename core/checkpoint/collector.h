@@ -20,18 +20,18 @@ class Collector {
  public:
   struct Part {
     LinkId link = LinkId::kNone;
-    Range dense;
+    uint32_t chunk = 0;  // Of a server.
     pb::Snapshot snapshot;
   };
 
   // `manifest` lacks only what the holders' snapshots say. Those are valid and of one step, and
-  // their parts of the flat arrays are in order.
+  // their shares make up the flat arrays.
   Collector(Environment& env, Fence fence, JobDirectory& directory, pb::Manifest manifest,
             std::span<const Part> holders, std::optional<Import> import);
 
   [[nodiscard]] bool IsFrom(std::span<const Part> holders) const;
-  // Null unless that link is a holder's.
-  Download* download(LinkId link);
+  // Null unless that is one of the holders.
+  Download* download(LinkId link, uint32_t chunk);
 
   // Writes what has arrived and asks for more. Commits the checkpoint, and returns true, once it
   // has everything and the ledger has caught up. After an error it is of no more use.
@@ -48,7 +48,7 @@ class Collector {
 
  private:
   struct Source {
-    LinkId link;
+    Part part;
     Download download;
     size_t merged = 0;  // The floats of its front extent that have been written.
   };

@@ -13,7 +13,9 @@ uint64_t ExtentFloats(const Array& array) {
 }  // namespace
 
 const Array* FindArray(std::span<const Array> arrays, const pb::Extent& extent) {
-  const auto array = std::ranges::lower_bound(arrays, extent.array(), {}, &Array::number);
+  const auto array = std::ranges::lower_bound(
+      arrays, std::pair(extent.array(), extent.end()), {},
+      [](const Array& each) { return std::pair(each.number, each.floats.end); });
   const Range range = RangeOf(extent);
   const bool fits = array != arrays.end() && array->number == extent.array() &&
                     array->floats.Contains(range) && !range.empty() &&
@@ -22,9 +24,9 @@ const Array* FindArray(std::span<const Array> arrays, const pb::Extent& extent) 
   return fits ? &*array : nullptr;
 }
 
-Download::Download(Step step, std::span<const Array> arrays, size_t window_extents,
+Download::Download(Step step, std::span<const Array> arrays, size_t window_extents, uint32_t chunk,
                    std::optional<uint32_t> shard)
-    : step_(step), window_extents_(window_extents), shard_(shard) {
+    : step_(step), window_extents_(window_extents), chunk_(chunk), shard_(shard) {
   for (const Array& array : arrays) {
     if (!array.floats.empty()) unrequested_.push_back(array);
   }
@@ -35,6 +37,7 @@ std::optional<pb::Extent> Download::NextRequest() {
   Array& array = unrequested_.front();
   pb::Extent& extent = window_.emplace_back(Transfer{.unit = array.unit}).extent;
   extent.set_step(step_);
+  extent.set_chunk(chunk_);
   extent.set_array(array.number);
   extent.set_begin(array.floats.begin);
   array.floats.begin = std::min(array.floats.begin + ExtentFloats(array), array.floats.end);
@@ -67,6 +70,10 @@ std::optional<uint32_t> Download::array() const {
   if (!window_.empty()) return window_.front().extent.array();
   if (!unrequested_.empty()) return unrequested_.front().number;
   return std::nullopt;
+}
+
+uint64_t Download::position() const {
+  return window_.empty() ? unrequested_.front().floats.begin : window_.front().extent.begin();
 }
 
 Download::Transfer* Download::front() {

@@ -39,8 +39,9 @@ class Download {
     Slice data;
   };
 
-  // With `shard`, a section's extents bring only the records that this server holds.
-  Download(Step step, std::span<const Array> arrays, size_t window_extents,
+  // `chunk` is as in Extent. With `shard`, a section's extents bring only the records that this
+  // server holds.
+  Download(Step step, std::span<const Array> arrays, size_t window_extents, uint32_t chunk = 0,
            std::optional<uint32_t> shard = std::nullopt);
 
   // The next extent to ask for, if there is room for it.
@@ -55,6 +56,8 @@ class Download {
 
   // The array of the next extent in order, unless all are done.
   [[nodiscard]] std::optional<uint32_t> array() const;
+  // Where that extent begins. Needs array().
+  [[nodiscard]] uint64_t position() const;
   // The next extent in order, or null until it has arrived.
   Transfer* front();
   void Pop() { window_.pop_front(); }
@@ -64,6 +67,7 @@ class Download {
 
   Step step_;
   size_t window_extents_;
+  uint32_t chunk_;
   std::optional<uint32_t> shard_;
   std::deque<Array> unrequested_;
   std::deque<Transfer> window_;

@@ -40,6 +40,7 @@ FinalWeightsCollector::FinalWeightsCollector(Environment& env, Fence fence, File
           WindowExtents(1)),
       writing_(env) {
   manifest_.set_arrays(1);
+  manifest_.clear_initial_checksum();
   manifest_.clear_carried_bytes();
   manifest_.clear_own_state_bytes();
 }

@@ -9,6 +9,7 @@
 
 #include "core/base/status_macros.h"
 #include "core/checkpoint/checkpoint.h"
+#include "core/checkpoint/master_weights.h"
 #include "core/model/declaration.h"
 #include "core/model/layout.h"
 
@@ -30,13 +31,12 @@ absl::StatusOr<StoredWeights> OpenWeights(FileSystem& files, const std::string& 
 absl::StatusOr<Import> Import::Match(const StoredWeights& weights, const pb::Declaration& model) {
   const auto differs = [&](std::string_view how) {
     return absl::FailedPreconditionError(
-        fmt::format("{} holds another model: {}", weights.file->path(), how));
+        fmt::format("{} holds another model: {}", weights.path, how));
   };
   std::map<std::string_view, const StoredWeights::Tensor*> stored;
   for (const auto& tensor : weights.tensors) stored[tensor.info.name()] = &tensor;
 
   Import import;
-  import.file_ = weights.file;
   const Layout layout(model);
   for (int i = 0; i < model.tensors_size(); ++i) {
     const pb::TensorInfo& tensor = model.tensors(i);
@@ -71,21 +71,25 @@ absl::StatusOr<Import> Import::Match(const StoredWeights& weights, const pb::Dec
       import.tables_[i] = {*found, ids != nullptr ? std::optional(*ids) : std::nullopt};
       continue;
     }
-    const uint64_t begin = layout.tensors()[i].begin * sizeof(float);
-    import.sources_.push_back({{begin, begin + Bytes(tensor)}, found->offset});
+    import.sources_.push_back({layout.tensors()[i], *found, HasMasterWeights(tensor)});
   }
   if (!stored.empty()) return differs(fmt::format("the job has no {}", stored.begin()->first));
   return import;
 }
 
 absl::Status Import::Overlay(uint64_t first_float, std::span<std::byte> weights) const {
-  const Range wanted{first_float * sizeof(float), first_float * sizeof(float) + weights.size()};
+  const Range wanted{first_float, first_float + weights.size() / sizeof(float)};
   auto source = std::ranges::upper_bound(sources_, wanted.begin, {},
-                                         [](const Source& each) { return each.bytes.end; });
-  for (; source != sources_.end() && source->bytes.begin < wanted.end; ++source) {
-    const Range part = source->bytes.Intersect(wanted);
-    RETURN_IF_ERROR(file_->Read(source->offset + (part.begin - source->bytes.begin),
-                                weights.subspan(part.begin - wanted.begin, part.size())));
+                                         [](const Source& each) { return each.floats.end; });
+  for (; source != sources_.end() && source->floats.begin < wanted.end; ++source) {
+    const StoredWeights::Tensor& tensor = source->tensor;
+    const Range part = source->floats.Intersect(wanted);
+    const uint64_t unit = source->widens ? ElementBytes(tensor.info.dtype()) : sizeof(float);
+    const uint64_t skipped = (part.begin - source->floats.begin) * unit;
+    std::vector<std::byte> values(std::min(part.size() * unit, Bytes(tensor.info) - skipped));
+    RETURN_IF_ERROR(tensor.file->Read(tensor.offset + skipped, values));
+    Widen(source->widens ? tensor.info.dtype() : pb::TensorInfo::DTYPE_F32, values,
+          reinterpret_cast<float*>(weights.data()) + (part.begin - wanted.begin));
   }
   return absl::OkStatus();
 }
@@ -108,16 +112,16 @@ absl::Status Import::StreamRecords(
     std::vector<float> records(rows.size() * floats);
     std::byte* bytes = std::as_writable_bytes(std::span(records)).data();
     const uint64_t stride = floats * sizeof(float);
-    RETURN_IF_ERROR(ReadRows(*file_, table.rows, rows,
-                             bytes + section.header_floats() * sizeof(float), stride));
-    if (table.ids) RETURN_IF_ERROR(ReadRows(*file_, *table.ids, rows, bytes, stride));
+    RETURN_IF_ERROR(
+        ReadRows(table.rows, rows, bytes + section.header_floats() * sizeof(float), stride));
+    if (table.ids) RETURN_IF_ERROR(ReadRows(*table.ids, rows, bytes, stride));
     for (uint64_t i = 0; i < rows.size(); ++i) {
       if (!table.ids) StoreWord(row + i, &records[i * floats]);
       const uint64_t key = section.Key(LoadWord(&records[i * floats]));
       if (std::exchange(last_key, key) < key) continue;
       return absl::FailedPreconditionError(
           fmt::format("in {}, the ids of {} are not distinct and in the order of an exported table",
-                      file_->path(), table.rows.info.name()));
+                      table.rows.file->path(), table.rows.info.name()));
     }
     RETURN_IF_ERROR(consume(std::as_bytes(std::span(records))));
   }

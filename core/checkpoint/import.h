@@ -42,11 +42,11 @@ class Import {
     std::optional<StoredWeights::Tensor> ids;
   };
   struct Source {
-    Range bytes;      // In the array.
-    uint64_t offset;  // In the file.
+    Range floats;  // In the array.
+    StoredWeights::Tensor tensor;
+    bool widens = false;  // To master weights.
   };
 
-  std::shared_ptr<File> file_;
   std::vector<Source> sources_;
   std::map<uint32_t, Table> tables_;
 };

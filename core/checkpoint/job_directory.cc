@@ -360,10 +360,10 @@ absl::StatusOr<DiskWork<pb::Manifest>> JobDirectory::PrepareCommit(
   }
   RETURN_IF_ERROR(ledger_->Sync());
   return [writer = std::move(writer), manifest = std::move(manifest), store = checkpoints_,
-          keep = spec().checkpoint().keep()]() -> absl::StatusOr<pb::Manifest> {
+          keep = spec().checkpoint().keep()]() mutable -> absl::StatusOr<pb::Manifest> {
     RETURN_IF_ERROR(writer->Commit(manifest));
     // What cannot be deleted now goes with the next checkpoint.
-    store.Prune(keep).IgnoreError();
+    store.Prune(keep, manifest.has_initial_checksum()).IgnoreError();
     return manifest;
   };
 }

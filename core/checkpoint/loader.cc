@@ -24,8 +24,10 @@ Loader::Loader(Environment& env, Shard& shard, const pb::Snapshot& source, size_
     : shard_(shard),
       source_(PartFor(shard, source)),
       sections_(Sections(shard.declaration(), source.arrays())),
-      download_(shard.step(), Contents(shard.declaration(), source_, shard.range()),
+      download_(shard.step(),
+                Contents(shard.declaration(), source_, shard.range() - shard.stale(), shard.held()),
                 WindowExtents(loaders),
+                shard.share().in_worker ? 0 : shard.share().tables.value_or(0),
                 shard.share().in_worker ? std::nullopt : shard.share().tables),
       carried_(AllocateCarried(env, CarriedFloats(source_.carried_bytes()) * sizeof(float))),
       own_state_(

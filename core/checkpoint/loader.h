@@ -1,4 +1,5 @@
-// Fills an empty shard from a checkpoint, or from another shard's snapshot.
+// Fills an empty shard from a checkpoint, or from another shard's snapshot. Of the flat arrays it
+// brings what Shard::Expect() has named.
 #pragma once
 
 #include <optional>

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "core/base/status_macros.h"
+#include "core/checkpoint/master_weights.h"
 #include "core/model/declaration.h"
 #include "core/runtime/work.h"
 
@@ -99,15 +100,15 @@ uint64_t RowBytes(const pb::TensorInfo& info) {
   return info.shape(0) == 0 ? 0 : Bytes(info) / info.shape(0);
 }
 
-absl::Status StreamTensor(File& file, const StoredWeights::Tensor& tensor,
+absl::Status StreamTensor(const StoredWeights::Tensor& tensor,
                           const std::function<absl::Status(std::span<const std::byte>)>& consume) {
-  if (tensor.stride == 0) return Stream(file, tensor.offset, Bytes(tensor.info), consume);
+  if (tensor.stride == 0) return Stream(*tensor.file, tensor.offset, Bytes(tensor.info), consume);
   const uint64_t at_once = kBytesAtOnce / tensor.stride + 1;
   std::vector<std::byte> bytes;
   for (uint64_t row = 0; row < tensor.info.shape(0); row += at_once) {
     const Range rows{row, std::min(row + at_once, tensor.info.shape(0))};
     bytes.resize(rows.size() * RowBytes(tensor.info));
-    RETURN_IF_ERROR(ReadRows(file, tensor, rows, bytes.data(), RowBytes(tensor.info)));
+    RETURN_IF_ERROR(ReadRows(tensor, rows, bytes.data(), RowBytes(tensor.info)));
     RETURN_IF_ERROR(consume(bytes));
     CountWork(bytes.size());
   }
@@ -116,13 +117,13 @@ absl::Status StreamTensor(File& file, const StoredWeights::Tensor& tensor,
 
 }  // namespace
 
-absl::Status ReadRows(File& file, const StoredWeights::Tensor& tensor, Range rows, std::byte* out,
+absl::Status ReadRows(const StoredWeights::Tensor& tensor, Range rows, std::byte* out,
                       uint64_t stride) {
   if (rows.empty()) return absl::OkStatus();
   const uint64_t row_bytes = RowBytes(tensor.info);
   const uint64_t apart = tensor.stride > 0 ? tensor.stride : row_bytes;
   std::vector<std::byte> stored((rows.size() - 1) * apart + row_bytes);
-  RETURN_IF_ERROR(file.Read(tensor.offset + rows.begin * apart, stored));
+  RETURN_IF_ERROR(tensor.file->Read(tensor.offset + rows.begin * apart, stored));
   for (uint64_t i = 0; i < rows.size(); ++i) {
     std::memcpy(out + i * stride, &stored[i * apart], row_bytes);
   }
@@ -155,9 +156,10 @@ absl::StatusOr<StoredWeights> ReadSafetensors(std::shared_ptr<File> file) {
     absl::StatusOr<StoredWeights::Tensor> tensor = ReadEntry(name, entry, file->size() - data);
     if (!tensor.ok()) return invalid(std::string(tensor.status().message()));
     tensor->offset += data;
+    tensor->file = file;
     weights.tensors.push_back(*std::move(tensor));
   }
-  weights.file = std::move(file);
+  weights.path = file->path();
   return weights;
 }
 
@@ -175,7 +177,7 @@ absl::StatusOr<std::string> WriteSafetensors(StoredWeights weights, FileSystem& 
     };
     RETURN_IF_ERROR(write(AsBytes(HeaderFor(weights.tensors))));
     for (const StoredWeights::Tensor& tensor : weights.tensors) {
-      RETURN_IF_ERROR(StreamTensor(*weights.file, tensor, write));
+      RETURN_IF_ERROR(StreamTensor(tensor, write));
     }
     return absl::OkStatus();
   }));
@@ -194,14 +196,14 @@ absl::StatusOr<std::string> DigestOf(File& file) {
 absl::StatusOr<std::vector<std::string>> FindNonFinite(const StoredWeights& weights) {
   std::vector<std::string> names;
   for (const StoredWeights::Tensor& tensor : weights.tensors) {
-    if (tensor.info.kind() != pb::TensorInfo::KIND_PARAMETER ||
-        tensor.info.dtype() != pb::TensorInfo::DTYPE_F32) {
-      continue;
-    }
+    const bool has_floats = tensor.info.kind() == pb::TensorInfo::KIND_PARAMETER &&
+                            tensor.info.dtype() == pb::TensorInfo::DTYPE_F32;
+    if (!has_floats && !HasMasterWeights(tensor.info)) continue;
     bool finite = true;
-    RETURN_IF_ERROR(StreamTensor(*weights.file, tensor, [&](std::span<const std::byte> bytes) {
-      const std::span floats(reinterpret_cast<const float*>(bytes.data()),
-                             bytes.size() / sizeof(float));
+    std::vector<float> floats;
+    RETURN_IF_ERROR(StreamTensor(tensor, [&](std::span<const std::byte> bytes) {
+      floats.resize(bytes.size() / ElementBytes(tensor.info.dtype()));
+      Widen(tensor.info.dtype(), bytes, floats.data());
       finite = finite && std::ranges::all_of(floats, [](float x) { return std::isfinite(x); });
       return absl::OkStatus();
     }));

@@ -13,19 +13,20 @@
 
 namespace paceline {
 
-// Named tensors, somewhere in a file.
+// Named tensors, somewhere in files.
 struct StoredWeights {
   struct Tensor {
     pb::TensorInfo info;
     uint64_t offset = 0;  // In bytes.
     uint64_t stride = 0;  // From one row of a table to the next, unless they are side by side.
+    std::shared_ptr<File> file;
   };
-  std::shared_ptr<File> file;
+  std::string path;  // For messages.
   std::vector<Tensor> tensors;
 };
 
 // Reads those entries of the tensor's first dimension, and leaves them `stride` bytes apart.
-absl::Status ReadRows(File& file, const StoredWeights::Tensor& tensor, Range rows, std::byte* out,
+absl::Status ReadRows(const StoredWeights::Tensor& tensor, Range rows, std::byte* out,
                       uint64_t stride);
 
 // Reads the header alone. Fails with InvalidArgument unless every tensor lies within the file.

@@ -10,17 +10,23 @@
 
 namespace paceline {
 
-ShardSnapshot::ShardSnapshot(Environment& env, Shard& shard, Slice own_state, const Slice& memory)
+ShardSnapshot::ShardSnapshot(Environment& env, Shard& shard, const SnapshotScope& scope,
+                             Slice own_state, const Slice& memory)
     : env_(env),
       shard_(shard),
-      arrays_(shard.arrays()),
+      weights_(memory.empty() ? scope.floats : scope.floats - shard.frozen()),
       own_state_(std::move(own_state)),
       capturing_(env) {
   snapshot_.set_step(shard.step());
   snapshot_.mutable_updates()->Assign(shard.updates().begin(), shard.updates().end());
   snapshot_.set_arrays(Arrays(shard.declaration()));
-  if (!std::ranges::all_of(shard.carried(), &Slice::empty)) {
-    for (const Slice& state : shard.carried()) snapshot_.add_carried_bytes(state.size());
+  scope.floats.WriteBounds(*snapshot_.mutable_share());
+  for (const Array& array : ListContents()) {
+    if (array.number < kCarriedArray) runs_.push_back(shard.At(array.number, array.floats));
+  }
+  const std::vector<Slice> carried = scope.rest ? shard.carried() : std::vector<Slice>();
+  if (!std::ranges::all_of(carried, &Slice::empty)) {
+    for (const Slice& state : carried) snapshot_.add_carried_bytes(state.size());
     carried_ = AllocateCarried(env, CarriedFloats(snapshot_.carried_bytes()) * sizeof(float));
   }
   for (const Range run : shard.batches().missing()) {
@@ -29,15 +35,16 @@ ShardSnapshot::ShardSnapshot(Environment& env, Shard& shard, Slice own_state, co
   }
   snapshot_.set_own_state_bytes(own_state_.size());
 
-  uint64_t bytes = memory.size() + carried_.size();
+  uint64_t bytes =
+      (memory.empty() ? 0 : shard.arrays().size() * weights_.bytes()) + carried_.size();
   for (const std::unique_ptr<Table>& table : shard.tables()) {
     for (std::unique_ptr<RowSnapshot>& section :
-         table ? table->Freeze(shard.step()) : Table::Snapshots()) {
+         table&& scope.rest ? table->Freeze(shard.step()) : Table::Snapshots()) {
       if (section) bytes += section->slots() * sizeof(Slot);
       sections_.push_back(std::move(section));
     }
   }
-  capturing_.Start(bytes, [this, memory, carried = shard.carried()] { Capture(memory, carried); });
+  capturing_.Start(bytes, [this, memory, carried] { Capture(memory, carried); });
 }
 
 ShardSnapshot::~ShardSnapshot() = default;
@@ -45,7 +52,7 @@ ShardSnapshot::~ShardSnapshot() = default;
 bool ShardSnapshot::Complete() {
   if (!capturing_.Take()) return whole();
   for (const auto& section : sections_) snapshot_.add_records(section ? section->size() : 0);
-  contents_ = Contents(shard_.declaration(), snapshot_, shard_.range());
+  contents_ = ListContents();
   return true;
 }
 
@@ -58,10 +65,11 @@ void ShardSnapshot::Serve(LinkId link, Fence fence, const pb::Extent& extent) {
 }
 
 void ShardSnapshot::Capture(const Slice& memory, const std::vector<Slice>& carried) {
-  for (size_t i = 0; i < arrays_.size() && !memory.empty(); ++i) {
-    const Slice copy = memory.Sub(i * arrays_[i].size(), arrays_[i].size());
-    CopyBytes(arrays_[i].bytes(), copy.bytes().data());
-    arrays_[i] = copy;
+  for (size_t i = 0, offset = 0; i < runs_.size() && !memory.empty(); ++i) {
+    const Slice copy = memory.Sub(offset, runs_[i].size());
+    CopyBytes(runs_[i].bytes(), copy.bytes().data());
+    offset += copy.size();
+    runs_[i] = copy;
   }
   PackCarried(carried, carried_);
   for (const auto& section : sections_) {
@@ -69,10 +77,15 @@ void ShardSnapshot::Capture(const Slice& memory, const std::vector<Slice>& carri
   }
 }
 
+std::vector<Array> ShardSnapshot::ListContents() const {
+  return Contents(shard_.declaration(), snapshot_, weights_,
+                  RangeSet::FromBounds(snapshot_.share()));
+}
+
 Slice ShardSnapshot::Read(const Array& array, Range floats) {
-  if (array.number < arrays_.size()) {
+  if (array.number < kCarriedArray) {
     const uint64_t first = array.floats.begin;
-    return arrays_[array.number].Floats({floats.begin - first, floats.end - first});
+    return runs_[&array - contents_.data()].Floats({floats.begin - first, floats.end - first});
   }
   if (array.number == kCarriedArray) return carried_.Floats(floats);
 

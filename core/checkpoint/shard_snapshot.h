@@ -4,17 +4,29 @@
 #include <memory>
 #include <vector>
 
+#include "core/base/range_set.h"
 #include "core/model/contents.h"
 #include "core/runtime/background.h"
 #include "core/state/shard.h"
 
 namespace paceline {
 
+// What a snapshot has of its shard.
+struct SnapshotScope {
+  RangeSet floats;   // Of the flat arrays. The shard must hold them.
+  bool rest = true;  // The tables, the carried state, and that of a trainer's own optimizer.
+
+  [[nodiscard]] bool empty() const { return floats.empty() && !rest; }
+  bool operator==(const SnapshotScope&) const = default;
+};
+
 // It must not outlive its shard, which must apply no step until it is whole.
 class ShardSnapshot {
  public:
-  // Copies the flat arrays to `memory`. Without any, it is good only until the shard's next step.
-  ShardSnapshot(Environment& env, Shard& shard, Slice own_state, const Slice& memory = {});
+  // For a checkpoint, it copies to `memory` those of its floats that are not frozen. Without any
+  // memory it has them all, but is good only until the shard's next step.
+  ShardSnapshot(Environment& env, Shard& shard, const SnapshotScope& scope, Slice own_state,
+                const Slice& memory = {});
   ShardSnapshot(const ShardSnapshot&) = delete;
   ShardSnapshot& operator=(const ShardSnapshot&) = delete;
   ~ShardSnapshot();
@@ -29,13 +41,15 @@ class ShardSnapshot {
 
  private:
   void Capture(const Slice& memory, const std::vector<Slice>& carried);
+  [[nodiscard]] std::vector<Array> ListContents() const;
   Slice Read(const Array& array, Range floats);
 
   Environment& env_;
   const Shard& shard_;
   pb::Snapshot snapshot_;
   std::vector<Array> contents_;
-  std::vector<Slice> arrays_;
+  RangeSet weights_;
+  std::vector<Slice> runs_;  // Of the flat arrays, which come first in `contents_`.
   Slice carried_;
   Slice own_state_;
   std::vector<std::unique_ptr<RowSnapshot>> sections_;

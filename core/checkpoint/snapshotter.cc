@@ -20,7 +20,9 @@ Snapshotter::Snapshotter(Environment& env, const pb::Plan& plan, Shard& shard, S
       every_steps_(plan.spec().checkpoint().every_steps()),
       taken_(checkpoint),
       taken_at_(env.Now()),
+      scope_{shard.range()},
       touching_(env) {
+  Release();
   durable_.set_checkpoint_step(checkpoint);
   const pb::CheckpointPolicy& policy = plan.spec().checkpoint();
   if (policy.has_every_seconds()) {
@@ -28,6 +30,15 @@ Snapshotter::Snapshotter(Environment& env, const pb::Plan& plan, Shard& shard, S
   } else if (every_steps_ == 0) {
     interval_ = kDefaultCheckpointInterval;
   }
+}
+
+// The leader orders again any snapshot that was under way.
+void Snapshotter::SetScope(SnapshotScope scope) {
+  if (scope == scope_) return;
+  scope_ = std::move(scope);
+  taken_ = Step{durable_.checkpoint_step()};
+  outdated_ = true;
+  if (!held_ || held_->whole()) Release();
 }
 
 void Snapshotter::OnDurable(const pb::Durable& durable) {
@@ -48,37 +59,35 @@ bool Snapshotter::IsDue(const pb::Decision& decision, uint64_t just_committed, b
   if (decision.step() <= durable_.checkpoint_step() || IsUnderWay(decision)) return false;
   if (final) return true;
   if (every_steps_ > 0 && decision.step() % every_steps_ < just_committed) return true;
-  return touched_ == bytes() &&
+  return touched_ == bytes_ &&
          (durable_.wanted_step() > taken_ || (just_committed > 0 && IsOverdue()));
 }
 
 bool Snapshotter::Prepare() {
-  while (!held_ && touched_ < bytes() && (touching_.busy() || IsNear())) {
-    if (memory_.empty()) memory_ = env_.Allocate(bytes(), Sharing::kPrivate);
-    const Slice stride = memory_.Sub(touched_, std::min(bytes() - touched_, kStrideBytes));
-    const std::optional<size_t> touched = touching_.Await(bytes(), [stride] {
+  while (!held_ && touched_ < bytes_ && (touching_.busy() || IsNear())) {
+    const Slice stride = memory().Sub(touched_, std::min(bytes_ - touched_, kStrideBytes));
+    const std::optional<size_t> touched = touching_.Await(bytes_, [stride, from = touched_] {
       for (size_t at = 0; at < stride.size(); at += kPageBytes) stride.bytes()[at] = std::byte{};
       CountWork(stride.size());
-      return stride.size();
+      return from;
     });
     if (!touched) break;
-    touched_ += *touched;
-    if (touched_ == bytes()) return true;
+    if (touched_ == *touched) touched_ += stride.size();  // Unless the memory has changed since.
+    if (touched_ == bytes_) return true;
   }
   return false;
 }
 
 bool Snapshotter::Owes(const pb::Decision& decision) const {
-  return decision.snapshot_step() == shard_.step() && shard_.step() > taken_;
+  return !scope_.empty() && decision.snapshot_step() == shard_.step() && shard_.step() > taken_;
 }
 
 // A stride that is still being touched does no harm, since tasks run in order.
 void Snapshotter::Begin(Slice own_state) {
   // The leader has heard before us that the last one is durable, or has given it up. Its memory may
   // still be lent.
-  Release();
-  if (memory_.empty()) memory_ = env_.Allocate(bytes(), Sharing::kPrivate);
-  held_.emplace(env_, shard_, std::move(own_state), memory_);
+  if (held_) Release();
+  held_.emplace(env_, shard_, scope_, std::move(own_state), memory());
   taken_ = shard_.step();
   taken_at_ = env_.Now();
 }
@@ -91,20 +100,23 @@ bool Snapshotter::Settle() {
   return true;
 }
 
-void Snapshotter::FillReport(pb::Report& report) const {
-  if (held_ && held_->whole()) *report.mutable_snapshot() = held_->snapshot();
-  *report.mutable_durable() = durable_;
-}
-
 void Snapshotter::MaybeRelease() {
-  if (held() != nullptr && taken_ <= durable_.checkpoint_step()) Release();
+  if (held_ && held_->whole() && (outdated_ || taken_ <= durable_.checkpoint_step())) Release();
 }
 
 void Snapshotter::Release() {
-  if (!held_) return;
   held_.reset();
+  outdated_ = false;
   memory_ = {};
+  bytes_ = shard_.arrays().size() * (scope_.floats - shard_.frozen()).bytes();
   touched_ = 0;
+}
+
+const Slice& Snapshotter::memory() {
+  if (memory_.empty()) {
+    memory_ = env_.Allocate(shard_.arrays().size() * scope_.floats.bytes(), Sharing::kPrivate);
+  }
+  return memory_;
 }
 
 bool Snapshotter::IsOverdue() const { return interval_ && env_.Now() - taken_at_ >= *interval_; }

@@ -19,6 +19,10 @@ class Snapshotter {
  public:
   Snapshotter(Environment& env, const pb::Plan& plan, Shard& shard, Step checkpoint);
 
+  // What its snapshots are to have from now on. At first that is the whole shard.
+  void SetScope(SnapshotScope scope);
+  [[nodiscard]] const SnapshotScope& scope() const { return scope_; }
+
   // What the coordinator has made durable, and what it wants to be.
   pb::Durable& durable() { return durable_; }
   [[nodiscard]] const pb::Durable& durable() const { return durable_; }
@@ -42,8 +46,8 @@ class Snapshotter {
   // The step of its last snapshot or of the last checkpoint, whichever is later.
   [[nodiscard]] Step taken() const { return taken_; }
   // The snapshot that the coordinator may fetch, or null.
-  ShardSnapshot* held() { return held_ && held_->whole() ? &*held_ : nullptr; }
-  void FillReport(pb::Report& report) const;
+  ShardSnapshot* held() { return offers() ? &*held_ : nullptr; }
+  [[nodiscard]] const ShardSnapshot* held() const { return offers() ? &*held_ : nullptr; }
 
  private:
   // Lets go of a whole snapshot that a checkpoint has made needless.
@@ -51,7 +55,9 @@ class Snapshotter {
   void Release();
   [[nodiscard]] bool IsOverdue() const;
   [[nodiscard]] bool IsNear() const;
-  [[nodiscard]] size_t bytes() const { return shard_.arrays().size() * shard_.range().bytes(); }
+  [[nodiscard]] bool offers() const { return held_ && held_->whole() && !outdated_; }
+  // Room for the whole scope, of which only `bytes_` are touched unless some weights thaw.
+  const Slice& memory();
 
   Environment& env_;
   Shard& shard_;
@@ -61,10 +67,13 @@ class Snapshotter {
 
   Step taken_;
   Time taken_at_;
+  SnapshotScope scope_;
   std::optional<ShardSnapshot> held_;
+  bool outdated_ = false;  // `held_` is of another scope.
   Slice memory_;
+  size_t bytes_ = 0;
   size_t touched_ = 0;
-  Background<size_t> touching_;  // Yields the bytes that it has touched.
+  Background<size_t> touching_;  // Yields where its stride began.
 };
 
 }  // namespace paceline

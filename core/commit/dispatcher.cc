@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <functional>
 #include <queue>
 #include <utility>
@@ -100,8 +101,9 @@ Time Dispatcher::SettledUntil() const {
   return until;
 }
 
-// Runs of neighbours go to the trainers in order, so that equal trainers get the same micro-batches
-// at every step, and their buffers and caches stay warm.
+// Each share is dealt as runs whose lengths are powers of two, the longest of all shares first. So
+// each run is a subtree of the sum, and takes the memory of one gradient once it is computed. Equal
+// trainers get the same micro-batches at every step, and their buffers and caches stay warm.
 void Dispatcher::DealUnowned(Trainers idle, Time now) {
   std::vector<MicroBatch> unowned;
   for (uint32_t i = 0; i < work_.size(); ++i) {
@@ -112,17 +114,21 @@ void Dispatcher::DealUnowned(Trainers idle, Time now) {
   using Bid = std::pair<Duration, size_t>;  // When a trainer would finish one more.
   std::priority_queue<Bid, std::vector<Bid>, std::greater<>> bids;
   for (size_t i = 0; i < idle.size(); ++i) bids.emplace(PaceOf(*idle[i]), i);
-  std::vector<size_t> winners;
-  while (winners.size() < unowned.size()) {
+  std::vector<size_t> shares(idle.size());
+  for (size_t dealt = 0; dealt < unowned.size(); ++dealt) {
     const auto [finish, i] = bids.top();
     bids.pop();
     bids.emplace(finish + PaceOf(*idle[i]), i);
-    winners.push_back(i);
+    ++shares[i];
   }
-  std::ranges::sort(winners);
-  for (size_t i = 0; i < unowned.size(); ++i) {
-    Give(*idle[winners[i]], unowned[i], now);
-    if (work_[unowned[i]].orphaned) repeats_.push_back(Repeat::kLost);
+  auto next = unowned.begin();
+  for (size_t run = std::bit_floor(std::ranges::max(shares)); run > 0; run /= 2) {
+    for (size_t i = 0; i < idle.size(); ++i) {
+      for (size_t left = shares[i] & run; left > 0; --left, ++next) {
+        Give(*idle[i], *next, now);
+        if (work_[*next].orphaned) repeats_.push_back(Repeat::kLost);
+      }
+    }
   }
 }
 

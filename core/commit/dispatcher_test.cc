@@ -135,7 +135,7 @@ class Crew {
 TEST(DispatcherTest, EqualTrainersGetTheSameRunsAtEveryStep) {
   Crew crew({kPace, kPace, kPace});
   for (int step = 0; step < 5; ++step) {
-    EXPECT_EQ(crew.Open(7), (Queues{{0, {0, 1, 2}}, {1, {3, 4}}, {2, {5, 6}}}));
+    EXPECT_EQ(crew.Open(7), (Queues{{0, {0, 1, 6}}, {1, {2, 3}}, {2, {4, 5}}}));
     EXPECT_EQ(crew.Finish(), 3 * kPace);
   }
 }
@@ -182,7 +182,7 @@ TEST(DispatcherTest, ASlowTrainerAmongSparesCostsAlmostNothing) {
 TEST(DispatcherTest, ASlowTrainerGetsASmallerShare) {
   Crew crew({3 * kPace, kPace});
   crew.Run(3, 8);
-  EXPECT_EQ(crew.Open(8), (Queues{{0, {0, 1}}, {1, {2, 3, 4, 5, 6, 7}}}));
+  EXPECT_EQ(crew.Open(8), (Queues{{0, {4, 5}}, {1, {0, 1, 2, 3, 6, 7}}}));
   EXPECT_EQ(crew.Finish(), 6 * kPace);
 }
 

@@ -20,14 +20,20 @@ void Holder::OnLoaded(const pb::Plan& plan, Slice own_state) {
   optimizer_ = OptimizerSite::Make(env_, plan, shard_.optimizer_buffer(), std::move(own_state));
 }
 
-void Holder::Join(const pb::WorkerGroup& group, bool sends_checkpoints) {
-  sends_checkpoints_ = sends_checkpoints;
+void Holder::Join(const pb::WorkerGroup& group, const HolderSpec& self) {
+  shard_.HoldOnly(self.held);
+  snapshotter_.SetScope(self.saved);
   RecordDecision(group.decision());
   pb::Durable durable;
   durable.set_checkpoint_step(group.checkpoint_step());
   snapshotter_.OnDurable(durable);
   // The coordinator has cut the ledger to the group's start, whatever it said was durable before.
   snapshotter_.durable().set_ledger_step(shard_.share().may_lead ? group.decision().step() : 0);
+}
+
+void Holder::StartBehind() {
+  shard_.Expect({}, shard_.range());
+  behind_ = true;
 }
 
 void Holder::RestartStep(Range chunk) {
@@ -63,11 +69,12 @@ void Holder::Advance(bool may_apply) {
   if (!applied) return;
   if (applied->rest) optimizer_->Apply(*applied->rest);
   DropPrepared();
-  has_work_ = sends_checkpoints_ && snapshotter_.Owes(decision_);
+  has_work_ = snapshotter_.Owes(decision_);
 }
 
 std::optional<Step> Holder::step() const {
-  const bool settled = loaded_ && !shard_.applying() && optimizer_->settled();
+  const bool settled =
+      loaded_ && !shard_.applying() && !shard_.discarding() && optimizer_->settled();
   return settled ? std::optional(shard_.step()) : std::nullopt;
 }
 
@@ -77,7 +84,7 @@ void Holder::ServeSnapshot(LinkId link, Fence fence, const pb::Extent& extent) {
 
 bool Holder::TakeSnapshot() {
   if (!snapshotter_.Settle() || !step()) return false;
-  if (!sends_checkpoints_ || !snapshotter_.Owes(decision_)) return true;
+  if (!snapshotter_.Owes(decision_)) return true;
   // The leader will see that the snapshot is missing, and order another.
   if (optimizer_->position() == pb::POSITION_WITHIN_STEP) return true;
   std::optional<Slice> own_state = optimizer_->State();

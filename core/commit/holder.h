@@ -11,6 +11,7 @@
 
 #include "core/checkpoint/snapshotter.h"
 #include "core/commit/backlog.h"
+#include "core/membership/chunk_map.h"
 #include "core/state/optimizer_site.h"
 #include "core/state/shard.h"
 
@@ -26,8 +27,13 @@ class Holder {
          Step checkpoint);
   void OnLoaded(const pb::Plan& plan, Slice own_state);
   [[nodiscard]] bool loaded() const { return loaded_; }
-  // Goes on in that open group. Only one of several holders of a chunk `sends_checkpoints`.
-  void Join(const pb::WorkerGroup& group, bool sends_checkpoints);
+  // Goes on in that open group, as the holder that `self` describes.
+  void Join(const pb::WorkerGroup& group, const HolderSpec& self);
+  // For a newcomer that is to get the flat arrays from other holders, while steps go on.
+  void StartBehind();
+  // Until it is past that, it does not even try to keep its weights fresh.
+  [[nodiscard]] bool behind() const { return behind_; }
+  void OnCaughtUp() { behind_ = false; }
 
   // Forgets the open step's gradients, and from now on accumulates that chunk. Needs an idle shard.
   void RestartStep(Range chunk);
@@ -35,23 +41,24 @@ class Holder {
   // Ignores a decision that is old, or that commits a step for which it is not prepared.
   void RecordDecision(const pb::Decision& decision);
   [[nodiscard]] const pb::Decision& decision() const { return decision_; }
+  [[nodiscard]] bool prepared() const { return prepared_.has_value(); }
 
   // Gets on with a snapshot or, if it `may_apply`, with a committed step. Needs loaded().
   void Advance(bool may_apply = true);
   // Whether to call Advance() again at once. A snapshot waits for that call, so that the new
   // weights go out first.
   [[nodiscard]] bool has_work() const { return has_work_; }
-  // The step of its weights, unless it is loading or between two.
+  // The step of what it holds, unless it is loading or between two.
   [[nodiscard]] std::optional<Step> step() const;
 
   // Where its trainers are after the last decision.
   [[nodiscard]] pb::Position position() const {
     return step() == Step{decision_.step()} ? optimizer_->position() : pb::POSITION_UNKNOWN;
   }
-  [[nodiscard]] bool sends_checkpoints() const { return sends_checkpoints_; }
-
+  // Of several holders of the same trainers' state, only one does.
+  [[nodiscard]] bool saves_trainers() const { return snapshotter_.scope().rest; }
   // Gets the memory ready if a snapshot is near. Returns true when it has just become ready.
-  bool PrepareSnapshot() { return sends_checkpoints_ && snapshotter_.Prepare(); }
+  bool PrepareSnapshot() { return snapshotter_.Prepare(); }
   void ServeSnapshot(LinkId link, Fence fence, const pb::Extent& extent);
   [[nodiscard]] bool HasCheckpointOf(Step step) const {
     return snapshotter_.durable().checkpoint_step() >= step;
@@ -76,7 +83,7 @@ class Holder {
   Backlog backlog_;
   std::unique_ptr<OptimizerSite> optimizer_ = std::make_unique<OptimizerSite>();
   bool loaded_ = false;
-  bool sends_checkpoints_ = true;
+  bool behind_ = false;
   bool has_work_ = false;
 
   pb::Decision decision_;

@@ -4,8 +4,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <string_view>
+#include <tuple>
 #include <utility>
 
+#include "core/membership/chunk_map.h"
 #include "core/runtime/identity.h"
 #include "core/spec/bytes.h"
 
@@ -16,7 +19,6 @@ Leader::Leader(Environment& env, Fence fence, const pb::Plan& plan, const Holder
       fence_(fence),
       shard_(holder.shard()),
       snapshotter_(holder.snapshotter()),
-      servers_(plan.servers_size()),
       last_step_(LastStep(plan)),
       decision_(holder.decision()),
       opened_(env.Now()),
@@ -24,7 +26,10 @@ Leader::Leader(Environment& env, Fence fence, const pb::Plan& plan, const Holder
       // Where trainers take local steps, those have been clipped already.
       clip_grad_norm_(plan.declaration().has_outer() ? 0 : plan.declaration().clip_grad_norm()),
       timeouts_(plan.spec()) {
-  for (uint32_t i = 0; i < servers_; ++i) voters_.push_back({.name = ProcessName(pb::ROLE_PS, i)});
+  for (const HolderSpec& copy : MapToServers(plan)) {
+    voters_.push_back({.name = ProcessName(pb::ROLE_PS, copy.index), .server = copy.index});
+  }
+  servers_ = voters_.size();
 }
 
 void Leader::OnMessage(LinkId link, const pb::Message& message) {
@@ -108,6 +113,7 @@ void Leader::DescribeNow(pb::Vitals& vitals) const {
 }
 
 bool Leader::CheckRoom(const pb::Allowance& allowance) {
+  if (allowance.memory().empty() && allowance.disk() == 0) return !stopped();
   const auto halt = [&](const std::string& need, uint64_t room, std::string_view remedy) {
     if (halt_) return;
     halt_.emplace().set_step(boundary_.reached() ? decision_.step() : open_step());
@@ -116,17 +122,26 @@ bool Leader::CheckRoom(const pb::Allowance& allowance) {
                     "a checkpoint of step {}: to go on from it, {}",
                     uint64_t{open_step()}, need, FormatBytes(room), halt_->step(), remedy));
   };
-  bool crowded = false;
   uint64_t stored = 0;
-  for (size_t i = 0; i < voters_.size(); ++i) {
+  std::map<std::string_view, std::tuple<uint32_t, uint64_t, uint64_t>> needs;  // By process.
+  for (size_t i = 0; i < (servers_ > 0 ? servers_ : voters_.size()); ++i) {
     const pb::Ready ready = voters_[i].ready.value_or(pb::Ready());
     stored += ready.stored_table_bytes();
-    const int holder = servers_ > 0 ? static_cast<int>(i) : 0;
-    const uint64_t room = holder < allowance.memory_size() ? allowance.memory(holder) : 0;
+    auto& [server, tables, kept] = needs[voters_[i].name];
+    server = voters_[i].server;
+    tables += ready.table_bytes();
+    kept += ready.kept_bytes();
+  }
+  bool crowded = false;
+  for (const auto& [name, need] : needs) {
+    const auto [server, tables, kept] = need;
+    const uint64_t room = std::cmp_less(server, allowance.memory_size())
+                              ? allowance.memory(static_cast<int>(server))
+                              : 0;
     if (room == 0) continue;
-    crowded = crowded || ready.table_bytes() + ready.kept_bytes() > room;
-    if (ready.table_bytes() <= room) continue;
-    halt(fmt::format("{} of {}'s memory", FormatBytes(ready.table_bytes()), voters_[i].name), room,
+    crowded = crowded || tables + kept > room;
+    if (tables <= room) continue;
+    halt(fmt::format("{} of {}'s memory", FormatBytes(tables), name), room,
          servers_ > 0 ? "add servers or raise parameterServers.memoryBudget"
                       : "raise workers.memoryBudget");
   }

@@ -3,7 +3,7 @@
 //
 // It lives in the first server, whose loss rolls the job back anyway, so neither a step nor a
 // worker's death has to wait for the coordinator. Without servers it lives in a group's first
-// member, and ends with that group.
+// member, and ends with that group. So it does if each chunk is on several servers.
 #pragma once
 
 #include <map>
@@ -46,6 +46,7 @@ class Leader {
  protected:
   struct Voter {
     std::string name;
+    uint32_t server = 0;  // Its index, if it is one.
     LinkId link = LinkId::kNone;
     bool informed = false;  // It has been sent the current decision.
     std::optional<pb::Ready> ready;
@@ -78,8 +79,8 @@ class Leader {
   Fence fence_;
   const Shard& shard_;
   const Snapshotter& snapshotter_;
-  size_t servers_;
-  Step last_step_;  // Of the job, as far as its program has shown.
+  size_t servers_ = 0;  // The voters that are servers' copies of chunks.
+  Step last_step_;      // Of the job, as far as its program has shown.
   pb::Decision decision_;
   Time opened_;
   std::vector<Voter> voters_;  // The servers, then a group's members.

@@ -30,6 +30,7 @@ absl::Status Bookkeeper::Claim() {
   *plan.mutable_spec() = job_.directory.spec();
   *plan.mutable_stages() = job_.directory.state().stages();
   *plan.mutable_spreads() = job_.directory.state().spreads();
+  *plan.mutable_chunk_servers() = job_.directory.state().chunk_servers();
   if (job_.directory.state().has_group()) *plan.mutable_group() = job_.directory.state().group();
   if (job_.directory.newest() != nullptr) {
     *plan.mutable_declaration() = job_.directory.newest()->declaration();
@@ -77,7 +78,7 @@ void Bookkeeper::Publish() {
       job_.env.Send(member.link, *plan);
     }
     const bool holds =
-        member.report.role() == pb::ROLE_PS
+        member.report.role() == pb::ROLE_PS && !HasServerCopies(job_.plan())
             ? holder_watch_.HoldsItsShard(member)
             : member.report.group_status().last_group_with_state() == durable.group() &&
                   member.generation == job_.fence().generation && durable.group() != 0;

@@ -3,12 +3,15 @@
 #include <fmt/core.h>
 
 #include <functional>
+#include <iterator>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "core/base/range_set.h"
 #include "core/base/status_macros.h"
 #include "core/membership/chunk_map.h"
+#include "core/membership/server_picker.h"
 #include "core/model/declaration.h"
 #include "core/telemetry/events.h"
 
@@ -27,8 +30,9 @@ absl::Status Checkpointer::MakeFirst() {
   *manifest.mutable_declaration() = report.declaration();
   *manifest.mutable_survey() = report.survey();
   RETURN_IF_ERROR(Validate(manifest.declaration()));
-  Collector::Part holder{
-      worker->link, {0, Layout(manifest.declaration()).floats()}, report.snapshot()};
+  Collector::Part holder{.link = worker->link, .snapshot = report.snapshot()};
+  RangeSet(Range{0, Layout(manifest.declaration()).floats()})
+      .WriteBounds(*holder.snapshot.mutable_share());
   if (job_.directory.spec().has_init_from()) {
     // Imported weights get a fresh optimizer.
     holder.snapshot.clear_updates();
@@ -38,30 +42,48 @@ absl::Status Checkpointer::MakeFirst() {
 }
 
 absl::Status Checkpointer::MaybeMakeNext() {
-  // Each server sends its chunk, and the group's first member all that the group holds.
-  std::vector<const Member*> senders =
-      holder_watch_.Servers().value_or(std::vector<const Member*>());
-  if (job_.has_group()) senders.push_back(holder_watch_.FirstMember());
-  const auto has_the_snapshot = [&](const Member* sender) {
-    return sender != nullptr && sender->report.snapshot().step() > job_.checkpoint_step() &&
-           sender->report.snapshot().step() == senders[0]->report.snapshot().step();
-  };
-  if (!holder_watch_.Intact() || !std::ranges::all_of(senders, has_the_snapshot)) {
+  const std::vector<Collector::Part> parts = OfferedParts();
+  if (parts.empty()) {
     Abandon();
     return absl::OkStatus();
   }
-
-  ChunkMap map = MapToServers(job_.plan());
-  if (map.size() < senders.size()) map.push_back(MapToGroup(job_.plan()).front());
-  std::vector<Collector::Part> parts;
-  parts.reserve(senders.size());
-  for (const Member* sender : senders) {
-    parts.push_back({sender->link, map[parts.size()].share.floats, sender->report.snapshot()});
-  }
+  const pb::Manifest& newest = *job_.directory.newest();
   pb::Manifest manifest;
   *manifest.mutable_declaration() = job_.plan().declaration();
-  *manifest.mutable_survey() = job_.directory.newest()->survey();
+  *manifest.mutable_survey() = newest.survey();
+  if (std::ranges::any_of(manifest.declaration().tensors(), &pb::TensorInfo::frozen)) {
+    manifest.set_initial_checksum(newest.step() == 0 ? newest.checksum()
+                                                     : newest.initial_checksum());
+  }
   return Collect(std::move(manifest), parts);
+}
+
+std::vector<Collector::Part> Checkpointer::OfferedParts() const {
+  const auto snapshot_of = [](const Member& member, uint32_t chunk) -> const pb::Snapshot& {
+    const pb::ChunkStatus* status = StatusOf(member, chunk);
+    return status != nullptr ? status->snapshot() : member.report.snapshot();
+  };
+  const Member* leader = holder_watch_.Leader();
+  const uint64_t step = leader != nullptr ? snapshot_of(*leader, 0).step() : 0;
+  if (step <= job_.checkpoint_step() || !job_.plan().open() || !holder_watch_.Intact()) return {};
+
+  ChunkMap map = MapToServers(job_.plan());
+  if (job_.has_group()) {
+    if (holder_watch_.FirstMember() == nullptr) return {};
+    std::ranges::move(MapToGroup(job_.plan()), std::back_inserter(map));
+  }
+  std::vector<Collector::Part> parts;
+  for (const HolderSpec& holder : map) {
+    if (holder.saved.empty()) continue;
+    const Member* sender = holder_watch_.Playing(holder);
+    if (sender == nullptr) return {};
+    const pb::Snapshot& snapshot = snapshot_of(*sender, holder.chunk);
+    if (snapshot.step() != step || RangeSet::FromBounds(snapshot.share()) != holder.saved.floats) {
+      return {};
+    }
+    parts.push_back({sender->link, holder.role == pb::ROLE_PS ? holder.chunk : 0, snapshot});
+  }
+  return parts;
 }
 
 absl::Status Checkpointer::Collect(pb::Manifest manifest, std::span<const Collector::Part> parts) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "core/checkpoint/collector.h"
 #include "core/coordinator/holder_watch.h"
@@ -31,7 +32,9 @@ class Checkpointer {
   [[nodiscard]] Step wanted_step() const { return wanted_step_; }
 
   // Where what is fetched on that link goes, or null.
-  Download* download(LinkId link) { return collector_ ? collector_->download(link) : nullptr; }
+  Download* download(LinkId link, uint32_t chunk) {
+    return collector_ ? collector_->download(link, chunk) : nullptr;
+  }
   // Null unless a checkpoint is being written.
   [[nodiscard]] const Collector* collector() const { return collector_ ? &*collector_ : nullptr; }
   [[nodiscard]] bool committing() const { return collector_ && collector_->committing(); }
@@ -39,6 +42,8 @@ class Checkpointer {
   [[nodiscard]] std::optional<double> seconds() const { return seconds_; }
 
  private:
+  // Each holder's part of one snapshot that is newer than the checkpoint, or none.
+  [[nodiscard]] std::vector<Collector::Part> OfferedParts() const;
   absl::Status Collect(pb::Manifest manifest, std::span<const Collector::Part> parts);
 
   JobContext& job_;

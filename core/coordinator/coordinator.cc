@@ -31,7 +31,7 @@ Coordinator::Coordinator(Environment& env, JobDirectory directory, std::unique_p
 
 Slice Coordinator::Place(LinkId link, const pb::Message& message, size_t bytes) {
   if (message.has_trace()) return bytes <= kMaxTraceBytes ? HeapSlice(bytes) : Slice();
-  Download* download = FindDownload(link);
+  Download* download = FindDownload(link, message.fetched());
   if (download == nullptr || !job_.fence().Admits(message) || !message.has_fetched()) return {};
   return download->Place(message.fetched(), bytes);
 }
@@ -45,8 +45,8 @@ void Coordinator::OnMessage(LinkId link, const pb::Message& message, Slice paylo
   if (!job_.directory.claimed() || !job_.fence().Admits(message)) return;
 
   for (const pb::StepRecord& record : message.records().records()) {
-    // A worker that was left behind may have taken a step that the others have had to take again.
-    if (job_.servers == 0 && message.group() != job_.directory.state().group().number()) break;
+    // A holder that was left behind may have taken a step that the others have had to take again.
+    if (job_.leader_moves() && message.group() != job_.directory.state().group().number()) break;
     job_.directory.ledger()->Add(record);
     task_errors_.Forget({0, record.step() + 1});
     journal_.OnRecord(record);
@@ -57,7 +57,8 @@ void Coordinator::OnMessage(LinkId link, const pb::Message& message, Slice paylo
     ending_.FailAfter(Step{message.task_error().step() - 1}, task_errors_.failure());
   }
   if (message.has_fetch()) generations_.OnFetch(link, message.fetch());
-  if (Download* download = message.has_fetched() ? FindDownload(link) : nullptr) {
+  if (Download* download =
+          message.has_fetched() ? FindDownload(link, message.fetched()) : nullptr) {
     download->OnFetched(message.fetched(), std::move(payload));
   }
 }
@@ -109,8 +110,8 @@ Step Coordinator::RequestCheckpoint() {
   return job_.progress.step();
 }
 
-Download* Coordinator::FindDownload(LinkId link) {
-  return job_.Trained() ? finisher_.download(link) : checkpointer_.download(link);
+Download* Coordinator::FindDownload(LinkId link, const pb::Extent& extent) {
+  return job_.Trained() ? finisher_.download(link) : checkpointer_.download(link, extent.chunk());
 }
 
 void Coordinator::OnReport(const Member& member) {

@@ -50,7 +50,7 @@ class Coordinator final : public Node {
   [[nodiscard]] const Members& members() const { return job_.members; }
 
  private:
-  Download* FindDownload(LinkId link);
+  Download* FindDownload(LinkId link, const pb::Extent& extent);
   void OnReport(const Member& member);
   void CompareReplicas();
   absl::Status Work();
@@ -66,7 +66,7 @@ class Coordinator final : public Node {
   Bookkeeper bookkeeper_{job_, holder_watch_, journal_, checkpointer_};
   Ending ending_{job_, journal_, checkpointer_};
   Generations generations_{job_, holder_watch_, journal_, checkpointer_, ending_, *planner_};
-  Regrouper regrouper_{job_, holder_watch_, journal_, checkpointer_, generations_};
+  Regrouper regrouper_{job_, holder_watch_, journal_, checkpointer_, generations_, *planner_};
   StageRecorder stages_{job_, holder_watch_};
   Reviewer reviewer_{job_, holder_watch_, journal_, ending_};
   Finisher finisher_{job_, holder_watch_, journal_, ending_};

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "core/base/status_macros.h"
+#include "core/membership/copies.h"
 #include "core/model/placement.h"
 
 namespace paceline {
@@ -40,10 +41,16 @@ Slice RecordsFor(uint32_t shard, const TablePlace& place, uint64_t floats, const
 absl::Status Generations::MaybeStart() {
   const auto servers = holder_watch_.Servers();
   if (!servers || ending_.failure()) return absl::OkStatus();
+  const pb::JobState& state = job_.directory.state();
+  const bool is_as_wanted =
+      std::cmp_equal(servers->size(), state.servers_size()) &&
+      (job_.server_copies() > 1 ? job_.has_server_copies() : state.chunk_servers().empty());
+  const std::optional<ServerPicker> failover = holder_watch_.Failover();
   const bool goes_on =
-      !holder_watch_.must_roll_back() && job_.fence().generation > 0 &&
-      std::cmp_equal(servers->size(), job_.directory.state().servers_size()) &&
-      std::ranges::all_of(*servers, [&](const Member* server) { return CanGoOn(*server); });
+      !holder_watch_.must_roll_back() && job_.fence().generation > 0 && is_as_wanted &&
+      (failover
+           ? !failover->HasLostAChunk()
+           : std::ranges::all_of(*servers, [&](const Member* each) { return CanGoOn(*each); }));
   return goes_on ? absl::OkStatus() : Start(*servers);
 }
 
@@ -81,6 +88,14 @@ absl::Status Generations::Start(const std::vector<const Member*>& servers) {
   }
   state.clear_servers();
   for (const Member* server : servers) state.add_servers(server->report.instance());
+  state.clear_chunk_servers();
+  if (job_.server_copies() > 1) {
+    std::vector<std::string> nodes;
+    for (const Member* server : servers) nodes.push_back(server->report.node());
+    for (const std::vector<uint32_t>& holders : PlaceCopies(nodes, job_.server_copies()).holders) {
+      state.mutable_chunk_servers()->Add(holders.begin(), holders.end());
+    }
+  }
   state.mutable_retired()->Assign(job_.members.retired().begin(), job_.members.retired().end());
   RETURN_IF_ERROR(job_.Save(state));
 
@@ -96,6 +111,7 @@ absl::Status Generations::Start(const std::vector<const Member*>& servers) {
   ListServers(servers, plan);
   plan.clear_group();
   *plan.mutable_spreads() = state.spreads();
+  *plan.mutable_chunk_servers() = state.chunk_servers();
   *plan.mutable_origin() = SnapshotOf(origin.manifest());
   origin_ = std::move(origin);
   job_.env.Log(Severity::kInfo, fmt::format("generation {} starts from the checkpoint of step {}",
@@ -119,11 +135,17 @@ void Generations::SpendOnRollback() {
 }
 
 void Generations::MaybeOpen() {
-  const auto servers = holder_watch_.Servers();
-  if (job_.plan().open() || !servers || !holder_watch_.ServersAreIntact()) return;
-  pb::Plan& plan = job_.Amend();
-  ListServers(*servers, plan);
-  plan.set_open(true);
+  if (job_.plan().open() || !holder_watch_.ServersAreIntact()) return;
+  const pb::JobState& state = job_.directory.state();
+  if (!state.chunk_servers().empty() && !job_.has_server_copies()) return;
+  if (holder_watch_.Failover()) {
+    // The group says where each is, and any of these may be gone.
+    for (const uint64_t instance : state.servers())
+      job_.Amend().add_servers()->set_instance(instance);
+  } else {
+    ListServers(*holder_watch_.Servers(), job_.Amend());
+  }
+  job_.Amend().set_open(true);
 }
 
 void Generations::OnFetch(LinkId link, const pb::Extent& extent) {

@@ -1,6 +1,7 @@
 #include "core/coordinator/holder_watch.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 namespace paceline {
@@ -13,16 +14,33 @@ std::optional<std::vector<const Member*>> HolderWatch::Servers() const {
   return servers;
 }
 
-const Member* HolderWatch::FirstMember() const {
+std::optional<ServerPicker> HolderWatch::Failover() const {
+  const pb::JobState& state = job_.directory.state();
+  if (!job_.has_server_copies() || !state.has_group()) return std::nullopt;
+  return ServerPicker(job_.members, state);
+}
+
+const Member* HolderWatch::Playing(const HolderSpec& holder) const {
+  const bool is_server = holder.role == pb::ROLE_PS;
+  const Member* member =
+      is_server ? job_.members.Server(holder.index) : job_.members.Worker(holder.index);
+  if (is_server && !HasServerCopies(job_.plan())) return member;
   const pb::WorkerGroup& group = job_.plan().group();
-  const Member* first = group.open() ? Find(job_.members, group.members(0)) : nullptr;
-  const bool holds = first != nullptr && first->generation == job_.fence().generation &&
-                     first->report.group_status().last_group_with_state() == group.number();
-  return holds ? first : nullptr;
+  const bool plays = group.open() && member != nullptr && member->connected() &&
+                     member->generation == job_.fence().generation &&
+                     member->report.group_status().last_group_with_state() == group.number();
+  return plays ? member : nullptr;
+}
+
+const Member* HolderWatch::FirstMember() const {
+  const auto& members = job_.plan().group().members();
+  return members.empty() ? nullptr : Playing({pb::ROLE_WORKER, members[0].index()});
 }
 
 const Member* HolderWatch::Leader() const {
-  return job_.servers > 0 ? job_.members.Server(0) : FirstMember();
+  if (job_.servers == 0) return FirstMember();
+  const auto& copies = job_.plan().group().copies();
+  return Playing({pb::ROLE_PS, copies.empty() ? 0 : copies[0].index()});
 }
 
 GroupPicker::Scene HolderWatch::Scene() const {
@@ -45,19 +63,24 @@ bool HolderWatch::HasOutrunTheDisk(const Member& member) const {
 }
 
 bool HolderWatch::ServersAreIntact() const {
+  if (const auto failover = Failover()) return !must_roll_back_ && !failover->Orphan();
   const auto servers = Servers();
   return !must_roll_back_ && job_.fence().generation > 0 && servers &&
          std::ranges::all_of(*servers,
                              [&](const Member* server) { return HoldsItsShard(*server); });
 }
 
-bool HolderWatch::Intact() const {
-  return ServersAreIntact() && (!job_.has_group() || !GroupPicker::Holders(Scene()).empty());
+bool HolderWatch::WorkersAreIntact() const {
+  return !job_.has_group() || GroupPicker::Cover(Scene(), GroupPicker::Holders(Scene()));
 }
+
+bool HolderWatch::Intact() const { return ServersAreIntact() && WorkersAreIntact(); }
 
 bool HolderWatch::HasLostState() const {
   if (must_roll_back_ || !job_.directory.claimed()) return true;
-  for (uint32_t i = 0; i < job_.servers; ++i) {
+  const std::optional<ServerPicker> failover = Failover();
+  if (failover && failover->HasLostAChunk()) return true;
+  for (uint32_t i = 0; i < job_.servers && !failover; ++i) {
     const pb::JobState& state = job_.directory.state();
     if (std::cmp_greater_equal(i, state.servers_size()) ||
         job_.members.IsPresumedDead(pb::ROLE_PS, i, state.servers(static_cast<int>(i)))) {
@@ -66,20 +89,33 @@ bool HolderWatch::HasLostState() const {
     const Member* server = job_.members.Server(i);
     if (server != nullptr && HoldsItsShard(*server) && HasOutrunTheDisk(*server)) return true;
   }
-  return job_.has_group() && GroupPicker::Holders(Scene()).empty() &&
-         GroupPicker::AbsentHolder(Scene()) == nullptr;
+  return !WorkersAreIntact() && GroupPicker::AbsentHolder(Scene()) == nullptr;
 }
 
 std::vector<const Member*> HolderWatch::LeavingHolders() const {
-  const auto is_leaving = [](const Member* member) { return member->departs(); };
-  std::vector<const Member*> holders = GroupPicker::Holders(Scene());
-  if (!std::ranges::all_of(holders, is_leaving)) holders.clear();
+  std::vector<const Member*> staying;
+  std::vector<const Member*> holders;
+  for (const Member* holder : GroupPicker::Holders(Scene())) {
+    (holder->departs() ? holders : staying).push_back(holder);
+  }
+  if (GroupPicker::Cover(Scene(), staying)) holders.clear();
+  if (const auto failover = Failover()) {
+    std::ranges::copy(failover->LastAndLeaving(), std::back_inserter(holders));
+    return holders;
+  }
   for (uint32_t i = 0; i < job_.servers; ++i) {
     const Member* server = job_.members.Server(i);
-    if (server != nullptr && is_leaving(server) && HoldsItsShard(*server))
-      holders.push_back(server);
+    if (server != nullptr && server->departs() && HoldsItsShard(*server)) holders.push_back(server);
   }
   return holders;
+}
+
+bool HolderWatch::IsHandingOver() const {
+  const auto is_worker = [](const Member* each) { return each->report.role() == pb::ROLE_WORKER; };
+  const std::vector<const Member*> holders = GroupPicker::Holders(Scene());
+  return Scene().opened.floats() > 0 && Intact() &&
+         std::ranges::all_of(LeavingHolders(), is_worker) &&
+         !std::ranges::all_of(holders, &Member::departs);
 }
 
 }  // namespace paceline

@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "core/coordinator/job_context.h"
+#include "core/membership/chunk_map.h"
+#include "core/membership/server_picker.h"
 
 namespace paceline {
 
@@ -28,6 +30,11 @@ class HolderWatch {
 
   // All of them in order, or none if one is not connected.
   [[nodiscard]] std::optional<std::vector<const Member*>> Servers() const;
+  // Set once a server's death no longer ends the generation, since others have its chunks.
+  [[nodiscard]] std::optional<ServerPicker> Failover() const;
+  // The process that plays that holder of the open group or of the generation, if it is connected
+  // and has taken that part.
+  [[nodiscard]] const Member* Playing(const HolderSpec& holder) const;
   // Null unless a group is open, and its first member is there with the state.
   [[nodiscard]] const Member* FirstMember() const;
   // The process that has the step leader, or null.
@@ -40,9 +47,12 @@ class HolderWatch {
   [[nodiscard]] bool ServersAreIntact() const;
   // Every chunk has a holder that is there.
   [[nodiscard]] bool Intact() const;
+  [[nodiscard]] bool WorkersAreIntact() const;
   [[nodiscard]] bool HasLostState() const;
   // The members that are about to exit, and would take the only copy of some state along.
   [[nodiscard]] std::vector<const Member*> LeavingHolders() const;
+  // Whether workers that stay are copying what those have.
+  [[nodiscard]] bool IsHandingOver() const;
 
  private:
   const JobContext& job_;

@@ -1,5 +1,6 @@
 #include "core/coordinator/job_context.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/base/status_macros.h"
@@ -63,6 +64,16 @@ bool JobContext::has_group() const {
   const pb::Manifest* newest = directory.newest();
   return HasGroup(directory.spec(),
                   newest != nullptr ? newest->declaration() : plan_.declaration());
+}
+
+uint32_t JobContext::server_copies() const {
+  return std::min<uint32_t>(std::max(directory.spec().state_copies(), 1), servers);
+}
+
+bool JobContext::has_server_copies() const {
+  const pb::JobState& state = directory.state();
+  return server_copies() > 1 && std::cmp_equal(state.servers_size(), servers) &&
+         std::cmp_equal(state.chunk_servers_size(), servers * server_copies());
 }
 
 bool JobContext::Trained() const {

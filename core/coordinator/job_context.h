@@ -33,6 +33,14 @@ class JobContext {
   [[nodiscard]] Fence fence() const;
   [[nodiscard]] Step checkpoint_step() const;
   [[nodiscard]] bool has_group() const;
+  // How many servers are to hold each chunk.
+  [[nodiscard]] uint32_t server_copies() const;
+  // This generation has each chunk on several servers, as the spec still wants.
+  [[nodiscard]] bool has_server_copies() const;
+  // Whether the step leader changes with the group, and may take a step along that only it knew of.
+  [[nodiscard]] bool leader_moves() const {
+    return servers == 0 || !directory.state().chunk_servers().empty();
+  }
   // The newest checkpoint is of the job's final step.
   [[nodiscard]] bool Trained() const;
   // What the disk has against a checkpoint, or empty.

@@ -20,6 +20,8 @@ class Planner {
                               Members& members) = 0;
   // How far the job's tables may grow.
   [[nodiscard]] virtual const pb::Allowance& allowance() const = 0;
+  // How many of the workers that all-reduce are to hold each chunk's state, or 0 for all.
+  [[nodiscard]] virtual uint32_t state_copies() const = 0;
   // Over which servers to split each table, in a generation that starts from that checkpoint.
   [[nodiscard]] virtual std::vector<pb::Spread> Spreads(const pb::Manifest& origin,
                                                         const pb::JobSpec& spec) const = 0;

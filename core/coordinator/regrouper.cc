@@ -11,6 +11,10 @@
 
 #include "core/base/status_macros.h"
 #include "core/commit/decision.h"
+#include "core/membership/chunk_map.h"
+#include "core/membership/state_targets.h"
+#include "core/model/declaration.h"
+#include "core/model/layout.h"
 #include "core/runtime/identity.h"
 
 namespace paceline {
@@ -37,6 +41,19 @@ bool MatchesPick(const pb::WorkerGroup& group, const GroupPicker::Pick& pick) {
                                       group.members().begin(), is_donor)));
 }
 
+// A copy that becomes whole in an open group is no reason for another.
+bool MatchesCopies(const pb::WorkerGroup& group, const ServerCopies& copies) {
+  using Copy = pb::WorkerGroup::ServerCopy;
+  const auto is_listed = [&](const Copy& picked) {
+    return std::ranges::any_of(group.copies(), [&](const Copy& listed) {
+      return listed.chunk() == picked.chunk() && listed.instance() == picked.instance() &&
+             (listed.donor() == picked.donor() || (group.open() && picked.donor()));
+    });
+  };
+  return std::cmp_equal(group.copies_size(), copies.size()) &&
+         std::ranges::all_of(copies, is_listed);
+}
+
 // The index of a worker that may yet come back with a later step: one that does not answer, or one
 // that is left out for the moment.
 std::optional<uint32_t> HolderAhead(const GroupPicker::Scene& scene, Step step) {
@@ -52,32 +69,83 @@ std::optional<uint32_t> HolderAhead(const GroupPicker::Scene& scene, Step step) 
 }  // namespace
 
 absl::Status Regrouper::Advance(bool stopping) {
-  if (!job_.has_group() || !job_.plan().open() || holder_watch_.must_roll_back())
+  const bool has_copies = HasServerCopies(job_.plan());
+  if (!(job_.has_group() || has_copies) || !job_.plan().open() || holder_watch_.must_roll_back()) {
     return absl::OkStatus();
+  }
   // A change loses the checkpoint that is being written, and needs a disk that works.
   const bool may_grow = checkpointer_.collector() == nullptr && !stopping &&
                         job_.state_retry.trouble().empty() && job_.ledger_retry.trouble().empty();
-  GroupPicker::Pick pick = job_.picker.Choose(holder_watch_.Scene(), may_grow, job_.env.Now());
-  if (pick.members.empty()) return absl::OkStatus();
-  if (job_.plan().declaration().replicated()) AwaitBoundary(pick);
-
-  const std::span donors = std::span(pick.members).first(pick.donors);
+  GroupPicker::Pick pick;
+  if (job_.has_group()) {
+    pick = job_.picker.Choose(holder_watch_.Scene(), may_grow, job_.env.Now());
+    if (pick.members.empty() || AwaitsWorkers(pick)) return absl::OkStatus();
+  }
+  ServerCopies copies;
+  if (has_copies) {
+    copies =
+        ServerPicker(job_.members, job_.directory.state()).Choose(job_.plan().group(), may_grow);
+    if (copies.empty()) return absl::OkStatus();
+  }
+  if (job_.plan().declaration().replicated()) AwaitBoundary(pick, copies);
+  const uint64_t opened = holder_watch_.Scene().opened.number();
+  std::vector<const Member*> donors(pick.members.begin(), pick.members.begin() + pick.donors);
+  for (const pb::WorkerGroup::ServerCopy& copy : copies) {
+    if (copy.donor()) donors.push_back(job_.members.Server(copy.index()));
+  }
   for (const Member* donor : donors) {
-    const bool current = donor->report.group_status().last_group_with_state() ==
-                         holder_watch_.Scene().opened.number();
+    const bool current = donor->report.group_status().last_group_with_state() == opened;
     if (current && holder_watch_.HasOutrunTheDisk(*donor)) holder_watch_.RequireRollback();
   }
-  // Only the coordinator that began a generation serves its checkpoint.
-  const bool stranded = job_.plan().group().open() && job_.plan().group().donors() == 0 &&
-                        !generations_.origin() && pick.donors < pick.members.size();
-  // The last coordinator may have announced one that only servers heard of.
-  const auto servers = holder_watch_.Servers();
-  const auto is_ahead = [&](const Member* server) {
-    return server->report.group_status().group() > job_.plan().group().number();
-  };
-  const bool overtaken = servers && std::ranges::any_of(*servers, is_ahead);
-  if (!stranded && !overtaken && MatchesPick(job_.plan().group(), pick)) return MaybeOpen();
+  const pb::WorkerGroup& group = job_.plan().group();
+  if (MatchesPick(group, pick) && MatchesCopies(group, copies) && !IsOutdated(pick, may_grow)) {
+    return MaybeOpen();
+  }
+  Announce(pick, copies);
+  return absl::OkStatus();
+}
 
+// A worker that began alone would hold all the state, for which it may have no room.
+bool Regrouper::AwaitsWorkers(const GroupPicker::Pick& pick) {
+  const pb::JobSpec& spec = job_.directory.spec();
+  if (job_.plan().has_group() || planner_.state_copies() == 0 ||
+      std::cmp_greater_equal(pick.members.size(), spec.workers().replicas())) {
+    gathering_since_.reset();
+    return false;
+  }
+  if (!gathering_since_) gathering_since_ = job_.env.Now();
+  return job_.env.Now() < *gathering_since_ + job_.members.timeouts().absence;
+}
+
+bool Regrouper::IsOutdated(const GroupPicker::Pick& pick, bool may_grow) const {
+  const pb::WorkerGroup& group = job_.plan().group();
+  // Only the coordinator that began a generation serves its checkpoint.
+  if (group.open() && group.donors() == 0 && !generations_.origin() &&
+      pick.donors < pick.members.size()) {
+    return true;
+  }
+  // The last coordinator may have announced one that only servers heard of.
+  for (uint32_t i = 0; i < job_.servers; ++i) {
+    const Member* server = job_.members.Server(i);
+    if (server != nullptr && server->generation == job_.fence().generation &&
+        server->report.group_status().group() > group.number()) {
+      return true;
+    }
+  }
+  if (group.floats() == 0) return false;
+  const auto has_begun_to_leave = [&](const pb::WorkerGroup::Member& entry) {
+    return Find(job_.members, entry)->departs() && !entry.departs();
+  };
+  // If all are leaving, nobody is left to take their state.
+  if (std::ranges::any_of(group.members(), has_begun_to_leave) &&
+      !std::ranges::all_of(pick.members, &Member::departs)) {
+    return true;
+  }
+  return may_grow && group.open() && pick.donors == pick.members.size() &&
+         (group.state_copies() != planner_.state_copies() || HasSurplus(holder_watch_.Scene()));
+}
+
+void Regrouper::Announce(const GroupPicker::Pick& pick, const ServerCopies& copies) {
   pb::WorkerGroup& group = *job_.Amend().mutable_group();
   group.Clear();
   group.set_number(job_.plan().incarnation() << 32 | ++groups_);
@@ -88,18 +156,23 @@ absl::Status Regrouper::Advance(bool stopping) {
     entry.set_index(member->report.index());
     *entry.mutable_endpoints() = member->report.endpoints();
   }
-  return absl::OkStatus();
+  group.mutable_copies()->Assign(copies.begin(), copies.end());
+  if (const pb::Declaration& model = job_.plan().declaration();
+      job_.has_group() && IsDivisible(model)) {
+    SetTargets(Layout(model), planner_.state_copies(), pick.members, group);
+  }
 }
 
 // A newcomer that has been announced stays while a donor is only finishing its last step.
-void Regrouper::AwaitBoundary(GroupPicker::Pick& pick) {
+void Regrouper::AwaitBoundary(GroupPicker::Pick& pick, ServerCopies& copies) {
+  using Copy = pb::WorkerGroup::ServerCopy;
   const pb::WorkerGroup& group = job_.plan().group();
   const bool from_checkpoint =
       pick.donors == 0 || (group.donors() == 0 && MatchesPick(group, pick));
-  const bool hold = !from_checkpoint && pick.donors < pick.members.size();
+  const bool hold = (!from_checkpoint && pick.donors < pick.members.size()) ||
+                    (pick.donors > 0 && !std::ranges::all_of(copies, &Copy::donor));
   if (hold != job_.plan().hold()) job_.Amend().set_hold(hold);
   if (!hold) return;
-
   const std::span donors = std::span(pick.members).first(pick.donors);
   const auto position = [](const Member* donor) { return donor->report.group_status().position(); };
   if (position(std::ranges::min(donors, {}, position)) >= pb::POSITION_BETWEEN_STEPS) return;
@@ -111,30 +184,51 @@ void Regrouper::AwaitBoundary(GroupPicker::Pick& pick) {
   pick.members.erase(
       std::remove_if(pick.members.begin() + pick.donors, pick.members.end(), must_wait),
       pick.members.end());
+  std::erase_if(copies, [&](const Copy& copy) {
+    return !copy.donor() && (within_step || std::ranges::count(group.copies(), copy.instance(),
+                                                               &Copy::instance) == 0);
+  });
 }
 
-absl::Status Regrouper::MaybeOpen() {
-  const auto servers = holder_watch_.Servers();
-  if (job_.plan().group().open() || !servers || !holder_watch_.ServersAreIntact())
-    return absl::OkStatus();
-  pb::WorkerGroup group = job_.plan().group();
+std::optional<pb::Decision> Regrouper::LastDecision() const {
+  const pb::WorkerGroup& group = job_.plan().group();
   pb::Decision last = job_.directory.state().group().decision();
   const std::optional<Checkpoint>& origin = generations_.origin();
   if (origin && last.step() <= origin->manifest().step()) {
     last.set_step(origin->manifest().step());
     last.set_snapshot_step(last.step());
   }
-  std::vector<const Member*> witnesses = *servers;
-  for (const pb::WorkerGroup::Member& member : group.members()) {
-    witnesses.push_back(Find(job_.members, member));
+  // Returns whether that process has stopped for this group.
+  const auto hear = [&](const Member& witness, const pb::Decision* decision) {
+    if (decision != nullptr && Supersedes(*decision, last)) last = *decision;
+    return witness.report.group_status().group() == group.number();
+  };
+  const auto hear_server = [&](uint32_t index, uint32_t chunk, bool donor) {
+    const Member& server = *job_.members.Server(index);
+    return hear(server, donor ? &StatusOf(server, chunk)->decision() : nullptr);
+  };
+  bool all = true;
+  for (uint32_t i = 0; i < job_.servers && group.copies().empty(); ++i) {
+    all = all && hear_server(i, i, /*donor=*/true);
   }
-  for (size_t i = 0; i < witnesses.size(); ++i) {
-    const pb::GroupStatus& group_status = witnesses[i]->report.group_status();
-    if (group_status.group() != group.number()) return absl::OkStatus();
-    if (i < job_.servers + group.donors() && Supersedes(group_status.decision(), last)) {
-      last = group_status.decision();
-    }
+  for (const pb::WorkerGroup::ServerCopy& copy : group.copies()) {
+    all = all && hear_server(copy.index(), copy.chunk(), copy.donor());
   }
+  for (int rank = 0; rank < group.members_size(); ++rank) {
+    const Member& member = *Find(job_.members, group.members(rank));
+    const bool donor = std::cmp_less(rank, group.donors());
+    all = all && hear(member, donor ? &member.report.group_status().decision() : nullptr);
+  }
+  return all ? std::optional(last) : std::nullopt;
+}
+
+absl::Status Regrouper::MaybeOpen() {
+  if (job_.plan().group().open() || !holder_watch_.ServersAreIntact()) return absl::OkStatus();
+  const std::optional<pb::Decision> known = LastDecision();
+  if (!known) return absl::OkStatus();
+  const pb::Decision& last = *known;
+  pb::WorkerGroup group = job_.plan().group();
+  const std::optional<Checkpoint>& origin = generations_.origin();
 
   // Workers that are gone may have got further, and left a checkpoint or a stage to show for it.
   const Step step{last.step()};
@@ -145,16 +239,29 @@ absl::Status Regrouper::MaybeOpen() {
   const bool behind =
       step < job_.checkpoint_step() ||
       (!job_.plan().stages().empty() && step < Reached(*job_.plan().stages().rbegin()));
+  std::vector<const Member*> donors;
+  for (uint32_t rank = 0; rank < group.donors(); ++rank) {
+    donors.push_back(Find(job_.members, group.members(static_cast<int>(rank))));
+  }
+  const bool lacks_state = donors.empty() ? job_.has_group() && !from_origin
+                                          : !GroupPicker::Cover(holder_watch_.Scene(), donors);
   awaited_holder_ = behind ? HolderAhead(holder_watch_.Scene(), step) : std::nullopt;
-  if (awaited_holder_) return absl::OkStatus();
-  if (behind || (group.donors() == 0 && !from_origin)) holder_watch_.RequireRollback();
+  if (awaited_holder_ || (behind && AwaitsServerAhead(step))) return absl::OkStatus();
+  if (behind || lacks_state) holder_watch_.RequireRollback();
   if (holder_watch_.must_roll_back()) return absl::OkStatus();
   // The ledger must have every step so far before the group opens: newcomers have no backlog.
-  if (job_.servers == 0 && job_.directory.ledger()->written() < step) return absl::OkStatus();
+  if (job_.leader_moves() && job_.directory.ledger()->written() < step) {
+    // The copies that write lines may have missed a decision that others heard.
+    if (!group.copies().empty() && group.decision().step() < step) {
+      *job_.Amend().mutable_group()->mutable_decision() = last;
+    }
+    return absl::OkStatus();
+  }
 
   *group.mutable_decision() = last;
   group.set_checkpoint_step(job_.checkpoint_step());
-  if (job_.servers == 0) {
+  if (group.floats() > 0) SetHeld(holder_watch_.Scene(), group);
+  if (job_.leader_moves()) {
     // The last group's members will not send a line again. Before any is cut, this group is
     // recorded, still closed, so that no coordinator tries to go on with that one.
     if (std::max(job_.directory.ledger()->written(), job_.progress.step()) > step)
@@ -167,9 +274,25 @@ absl::Status Regrouper::MaybeOpen() {
   *job_.Amend().mutable_group() = group;
   if (tries_.count == 0 || tries_.after != step) tries_ = {.after = step, .since = job_.env.Now()};
   ++tries_.count;
-  job_.env.Log(Severity::kInfo, fmt::format("{} workers all-reduce from step {} on",
-                                            group.members_size(), step + 1));
+  job_.env.Log(Severity::kInfo,
+               job_.has_group() ? fmt::format("{} workers all-reduce from step {} on",
+                                              group.members_size(), step + 1)
+                                : fmt::format("servers hold {} copies of {} chunks from step {} on",
+                                              group.copies_size(), job_.servers, step + 1));
   return absl::OkStatus();
+}
+
+bool Regrouper::AwaitsServerAhead(Step step) const {
+  const auto& copies = job_.directory.state().group().copies();
+  return std::ranges::any_of(copies, [&](const pb::WorkerGroup::ServerCopy& copy) {
+    if (job_.members.IsPresumedDead(pb::ROLE_PS, copy.index(), copy.instance())) return false;
+    const Member* server = job_.members.Server(copy.index());
+    if (server == nullptr || job_.members.IsSilent(*server)) return true;
+    const pb::ChunkStatus* status = StatusOf(*server, copy.chunk());
+    return status != nullptr && status->whole() && !server->departs() &&
+           (status->decision().step() > step ||
+            server->report.group_status().group() != job_.plan().group().number());
+  });
 }
 
 absl::Status Regrouper::Record(const pb::WorkerGroup& group) {
@@ -189,8 +312,7 @@ std::string Regrouper::Churn() const {
 
 std::string Regrouper::Awaited() const {
   if (const pb::WorkerGroup::Member* absent = GroupPicker::AbsentHolder(holder_watch_.Scene());
-      absent != nullptr &&
-      (awaited_holder_ || GroupPicker::Holders(holder_watch_.Scene()).empty())) {
+      absent != nullptr && (awaited_holder_ || !holder_watch_.WorkersAreIntact())) {
     return fmt::format(
         "{} may be the last to have the weights, and {}: it must answer or be replaced",
         ProcessName(pb::ROLE_WORKER, absent->index()),
@@ -219,10 +341,12 @@ std::string Regrouper::Awaited() const {
     troubles.push_back(fmt::format("{} {}", ProcessName(pb::ROLE_WORKER, entry.index()), trouble));
   }
   if (!troubles.empty() || group.open()) return fmt::format("{}", fmt::join(troubles, ", "));
-  if (group.members().empty()) return "no worker with a running trainer has joined";
+  if (gathering_since_) return "more workers have to join, among whom to share the state out";
+  if (job_.has_group() && group.members().empty())
+    return "no worker with a running trainer has joined";
   const std::string& disk =
       job_.state_retry.trouble().empty() ? job_.ledger_retry.trouble() : job_.state_retry.trouble();
-  return disk.empty() ? "the workers have yet to send the ledger's last lines"
+  return disk.empty() ? "the holders have yet to send the ledger's last lines"
                       : "the disk: " + disk;
 }
 

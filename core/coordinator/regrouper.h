@@ -1,4 +1,4 @@
-// Changes who all-reduces, when a worker dies, falls silent, leaves or joins.
+// Changes the group, when one of its workers or servers dies, falls silent, leaves or joins.
 //
 // A step is committed only when every member holds its whole sum. So when a group ends, each member
 // that has the state is either at the last committed step, or can get there by itself. The next
@@ -11,18 +11,22 @@
 #include <string>
 
 #include "core/coordinator/generations.h"
+#include "core/coordinator/planner.h"
+#include "core/membership/server_picker.h"
 
 namespace paceline {
 
 class Regrouper {
  public:
   Regrouper(JobContext& job, HolderWatch& holder_watch, Journal& journal,
-            const Checkpointer& checkpointer, const Generations& generations)
+            const Checkpointer& checkpointer, const Generations& generations,
+            const Planner& planner)
       : job_(job),
         holder_watch_(holder_watch),
         journal_(journal),
         checkpointer_(checkpointer),
-        generations_(generations) {}
+        generations_(generations),
+        planner_(planner) {}
 
   // Announces or opens a group, if that is due. While the job is `stopping`, none is made larger.
   absl::Status Advance(bool stopping);
@@ -35,8 +39,17 @@ class Regrouper {
  private:
   // Replicas can be copied only between two steps of their own. Has them wait there, and takes the
   // newcomers out of `pick` until they do.
-  void AwaitBoundary(GroupPicker::Pick& pick);
+  void AwaitBoundary(GroupPicker::Pick& pick, ServerCopies& copies);
+  // Whether the first group is to wait for more workers, among whom to share the state out.
+  bool AwaitsWorkers(const GroupPicker::Pick& pick);
+  // Whether the announced group has to give way though it has the right members.
+  [[nodiscard]] bool IsOutdated(const GroupPicker::Pick& pick, bool may_grow) const;
+  void Announce(const GroupPicker::Pick& pick, const ServerCopies& copies);
+  // The latest that the announced group's donors know, once all its processes have said so.
+  [[nodiscard]] std::optional<pb::Decision> LastDecision() const;
   absl::Status MaybeOpen();
+  // Whether a server of the last group may yet come back with a later step.
+  [[nodiscard]] bool AwaitsServerAhead(Step step) const;
   absl::Status Record(const pb::WorkerGroup& group);
 
   JobContext& job_;
@@ -44,6 +57,8 @@ class Regrouper {
   Journal& journal_;
   const Checkpointer& checkpointer_;
   const Generations& generations_;
+  const Planner& planner_;
+  std::optional<Time> gathering_since_;  // When the first group could first have been announced.
 
   uint32_t groups_ = 0;  // That this coordinator has announced.
   // The next group is behind a checkpoint or a stage, and awaits the worker of this index.

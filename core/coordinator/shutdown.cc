@@ -45,7 +45,7 @@ void Shutdown::Advance() {
         MakeEvent(pb::Event::KIND_ENDED, "the coordinator was asked to exit", "", "Stopped"));
     if (job_.directory.claimed()) bookkeeper_.Publish();
     job_.env.Exit(kExitInterrupted);
-  } else {
+  } else if (!holder_watch_.IsHandingOver()) {
     for (const Member* holder : holders) Dismiss(*holder, kExitInterrupted, "it was asked to exit");
   }
 }

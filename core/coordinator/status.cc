@@ -2,8 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <vector>
 
+#include "core/membership/state_targets.h"
 #include "core/spec/strategy.h"
 #include "proto/status.pb.h"
 
@@ -38,6 +40,10 @@ void StatusWriter::Describe(bool leaving, pb::Status& status) const {
   journal_.Describe(status);
 
   if (!ending_.result()) {
+    if (job_.directory.claimed()) {
+      status.set_has_all_copies(HasAllCopies());
+      status.set_group_workers(job_.plan().group().open() ? job_.plan().group().members_size() : 0);
+    }
     for (const std::string& name : job_.members.Frozen()) status.add_frozen(name);
     const Member* leader = holder_watch_.Intact() ? holder_watch_.Leader() : nullptr;
     if (leader != nullptr && !job_.members.IsSilent(*leader)) {
@@ -61,6 +67,34 @@ std::string StatusWriter::State(bool leaving) const {
   if (holder_watch_.Intact()) return "Running";
   const bool has_run = job_.has_group() ? job_.progress.step() > 0 : job_.plan().open();
   return has_run || job_.directory.state().generation() > 1 ? "Recovering" : "Starting";
+}
+
+std::string StatusWriter::ServerTroubles() const {
+  std::vector<std::string> troubles;
+  for (uint32_t i = 0; i < job_.servers; ++i) {
+    const Member* server = job_.members.Server(i);
+    const char* trouble = server == nullptr                ? "is not connected"
+                          : job_.members.IsSilent(*server) ? "has stopped answering"
+                          : job_.members.IsHeldUp(*server)
+                              ? "is alive, but its event loop is held up"
+                          : !holder_watch_.HoldsItsShard(*server) ? "does not hold its shard yet"
+                                                                  : nullptr;
+    if (trouble != nullptr) troubles.push_back(fmt::format("ps-{} {}", i, trouble));
+  }
+  return fmt::format("{}", fmt::join(troubles, ", "));
+}
+
+// Whether each chunk has as many copies as it should, among the processes that there are.
+bool StatusWriter::HasAllCopies() const {
+  if (!holder_watch_.Intact() || !ServerTroubles().empty()) return false;
+  const pb::WorkerGroup& group = job_.plan().group();
+  if (!job_.has_group() && !HasServerCopies(job_.plan())) return true;
+  const auto is_playing = [&](const pb::WorkerGroup::ServerCopy& copy) {
+    return holder_watch_.Playing({pb::ROLE_PS, copy.index()}) != nullptr;
+  };
+  return group.open() && !LacksCopies(holder_watch_.Scene()) &&
+         group.copies_size() == job_.plan().chunk_servers_size() &&
+         std::ranges::all_of(group.copies(), is_playing);
 }
 
 std::string StatusWriter::Awaited() const {
@@ -89,19 +123,17 @@ std::string StatusWriter::Awaited() const {
     return "a trainer has yet to declare the model and make the initial weights";
   }
 
-  std::vector<std::string> troubles;
-  for (uint32_t i = 0; i < job_.servers; ++i) {
-    const Member* server = job_.members.Server(i);
-    const char* trouble = server == nullptr                ? "is not connected"
-                          : job_.members.IsSilent(*server) ? "has stopped answering"
-                          : job_.members.IsHeldUp(*server)
-                              ? "is alive, but its event loop is held up"
-                          : !holder_watch_.HoldsItsShard(*server) ? "does not hold its shard yet"
-                                                                  : nullptr;
-    if (trouble != nullptr) troubles.push_back(fmt::format("ps-{} {}", i, trouble));
-  }
-  if (!troubles.empty()) return fmt::format("{}", fmt::join(troubles, ", "));
-  if (job_.has_group()) {
+  // With copies, steps go on without a server that is in trouble, once it is out of the group.
+  const auto holds_up = [&](const pb::WorkerGroup::ServerCopy& copy) {
+    const Member* server = job_.members.Server(copy.index());
+    return server == nullptr || job_.members.IsSilent(*server) || job_.members.IsHeldUp(*server);
+  };
+  const bool spares_servers = holder_watch_.Failover() && holder_watch_.ServersAreIntact() &&
+                              job_.plan().group().open() &&
+                              std::ranges::none_of(job_.plan().group().copies(), holds_up);
+  if (std::string troubles = ServerTroubles(); !troubles.empty() && !spares_servers)
+    return troubles;
+  if (job_.has_group() || HasServerCopies(job_.plan())) {
     if (std::string awaited = regrouper_.Awaited(); !awaited.empty()) return awaited;
   }
 

@@ -28,6 +28,8 @@ class StatusWriter {
   [[nodiscard]] std::string Awaited() const;
 
  private:
+  [[nodiscard]] std::string ServerTroubles() const;
+  [[nodiscard]] bool HasAllCopies() const;
   [[nodiscard]] std::string State(bool leaving) const;
 
   const JobContext& job_;

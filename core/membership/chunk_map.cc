@@ -2,41 +2,95 @@
 
 namespace paceline {
 
-ChunkMap MapToServers(const pb::Plan& plan) {
-  const std::vector<Range> chunks =
-      ServerRanges(plan.declaration(), plan.spec(), plan.servers_size());
-  ChunkMap map;
-  for (const pb::Plan::Server& server : plan.servers()) {
-    const uint32_t i = map.size();
-    map.push_back({.role = pb::ROLE_PS,
-                   .index = i,
-                   .endpoints = server.endpoints(),
-                   .voter = i,
-                   .share = {.floats = chunks[i], .tables = i, .may_lead = i == 0},
-                   .summed = chunks[i]});
+namespace {
+
+HolderSpec CopyOf(const std::vector<Range>& chunks, uint32_t chunk, uint32_t server, bool serves) {
+  const Range floats = chunks[chunk];
+  return {.role = pb::ROLE_PS,
+          .index = server,
+          .share = {.floats = floats, .tables = chunk, .may_lead = chunk == 0},
+          .summed = floats,
+          .chunk = chunk,
+          .serves = serves,
+          .held = floats,
+          .target = floats,
+          .saved = {serves ? floats : Range(), serves}};
+}
+
+std::vector<Range> ServerChunks(const pb::Plan& plan) {
+  return ServerRanges(plan.declaration(), plan.spec(), plan.servers_size());
+}
+
+// Each member saves what it holds of its own chunk, and whoever can saves the rest.
+void ShareCheckpointsOut(ChunkMap& map, Range all) {
+  RangeSet unsaved = all;
+  for (HolderSpec& member : map) {
+    member.saved.floats = member.held & member.summed;
+    unsaved = unsaved - member.saved.floats;
   }
+  for (HolderSpec& member : map) {
+    member.saved.floats |= member.held & unsaved;
+    unsaved = unsaved - member.held;
+  }
+}
+
+}  // namespace
+
+ChunkMap MapToServers(const pb::Plan& plan) {
+  const std::vector<Range> chunks = ServerChunks(plan);
+  ChunkMap map;
+  for (const pb::WorkerGroup::ServerCopy& copy : plan.group().copies()) {
+    const bool serves = map.empty() || map.back().chunk != copy.chunk();
+    HolderSpec& holder = map.emplace_back(CopyOf(chunks, copy.chunk(), copy.index(), serves));
+    holder.endpoints = copy.endpoints();
+  }
+  for (int i = 0; i < plan.servers_size() && !HasServerCopies(plan); ++i) {
+    map.emplace_back(CopyOf(chunks, i, i, /*serves=*/true)).endpoints = plan.servers(i).endpoints();
+  }
+  for (uint32_t i = 0; i < map.size(); ++i) map[i].voter = i;
   return map;
 }
 
 ChunkMap MapToGroup(const pb::Plan& plan) {
+  const pb::WorkerGroup& group = plan.group();
   const Layout layout(plan.declaration());
-  const std::vector<Range> chunks = layout.Chunks(plan.group().members_size());
+  const std::vector<Range> chunks = layout.Chunks(group.members_size());
   // Without servers, any member may come to lead, and each has all rows.
   Share share{.floats = {layout.served().end, layout.floats()},
               .may_lead = plan.servers().empty(),
               .in_worker = true};
   if (plan.servers().empty()) share.tables = 0;
+  const uint32_t servers = HasServerCopies(plan) ? group.copies_size() : plan.servers_size();
+  const bool divisible = group.floats() > 0;
 
   ChunkMap map;
-  for (const pb::WorkerGroup::Member& member : plan.group().members()) {
+  for (const pb::WorkerGroup::Member& member : group.members()) {
     const uint32_t rank = map.size();
+    const uint32_t chunk = divisible ? member.chunk() : rank;
     map.push_back({.role = pb::ROLE_WORKER,
                    .index = member.index(),
                    .endpoints = member.endpoints(),
-                   .voter = plan.servers_size() + rank,
+                   .voter = servers + rank,
                    .share = share,
-                   .summed = chunks[rank],
-                   .counts_rows = rank == 0});
+                   .summed = chunks[chunk],
+                   .counts_rows = rank == 0,
+                   .chunk = chunk,
+                   .held = divisible ? RangeSet::FromBounds(member.held()) : share.floats,
+                   .target = divisible ? RangeSet::FromBounds(member.target()) : share.floats,
+                   .saved = {rank == 0 ? share.floats : Range(), rank == 0}});
+  }
+  if (divisible) ShareCheckpointsOut(map, share.floats);
+  return map;
+}
+
+ChunkMap FirstCopiesOf(const pb::Plan& plan, uint32_t server) {
+  if (!HasServerCopies(plan)) return {MapToServers(plan)[server]};
+  const std::vector<Range> chunks = ServerChunks(plan);
+  const int copies = plan.chunk_servers_size() / plan.servers_size();
+  ChunkMap map;
+  for (int i = 0; i < plan.chunk_servers_size(); ++i) {
+    if (plan.chunk_servers(i) != server) continue;
+    map.push_back(CopyOf(chunks, i / copies, server, /*serves=*/false));
   }
   return map;
 }

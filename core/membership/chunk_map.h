@@ -3,8 +3,9 @@
 // A *holder* has a chunk's weights and optimizer state, and applies each step to them. One holder
 // of each chunk receives that chunk's gradients and sums them. A strategy is only such a map:
 //
-//   servers   each server holds one chunk, and sums it
-//   group     each member holds every chunk, sums one, and sends that mean to the others
+//   servers   each chunk is on `stateCopies` servers, each of which sums it
+//   group     each member sums one chunk, and sends that mean to its holders: all members, or
+//             `stateCopies` of them, from which the others then fetch the new weights
 //
 // A job has either map or both. With `hybrid` the servers hold only tables. With replicas under
 // `ps`, the group holds only what no server's optimizer trains. No map can change a bit of the
@@ -14,6 +15,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "core/base/range_set.h"
+#include "core/checkpoint/shard_snapshot.h"
 #include "core/model/placement.h"
 #include "proto/protocol.pb.h"
 
@@ -29,13 +32,25 @@ struct HolderSpec {
   Range summed;  // The chunk whose gradients it receives.
   // Of several that hold the same rows, only one adds them to the gradient's norm.
   bool counts_rows = true;
+  uint32_t chunk = 0;  // The number of `summed`.
+  // Of a server's copies of a chunk, only one serves it and adds it to the norm.
+  bool serves = true;
+  // The floats whose state it has at first, and those that it is to get.
+  RangeSet held;
+  RangeSet target;
+  SnapshotScope saved;  // Its part of a checkpoint.
 };
 
-// In the order of the chunks that they sum.
+// Servers by chunk, and members by rank.
 using ChunkMap = std::vector<HolderSpec>;
+
+// Whether each chunk is on several servers, which then belong to the plan's group.
+inline bool HasServerCopies(const pb::Plan& plan) { return !plan.chunk_servers().empty(); }
 
 // Each needs a plan with a declaration and the generation's servers.
 ChunkMap MapToServers(const pb::Plan& plan);
 ChunkMap MapToGroup(const pb::Plan& plan);
+// The copies that this server is to load from the generation's checkpoint.
+ChunkMap FirstCopiesOf(const pb::Plan& plan, uint32_t server);
 
 }  // namespace paceline

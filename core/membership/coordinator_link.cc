@@ -95,6 +95,7 @@ Time CoordinatorLink::Report(pb::Report report, Generation generation, Step step
     body.set_sequence(++reports_);
     body.set_step(step);
     body.set_host(identity_.host);
+    body.set_node(identity_.node);
     vitals(*body.mutable_vitals());
     body.mutable_vitals()->set_work_bytes(env_.work_bytes());
     dialer_.Send(message);

@@ -1,6 +1,7 @@
 #include "core/membership/group_picker.h"
 
 #include <algorithm>
+#include <iterator>
 #include <set>
 #include <utility>
 
@@ -44,6 +45,25 @@ std::vector<const Member*> GroupPicker::Holders(const Scene& scene) {
   return holders;
 }
 
+RangeSet GroupPicker::HeldBy(const Scene& scene, const Member& holder) {
+  const pb::GroupStatus& status = holder.report.group_status();
+  if (status.last_group_with_state() == scene.opened.number()) {
+    return RangeSet::FromBounds(status.held());
+  }
+  return RangeSet::FromBounds(std::ranges::find(scene.opened.members(), holder.report.instance(),
+                                                &pb::WorkerGroup::Member::instance)
+                                  ->held());
+}
+
+bool GroupPicker::Cover(const Scene& scene, std::span<const Member* const> holders) {
+  RangeSet lacking(Range{0, scene.opened.floats()});
+  for (const Member* holder : holders) {
+    if (!lacking.empty()) lacking = lacking - HeldBy(scene, *holder);
+    if (lacking.empty()) return true;
+  }
+  return false;
+}
+
 // A newcomer may have finished its copy since its last report, so only a worker that answers is
 // known to lack the state.
 const pb::WorkerGroup::Member* GroupPicker::AbsentHolder(const Scene& scene) {
@@ -64,13 +84,13 @@ GroupPicker::Pick GroupPicker::Choose(const Scene& scene, bool may_grow, Time no
   };
 
   Pick pick{.members = Holders(scene)};
-  if (pick.members.empty() && AbsentHolder(scene) != nullptr) return {};
-  if (std::ranges::any_of(pick.members, is_fit)) {
+  if (!Cover(scene, pick.members) && AbsentHolder(scene) != nullptr) return {};
+  std::vector<const Member*> fit;
+  std::ranges::copy_if(pick.members, std::back_inserter(fit), is_fit);
+  if (Cover(scene, fit)) {
     // One that leaves may be a step ahead of those that stay, and would take that step along.
     uint64_t kept = 0;
-    for (const Member* holder : pick.members) {
-      if (is_fit(holder)) kept = std::max(kept, holder->report.step());
-    }
+    for (const Member* holder : fit) kept = std::max(kept, holder->report.step());
     const auto is_awaited = [&](const Member* holder) {
       return holder->report.leaving() && holder->report.step() > kept && !IsBarred(*holder) &&
              !holder->report.group_status().lagging() && IsIn(scene.announced, *holder);
@@ -80,7 +100,12 @@ GroupPicker::Pick GroupPicker::Choose(const Scene& scene, bool may_grow, Time no
   } else if (!pick.members.empty()) {
     // One of them at least has to stay. Alone, none can be out of reach.
     const auto is_barred = [&](const Member* worker) { return IsBarred(*worker); };
-    if (std::ranges::any_of(pick.members, is_barred)) pick.members.resize(1);
+    const auto alone = std::ranges::find_if(pick.members, [&](const Member* holder) {
+      return Cover(scene, {&holder, 1});
+    });
+    if (std::ranges::any_of(pick.members, is_barred) && alone != pick.members.end()) {
+      pick.members = {*alone};
+    }
   }
   pick.donors = pick.members.size();
   // Newcomers would wait for ever for the state of a donor that they cannot reach.

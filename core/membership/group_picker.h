@@ -1,11 +1,14 @@
 // Picks the workers that should all-reduce together. Every member is needed for every step, so
 // whoever is gone, silent, lagging or out of reach is left out, for as long as someone else has the
-// state. It comes back by copying that. The last to have the state is waited for until it is gone.
+// state. It comes back by copying that. The last to have some of the state is waited for until it
+// is gone.
 #pragma once
 
 #include <map>
+#include <span>
 #include <vector>
 
+#include "core/base/range_set.h"
 #include "core/membership/members.h"
 
 namespace paceline {
@@ -28,6 +31,10 @@ class GroupPicker {
   // The workers that answer and have the state of the opened group, by their rank in it.
   static std::vector<const Member*> Holders(const Scene& scene);
 
+  // The floats that one of those holds, at the least, if the state is divisible.
+  static RangeSet HeldBy(const Scene& scene, const Member& holder);
+  // Whether some of those have all the state among them.
+  static bool Cover(const Scene& scene, std::span<const Member* const> holders);
   // A worker that does not answer, but may well have that state. Null if there is none.
   static const pb::WorkerGroup::Member* AbsentHolder(const Scene& scene);
 

@@ -66,6 +66,9 @@ class Members {
   [[nodiscard]] const Member* At(LinkId link) const;
   // Null unless that server is connected.
   [[nodiscard]] const Member* Server(uint32_t index) const;
+  [[nodiscard]] bool HasSeenServer(uint32_t index) const {
+    return members_.contains({pb::ROLE_PS, index});
+  }
   // Whoever last had that place, even if it is gone. Null if none has.
   [[nodiscard]] const Member* Worker(uint32_t index) const;
   // The first connected worker that passes the test, or null.

@@ -28,12 +28,19 @@ std::vector<Section> Sections(const pb::Declaration& declaration, uint32_t array
   return sections;
 }
 
+RangeSet FrozenIn(const pb::Declaration& declaration, const pb::Snapshot& snapshot) {
+  return Layout(declaration)
+      .Frozen({snapshot.updates().data(), static_cast<size_t>(snapshot.updates_size())});
+}
+
 std::vector<Array> Contents(const pb::Declaration& declaration, const pb::Snapshot& snapshot,
-                            Range dense) {
+                            const RangeSet& weights, const RangeSet& state) {
   const uint32_t flat = std::min(snapshot.arrays(), DenseArrays(declaration));
   std::vector<Array> arrays;
-  arrays.reserve(flat);
-  for (uint32_t i = 0; i < flat; ++i) arrays.push_back({i, dense});
+  const RangeSet thawed = state - FrozenIn(declaration, snapshot);
+  for (uint32_t i = 0; i < flat; ++i) {
+    for (const Range run : i == 0 ? weights : thawed) arrays.push_back({i, run});
+  }
   arrays.push_back({kCarriedArray, {0, CarriedFloats(snapshot.carried_bytes())}});
   arrays.push_back({kOwnStateArray, {0, FloatsFor(snapshot.own_state_bytes())}});
   int i = 0;

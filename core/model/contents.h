@@ -16,6 +16,7 @@
 
 #include "absl/status/status.h"
 #include "core/base/random.h"
+#include "core/base/range_set.h"
 #include "core/base/types.h"
 #include "proto/model.pb.h"
 
@@ -60,9 +61,14 @@ struct Array {
   uint64_t unit = 1;  // It may be cut only at multiples of this.
 };
 
-// The arrays of a snapshot that has the part `dense` of the flat ones, in order. Some may be empty.
+// The weights that are still frozen in that snapshot: see Layout::Frozen().
+RangeSet FrozenIn(const pb::Declaration& declaration, const pb::Snapshot& snapshot);
+
+// The arrays of a snapshot that has those floats of the weights and of the optimizer's state, in
+// order. A flat array has an entry for each run, and frozen weights have no state. Some may be
+// empty.
 std::vector<Array> Contents(const pb::Declaration& declaration, const pb::Snapshot& snapshot,
-                            Range dense);
+                            const RangeSet& weights, const RangeSet& state);
 
 // Whatever passes has contents whose sizes cannot overflow.
 absl::Status Validate(const pb::Snapshot& snapshot, const pb::Declaration& declaration);

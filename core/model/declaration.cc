@@ -104,25 +104,6 @@ std::string ScalarDifference(const google::protobuf::Message& a,
   return "";
 }
 
-std::string Difference(const Tensors& a, const Tensors& b) {
-  for (int i = 0; i < std::min(a.size(), b.size()); ++i) {
-    if (a[i].name() != b[i].name()) {
-      return fmt::format("tensor {} is {} against {}", i, a[i].name(), b[i].name());
-    }
-    if (!std::ranges::equal(a[i].shape(), b[i].shape())) {
-      return fmt::format("the shape of {} is {} against {}", a[i].name(), FormatShape(a[i]),
-                         FormatShape(b[i]));
-    }
-    if (a[i].SerializeAsString() != b[i].SerializeAsString()) {
-      const std::string difference = ScalarDifference(a[i], b[i]);
-      return fmt::format("of {}, the {}", a[i].name(),
-                         difference.empty() ? "other names differ" : difference);
-    }
-  }
-  if (a.size() == b.size()) return "";
-  return fmt::format("the number of tensors is {} against {}", a.size(), b.size());
-}
-
 absl::Status ValidateStepGroups(const ParameterGroups& groups, const pb::Declaration& declaration) {
   if (groups.size() != declaration.groups_size()) {
     return Invalid("a step has {} parameter groups, but {} were declared", groups.size(),
@@ -216,8 +197,12 @@ absl::Status Validate(const pb::Declaration& declaration) {
       }
     }
     if (tensor.kind() == pb::TensorInfo::KIND_PARAMETER &&
-        tensor.dtype() != pb::TensorInfo::DTYPE_F32) {
-      return Invalid("{} is {}, but only F32 is trained", tensor.name(), DtypeName(tensor.dtype()));
+        tensor.dtype() != pb::TensorInfo::DTYPE_F32 && !HasMasterWeights(tensor)) {
+      return Invalid("{} is {}, but only F32, BF16 and F16 are trained", tensor.name(),
+                     DtypeName(tensor.dtype()));
+    }
+    if (tensor.frozen() && (IsTable(tensor) || tensor.kind() == pb::TensorInfo::KIND_BUFFER)) {
+      return Invalid("{} is a buffer or a table, and so cannot be frozen", tensor.name());
     }
     if (std::cmp_greater_equal(tensor.group(), declaration.groups_size())) {
       return Invalid("{} is in parameter group {}, of {}", tensor.name(), tensor.group(),
@@ -260,6 +245,27 @@ absl::Status Validate(const pb::OptimizerCall& call, const pb::Declaration& decl
     }
   }
   return ValidateStepGroups(call.groups(), declaration);
+}
+
+std::string Difference(const Tensors& a, const Tensors& b) {
+  for (int i = 0; i < std::min(a.size(), b.size()); ++i) {
+    if (a[i].name() != b[i].name()) {
+      return fmt::format("tensor {} is {} against {}", i, a[i].name(), b[i].name());
+    }
+    if (!std::ranges::equal(a[i].shape(), b[i].shape())) {
+      return fmt::format("the shape of {} is {} against {}", a[i].name(), FormatShape(a[i]),
+                         FormatShape(b[i]));
+    }
+    pb::TensorInfo compared = a[i];
+    compared.set_frozen(b[i].frozen());
+    if (compared.SerializeAsString() != b[i].SerializeAsString()) {
+      const std::string difference = ScalarDifference(compared, b[i]);
+      return fmt::format("of {}, the {}", a[i].name(),
+                         difference.empty() ? "other names differ" : difference);
+    }
+  }
+  if (a.size() == b.size()) return "";
+  return fmt::format("the number of tensors is {} against {}", a.size(), b.size());
 }
 
 std::string Difference(const ParameterGroups& a, const ParameterGroups& b) {

@@ -32,6 +32,7 @@ absl::Status Validate(const pb::OptimizerCall& call, const pb::Declaration& decl
 
 // Each names the first difference, as "<what> is <a's> against <b's>", or is empty.
 std::string Difference(const pb::Declaration& a, const pb::Declaration& b);
+std::string Difference(const Tensors& a, const Tensors& b);
 std::string Difference(const ParameterGroups& a, const ParameterGroups& b);
 
 inline const pb::TensorInfo& InfoOf(const pb::Declaration& declaration, size_t tensor) {
@@ -56,6 +57,16 @@ inline bool IsOwn(const pb::Hyperparameters& group) {
   return group.algorithm() == pb::Hyperparameters::ALGORITHM_OWN;
 }
 bool HasOwnOptimizer(const pb::Declaration& declaration);
+// Whether the workers' optimizer state is all in flat arrays, any part of which can be copied.
+inline bool IsDivisible(const pb::Declaration& declaration) {
+  return !HasOwnOptimizer(declaration);
+}
+// Whether the model has it in 16 bits, and the flat arrays as floats.
+inline bool HasMasterWeights(const pb::TensorInfo& tensor) {
+  return tensor.kind() == pb::TensorInfo::KIND_PARAMETER &&
+         (tensor.dtype() == pb::TensorInfo::DTYPE_BF16 ||
+          tensor.dtype() == pb::TensorInfo::DTYPE_F16);
+}
 // Whether it lives on the trainers' GPUs. The worker sees it only when the state is saved.
 inline bool IsResident(const pb::Declaration& declaration, const pb::TensorInfo& tensor) {
   return declaration.resident() && tensor.kind() == pb::TensorInfo::KIND_PARAMETER &&

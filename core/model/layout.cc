@@ -9,6 +9,11 @@ namespace {
 
 uint64_t RoundUp(uint64_t value, uint64_t unit) { return (value + unit - 1) / unit * unit; }
 
+uint64_t FloatsOf(const pb::TensorInfo& tensor) {
+  if (IsTable(tensor)) return 0;
+  return HasMasterWeights(tensor) ? Elements(tensor) : FloatsFor(Bytes(tensor));
+}
+
 Segment::Kind KindOf(const pb::TensorInfo& tensor) {
   return tensor.kind() == pb::TensorInfo::KIND_CONSTANT ? Segment::Kind::kFrozen
          : tensor.kind() == pb::TensorInfo::KIND_BUFFER ? Segment::Kind::kBuffer
@@ -24,7 +29,8 @@ Layout::Layout(const pb::Declaration& declaration) {
     const uint64_t begin =
         std::max(RoundUp(end, kTensorAlignmentFloats), served ? 0 : served_floats_);
     if (IsTable(tensor)) tables_.push_back(tensors_.size());
-    end = begin + (IsTable(tensor) ? 0 : FloatsFor(Bytes(tensor)));
+    end = begin + FloatsOf(tensor);
+    has_frozen_ = has_frozen_ || tensor.frozen();
     if (served) served_floats_ = RoundUp(end, kBlockFloats);
     if (end > begin) {
       segments_.push_back({static_cast<uint32_t>(tensors_.size()),
@@ -33,7 +39,8 @@ Layout::Layout(const pb::Declaration& declaration) {
                            tensor.dtype(),
                            tensor.merge(),
                            tensor.shared(),
-                           IsResident(declaration, tensor)});
+                           IsResident(declaration, tensor),
+                           tensor.frozen()});
     }
     tensors_.push_back({begin, end});
     initial_offsets_.push_back(begin);
@@ -62,7 +69,35 @@ std::span<const Segment> Layout::SegmentsIn(Range range) const {
 }
 
 std::vector<Range> Layout::Chunks(size_t count) const {
-  return CutIntoChunks({std::max(first_hosted_, served_floats_), floats_}, count);
+  const Range all{std::max(first_hosted_, served_floats_), floats_};
+  if (!has_frozen_) return CutIntoChunks(all, count);
+  RangeSet blocks;
+  for (const Range run : all - Frozen({})) {
+    blocks.Add({run.begin / kBlockFloats, RoundUp(run.end, kBlockFloats) / kBlockFloats});
+  }
+  std::vector<Range> chunks;
+  for (uint64_t begin = all.begin; chunks.size() < count; begin = chunks.back().end) {
+    const RangeSet rest = blocks - blocks.First(EvenCut(blocks.size(), count, chunks.size() + 1));
+    chunks.push_back({begin, rest.empty() ? all.end : rest.begin()->begin * kBlockFloats});
+  }
+  return chunks;
+}
+
+RangeSet Layout::Select(const std::function<bool(const Segment&)>& test) const {
+  RangeSet floats;
+  for (const Segment& segment : segments_) {
+    if (!test(segment)) continue;
+    floats.Add({segment.floats.begin, RoundUp(segment.floats.end, kTensorAlignmentFloats)});
+  }
+  return floats;
+}
+
+RangeSet Layout::Frozen(std::span<const uint64_t> updates) const {
+  if (!has_frozen_) return {};
+  return Select([&](const Segment& segment) {
+    return segment.starts_frozen &&
+           (segment.tensor >= updates.size() || updates[segment.tensor] == 0);
+  });
 }
 
 std::vector<Range> CutIntoChunks(Range floats, size_t count) {

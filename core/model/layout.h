@@ -1,7 +1,7 @@
 // A model as a list of typed segments in one flat array, which is cut into chunks.
 //
-// A tensor of another type than float takes as many floats as hold its bytes. A table takes none,
-// except in the initial arrays, where those of a fixed size follow all else.
+// A parameter takes a float for each element, and any other tensor as many as hold its bytes. A
+// table takes none, except in the initial arrays, where those of a fixed size follow all else.
 //
 // Weights, gradients and each array of optimizer state share one layout. It follows from the
 // declaration alone, so checkpoints and norms never depend on who holds which chunk.
@@ -9,9 +9,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
 
+#include "core/base/range_set.h"
 #include "core/base/types.h"
 #include "core/model/blocks.h"
 #include "proto/model.pb.h"
@@ -33,6 +35,7 @@ struct Segment {
   pb::TensorInfo::Merge merge = pb::TensorInfo::MERGE_MEAN;
   bool shared = false;     // A buffer that trainers with weights of their own take from each other.
   bool on_device = false;  // Trainers' devices sum its gradient and update it.
+  bool starts_frozen = false;
 };
 
 class Layout {
@@ -60,13 +63,21 @@ class Layout {
   [[nodiscard]] Range hosted() const { return {first_hosted_, floats_}; }
   // The first blocks, if trainers are replicas and servers hold those for them.
   [[nodiscard]] Range served() const { return {0, served_floats_}; }
-  // Cuts the rest of hosted() into chunks.
+  // Cuts the rest of hosted() into chunks, with as many floats each that do not start frozen.
   [[nodiscard]] std::vector<Range> Chunks(size_t count) const;
+
+  // The floats of the segments that pass the test, each with the padding after it.
+  [[nodiscard]] RangeSet Select(const std::function<bool(const Segment&)>& test) const;
+  // Those that start frozen and, by each tensor's count of `updates`, still are. They have their
+  // initial values, and no optimizer state.
+  [[nodiscard]] RangeSet Frozen(std::span<const uint64_t> updates) const;
+  [[nodiscard]] bool has_frozen() const { return has_frozen_; }
 
  private:
   std::vector<Range> tensors_;
   std::vector<Segment> segments_;
   uint64_t floats_ = 0;
+  bool has_frozen_ = false;
   uint64_t first_hosted_ = 0;
   uint64_t served_floats_ = 0;
   std::vector<uint32_t> tables_;

@@ -10,6 +10,28 @@
 namespace paceline {
 namespace {
 
+// A checkpoint that leaves frozen weights out depends on the first one, which then stays for good.
+// That pays only if they are a fair part of the model.
+constexpr uint64_t kLeastFrozenDivisor = 8;
+
+// Leaves `frozen` only on tensors of which holders would notice any change.
+void SettleFrozen(pb::Declaration& declaration, const pb::JobSpec& spec) {
+  uint64_t all = 0;
+  uint64_t frozen = 0;
+  for (pb::TensorInfo& tensor : *declaration.mutable_tensors()) {
+    if (IsTable(tensor)) continue;
+    const bool changes_unseen =
+        StepsLocally(spec) ||
+        (IsOwn(GroupOf(declaration.groups(), tensor)) && !declaration.replicated());
+    tensor.set_frozen(tensor.kind() == pb::TensorInfo::KIND_CONSTANT ||
+                      (tensor.frozen() && !changes_unseen));
+    all += Bytes(tensor);
+    if (tensor.frozen()) frozen += Bytes(tensor);
+  }
+  if (frozen > all / kLeastFrozenDivisor) return;
+  for (pb::TensorInfo& tensor : *declaration.mutable_tensors()) tensor.clear_frozen();
+}
+
 absl::StatusOr<pb::Declaration> CheckReplicas(pb::Declaration declaration,
                                               const pb::JobSpec& spec) {
   if (spec.mode() != pb::MODE_SYNC) {
@@ -29,6 +51,7 @@ absl::StatusOr<pb::Declaration> CheckReplicas(pb::Declaration declaration,
 absl::StatusOr<pb::Declaration> Adapt(pb::Declaration declaration, const pb::JobSpec& spec) {
   declaration.clear_outer();
   declaration.clear_local_steps();
+  SettleFrozen(declaration, spec);
   if (spec.has_gpu() && !declaration.on_gpu()) {
     return absl::InvalidArgumentError(
         "the job asks for a GPU, but the model is on the CPU. Call model.cuda() before "

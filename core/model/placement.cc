@@ -16,7 +16,7 @@ std::vector<Range> ServerRanges(const pb::Declaration& declaration, const pb::Jo
                                 size_t servers) {
   const Layout layout(declaration);
   if (declaration.replicated()) return CutIntoChunks(layout.served(), servers);
-  return AllReduces(spec) ? std::vector<Range>(servers) : layout.Chunks(servers);
+  return AllReduces(spec) ? std::vector<Range>(servers) : CutIntoChunks(layout.hosted(), servers);
 }
 
 TablePlace::TablePlace(const pb::Plan& plan, uint32_t table, const pb::TensorInfo& info)

@@ -26,7 +26,7 @@ inline bool HasGroup(const pb::JobSpec& spec, const pb::Declaration& declaration
 
 // What one holder has of a job's state.
 struct Share {
-  Range floats;  // Its chunks, which lie side by side.
+  Range floats;  // Those whose weights it has. It may hold the state of only some.
   // Which of the tables' holders it is, if it has any rows. See TablePlace.
   std::optional<uint32_t> tables;
   // The step leader is here, or may come to be. So it keeps carried state and the ledger's backlog.

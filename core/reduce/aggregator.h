@@ -1,7 +1,9 @@
-// Sums a worker's gradients before they cross the network.
+// Sums a worker's gradients as they come, so that they take little memory and few cross a network.
 //
-// Only a whole subtree can be summed without changing a bit. So a gradient waits for the largest
-// one around it that this worker is computing all of, but not for a trainer that is late.
+// Only a whole subtree can be summed without changing a bit. So two siblings are *folded* into one
+// sum as soon as both are here, and a sum waits for the largest subtree around it that this worker
+// is computing all of, but not for a trainer that is late. A run of n micro-batches thus takes the
+// memory of log2(n) + 1 gradients.
 #pragma once
 
 #include <map>
@@ -29,8 +31,20 @@ class Aggregator {
   // valid.
   void Add(Gradient gradient, Outbox::Stream stream, const Expected& expected, Duration took);
   void SendAlone(Gradient gradient, Outbox::Stream stream);
+  // For a trainer whose device keeps its gradients, and is about to compute that micro-batch of the
+  // open step. Returns how many before it the device is to add it to. Until Unpin() those stay
+  // here, and the micro-batch is that trainer's alone, so no push has only a part of their sum.
+  uint32_t Pin(uint32_t trainer, MicroBatch micro_batch, uint32_t micro_batches);
+  // Returns whether they are still here.
+  bool Unpin(uint32_t trainer) { return pinned_.erase(trainer) > 0; }
   [[nodiscard]] bool Has(Step step, MicroBatch micro_batch) const;
   [[nodiscard]] bool empty() const { return held_.empty() && !summing_.busy(); }
+  // Whether a sum is under way, which is about to free the buffers of its terms.
+  [[nodiscard]] bool summing() const { return summing_.busy(); }
+  // Whether so many gradients are too small to be worth folding for their memory.
+  [[nodiscard]] bool AreSmall(size_t count) const {
+    return count * live_bytes_ <= env_.loop_bytes();
+  }
   // Whether a background task is still at a gradient that has been dropped. Until it is through, no
   // trainer may write its next one, perhaps into the same memory.
   [[nodiscard]] bool lingers() const { return (summing_.running() && !sum_) || outbox_.lingers(); }
@@ -43,10 +57,14 @@ class Aggregator {
   void Abandon();
 
  private:
-  [[nodiscard]] Range SubtreeAround(uint32_t micro_batch, uint32_t micro_batches,
-                                    const Expected& expected) const;
-  // Moves the subtree from `held_` to the outbox, or into a sum that is then under way.
+  // The largest subtree around `within` whose other micro-batches are all held or expected.
+  [[nodiscard]] Range SubtreeWith(Range within, uint32_t micro_batches,
+                                  const Expected& expected) const;
+  [[nodiscard]] bool IsPinned(Range micro_batches) const;
+  [[nodiscard]] bool Holds(uint32_t micro_batch) const;
+  // Moves the subtree's parts from `held_` into a sum that is then under way.
   void BeginSum(Range subtree);
+  void Send(Gradient gradient);
   // Returns false while a sum is under way.
   bool FinishSum();
 
@@ -54,14 +72,19 @@ class Aggregator {
   Outbox& outbox_;
   pb::Declaration declaration_;
   Layout layout_;
+  uint64_t live_bytes_;  // Of a gradient, apart from frozen weights.
   RowFormat row_format_;
   Accumulator accumulator_;
   BufferPool sums_;
   BufferPool rows_;
 
   Step step_{};
-  std::map<uint32_t, Gradient> held_;
+  std::map<uint32_t, Gradient> held_;  // By their first micro-batch.
+  std::map<uint32_t, Range> pinned_;   // By trainer.
   Time deadline_{};
+  Duration wait_{};
+  Time summing_since_;
+  int64_t patience_ = 0;  // In micro-batches. It doubles each time that it runs out in a step.
   std::optional<Gradient> sum_;  // That is being made, unless it has been dropped.
   Background<> summing_;
 };

@@ -1,8 +1,8 @@
 // The sum of a step in one member of a worker group.
 //
-// Each member sums one chunk, as a server would, and sends that mean to all. Rows go to every
-// member whole. So each sends and receives twice the model a step, in two hops, however many there
-// are. A member has the step's sum once it has every mean.
+// Each member sums one chunk, as a server would, and sends each member what that one holds of the
+// mean. Rows go to every member whole. So each sends and receives at most twice the model a step,
+// in two hops, however many there are. A member has the step's sum once it has heard from all.
 #pragma once
 
 #include <array>
@@ -12,6 +12,7 @@
 #include <optional>
 #include <vector>
 
+#include "core/base/range_set.h"
 #include "core/commit/holder.h"
 #include "core/membership/chunk_map.h"
 #include "core/reduce/summation.h"
@@ -25,8 +26,8 @@ class AllReduce : public Summation {
   AllReduce(Environment& env, Fence fence, const pb::Plan& plan, const ChunkMap& map, uint32_t rank,
             Holder& holder);
 
-  // A member has dialled this one, and is to be sent its means.
-  void AddReceiver(LinkId link) { receivers_.try_emplace(link); }
+  // The member of that rank has dialled this one, and is to be sent its means.
+  void AddReceiver(LinkId link, size_t rank);
   void OnClosed(LinkId link) { receivers_.erase(link); }
   // As in Node, for the mean of the member of that rank.
   Slice Place(size_t rank, const pb::Mean& mean, size_t bytes);
@@ -45,13 +46,25 @@ class AllReduce : public Summation {
   Holder& holder_;
 
  private:
+  struct Mean {
+    [[nodiscard]] bool whole() const { return parts > 0 && runs.size() == parts; }
+
+    uint32_t parts = 0;
+    std::map<uint64_t, Slice> runs;  // By where they begin.
+  };
   struct Member {
     Range chunk;
+    RangeSet needs;  // Of this member's chunk.
     // For the open step, and for the next if that member has applied a step that this one has not.
-    std::map<Step, Slice> means;
+    std::map<Step, Mean> means;
+  };
+  struct Receiver {
+    size_t rank = 0;
+    Step sent{};
   };
 
-  [[nodiscard]] bool Awaits(const Member& member, Step step, size_t bytes) const;
+  [[nodiscard]] bool Awaits(const Member& member, const pb::Mean& mean, size_t bytes) const;
+  void SendMean(LinkId link, const RangeSet& floats);
   // Returns whether this member's own mean of the step is ready.
   bool SumOwnChunk(Step step);
 
@@ -60,13 +73,14 @@ class AllReduce : public Summation {
   bool counts_rows_;
   Sharing sharing_;
   std::vector<Member> members_;
-  std::map<LinkId, Step> receivers_;  // With the step of the last mean that each was sent.
+  std::map<LinkId, Receiver> receivers_;
   BufferPool landings_;
 
   // By the step's parity. Members read one until they apply its step, and the step after next is
   // not summed before they all have.
   std::array<Slice, 2> own_means_;
-  pb::Mean own_;  // Of the last step that it has summed.
+  pb::Mean own_;       // Of the last step that it has summed.
+  RangeSet needless_;  // Frozen weights that have no gradient in that step.
   pb::Ready reduced_;
   Step finished_{};
 };

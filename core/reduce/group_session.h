@@ -1,7 +1,7 @@
 // One member's part in one worker group. Ending it closes all its links.
 //
 // It dials every member, itself included, and greets each. A newcomer's greeting asks one donor for
-// the state, which it copies before the group's first step can commit.
+// the state. What of that is not divisible, it copies before the group's first step can commit.
 #pragma once
 
 #include <cstddef>
@@ -38,28 +38,22 @@ class GroupSession {
   [[nodiscard]] Fence fence() const { return fence_; }
   Dialer& leader() { return server_ != nullptr ? *server_ : members_[0].dialer; }
   [[nodiscard]] const HolderLinks& members() const { return members_; }
+  Fetcher& fetcher() { return fetcher_; }
   // Null unless gradients stay on devices.
   DeviceAllReduce* devices() { return dynamic_cast<DeviceAllReduce*>(all_reduce_.get()); }
 
  private:
-  void OnAnswer(size_t rank, const pb::Message& message, Slice payload);
-  void OnRequest(LinkId link, const pb::Message& message);
-  void Greet(size_t rank);
-  void ServeNewcomers();
+  [[nodiscard]] std::vector<Fetcher::Source> Sources();
 
   Environment& env_;
   Fence fence_;
   Timeouts timeouts_;
-  Step start_;  // The last step before this group.
-  Holder& holder_;
+  uint32_t rank_;
   Dialer* server_;
   HolderLinks members_;
   std::unique_ptr<AllReduce> all_reduce_;
+  Fetcher fetcher_;
   Participant participant_;
-
-  std::optional<size_t> donor_;  // Until it has offered its state.
-  std::set<LinkId> newcomers_;   // Who have yet to be offered this member's state.
-  std::optional<ShardSnapshot> snapshot_;
 };
 
 }  // namespace paceline

@@ -39,7 +39,7 @@ Time HolderLinks::Advance(Outbox& outbox, absl::FunctionRef<void(size_t, bool)> 
     Link& link = links_[i];
     speak(i, link.dialer.MaybeDial());
     next = std::min(next, link.dialer.next_dial());
-    outbox.Deliver(link.dialer, fence_, link.route);
+    outbox.Deliver(link.dialer, FenceOf(i), link.route);
   }
   return next;
 }

@@ -33,6 +33,8 @@ class HolderLinks {
   Link& operator[](size_t i) { return links_[i]; }
   const Link& operator[](size_t i) const { return links_[i]; }
   [[nodiscard]] std::optional<size_t> Find(LinkId link) const;
+  // Stamps the messages to that holder.
+  [[nodiscard]] Fence FenceOf(size_t i) const { return fence_.To(links_[i].holder.chunk); }
   void OnClosed(size_t i);
 
   // Dials and pushes. Before its pushes, `speak(i, is_new_link)` may send each holder something

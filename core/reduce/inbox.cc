@@ -91,12 +91,15 @@ bool Inbox::Receive(LinkId link, const pb::Message& message, Slice payload) {
   }
 
   if (assembly.has_push && (assembly.has_rows || !gradient.push.has_rows()) &&
-      (assembly.streamed_floats == range_.size() || !gradient.push.streamed()) &&
+      (assembly.streamed_floats == gradient.push.streamed_floats() || !gradient.push.streamed()) &&
       gradient.carried.size() == gradient.push.carried_parts()) {
     const auto is_stray = [&](const auto& state) {
       return std::cmp_greater_equal(state.first, gradient.push.results_size());
     };
     if (std::ranges::any_of(gradient.carried, is_stray)) return false;
+    if (gradient.push.streamed() && gradient.dense.empty()) {
+      gradient.dense = dense_pool_.Lend(range_.bytes());
+    }
     if (assembly.narrowed.empty()) {
       whole_.emplace(step, Delivery{link, std::move(gradient)});
     } else if (gradient.dense.size() == range_.bytes() && dense_pool_.Owns(gradient.dense)) {

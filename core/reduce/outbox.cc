@@ -14,6 +14,7 @@ constexpr size_t kMaxInlineCarriedBytes = 1024;
 
 Outbox::Outbox(Environment& env, const pb::Plan& plan)
     : env_(env),
+      layout_(plan.declaration()),
       row_format_(plan.declaration()),
       places_(TablePlaces(plan)),
       holders_(std::max(plan.servers_size(), 1)),
@@ -33,11 +34,14 @@ void Outbox::Offer(Stream& stream, Step step, const Slice& dense, Range bucket) 
 void Outbox::Add(Gradient gradient, std::span<const RowList> rows, Stream stream) {
   pb::Push& push = gradient.push;
   const Step step{push.step()};
-  push.set_streamed(Complete(stream, step, gradient.dense));
+  std::optional<RangeSet> streamed = Complete(stream, gradient);
+  push.set_streamed(streamed.has_value());
   push.set_number(push.streamed() ? stream.number : ++numbers_);
   Entry entry{.step = step,
               .number = push.number(),
               .dense = std::move(gradient.dense),
+              .is_sum = push.results_size() > 1,
+              .streamed = std::move(streamed).value_or(RangeSet()),
               .carried = std::move(gradient.carried)};
   for (int i = 0; i < push.results_size(); ++i) {
     pb::Outcome& outcome = *push.mutable_results(i)->mutable_outcome();
@@ -53,17 +57,41 @@ void Outbox::Add(Gradient gradient, std::span<const RowList> rows, Stream stream
   entries_[++added_] = std::move(entry);
 }
 
-bool Outbox::Complete(Stream& stream, Step step, const Slice& dense) {
-  std::vector<Range> sent = stream.buckets;
-  std::ranges::sort(sent, {}, &Range::begin);
-  const auto overlap = [](Range a, Range b) { return a.end > b.begin; };
-  if (sent.empty() || std::ranges::adjacent_find(sent, overlap) != sent.end()) return false;
-  uint64_t end = 0;
-  for (const Range bucket : sent) {
-    Offer(stream, step, dense, {std::exchange(end, bucket.end), bucket.begin});
+RangeSet Outbox::Needless(const pb::Push& push) const {
+  if (!layout_.has_frozen()) return {};
+  return layout_.Select([&](const Segment& segment) {
+    const auto lacks = [&](const pb::MicroBatchResult& result) {
+      return std::ranges::binary_search(result.outcome().absent(), segment.tensor);
+    };
+    return segment.starts_frozen &&
+           (segment.kind == Segment::Kind::kFrozen || std::ranges::all_of(push.results(), lacks));
+  });
+}
+
+std::optional<RangeSet> Outbox::Complete(Stream& stream, const Gradient& gradient) {
+  RangeSet sent;
+  uint64_t floats = 0;
+  for (const Range bucket : stream.buckets) {
+    sent.Add(bucket);
+    floats += bucket.size();
   }
-  Offer(stream, step, dense, {end, dense.size() / sizeof(float)});
-  return true;
+  if (sent.size() < floats) {  // Some overlap.
+    stream = {};
+    sent = {};
+  }
+  const RangeSet needless = Needless(gradient.push);
+  if (gradient.dense.empty() || (sent.empty() && needless.empty())) return std::nullopt;
+  if (stream.number == 0) stream.number = ++numbers_;
+  const RangeSet rest = Range{0, layout_.floats()} - (needless | sent);
+  for (const Range run : rest) {
+    Offer(stream, Step{gradient.push.step()}, gradient.dense, run);
+    Entry& bucket = entries_[added_];
+    bucket.is_sum = gradient.push.results_size() > 1;
+    // For DropIf().
+    bucket.push.set_step(gradient.push.step());
+    bucket.push.set_id(gradient.push.id());
+  }
+  return sent | rest;
 }
 
 bool Outbox::Has(Step step, MicroBatch micro_batch) const {
@@ -110,8 +138,7 @@ bool Outbox::Send(uint64_t place, Entry& entry, Dialer& holder, Fence fence, con
 
   pb::Message message = fence.Stamp();
   std::optional<Slice> payload = entry.dense.Floats(range);
-  const bool is_sum = entry.push.results_size() > 1;
-  if (codec_ && !is_sum && !range.empty()) {
+  if (codec_ && !entry.is_sum && !range.empty()) {
     payload = Narrow(place, entry, range, /*packs=*/copies);
     if (!payload) return false;
     if (copies) message.set_narrowed_floats(range.size());
@@ -123,6 +150,8 @@ bool Outbox::Send(uint64_t place, Entry& entry, Dialer& holder, Fence fence, con
   } else {
     *message.mutable_push() = SendParts(entry, holder, fence, route);
     message.mutable_push()->set_streamed(streamed);
+    if (streamed)
+      message.mutable_push()->set_streamed_floats((entry.streamed & route.dense).size());
   }
   holder.Send(message, range.empty() ? Slice() : *std::move(payload));
   return true;

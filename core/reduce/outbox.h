@@ -11,6 +11,8 @@
 #include <utility>
 #include <vector>
 
+#include "core/base/range_set.h"
+#include "core/model/layout.h"
 #include "core/reduce/bf16_codec.h"
 #include "core/runtime/background.h"
 #include "core/runtime/buffer_pool.h"
@@ -70,13 +72,18 @@ class Outbox {
     Slice dense;
     Range bucket;  // Empty for the push itself.
     pb::Push push;
+    bool is_sum = false;  // Of several micro-batches, so never narrowed.
+    RangeSet streamed;
     std::vector<PackedRows> rows;       // By holder.
     std::map<uint32_t, Slice> carried;  // By result, where that is too large for a message.
     std::map<Part, Slice> narrowed;     // Payloads that are ready to be sent.
   };
 
-  // Offers all that the stream lacks. Returns false if it cannot be completed.
-  bool Complete(Stream& stream, Step step, const Slice& dense);
+  // The frozen tensors for which the push has no gradient.
+  [[nodiscard]] RangeSet Needless(const pb::Push& push) const;
+  // Offers all that the stream lacks of the gradient, and returns all that it then has. That is
+  // nothing if the gradient is better sent whole.
+  std::optional<RangeSet> Complete(Stream& stream, const Gradient& gradient);
   // Returns false, having sent nothing, while its floats are being narrowed.
   bool Send(uint64_t place, Entry& entry, Dialer& holder, Fence fence, const Route& route);
   // Sends the parts that go before the push itself, and returns that.
@@ -86,6 +93,7 @@ class Outbox {
   void CollectNarrowed();
 
   Environment& env_;
+  Layout layout_;
   RowFormat row_format_;
   std::vector<TablePlace> places_;
   size_t holders_;

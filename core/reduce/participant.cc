@@ -1,14 +1,17 @@
 #include "core/reduce/participant.h"
+#include "core/model/declaration.h"
 
 #include <utility>
 
 namespace paceline {
 
-Participant::Participant(Environment& env, Fence fence, Holder& holder,
+Participant::Participant(Environment& env, Fence fence, Holder& holder, Fetcher& fetcher,
                          std::unique_ptr<Reducer> reducer, std::unique_ptr<Leader> leader)
     : env_(env),
       fence_(fence),
       holder_(holder),
+      fetcher_(fetcher),
+      donor_(env, fence, holder),
       reducer_(std::move(reducer)),
       leader_(std::move(leader)) {}
 
@@ -21,7 +24,29 @@ void Participant::LoadFrom(Dialer& source, const pb::Snapshot& snapshot, size_t 
   loader_.emplace(env_, holder_.shard(), snapshot, loaders);
 }
 
+void Participant::LoadFromDonor(Dialer& donor, size_t loaders) {
+  source_ = &donor;
+  loaders_ = loaders;
+  if (IsDivisible(holder_.shard().declaration())) holder_.StartBehind();
+}
+
+pb::Message Participant::Greeting(const Dialer& to) const {
+  pb::Message message = fence_.Stamp();
+  message.mutable_greeting()->set_wants_snapshot(AwaitsSnapshotOf(to));
+  return message;
+}
+
+void Participant::OnAnswer(Dialer& from, const pb::Message& message) {
+  from.OnAnswer();
+  if (message.has_snapshot() && AwaitsSnapshotOf(from) &&
+      message.snapshot().step() == holder_.shard().step() &&
+      Validate(message.snapshot(), holder_.shard().declaration()).ok()) {
+    LoadFrom(from, message.snapshot(), loaders_);
+  }
+}
+
 Slice Participant::Place(LinkId link, const pb::Message& message, size_t bytes) {
+  if (message.has_lent()) return fetcher_.Place(link, message.lent(), bytes);
   if (message.has_fetched()) {
     return loader_ && source_->Owns(link) ? loader_->download().Place(message.fetched(), bytes)
                                           : Slice();
@@ -32,6 +57,7 @@ Slice Participant::Place(LinkId link, const pb::Message& message, size_t bytes) 
 }
 
 void Participant::OnMessage(LinkId link, const pb::Message& message, Slice payload) {
+  if (message.has_lent()) return fetcher_.OnLent(link, message.lent(), std::move(payload));
   if (message.has_fetched()) {
     if (!loader_ || !source_->Owns(link)) return;
     return loader_->download().OnFetched(message.fetched(), std::move(payload));
@@ -39,14 +65,16 @@ void Participant::OnMessage(LinkId link, const pb::Message& message, Slice paylo
   callers_.insert(link);
   if (message.has_push() || message.has_part()) {
     reducer_->OnMessage(link, message, std::move(payload));
-  } else if (leader_) {
-    leader_->OnMessage(link, message);
+    return;
   }
+  donor_.OnMessage(link, message);
+  if (leader_) leader_->OnMessage(link, message);
 }
 
 void Participant::OnClosed(LinkId link) {
   if (leader_) leader_->OnClosed(link);
   reducer_->OnClosed(link);
+  donor_.OnClosed(link);
   callers_.erase(link);
 }
 
@@ -59,11 +87,16 @@ Time Participant::Advance(const pb::Plan& plan, Dialer* to_leader) {
     holder_.OnLoaded(plan, loader_->own_state());
     loader_.reset();
   }
-  if (holder_.loaded()) reducer_->Advance();
+  if (holder_.loaded()) {
+    fetcher_.Advance();
+    reducer_->Advance();
+    fetcher_.Advance();  // The reducer may have dropped a step that the last group left open.
+    donor_.Advance();
+  }
 
   if (to_leader != nullptr && to_leader->open()) {
     if (std::optional<pb::Vote> vote = reducer_->Vote(to_leader->link())) {
-      pb::Message message = fence_.Stamp();
+      pb::Message message = fence_.To(0).Stamp();  // The leader is with the first chunk.
       *message.mutable_vote() = *std::move(vote);
       to_leader->Send(message);
     }

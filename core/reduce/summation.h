@@ -1,7 +1,7 @@
 // Where a step's gradient is summed, once a holder has every micro-batch of its own chunk.
 //
-// SoleSum is for the only holder of a chunk. AllReduce and DeviceAllReduce are for a holder of all
-// chunks, which needs the others' means too.
+// SoleSum is for a server, which needs no other holder's help. AllReduce and DeviceAllReduce are
+// for a member of a group, which needs the others' means too.
 #pragma once
 
 #include <optional>
@@ -15,7 +15,7 @@ class Summation {
  public:
   struct Sum {
     pb::Ready ready;
-    std::vector<Slice> means;  // As in Update.
+    std::optional<std::vector<Floats>> means;  // As in Update.
   };
 
   virtual ~Summation() = default;
@@ -25,23 +25,30 @@ class Summation {
 
 class SoleSum final : public Summation {
  public:
-  SoleSum(Environment& env, const pb::JobSpec& spec, Shard& shard) : shard_(shard) {
-    if (spec.micro_batches() <= kMaxFusedMicroBatches && !shard.declaration().replicated()) return;
-    means_.push_back(env.Allocate(shard.range().bytes(), Sharing::kPrivate));
+  // Of several copies of a chunk, only one `counts` towards the gradient's norm.
+  SoleSum(Environment& env, const pb::JobSpec& spec, Shard& shard, bool counts)
+      : shard_(shard), counts_(counts) {
+    // Workers use a gradient's memory again once they have the weights of the copy that counts.
+    const bool may_fuse = counts && !shard.declaration().replicated();
+    if (may_fuse && spec.micro_batches() <= kMaxFusedMicroBatches) return;
+    means_ = {{shard.range(), env.Allocate(shard.range().bytes(), Sharing::kPrivate)}};
   }
 
   std::optional<Sum> Advance(Step step) override {
     if (summed_ == step) return std::nullopt;
-    const pb::Ready* ready =
-        shard_.Reduce(means_.empty() ? Slice() : means_[0], /*counts_rows=*/true);
+    const pb::Ready* ready = shard_.Reduce(means_ ? means_->front().values : Slice(), counts_);
     if (ready == nullptr) return std::nullopt;
     summed_ = step;
-    return Sum{*ready, means_};
+    Sum sum{*ready, means_};
+    if (!counts_) sum.ready.clear_squares();
+    return sum;
   }
 
  private:
   Shard& shard_;
-  std::vector<Slice> means_;  // None if it is quicker to sum again in the optimizer's loop.
+  bool counts_;
+  // None if it is quicker to sum again in the optimizer's loop.
+  std::optional<std::vector<Floats>> means_;
   Step summed_{};
 };
 

@@ -6,11 +6,12 @@
 namespace paceline {
 
 SyncReducer::SyncReducer(Environment& env, Holder& holder, const HolderSpec& self,
-                         Summation& summation)
+                         Summation& summation, const Fetcher& fetcher)
     : env_(env),
       holder_(holder),
       accumulator_(holder.shard().accumulator()),
       summation_(summation),
+      fetcher_(fetcher),
       chunk_(self.summed),
       voter_(self.voter),
       inbox_(env, holder.shard().declaration(), chunk_) {
@@ -39,6 +40,7 @@ void SyncReducer::Advance() {
   if (step_ != Next(shard.step())) Open(Next(shard.step()));
   Collect();
   if (!accumulator_.complete() || !holder_.optimizer().MayPrepare()) return;
+  if (!holder_.prepared() && !fetcher_.done()) return;
 
   std::optional<Summation::Sum> sum = summation_.Advance(step_);
   if (!sum) return;
@@ -53,7 +55,7 @@ void SyncReducer::Advance() {
 std::optional<pb::Vote> SyncReducer::Vote(LinkId leader) {
   const Shard& shard = holder_.shard();
   const bool tells_position = shard.declaration().replicated() && shard.share().in_worker &&
-                              holder_.sends_checkpoints() && step_ == Next(shard.step());
+                              holder_.saves_trainers() && step_ == Next(shard.step());
   const pb::Position position = tells_position ? holder_.position() : pb::POSITION_UNKNOWN;
   // The leader knows that work which it has dealt takes replicas into a step.
   const bool expected = position_ != pb::POSITION_UNKNOWN && position == pb::POSITION_WITHIN_STEP;

@@ -11,6 +11,7 @@
 
 #include "core/commit/holder.h"
 #include "core/membership/chunk_map.h"
+#include "core/reduce/fetcher.h"
 #include "core/reduce/inbox.h"
 #include "core/reduce/reducer.h"
 #include "core/reduce/summation.h"
@@ -20,7 +21,8 @@ namespace paceline {
 class SyncReducer final : public Reducer {
  public:
   // For the steps after the holder's last decision. Keeps the references.
-  SyncReducer(Environment& env, Holder& holder, const HolderSpec& self, Summation& summation);
+  SyncReducer(Environment& env, Holder& holder, const HolderSpec& self, Summation& summation,
+              const Fetcher& fetcher);
 
   Slice Place(LinkId link, const pb::Message& message, size_t bytes) override;
   void OnMessage(LinkId link, const pb::Message& message, Slice payload) override;
@@ -38,6 +40,7 @@ class SyncReducer final : public Reducer {
   Holder& holder_;
   Accumulator& accumulator_;
   Summation& summation_;
+  const Fetcher& fetcher_;
   Range chunk_;
   uint32_t voter_;
   Inbox inbox_;

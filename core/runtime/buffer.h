@@ -1,6 +1,7 @@
 // Tensor memory, lent rather than copied.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <span>
@@ -21,6 +22,8 @@ class Buffer {
   [[nodiscard]] virtual std::span<std::byte> bytes() const = 0;
   // The descriptor by which another process can map them, or -1.
   [[nodiscard]] virtual int fd() const { return -1; }
+  // Zeroes whole pages of a private buffer, which then take no memory where that is possible.
+  virtual void Discard(std::span<std::byte> pages) { std::ranges::fill(pages, std::byte{}); }
 
  protected:
   Buffer() = default;
@@ -45,6 +48,9 @@ class Slice {
   [[nodiscard]] Slice Floats(Range range) const {
     return Sub(range.begin * sizeof(float), range.bytes());
   }
+
+  // As in Buffer.
+  void Discard() const { buffer_->Discard(bytes_); }
 
   [[nodiscard]] std::span<std::byte> bytes() const { return bytes_; }
   [[nodiscard]] float* floats() const { return reinterpret_cast<float*>(bytes_.data()); }

@@ -1,6 +1,7 @@
 #include "core/runtime/buffer_pool.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace paceline {
 namespace {
@@ -21,12 +22,24 @@ Slice BufferPool::Lend(size_t bytes, size_t room) {
   }
   if (best == nullptr) best = &entries_.emplace_back(Entry{env_->Allocate(room, sharing_)});
   best->idle_steps = 0;
+  best->has_pages = true;
   return best->memory.Sub(0, bytes);
 }
 
 bool BufferPool::Owns(const Slice& slice) const {
   return std::ranges::any_of(
       entries_, [&](const Entry& entry) { return entry.memory.buffer() == slice.buffer(); });
+}
+
+std::vector<Slice> BufferPool::TakeSurplus() {
+  std::vector<Slice> surplus;
+  for (Entry& entry : entries_) {
+    const bool needed = entry.idle_steps++ == 0;
+    const bool stays = std::exchange(entry.was_needed, needed) && needed;
+    if (stays || &entry == entries_.data() || entry.memory.lent()) continue;
+    if (std::exchange(entry.has_pages, false)) surplus.push_back(entry.memory);
+  }
+  return surplus;
 }
 
 void BufferPool::Trim() {

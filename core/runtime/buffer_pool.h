@@ -23,10 +23,16 @@ class BufferPool {
   // stay, because other processes keep them mapped.
   void Trim();
 
+  // In place of Trim(), for large shared buffers. Returns those whose pages are best given back:
+  // all that were not needed in both of the last two steps, except the first.
+  std::vector<Slice> TakeSurplus();
+
  private:
   struct Entry {
     Slice memory;
     uint32_t idle_steps = 0;
+    bool was_needed = false;  // In the step before the last.
+    bool has_pages = true;
   };
 
   Slice Lend(size_t bytes, size_t room);

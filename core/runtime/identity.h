@@ -17,6 +17,7 @@ struct Identity {
   uint64_t instance = 0;  // Random, and not 0.
   pb::Endpoints endpoints;
   uint64_t memory_bytes = 0;  // What its container or machine has; 0 if unknown.
+  std::string node;           // The machine that it would fail with.
   std::string host;
   uint64_t epoch = 0;  // See pb::Report.
 };

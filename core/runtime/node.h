@@ -113,13 +113,18 @@ struct Fence {
   uint64_t job = 0;
   Generation generation{};
   uint64_t group = 0;  // 0 for any.
+  uint32_t chunk = 0;  // Of the server that it stamps messages for. It keeps none out.
 
   [[nodiscard]] Fence Within(uint64_t number) const { return {job, generation, number}; }
+  [[nodiscard]] Fence To(uint32_t servers_chunk) const {
+    return {job, generation, group, servers_chunk};
+  }
   [[nodiscard]] pb::Message Stamp() const {
     pb::Message message;
     message.set_job(job);
     message.set_generation(generation);
     message.set_group(group);
+    message.set_chunk(chunk);
     return message;
   }
   [[nodiscard]] bool Admits(const pb::Message& message) const {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/base/range_set.h"
 #include "core/runtime/work.h"
 #include "core/spec/limits.h"
 
@@ -12,6 +13,7 @@ bool ReadService::OnPull(LinkId link, const pb::Pull& pull) {
   if (pull.local_rank() >= kMaxTrainersPerWorker || pull.array() >= shard_.arrays().size()) {
     return false;
   }
+  readers_[link].quiet = pull.quiet();
   if (pull.has_call()) {
     if (!Validate(pull.call(), shard_.declaration()).ok()) return false;
     calls_[link] = pull.call();
@@ -82,7 +84,7 @@ void ReadService::ServeCalls() {
     pb::Message message = fence_.Stamp();
     message.mutable_weights()->set_step(call.step());
     message.mutable_weights()->set_call(call.number());
-    env_.Send(link, message, shard_.arrays()[0]);
+    SendWeights(link, std::move(message));
     next = calls_.erase(next);
   }
 }
@@ -102,10 +104,28 @@ bool ReadService::SendCopies() {
 void ReadService::Serve(LinkId link, Reader& reader) {
   for (auto& [local_rank, request] : reader.copies) QueueCopy(link, local_rank, request);
   if (reader.wants <= reader.has || reader.wants > shard_.step()) return;
-  reader.has = shard_.step();
   pb::Message message = fence_.Stamp();
   message.mutable_weights()->set_step(shard_.step());
-  env_.Send(link, message, shard_.arrays()[0]);
+  SendWeights(link, std::move(message));
+  reader.has = shard_.step();
+}
+
+// Frozen weights cross a link only once.
+void ReadService::SendWeights(LinkId link, pb::Message message) {
+  const Reader& reader = readers_.at(link);
+  if (reader.quiet) return env_.Send(link, message);
+  const Range all = shard_.range();
+  const RangeSet changed = all - shard_.frozen();
+  if (!reader.has || env_.SharesMemory(link) || changed == RangeSet(all)) {
+    return env_.Send(link, message, shard_.arrays()[0]);
+  }
+  const std::vector<Range> runs =
+      changed.empty() ? std::vector{Range{all.begin, all.begin}} : changed.runs();
+  message.mutable_weights()->set_parts(runs.size());
+  for (const Range run : runs) {
+    message.mutable_weights()->set_begin(run.begin);
+    env_.Send(link, message, shard_.At(0, run));
+  }
 }
 
 // An asynchronous trainer needs a copy, since other trainers' pushes change the weights while its

@@ -45,6 +45,7 @@ class ReadService {
   struct Reader {
     std::optional<Step> wants;
     std::optional<Step> has;
+    bool quiet = false;
     // By local rank.
     std::map<uint32_t, Request> lookups;
     std::map<uint32_t, Request> copies;
@@ -57,6 +58,7 @@ class ReadService {
   };
 
   void Serve(LinkId link, Reader& reader);
+  void SendWeights(LinkId link, pb::Message message);
   void QueueCopy(LinkId link, uint32_t local_rank, Request& request);
   Slice AllocateFor(LinkId link, size_t bytes);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/membership/chunk_map.h"
 #include "core/runtime/meter.h"
 #include "proto/status.pb.h"
 
@@ -14,23 +15,21 @@ Server::Server(Environment& env, Identity identity, const pb::Endpoints& coordin
 }
 
 Slice Server::Place(LinkId link, const pb::Message& message, size_t bytes) {
-  if (!service_ || !service_->fence().Admits(message)) return {};
-  return service_->Place(link, message, bytes);
+  return holdings_ ? holdings_->Place(link, message, bytes) : Slice();
 }
 
 void Server::OnMessage(LinkId link, const pb::Message& message, Slice payload) {
   if (coordinator_.OnMessage(link, message)) {
     FollowPlan();
-  } else if (service_ && service_->fence().Admits(message)) {
-    service_->OnMessage(link, message, std::move(payload));
-  } else if (!coordinator_.dialer().Owns(link)) {
+  } else if (!(holdings_ && holdings_->OnMessage(link, message, std::move(payload))) &&
+             !coordinator_.dialer().Owns(link)) {
     env_.Close(link);
     OnClosed(link);
   }
 }
 
 void Server::OnClosed(LinkId link) {
-  if (!coordinator_.OnClosed(link) && service_) service_->OnClosed(link);
+  if (!coordinator_.OnClosed(link) && holdings_) holdings_->OnClosed(link);
 }
 
 Time Server::Advance() {
@@ -46,24 +45,23 @@ Time Server::Advance() {
   }
   pb::Report report;
   report.set_leaving(leaving_);
-  if (!service_) return coordinator_.Report(std::move(report), {}, {}, [](pb::Vitals&) {});
+  if (!holdings_) return coordinator_.Report(std::move(report), {}, {}, [](pb::Vitals&) {});
 
-  const pb::Plan& plan = *coordinator_.plan();
-  Time due = service_->Advance(plan);
-  while (env_.Deliver(*this)) due = service_->Advance(plan);
+  Time due = holdings_->Advance();
+  while (env_.Deliver(*this)) due = holdings_->Advance();
   next = std::min(next, due);
-  service_->FillReport(plan, report);
-  const auto vitals = [&](pb::Vitals& out) { service_->Describe(out); };
-  return std::min(next, coordinator_.Report(std::move(report), service_->fence().generation,
-                                            service_->step(), vitals));
+  holdings_->FillReport(report);
+  const auto vitals = [&](pb::Vitals& out) { holdings_->Describe(out); };
+  return std::min(next, coordinator_.Report(std::move(report), holdings_->fence().generation,
+                                            holdings_->step(), vitals));
 }
 
 void Server::Describe(pb::Status& status) const {
   pb::Report report;
-  if (service_) {
-    service_->FillReport(*coordinator_.plan(), report);
-    status.set_step(service_->step());
-    status.set_generation(service_->fence().generation);
+  if (holdings_) {
+    holdings_->FillReport(report);
+    status.set_step(holdings_->step());
+    status.set_generation(holdings_->fence().generation);
   }
   status.set_ready(report.ready());
   const std::string away = coordinator_.Awaited();
@@ -76,26 +74,28 @@ void Server::Describe(pb::Status& status) const {
 }
 
 void Server::Measure(pb::Readings& readings) const {
-  if (service_) service_->holder().shard().Describe(readings);
+  if (holdings_) holdings_->Describe(readings);
 }
 
+// With several copies of each chunk, a replacement joins the generation that is under way.
 void Server::FollowPlan() {
   const pb::Plan* plan = coordinator_.plan();
-  if (plan == nullptr || (service_ && service_->fence() == coordinator_.fence())) return;
-  service_.reset();
+  if (plan == nullptr) return;
+  if (holdings_ && holdings_->fence() != coordinator_.fence()) holdings_.reset();
   const Identity& self = coordinator_.identity();
-  if (plan->has_origin() && std::cmp_less(self.index, plan->servers_size()) &&
-      plan->servers(static_cast<int>(self.index)).instance() == self.instance) {
-    service_.emplace(env_, coordinator_.fence(), *plan, MapToServers(*plan)[self.index],
-                     coordinator_.dialer());
+  if (!holdings_ && std::cmp_less(self.index, plan->servers_size())) {
+    const bool is_listed = plan->servers(static_cast<int>(self.index)).instance() == self.instance;
+    if ((plan->has_origin() && is_listed) || (HasServerCopies(*plan) && plan->open())) {
+      holdings_.emplace(env_, coordinator_);
+    }
   }
+  if (holdings_) holdings_->FollowPlan();
 }
 
 std::optional<ExitStatus> Server::MayLeave(Time& next) {
   if (!leaving_) return std::nullopt;
-  if (!service_ || !service_->holder().loaded()) return kExitInterrupted;
-  const Holder& holder = service_->holder();
-  return coordinator_.MayLeave(!holder.HasCheckpointOf(Step{holder.decision().step()}), next);
+  if (!holdings_ || !holdings_->IsCountedOn()) return kExitInterrupted;
+  return coordinator_.MayLeave(!holdings_->IsSaved(), next);
 }
 
 }  // namespace paceline

@@ -1,4 +1,4 @@
-// The parameter server: holds whichever shard the coordinator's plan gives it, one generation at
+// The parameter server: holds whichever chunks the coordinator's plan gives it, one generation at
 // a time. It keeps nothing on disk and never rolls back by itself.
 #pragma once
 
@@ -7,7 +7,7 @@
 #include "core/membership/coordinator_link.h"
 #include "core/runtime/loopback.h"
 #include "core/runtime/node.h"
-#include "core/server/shard_service.h"
+#include "core/server/holdings.h"
 
 namespace paceline {
 
@@ -32,7 +32,7 @@ class Server final : public Node {
 
   Loopback env_;
   CoordinatorLink coordinator_;
-  std::optional<ShardService> service_;
+  std::optional<Holdings> holdings_;
   bool leaving_ = false;
 };
 

@@ -173,6 +173,9 @@ void CheckMode(const pb::JobSpec& spec, Problems& problems) {
   if (spec.gradients() != pb::GRADIENT_FORMAT_FP32 && spec.mode() != pb::MODE_SYNC) {
     problems.Add("spec.gradients", "must be fp32, unless the mode is sync");
   }
+  if (spec.state_copies() > 1 && (spec.mode() == pb::MODE_ASYNC || spec.mode() == pb::MODE_EASGD)) {
+    problems.Add("spec.stateCopies", "must be 1, unless the mode is sync or diloco");
+  }
   for (const auto& [mode, name] :
        {std::pair(pb::MODE_ASYNC, "async"), std::pair(pb::MODE_EASGD, "easgd"),
         std::pair(pb::MODE_DILOCO, "diloco")}) {

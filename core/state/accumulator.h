@@ -65,9 +65,10 @@ class Accumulator {
   // The methods below need at least one gradient.
 
   // Sums the weighted gradients and divides them. Stores the dense result in `out`, with the
-  // buffers merged, unless that is null, and keeps the rows'. Returns the squares that are this
-  // accumulator's to count, which include the rows' if `counts_rows`. While this or Terms() runs on
-  // one thread, another may use the const methods, except for reduced_rows().
+  // buffers merged, unless that is null, and keeps the rows'. `out` may be the first gradient.
+  // Returns the squares that are this accumulator's to count, which include the rows' if
+  // `counts_rows`. While this or Terms() runs on one thread, another may use the const methods,
+  // except for reduced_rows().
   pb::Ready Reduce(double divisor, float* out, bool counts_rows);
   [[nodiscard]] RowList reduced_rows(size_t table) const { return row_sums_[table].rows(); }
 

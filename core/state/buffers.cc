@@ -46,7 +46,7 @@ void Blend(Merge merge, std::span<std::byte> left, double left_weight, const std
 template <typename Number>
 void MergeTree(Merge merge, std::span<const kernels::Term> values, std::span<std::byte> out) {
   if (values.size() == 1) {
-    std::memcpy(out.data(), values[0].gradient, out.size());
+    std::memmove(out.data(), values[0].gradient, out.size());
     return;
   }
   const std::span left = values.first(kernels::LeftOfRoot(values));
@@ -62,7 +62,7 @@ void MergeTree(Merge merge, std::span<const kernels::Term> values, std::span<std
 void MergeBuffer(const Segment& buffer, std::span<const kernels::Term> values,
                  std::span<float> out) {
   const std::span bytes = std::as_writable_bytes(out);
-  std::memcpy(bytes.data(), values[0].gradient, bytes.size());
+  std::memmove(bytes.data(), values[0].gradient, bytes.size());
   if (std::ranges::all_of(values.subspan(1), [&](const kernels::Term& term) {
         return std::memcmp(static_cast<const void*>(term.gradient), bytes.data(), bytes.size()) ==
                0;

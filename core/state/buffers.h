@@ -11,7 +11,8 @@ namespace paceline {
 
 // Merges `values` pairwise, in the tree of kernels/mean.h. Two floats that differ become their
 // weighted mean, or their minimum or maximum if the segment says so, and all else takes the left
-// one's bits. Each element is on its own, so it does not matter where a shard ends.
+// one's bits. Each element is on its own, so it does not matter where a shard ends. `out` may be
+// the first value.
 void MergeBuffer(const Segment& buffer, std::span<const kernels::Term> values,
                  std::span<float> out);
 

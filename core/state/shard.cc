@@ -34,12 +34,14 @@ Shard::Shard(Environment& env, const pb::Plan& plan, const Share& share, Step st
       share_(share),
       seed_(plan.spec().seed()),
       step_(step),
+      held_(share.floats),
       tables_(layout_.tables().size()),
       updates_(declaration_.tensors_size()),
       accumulator_(declaration_, layout_, plan.spec().micro_batches()),
       reducing_(env, Phase::kApply),
       applying_(env, Phase::kApply),
-      calling_(env, Phase::kApply) {
+      calling_(env, Phase::kApply),
+      discarding_(env) {
   const bool own = share.in_worker && HasOwnOptimizer(declaration_) && !declaration_.resident();
   optimizer_buffer_ = env.Allocate(range().bytes() * (own ? 2 : 1),
                                    share.in_worker ? Sharing::kShared : SharingFor(plan.spec()));
@@ -59,6 +61,39 @@ Shard::Shard(Environment& env, const pb::Plan& plan, const Share& share, Step st
   }
   if (share.may_lead) carried_.resize(plan.spec().micro_batches());
   AccumulateOnly(range());
+}
+
+void Shard::Expect(RangeSet held, RangeSet stale) {
+  held_ = std::move(held);
+  stale_ = std::move(stale);
+}
+
+void Shard::OnFetched(const RangeSet& weights, const RangeSet& state) {
+  stale_ = stale_ - weights;
+  held_ |= state;
+}
+
+// Tasks run in order, so an update or a snapshot that is under way is through with it first.
+void Shard::HoldOnly(const RangeSet& floats) {
+  const RangeSet surplus = held_ - floats;
+  held_ = held_ & floats;
+  if (surplus.empty()) return;
+  discarding_.Take();
+  discarding_.Start(kMayBlock, [this, surplus] {
+    for (uint32_t array = 1; array < arrays_.size(); ++array) {
+      for (const Range run : surplus) {
+        ForEachStride(run, [&](Range stride) { At(array, stride).Discard(); });
+      }
+    }
+  });
+}
+
+void Shard::OnWritten(const google::protobuf::RepeatedField<uint32_t>& absent) {
+  for (const Segment& segment : layout_.SegmentsIn(range())) {
+    if (segment.starts_frozen && !std::ranges::binary_search(absent, segment.tensor)) {
+      updates_[segment.tensor] = 1;
+    }
+  }
 }
 
 Slice Shard::CarriedAfter(const pb::Decision& decision, MicroBatch micro_batch) const {
@@ -101,7 +136,8 @@ const pb::Ready* Shard::Reduce(const Slice& mean, bool counts_rows) {
 std::optional<Applied> Shard::Apply(const Update& update) {
   if (!applying_.busy()) {
     CountUpdates(update.decision);
-    applying_.Start(arrays_.size() * range().bytes(), [this, update] { UpdateArrays(update); });
+    applying_.Start(arrays_.size() * (held_ - frozen()).bytes(),
+                    [this, update] { UpdateArrays(update); });
   }
   if (applying_.running()) return std::nullopt;
   const Meter::Hold updating_tables = meter_.Enter(Phase::kApply);
@@ -165,6 +201,7 @@ void Shard::Describe(pb::Readings& readings) const {
 // As in PyTorch, a tensor without a gradient sees neither decay nor momentum, nor a step. Replicas
 // get even a gradient that is not finite, since a gradient scaler needs to see that.
 void Shard::CountUpdates(const pb::Decision& decision) {
+  updating_ = held_;
   updated_.assign(updates_.size(), false);
   for (uint32_t tensor = 0; tensor < updates_.size(); ++tensor) {
     const pb::TensorInfo::Kind kind = InfoOf(declaration_, tensor).kind();
@@ -177,20 +214,22 @@ void Shard::CountUpdates(const pb::Decision& decision) {
 
 void Shard::UpdateArrays(const Update& update) {
   if (declaration_.replicated() && !share_.in_worker) return;
-  if (update.means.empty()) return UpdateChunk(range(), nullptr, update);
-  uint64_t begin = range().Intersect(layout_.hosted()).begin;
-  for (const Slice& mean : update.means) {
-    const Range chunk{begin, begin + mean.size() / sizeof(float)};
-    UpdateChunk(chunk, mean.floats(), update);
-    begin = chunk.end;
+  if (!update.means) {
+    for (const Range run : updating_) UpdateRun(run, nullptr, update);
+    return;
+  }
+  for (const auto& [floats, mean] : *update.means) {
+    for (const Range run : updating_& floats) {
+      UpdateRun(run, mean.floats() + (run.begin - floats.begin), update);
+    }
   }
 }
 
-void Shard::UpdateChunk(Range chunk, const float* mean, const Update& update) {
-  for (const Segment& segment : layout_.SegmentsIn(chunk)) {
+void Shard::UpdateRun(Range run, const float* mean, const Update& update) {
+  for (const Segment& segment : layout_.SegmentsIn(run)) {
     if (!updated_[segment.tensor] || segment.on_device) continue;
-    ForEachStride(segment.floats.Intersect(chunk), [&](Range part) {
-      UpdateSegment(segment, part, mean ? mean + (part.begin - chunk.begin) : nullptr, update);
+    ForEachStride(segment.floats.Intersect(run), [&](Range part) {
+      UpdateSegment(segment, part, mean ? mean + (part.begin - run.begin) : nullptr, update);
     });
   }
 }
@@ -238,7 +277,10 @@ Applied Shard::CloseStep(const Update& update) {
     }
     tables_[i]->AfterStep(Next(step_));
   }
-  if (declaration_.replicated() && !share_.in_worker) mean_ = update.means[0];
+  if (declaration_.replicated() && !share_.in_worker) mean_ = update.means->front().values;
+  if (const RangeSet others = range() - updating_; !others.empty()) {
+    stale_ |= others & layout_.Select([&](const Segment& each) { return updated_[each.tensor]; });
+  }
   calls_ = 0;
   for (uint32_t i = 0; i < carried_.size(); ++i)
     carried_[i] = CarriedAfter(decision, MicroBatch{i});

@@ -5,6 +5,9 @@
 // the update of the flat arrays are background tasks. Tables are changed on the loop, since that
 // costs by a step's rows and not by the model, so they can be read at any time.
 //
+// A shard has room for all its weights, but may *hold* only some: it has the optimizer's state of
+// those, and updates them. A step leaves the others *stale*, until they are fetched from a holder.
+//
 // If trainers are replicas, Apply() only closes the step. Its gradient waits for their Call().
 //
 // The weights are updated in place. That tears nothing that matters: a step is applied only once
@@ -17,6 +20,7 @@
 #include <optional>
 #include <vector>
 
+#include "core/base/range_set.h"
 #include "core/model/batch_set.h"
 #include "core/model/layout.h"
 #include "core/model/placement.h"
@@ -31,11 +35,18 @@ namespace paceline {
 // mean.
 inline constexpr int kMaxFusedMicroBatches = 3;
 
+// A run of a flat array, and its values.
+struct Floats {
+  Range range;
+  Slice values;
+};
+
 // How to apply a step.
 struct Update {
   pb::Decision decision;
-  // The step's mean gradient, by chunk. With none, the optimizer's loop sums the accumulator again.
-  std::vector<Slice> means;
+  // The step's mean gradient, wherever the shard needs it. Without it, the optimizer's loop sums
+  // the accumulator again.
+  std::optional<std::vector<Floats>> means;
 
   // Of an asynchronous push: the batches that it stands for, each of which counts as a step.
   Range batches;
@@ -64,6 +75,21 @@ class Shard {
 
   // The weights, then the optimizer's state.
   [[nodiscard]] const std::vector<Slice>& arrays() const { return arrays_; }
+  // Of one of those, by their place in the whole model.
+  [[nodiscard]] Slice At(uint32_t array, Range floats) const {
+    return arrays_[array].Floats({floats.begin - range().begin, floats.end - range().begin});
+  }
+
+  [[nodiscard]] const RangeSet& held() const { return held_; }
+  [[nodiscard]] const RangeSet& stale() const { return stale_; }
+  [[nodiscard]] RangeSet frozen() const { return layout_.Frozen(updates_); }
+  // For a shard that is about to be loaded with the state of `held`, and all but `stale` weights.
+  void Expect(RangeSet held, RangeSet stale);
+  // Those floats have been filled in with their values after step().
+  void OnFetched(const RangeSet& weights, const RangeSet& state);
+  // Lets go of all other state, and of its memory.
+  void HoldOnly(const RangeSet& floats);
+
   // For a trainer's own optimizer: the weights, and after them the gradient that Apply() leaves.
   [[nodiscard]] const Slice& optimizer_buffer() const { return optimizer_buffer_; }
   // By table. Null where it has no partition.
@@ -71,6 +97,8 @@ class Shard {
   // How often each of the model's tensors has been updated.
   std::vector<uint64_t>& updates() { return updates_; }
   [[nodiscard]] const std::vector<uint64_t>& updates() const { return updates_; }
+  // Replicas update weights by themselves. One has written all but the `absent` ones to this shard.
+  void OnWritten(const google::protobuf::RepeatedField<uint32_t>& absent);
   // By micro-batch. Empty unless the share may lead.
   std::vector<Slice>& carried() { return carried_; }
   // The batches that have been applied, in an asynchronous mode.
@@ -101,6 +129,8 @@ class Shard {
   // The flat arrays are between two steps.
   [[nodiscard]] bool applying() const { return applying_.busy() || calling_.busy(); }
   [[nodiscard]] bool calling() const { return calling_.busy(); }
+  // Memory that it has let go of is still being cleared.
+  [[nodiscard]] bool discarding() const { return discarding_.running(); }
   // A background task is using the accumulator.
   [[nodiscard]] bool busy() const { return reducing_.running() || applying(); }
 
@@ -110,7 +140,7 @@ class Shard {
  private:
   void CountUpdates(const pb::Decision& decision);
   void UpdateArrays(const Update& update);
-  void UpdateChunk(Range chunk, const float* mean, const Update& update);
+  void UpdateRun(Range run, const float* mean, const Update& update);
   void UpdateSegment(const Segment& segment, Range part, const float* mean, const Update& update);
   Applied CloseStep(const Update& update);
   void Optimize(uint32_t tensor, Range part, const pb::Hyperparameters& group,
@@ -130,6 +160,8 @@ class Shard {
   Step step_;
   Slice optimizer_buffer_;
   std::vector<Slice> arrays_;
+  RangeSet held_;
+  RangeSet stale_;
   std::vector<std::unique_ptr<Table>> tables_;
   std::vector<uint64_t> updates_;
   std::vector<Slice> carried_;
@@ -138,7 +170,9 @@ class Shard {
   Accumulator accumulator_;
   std::vector<float*> rows_;
   std::optional<pb::Ready> reduced_;
-  std::vector<bool> updated_;  // By tensor, in the step that is being applied.
+  // Of the step that is being applied.
+  std::vector<bool> updated_;  // By tensor.
+  RangeSet updating_;          // What was held when that began.
 
   // Of the last step, for replicas.
   Slice mean_;
@@ -147,6 +181,7 @@ class Shard {
   Background<pb::Ready> reducing_;
   Background<> applying_;
   Background<> calling_;
+  Background<> discarding_;
 };
 
 }  // namespace paceline

@@ -1,5 +1,6 @@
 #include "core/worker/driver.h"
 
+#include <algorithm>
 #include <string>
 
 #include "core/base/random.h"
@@ -26,7 +27,9 @@ void Driver::OnAssignment(const pb::Assignment& assignment) {
     return;
   }
   assignment_ = assignment.number();
-  step_ = Step{assignment.step()};
+  const Step step{assignment.step()};
+  if (std::exchange(step_, step) != step) share_ = 0;
+  share_ = std::max<size_t>(share_, assignment.micro_batches_size());
   queue_.clear();
   Enqueue(assignment);
 }
@@ -87,10 +90,16 @@ Duration Driver::pace() const {
   return trainer_.pace() * static_cast<int64_t>(RoundLength(context_.plan().spec()));
 }
 
-// Through shared memory, a sum would only be one more pass.
+// Through shared memory, a sum is one more pass, which pays only if it saves memory.
 Aggregator::Expected Expected(const DriverContext& context) {
   Aggregator::Expected expected;
-  if (!context.exchange.CopiesGradients()) return expected;
+  const auto has_many = [&](const auto& driver) {
+    return driver->share() > 2 && (context.plan().declaration().resident() ||
+                                   !context.exchange.aggregator().AreSmall(driver->share()));
+  };
+  if (!context.exchange.CopiesGradients() && std::ranges::none_of(context.drivers, has_many)) {
+    return expected;
+  }
   const Step step = Next(context.exchange.newest());
   for (const auto& driver : context.drivers) driver->AddExpected(step, expected);
   return expected;

@@ -60,9 +60,13 @@ class Driver {
   virtual void OnResult(TaskResult result) = 0;
   // The trainer's program is told that the job is at this step.
   virtual void OnProceed(Step /*step*/) {}
+  // The worker's weights are being written anew, perhaps with those of an `earlier` step.
+  virtual void OnNewWeights(bool /*earlier*/) { trainer_.process().Void(); }
 
   // Adds the micro-batches of that step which the trainer has yet to finish.
   void AddExpected(Step step, Aggregator::Expected& expected) const;
+  // The most that it has been assigned at once in its latest step.
+  [[nodiscard]] size_t share() const { return share_; }
 
  protected:
   using Work = std::pair<Step, MicroBatch>;
@@ -89,6 +93,7 @@ class Driver {
   bool offered_ = false;
   uint32_t life_ = 0;  // Counts withdrawals, so that the leader can tell one offer from the next.
   uint64_t assignment_ = 0;
+  size_t share_ = 0;
 };
 
 // The micro-batches of the open step that are worth waiting for, to sum them before they are sent.

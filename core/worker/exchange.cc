@@ -11,14 +11,20 @@ Exchange::Exchange(Environment& env, CoordinatorLink& coordinator)
       aggregator_(env, *coordinator.plan(), outbox_) {
   const pb::Plan& plan = *coordinator.plan();
   if (!plan.servers().empty()) {
-    servers_ = std::make_unique<ServerClient>(env, coordinator.fence(), plan);
+    servers_ = std::make_unique<ServerClient>(env, coordinator.fence(), plan, aggregator_);
     clients_.push_back(servers_.get());
   }
   if (HasGroup(plan.spec(), plan.declaration())) {
-    member_ = std::make_unique<GroupMember>(env, coordinator, aggregator_,
-                                            servers_ ? servers_->leader() : nullptr);
+    member_ = std::make_unique<GroupMember>(env, coordinator, aggregator_, servers_.get());
     clients_.push_back(member_.get());
   }
+}
+
+// The servers come first, since a member needs its link to their leader.
+Holders::Weights Exchange::FollowPlan(const pb::Plan& plan) {
+  Holders::Weights weights = Holders::Weights::kSame;
+  for (Holders* holders : clients_) weights = std::max(weights, holders->FollowPlan(plan));
+  return weights;
 }
 
 Holders* Exchange::Receiver(LinkId link, const pb::Message& message) const {

@@ -27,6 +27,7 @@ class Exchange {
   // For the generation of the present plan, which must be open. `env` must let it dial itself.
   Exchange(Environment& env, CoordinatorLink& coordinator);
 
+  Holders::Weights FollowPlan(const pb::Plan& plan);
   // Whoever is to take that message, or null if its link is to be closed.
   [[nodiscard]] Holders* Receiver(LinkId link, const pb::Message& message) const;
   // Returns whether that was a link to a holder.

@@ -8,16 +8,16 @@
 namespace paceline {
 
 GroupMember::GroupMember(Environment& env, CoordinatorLink& coordinator, Aggregator& gradients,
-                         Dialer* server)
+                         Holders* servers)
     : env_(env),
       coordinator_(coordinator),
       gradients_(gradients),
-      server_(server),
+      servers_(servers),
       fence_(coordinator.fence()) {}
 
-GroupMember::Weights GroupMember::FollowPlan() {
-  if (!plan().open()) return Weights::kSame;  // A new coordinator has yet to hear from the servers.
-  const pb::WorkerGroup& group = plan().group();
+GroupMember::Weights GroupMember::FollowPlan(const pb::Plan& plan) {
+  if (!plan.open()) return Weights::kSame;  // A new coordinator has yet to hear from the servers.
+  const pb::WorkerGroup& group = plan.group();
   if (group.number() > announced_) {
     announced_ = group.number();
     stage_ = Stage::kAnnounced;
@@ -29,7 +29,7 @@ GroupMember::Weights GroupMember::FollowPlan() {
   stage_ = Stage::kOpen;
   const std::optional<uint32_t> rank = Rank();
   // Replicas take long to start again, so those that have been left behind do so at once.
-  if (!rank && plan().declaration().replicated()) lost_ = true;
+  if (!rank && plan.declaration().replicated()) lost_ = true;
   return rank ? Enter(*rank) : Weights::kSame;
 }
 
@@ -51,9 +51,11 @@ GroupMember::Weights GroupMember::Enter(uint32_t rank) {
     lost_ = false;
   }
   entered_ = group.number();
-  holder_->Join(group, /*sends_checkpoints=*/rank == 0);
+  holder_->Join(group, map[rank]);
+  first_held_ = map[rank].held;
+  target_ = map[rank].target;
   session_.emplace(env_, fence_.Within(entered_), plan(), map, rank, *holder_,
-                   coordinator_.dialer(), server_);
+                   coordinator_.dialer(), servers_ != nullptr ? servers_->leader() : nullptr);
   return weights;
 }
 
@@ -64,6 +66,7 @@ void GroupMember::OnDecision(const pb::Message& message) {
 void GroupMember::Apply() {
   if (holder() == nullptr) return;
   holder_->Advance();
+  if (session_) session_->fetcher().Advance();
   // The end of a loop may be the end of the program, and of the optimizer's state in it.
   if (holder_->step() == LastStep(plan())) holder_->optimizer().State();
 }
@@ -119,13 +122,15 @@ void GroupMember::ServeRows(Trainer& trainer) {
 }
 
 std::optional<Step> GroupMember::step() const {
-  return session_ && holder_->step() == newest() ? std::optional(newest()) : std::nullopt;
+  const bool whole = session_ && holder_->step() == newest() && holder_->shard().stale().empty();
+  return whole ? std::optional(newest()) : std::nullopt;
 }
 
 std::string GroupMember::Awaited() const {
   if (!session_) return "it has yet to be let in among the workers that all-reduce";
   std::string awaited = session_->members().Awaited();
-  return awaited.empty() && holder() == nullptr ? "it is copying the weights" : awaited;
+  return awaited.empty() && (holder() == nullptr || holder_->behind()) ? "it is copying the weights"
+                                                                       : awaited;
 }
 
 bool GroupMember::Lacks(Step step, MicroBatch micro_batch) const {
@@ -140,7 +145,12 @@ void GroupMember::FillReport(pb::Report& report) const {
   if (holder() == nullptr) return;
   status.set_last_group_with_state(entered_);
   if (!session_) *status.mutable_decision() = holder_->decision();
-  holder_->snapshotter().FillReport(report);
+  // Each window that it copies would otherwise be a reason for a report.
+  const RangeSet& held = holder_->shard().held();
+  (session_ && !held.Contains(target_) ? first_held_ : held).WriteBounds(*status.mutable_held());
+  const Snapshotter& snapshotter = holder_->snapshotter();
+  if (snapshotter.held() != nullptr) *report.mutable_snapshot() = snapshotter.held()->snapshot();
+  *report.mutable_durable() = snapshotter.durable();
 }
 
 void GroupMember::Describe(pb::Vitals& vitals) const {

@@ -20,23 +20,24 @@ namespace paceline {
 
 class GroupMember final : public Holders {
  public:
-  // What a new group means for the weights that the worker's trainers have seen.
-  enum class Weights : uint8_t {
-    kSame,
-    kReplaced,  // Nothing that the trainers are computing may count.
-    kEarlier,   // Also, they have seen steps that the job will take again.
-  };
-
-  // `env` must let the worker dial itself. `server` leads to the first server, if there is one.
+  // `env` must let the worker dial itself. `servers` is null if the job has none.
   GroupMember(Environment& env, CoordinatorLink& coordinator, Aggregator& gradients,
-              Dialer* server);
+              Holders* servers);
 
-  Weights FollowPlan();
+  Weights FollowPlan(const pb::Plan& plan) override;
   void OnDecision(const pb::Message& message);
-  // Applies a step that has been committed.
+  // Applies a step that has been committed, and fetches the weights that it does not hold.
   void Apply();
   // As in Shard. Needs holder().
   bool Call(const pb::OptimizerCall& call) { return holder_->shard().Call(call); }
+  // A replica has saved its state.
+  void OnSaved(const pb::Outcome& outcome) {
+    if (holder() != nullptr) holder_->shard().OnWritten(outcome.absent());
+  }
+  // As in Fetcher.
+  std::optional<Slice> Gather(uint32_t array) {
+    return session_ && holder() != nullptr ? session_->fetcher().Gather(array) : std::nullopt;
+  }
   // Leaves the group. The coordinator then makes another, with or without this worker.
   void Quit();
   // The state of the trainers' own optimizer is gone, so the holder is of no more use.
@@ -88,12 +89,14 @@ class GroupMember final : public Holders {
   Environment& env_;
   CoordinatorLink& coordinator_;
   Aggregator& gradients_;
-  Dialer* server_;
+  Holders* servers_;
   Fence fence_;
 
   // A holder that is lost or left behind still answers lookups, until the next replaces it.
   std::optional<Holder> holder_;
   uint64_t entered_ = 0;  // The last group that the holder was in.
+  RangeSet first_held_;   // When it entered that one.
+  RangeSet target_;
   bool lost_ = false;
 
   uint64_t announced_ = 0;  // The newest group.

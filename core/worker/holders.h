@@ -15,7 +15,16 @@ namespace paceline {
 
 class Holders {
  public:
+  // What a new group means for the weights that the worker's trainers have seen.
+  enum class Weights : uint8_t {
+    kSame,
+    kReplaced,  // Nothing that the trainers are computing may count.
+    kEarlier,   // Also, they have seen steps that the job will take again.
+  };
+
   virtual ~Holders() = default;
+
+  virtual Weights FollowPlan(const pb::Plan& plan) = 0;
 
   // Whether to take that message on that link. The methods of Node below need that.
   [[nodiscard]] virtual bool Admits(LinkId link, const pb::Message& message) const = 0;

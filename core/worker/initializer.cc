@@ -40,7 +40,9 @@ void Initializer::OnInitialized(Trainer& trainer, TaskResult result) {
     survey_.add_rows(0);
     survey_.add_lookups(0);
   }
-  contents_ = Contents(declaration_, snapshot_, {0, layout.floats()});
+  const RangeSet all(Range{0, layout.floats()});
+  all.WriteBounds(*snapshot_.mutable_share());
+  contents_ = Contents(declaration_, snapshot_, all, all);
   if (layout.tables().empty()) return;
   *survey_.mutable_costs() = host_.MeasureCosts();
   Probe(trainer);

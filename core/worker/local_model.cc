@@ -136,7 +136,7 @@ LocalModel::Stepped LocalModel::Learn(const pb::Outcome& outcome, const Slice& g
   const Slice& mean = rho != 0 ? scratch_ : gradient;
   Stepped stepped{Weigh(outcome, mean)};
   if (!stepped.decision.skip()) carried_ = outcome.data();
-  stepped.rest = shard_.ApplyNow({stepped.decision, {mean}}).rest;
+  stepped.rest = shard_.ApplyNow({stepped.decision, {{{shard_.range(), mean}}}}).rest;
   return stepped;
 }
 

@@ -34,21 +34,19 @@ void OptimizerTasks::Advance() {
                 : (site() == nullptr || on_devices_) && std::ranges::any_of(trainers_, is_starting);
   if (site() == nullptr) return;
 
-  const bool copying = std::ranges::any_of(
-      trainers_, [](const Trainer* trainer) { return trainer->process().saved(); });
   const bool starved = std::ranges::any_of(trainers_, &Trainer::starved);
-  // A reduction needs every trainer, so none is late while the worker copies what one has saved.
-  if (member_.devices() != nullptr && (copying || std::ranges::all_of(trainers_, &Trainer::idle))) {
+  if (member_.devices() != nullptr && std::ranges::all_of(trainers_, &Trainer::idle)) {
     member_.devices()->ExcuseTrainers();
   }
   for (Trainer* trainer : trainers_) {
-    lagging_ = lagging_ || (!starved && IsLate(*trainer, copying));
+    lagging_ = lagging_ || (!starved && IsLate(*trainer));
     if (trainer->idle()) GiveTask(*trainer);
   }
 }
 
 void OptimizerTasks::OnTaskDone(const Trainer& trainer, const TaskResult& result) {
   if (result.task.kind() == pb::Task::KIND_CHECKSUM) replicas_->OnChecksums(trainer, result);
+  if (result.task.kind() == pb::Task::KIND_SAVE && replicas_) member_.OnSaved(*result.outcome);
   if (!IsCollective(result.task)) {
     if (site() != nullptr) site()->OnTaskDone(trainer.local_rank(), result.payload);
   } else if (DeviceAllReduce* devices = member_.devices()) {
@@ -95,8 +93,8 @@ void OptimizerTasks::CheckForLosses(int32_t backoff_limit) {
   member_.Quit();
 }
 
-bool OptimizerTasks::IsLate(const Trainer& trainer, bool copying) {
-  return (!copying && site()->IsLagging(trainer.pace())) ||
+bool OptimizerTasks::IsLate(const Trainer& trainer) {
+  return site()->IsLagging(trainer.pace()) ||
          (member_.devices() != nullptr && member_.devices()->IsLagging(trainer.pace()));
 }
 

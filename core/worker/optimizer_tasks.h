@@ -33,7 +33,7 @@ class OptimizerTasks {
  private:
   // Has the member leave its group if the optimizer's state, or the devices' sum, is lost.
   void CheckForLosses(int32_t backoff_limit);
-  [[nodiscard]] bool IsLate(const Trainer& trainer, bool copying);
+  [[nodiscard]] bool IsLate(const Trainer& trainer);
   void GiveTask(Trainer& trainer);
   // Null unless the member has the state.
   [[nodiscard]] OptimizerSite* site() const {

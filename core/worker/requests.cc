@@ -56,23 +56,20 @@ void Requests::ReadState(Trainer& trainer, uint32_t array) {
     return trainer.process().Answer({});
 
   pb::Answer answer;
-  std::vector<Slice> chunks;
   const Layout& layout = trainer.process().model()->layout();
-  if (const GroupMember* member = exchange_.member();
-      member != nullptr && layout.served().empty()) {
-    if (member->holder() == nullptr || !member->holder()->step()) return;
-    const Shard& shard = member->holder()->shard();
-    chunks = {shard.arrays()[array]};
-    answer.mutable_updates()->Assign(shard.updates().begin(), shard.updates().end());
-  } else {
-    ServerReads& reads = exchange_.servers()->reads();
-    if (trainer.process().TakeNewRequest()) reads.ReadWeights(local_rank, Step{}, array);
-    const ServerReads::Weights* copy = reads.FindWeights(local_rank);
-    if (copy == nullptr) return;
-    chunks = copy->chunks;
-    *answer.mutable_updates() = copy->updates;
+  if (GroupMember* member = exchange_.member(); member != nullptr && layout.served().empty()) {
+    const std::optional<Slice> whole = member->Gather(array);
+    if (!whole) return;
+    const std::vector<uint64_t>& updates = member->holder()->shard().updates();
+    answer.mutable_updates()->Assign(updates.begin(), updates.end());
+    return trainer.process().Answer(answer, {}, *whole);
   }
-
+  ServerReads& reads = exchange_.servers()->reads();
+  if (trainer.process().TakeNewRequest()) reads.ReadWeights(local_rank, Step{}, array);
+  const ServerReads::Weights* copy = reads.FindWeights(local_rank);
+  if (copy == nullptr) return;
+  const std::vector<Slice> chunks = copy->chunks;
+  *answer.mutable_updates() = copy->updates;
   if (reader_ != trainer.link()) {
     if (joining_.running()) return;
     joining_.Take();

@@ -1,13 +1,13 @@
 #include "core/worker/server_reads.h"
+#include "core/model/layout.h"
 
 #include <algorithm>
 #include <limits>
 
 namespace paceline {
 
-ServerReads::ServerReads(Environment& env, Fence fence, const pb::Plan& plan, HolderLinks& servers)
-    : fence_(fence),
-      servers_(servers),
+ServerReads::ServerReads(Environment& env, const pb::Plan& plan)
+    : servers_(ServerRanges(plan.declaration(), plan.spec(), plan.servers_size())),
       tensors_(Layout(plan.declaration()).tables()),
       places_(TablePlaces(plan)),
       row_landings_(env, Sharing::kPrivate),
@@ -38,7 +38,6 @@ void ServerReads::ReadRows(uint32_t local_rank, const Lookup& lookup, Slice out)
   for (size_t server = 0; server < servers_.size(); ++server) {
     Question& question = questions[server];
     if (question.floats == 0) continue;
-    question.message.MergeFrom(fence_.Stamp());
     question.message.mutable_lookup()->set_local_rank(local_rank);
     question.message.mutable_lookup()->set_number(read.number);
     read.open[server] = std::move(question);
@@ -55,13 +54,13 @@ bool ServerReads::TakeRows(uint32_t local_rank) {
 void ServerReads::ReadWeights(uint32_t local_rank, Step step, uint32_t array) {
   Read& read = reads_[{Kind::kWeights, local_rank}] = {.number = ++numbers_};
   read.weights = {Step{std::numeric_limits<uint64_t>::max()}, std::vector<Slice>(servers_.size())};
-  pb::Message message = fence_.Stamp();
+  pb::Message message;
   message.mutable_pull()->set_step(step);
   message.mutable_pull()->set_array(array);
   message.mutable_pull()->set_number(read.number);
   message.mutable_pull()->set_local_rank(local_rank);
   for (size_t server = 0; server < servers_.size(); ++server) {
-    read.open[server] = {message, servers_[server].holder.share.floats.size()};
+    read.open[server] = {message, servers_[server].size()};
   }
 }
 
@@ -92,13 +91,14 @@ void ServerReads::OnAnswer(size_t server, const pb::Message& answer, Slice paylo
   }
 }
 
-void ServerReads::Advance() {
+void ServerReads::Ask(size_t server, Dialer& dialer, Fence fence) {
   for (auto& [key, read] : reads_) {
-    for (auto& [server, question] : read.open) {
-      Dialer& dialer = servers_[server].dialer;
-      if (std::exchange(question.asked, dialer.link()) != dialer.link())
-        dialer.Send(question.message);
-    }
+    const auto open = read.open.find(server);
+    if (open == read.open.end()) continue;
+    Question& question = open->second;
+    if (std::exchange(question.asked, dialer.link()) == dialer.link()) continue;
+    question.message.MergeFrom(fence.Stamp());
+    dialer.Send(question.message);
   }
 }
 

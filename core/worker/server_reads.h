@@ -9,8 +9,9 @@
 #include <utility>
 #include <vector>
 
-#include "core/reduce/holder_links.h"
+#include "core/model/placement.h"
 #include "core/runtime/buffer_pool.h"
+#include "core/runtime/dialer.h"
 #include "core/state/tables/lookup.h"
 
 namespace paceline {
@@ -24,7 +25,7 @@ class ServerReads {
     google::protobuf::RepeatedField<uint64_t> updates;  // With an array of optimizer state.
   };
 
-  ServerReads(Environment& env, Fence fence, const pb::Plan& plan, HolderLinks& servers);
+  ServerReads(Environment& env, const pb::Plan& plan);
 
   // The rows go to `out`. TakeRows() returns true once, when they are all there.
   void ReadRows(uint32_t local_rank, const Lookup& lookup, Slice out);
@@ -36,8 +37,8 @@ class ServerReads {
   // As in Node, for an answer of that server.
   Slice Place(size_t server, const pb::Message& answer, size_t bytes);
   void OnAnswer(size_t server, const pb::Message& answer, Slice payload);
-  // Asks whatever has not been asked on the present links.
-  void Advance();
+  // Asks whatever has not been asked of that chunk's server on its present link.
+  void Ask(size_t server, Dialer& dialer, Fence fence);
 
  private:
   enum class Kind : uint8_t { kRows, kWeights };
@@ -57,8 +58,7 @@ class ServerReads {
   // The read that awaits that answer, or null.
   Read* Awaiting(size_t server, const pb::Message& answer, size_t bytes);
 
-  Fence fence_;
-  HolderLinks& servers_;
+  std::vector<Range> servers_;     // Their chunks.
   std::vector<uint32_t> tensors_;  // By table.
   std::vector<TablePlace> places_;
   BufferPool row_landings_;

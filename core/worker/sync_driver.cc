@@ -11,7 +11,7 @@ void SyncDriver::Advance(Step step) {
   if (step_ <= step) queue_.clear();
   while (!queue_.empty() && aggregator.Has(step_, queue_.front())) queue_.pop_front();
   if (queue_.empty() || step_ != Next(step) || !idle() || !trainer_.IsInLoop(step_) ||
-      aggregator.lingers()) {
+      aggregator.lingers() || aggregator.summing()) {
     return;
   }
 
@@ -33,10 +33,16 @@ void SyncDriver::Begin(MicroBatch micro_batch, const Slice& carried) {
                  !context_.plan().declaration().resident() &&
                  exchange.aggregator().IsAlone(micro_batch, context_.agenda.MicroBatches(step_),
                                                Expected(context_)));
+  if (context_.plan().declaration().resident()) {
+    task.set_folds(exchange.aggregator().Pin(trainer_.index(), micro_batch,
+                                             context_.agenda.MicroBatches(step_)));
+  }
   trainer_.process().Run(task, exchange.weights());
 }
 
 void SyncDriver::OnResult(TaskResult result) {
+  // The device has added it to gradients that have been abandoned since.
+  if (!context_.exchange.aggregator().Unpin(trainer_.index()) && result.task.folds() > 0) return;
   Gradient gradient{.dense = std::move(result.output)};
   gradient.rows.counts.Swap(result.outcome->mutable_rows());
   gradient.rows.payload = std::move(result.payload);
@@ -83,6 +89,13 @@ void RoundDriver::Watch() {
   SyncDriver::Watch();
   learner_->Watch();
   Learn();
+}
+
+// A round has its own copy of the weights, so it outlives a change of servers.
+void RoundDriver::OnNewWeights(bool earlier) {
+  if (!earlier) return;
+  trainer_.process().Void();
+  learner_->Abandon();
 }
 
 void RoundDriver::Begin(MicroBatch micro_batch, const Slice& carried) {

@@ -44,6 +44,7 @@ class RoundDriver final : public SyncDriver {
   void Watch() override;
   void OnResult(TaskResult result) override { learner_->OnResult(std::move(result)); }
   void OnProceed(Step step) override { learner_->Reach(step); }
+  void OnNewWeights(bool earlier) override;
 
  private:
   [[nodiscard]] std::optional<Work> InHand() const override { return learner_->work(); }

@@ -36,7 +36,7 @@ Time Trainer::Supervise(const pb::Plan& plan) {
     const absl::Status fits = process_->model()->CheckAgainst(plan);
     if (!fits.ok()) process_->Refuse(fits);
   }
-  if (idle() || is(State::kExited) || process_->saved()) return kNever;
+  if (idle() || is(State::kExited)) return kNever;
 
   const Time deadline = process_->since() + Timeouts(plan.spec()).trainer_task;
   if (around_.env.Now() < deadline) return deadline;
@@ -81,7 +81,6 @@ std::optional<TaskResult> Trainer::OnExit(const TrainerExit& exit, const pb::Job
 }
 
 void Trainer::OnRollback() {
-  around_.memory.OnRollback();
   Revive();
   process_->program().OnRollback();
   if (!is(State::kExited) && process_->has_seen_weights()) StartOver();

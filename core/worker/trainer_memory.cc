@@ -5,6 +5,12 @@
 #include "core/runtime/work.h"
 
 namespace paceline {
+namespace {
+
+// Smaller buffers are not worth faulting in again.
+constexpr uint64_t kManyLoopsOfBytes = 4;
+
+}  // namespace
 
 void TrainerMemory::MapWeights(LinkId trainer, std::span<const Slice> chunks) {
   mapped_.resize(chunks.size());
@@ -20,22 +26,24 @@ void TrainerMemory::MapWeights(LinkId trainer, std::span<const Slice> chunks) {
   }
 }
 
-Slice TrainerMemory::GradientFor(Step step, size_t bytes) {
-  // An earlier process may have declared another model.
-  if (!gradients_.empty() && gradients_[0].memory.size() != bytes) gradients_.clear();
-  for (const GradientBuffer& buffer : gradients_) {
-    if (buffer.lent_for < step) return buffer.memory;
-  }
-  return gradients_.emplace_back(GradientBuffer{env_.Allocate(bytes, Sharing::kShared)}).memory;
+Slice TrainerMemory::LendGradient(size_t bytes) {
+  if (discarding_.Take()) surplus_.clear();
+  is_large_ = bytes > kManyLoopsOfBytes * env_.loop_bytes();
+  return gradients_.Lend(bytes);
 }
 
-void TrainerMemory::Lend(const Slice& gradient, Step step) {
-  const auto own = std::ranges::find(gradients_, gradient, &GradientBuffer::memory);
-  if (own != gradients_.end()) own->lent_for = step;
-}
-
-void TrainerMemory::OnRollback() {
-  for (GradientBuffer& buffer : gradients_) buffer.lent_for = {};
+void TrainerMemory::ReleaseSurplus(Step step) {
+  if (std::exchange(step_, step) == step || !is_large_ || discarding_.running()) return;
+  discarding_.Take();
+  surplus_.clear();
+  surplus_ = gradients_.TakeSurplus();
+  if (surplus_.empty()) return;
+  discarding_.Start(kMayBlock, [this] {
+    for (const Slice& buffer : surplus_) {
+      ForEachStride({0, buffer.size() / sizeof(float)},
+                    [&](Range stride) { buffer.Floats(stride).Discard(); });
+    }
+  });
 }
 
 // When this grows, the trainer keeps the old buffer for the rows that are in it.
@@ -44,20 +52,6 @@ Slice TrainerMemory::PlaceRows(Range place) {
     rows_ = env_.Allocate(2 * bytes, Sharing::kShared);
   }
   return rows_.Floats(place);
-}
-
-std::optional<Slice> TrainerMemory::CopyOf(const Slice& saved) {
-  // The process whose state was being copied may have ended since, and another have saved its own.
-  std::optional<std::pair<Slice, Slice>> copied = copying_.Take();
-  if (saved.empty()) return std::nullopt;
-  if (!copying_.busy() && (!copied || copied->first != saved)) {
-    copying_.Start(saved.size(), [saved, to = env_.Allocate(saved.size(), Sharing::kShared)] {
-      CopyBytes(saved.bytes(), to.bytes().data());
-      return std::pair(saved, to);
-    });
-    copied = copying_.Take();
-  }
-  return copied ? std::optional(std::move(copied->second)) : std::nullopt;
 }
 
 }  // namespace paceline

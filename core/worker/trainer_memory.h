@@ -9,43 +9,38 @@
 #include <vector>
 
 #include "core/runtime/background.h"
+#include "core/runtime/buffer_pool.h"
 #include "core/runtime/node.h"
 
 namespace paceline {
 
 class TrainerMemory {
  public:
-  explicit TrainerMemory(Environment& env) : env_(env), copying_(env) {}
+  explicit TrainerMemory(Environment& env)
+      : env_(env), gradients_(env, Sharing::kShared), discarding_(env) {}
 
   // Has the trainer on that link map whichever chunks of the weights it has not yet.
   void MapWeights(LinkId trainer, std::span<const Slice> chunks);
   void OnExit() { mapped_.clear(); }
 
-  // A buffer that no holder reads once the step before `step` has been applied.
-  Slice GradientFor(Step step, size_t bytes);
-  // Holders may read that buffer until they have all applied `step`.
-  void Lend(const Slice& gradient, Step step);
-  void OnRollback();
+  // A buffer for a micro-batch. The outbox keeps a gradient for as long as a holder may read it.
+  Slice LendGradient(size_t bytes);
+  // Call before each. A trainer that once stood in for others does not keep the memory for that.
+  void ReleaseSurplus(Step step);
 
   // The place for rows that the trainer looks up, within rows().
   Slice PlaceRows(Range place);
   [[nodiscard]] const Slice& rows() const { return rows_; }
 
-  // Copies what the trainer has `saved` in its own memory. Call again until it returns the copy.
-  // With nothing to copy, it only drops an earlier copy.
-  std::optional<Slice> CopyOf(const Slice& saved);
-
  private:
-  struct GradientBuffer {
-    Slice memory;
-    Step lent_for{};
-  };
-
   Environment& env_;
   std::vector<Slice> mapped_;
-  std::vector<GradientBuffer> gradients_;
+  BufferPool gradients_;
   Slice rows_;
-  Background<std::pair<Slice, Slice>> copying_;  // Yields the original and the copy.
+  bool is_large_ = false;
+  Step step_{};
+  std::vector<Slice> surplus_;
+  Background<> discarding_;
 };
 
 }  // namespace paceline

@@ -55,6 +55,7 @@ std::optional<TaskResult> TrainerProcess::OnMessage(const pb::Message& message, 
   } else if (message.has_offer() && open_) {
     OnOffer(RangeOf(message.offer()), outbox);
   } else if (message.has_declaration() && state_ == State::kStarting) {
+    rewrites_outputs_ = message.rewrites_outputs();
     OnDeclaration(message.declaration());
   } else if (message.has_stage() && state_ == State::kBetween) {
     state_ = State::kIdle;
@@ -87,12 +88,6 @@ std::optional<TaskResult> TrainerProcess::OnExit() {
   std::optional<OpenTask> open = std::exchange(open_, std::nullopt);
   if (!open || !open->results) return std::nullopt;
   return TaskResult{std::move(open->task), *std::move(open->results)};
-}
-
-std::optional<TaskResult> TrainerProcess::TakeSaved() {
-  std::optional<Slice> copy = around_.memory.CopyOf(saved() ? open_->saved : Slice());
-  if (!copy) return std::nullopt;
-  return TaskResult{.task = EndTask().task, .outcome = pb::Outcome(), .payload = *std::move(copy)};
 }
 
 void TrainerProcess::Run(const pb::Task& task, std::span<const Slice> weights, Slice payload) {
@@ -230,13 +225,9 @@ std::optional<TaskResult> TrainerProcess::OnOutcome(pb::Outcome outcome, Slice p
       EndTask();
       return std::nullopt;
     }
-    around_.memory.Lend(open_->output, Step{open_->task.step()});
   } else if (const absl::Status fits = CheckOutcome(outcome, payload); !fits.ok()) {
     Refuse(fits);
     return std::nullopt;
-  } else if (kind == pb::Task::KIND_SAVE) {
-    open_->saved = std::move(payload);
-    return TakeSaved();
   }
 
   OpenTask ended = EndTask();
@@ -282,7 +273,8 @@ absl::Status TrainerProcess::CheckOutcome(const pb::Outcome& outcome, const Slic
 Slice TrainerProcess::OutputFor(const pb::Task& task) {
   const Layout& layout = model_->layout();
   if (task.kind() == pb::Task::KIND_COMPUTE) {
-    return around_.memory.GradientFor(Step{task.step()}, layout.bytes());
+    if (rewrites_outputs_) around_.memory.ReleaseSurplus(Step{task.step()});
+    return around_.memory.LendGradient(layout.bytes());
   }
   if (task.kind() != pb::Task::KIND_INITIALIZE) return {};
   return around_.env.Allocate(

@@ -24,7 +24,8 @@ struct TaskResult {
   pb::Task task;
   absl::StatusOr<pb::Outcome> outcome;
   Slice output;
-  // Valid gradients of rows, good only until the trainer's next task; or an optimizer's state.
+  // Valid gradients of rows, good only until the trainer's next task; or an optimizer's state, to
+  // keep.
   Slice payload;
   Outbox::Stream stream;
   double seconds = 0;  // That it took.
@@ -61,8 +62,6 @@ class TrainerProcess {
   std::optional<TaskResult> OnMessage(const pb::Message& message, Slice payload, Outbox* outbox);
   // Returns the result of the finishing task, if it had handed that back.
   std::optional<TaskResult> OnExit();
-  // A task that saves an optimizer's state ends here, once that has been copied.
-  std::optional<TaskResult> TakeSaved();
 
   // Needs an idle process. `weights` are the chunks in order. A computing task's weights must be
   // every chunk's current ones, since that is what frees the gradients of earlier steps.
@@ -102,8 +101,6 @@ class TrainerProcess {
     return open_ && open_->task.kind() == pb::Task::KIND_COMPUTE && !open_->voided ? task()
                                                                                    : nullptr;
   }
-  // It has saved an optimizer's state, and only waits for the worker to copy that.
-  [[nodiscard]] bool saved() const { return state_ == State::kBusy && !open_->saved.empty(); }
 
  private:
   struct OpenTask {
@@ -111,7 +108,6 @@ class TrainerProcess {
     Slice output;
     bool voided = false;
     Outbox::Stream stream;
-    Slice saved;                         // In the trainer's own memory.
     std::optional<pb::Outcome> results;  // Of a finishing task, which ends with the exit.
   };
 
@@ -135,6 +131,7 @@ class TrainerProcess {
   std::optional<DeclaredModel> model_;
   Program program_;
   bool has_seen_weights_ = false;
+  bool rewrites_outputs_ = false;
   std::string error_;
 
   std::optional<OpenTask> open_;

@@ -29,9 +29,8 @@ void Training::FollowPlan() {
     last_step_ = LastStep(plan);
   }
 
-  using enum GroupMember::Weights;
-  const GroupMember::Weights weights =
-      exchange_.member() ? exchange_.member()->FollowPlan() : kSame;
+  using enum Holders::Weights;
+  const Holders::Weights weights = exchange_.FollowPlan(plan);
   if (weights == kEarlier) {
     context_.coordinator.GoBackTo(Step{plan.group().decision().step()});
     guide_.emplace(context_, trainers_);
@@ -39,7 +38,7 @@ void Training::FollowPlan() {
   }
   if (weights != kSame) {
     context_.carried.clear();
-    for (Trainer& trainer : trainers_) trainer.process().Void();
+    for (const auto& driver : context_.drivers) driver->OnNewWeights(weights == kEarlier);
   }
   if (!exchange_.Awaited().empty()) WithdrawAll();
 }
@@ -100,6 +99,9 @@ Time Training::Advance(bool leaving, Step furthest) {
 
   guide_->CheckExits(furthest);
   for (const auto& driver : context_.drivers) driver->Watch();
+  // A trainer waits for a sum that is due, so that it can use the buffers of its terms again.
+  Aggregator& aggregator = exchange_.aggregator();
+  if (!aggregator.empty()) aggregator.Flush(Expected(context_));
   const bool computes = !leaving && !(optimizer_tasks_ && optimizer_tasks_->held());
   if (step && computes) {
     auto& carried = context_.carried;
@@ -115,7 +117,6 @@ Time Training::Advance(bool leaving, Step furthest) {
   // Replicas may just have moved on, which decides whether the member may vote.
   if (optimizer_tasks_ && context_.plan().declaration().replicated()) optimizer_tasks_->Advance();
 
-  Aggregator& aggregator = exchange_.aggregator();
   const Time flush = aggregator.empty() ? kNever : aggregator.Flush(Expected(context_));
   const Time next = std::min(flush, exchange_.Advance(context_.plan()));
   // A newcomer may just have asked for the optimizer's state, and no other event need follow.

@@ -149,7 +149,6 @@ void Worker::OnTrainerEvent(Trainer& trainer, std::optional<TaskResult> result) 
 // time the work that they got.
 Time Worker::Work(const pb::Plan& plan) {
   for (Trainer& trainer : trainers_) {
-    if (auto saved = trainer.process().TakeSaved()) OnTrainerEvent(trainer, std::move(saved));
     trainer.Supervise(plan);
     if (initializer_) initializer_->Advance(trainer);
   }

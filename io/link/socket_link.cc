@@ -1,5 +1,6 @@
 #include "io/link/socket_link.h"
 
+#include <fcntl.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -69,6 +70,8 @@ absl::StatusOr<Slice> SocketLink::TakeSharedMemory() {
   descriptors_.pop_front();
   struct stat file {};
   if (fstat(memory.get(), &file) < 0) return SystemError("examine", "shared memory");
+  // Its sender has handed it over, and it is to be freed with its last slice.
+  if ((fcntl(memory.get(), F_GET_SEALS) & F_SEAL_SEAL) != 0) return MapShared(std::move(memory));
   Slice& mapped = mapped_[file.st_ino];
   if (mapped.empty()) {
     ASSIGN_OR_RETURN(mapped, MapShared(std::move(memory)));

@@ -56,6 +56,10 @@ class Mapping final : public Buffer {
 
   [[nodiscard]] std::span<std::byte> bytes() const override { return bytes_; }
   [[nodiscard]] int fd() const override { return memory_.get(); }
+  void Discard(std::span<std::byte> pages) override {
+    const int advice = memory_.valid() ? MADV_REMOVE : MADV_DONTNEED;
+    if (madvise(pages.data(), pages.size(), advice) < 0) Buffer::Discard(pages);
+  }
 
  private:
   std::span<std::byte> bytes_;

@@ -173,6 +173,7 @@ void Blueprint::AddVariables(Json& container) const {
   add(kTokenVariable, "valueFrom", of_secret("token"));
   if (!has_old_image_) add(kEndorsementVariable, "valueFrom", of_secret("endorsement"));
   add("PACELINE_POD_IP", "valueFrom", {{"fieldRef", FieldOfPod("status.podIP")}});
+  add("PACELINE_NODE", "valueFrom", {{"fieldRef", FieldOfPod("spec.nodeName")}});
   // Not in the job's file, so that a new limit replaces only this role's pods.
   add(kMemoryLimitVariable, "valueFrom", {{"resourceFieldRef", {{"resource", "limits.memory"}}}});
   // A process dials and logs before it has seen the job.

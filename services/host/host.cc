@@ -68,12 +68,23 @@ std::unique_ptr<Host> Host::CreateAlone(pb::Role role) {
   return std::unique_ptr<Host>(new Host(role, 0, {}, Token::Generate(), {}));
 }
 
+namespace {
+
+// The operator names it. A pod's own name says nothing of where it runs.
+std::string NodeName() {
+  const char* node = std::getenv("PACELINE_NODE");
+  return node != nullptr ? node : Hostname();
+}
+
+}  // namespace
+
 Host::Host(pb::Role role, uint32_t index, HostOptions options, Token token, TlsKeys keys)
     : options_(std::move(options)),
       identity_{.role = role,
                 .index = index,
                 .instance = RandomId(),
                 .memory_bytes = MemoryLimit(),
+                .node = NodeName(),
                 .host = Hostname(),
                 .epoch = options_.epoch},
       token_(std::move(token)),

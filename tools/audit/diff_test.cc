@@ -75,8 +75,8 @@ TensorDifference Between(pb::TensorInfo::Dtype dtype, const std::vector<Number>&
   MemoryFileSystem files;
   const auto store = [&](const std::string& path, const std::vector<Number>& values) {
     files.Put(path, {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(Number)});
-    StoredWeights weights{.file = *files.Open(path, FileSystem::Mode::kRead)};
-    pb::TensorInfo& info = weights.tensors.emplace_back().info;
+    StoredWeights weights{.tensors = {{.file = *files.Open(path, FileSystem::Mode::kRead)}}};
+    pb::TensorInfo& info = weights.tensors[0].info;
     info.set_dtype(dtype);
     info.add_shape(values.size());
     return weights;

@@ -65,15 +65,14 @@ std::string FormOf(const Stored* tensor) {
 uint64_t BytesOfARow(const Stored& table) { return Bytes(table.info) / table.info.shape(0); }
 
 // From `offset` within the tensor's own bytes. A table in a checkpoint is read in whole rows.
-absl::Status ReadPiece(File& file, const Stored& tensor, uint64_t offset,
-                       std::span<std::byte> out) {
-  if (tensor.stride == 0) return file.Read(tensor.offset + offset, out);
+absl::Status ReadPiece(const Stored& tensor, uint64_t offset, std::span<std::byte> out) {
+  if (tensor.stride == 0) return tensor.file->Read(tensor.offset + offset, out);
   const uint64_t row = BytesOfARow(tensor);
-  return ReadRows(file, tensor, {offset / row, (offset + out.size()) / row}, out.data(), row);
+  return ReadRows(tensor, {offset / row, (offset + out.size()) / row}, out.data(), row);
 }
 
-absl::Status CompareElements(File& first_file, const Stored& first, File& second_file,
-                             const Stored& second, TensorDifference& difference) {
+absl::Status CompareElements(const Stored& first, const Stored& second,
+                             TensorDifference& difference) {
   difference.elements = Elements(first.info);
   if (difference.elements == 0) return absl::OkStatus();
   const uint64_t bytes = Bytes(first.info);
@@ -86,8 +85,8 @@ absl::Status CompareElements(File& first_file, const Stored& first, File& second
   for (uint64_t offset = 0; offset < bytes; offset += at_once) {
     a.resize(std::min(at_once, bytes - offset));
     b.resize(a.size());
-    RETURN_IF_ERROR(ReadPiece(first_file, first, offset, a));
-    RETURN_IF_ERROR(ReadPiece(second_file, second, offset, b));
+    RETURN_IF_ERROR(ReadPiece(first, offset, a));
+    RETURN_IF_ERROR(ReadPiece(second, offset, b));
     if (std::memcmp(a.data(), b.data(), a.size()) == 0) continue;
     for (size_t i = 0; i < a.size(); i += width) {
       if (std::memcmp(&a[i], &b[i], width) == 0) continue;
@@ -112,8 +111,7 @@ absl::StatusOr<WeightsDifference> CompareWeights(const StoredWeights& first,
   for (const auto& [name, pair] : pairs) {
     TensorDifference tensor{std::string(name), FormOf(pair.first), FormOf(pair.second)};
     if (tensor.first_form == tensor.second_form) {
-      RETURN_IF_ERROR(
-          CompareElements(*first.file, *pair.first, *second.file, *pair.second, tensor));
+      RETURN_IF_ERROR(CompareElements(*pair.first, *pair.second, tensor));
       if (tensor.differing == 0) continue;
     }
     weights.differing.push_back(std::move(tensor));

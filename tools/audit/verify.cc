@@ -132,7 +132,8 @@ class Auditor {
 
   // A job writes its model before its result, and may fail or be stopped between the two.
   absl::Status CheckModel() {
-    if (!last_weights_.file || !IsFinalStep(run_, run_.checkpoints[0])) return absl::OkStatus();
+    if (last_weights_.path.empty() || !IsFinalStep(run_, run_.checkpoints[0]))
+      return absl::OkStatus();
     const std::string path = ModelPath(run_.root);
     auto file = files_.Open(path, FileSystem::Mode::kRead);
     if (absl::IsNotFound(file.status()) && !run_.succeeded()) return absl::OkStatus();

@@ -7,6 +7,7 @@
 #include "core/base/status_macros.h"
 #include "core/model/agenda.h"
 #include "core/model/declaration.h"
+#include "core/model/placement.h"
 #include "core/runtime/identity.h"
 #include "core/spec/job_spec.h"
 #include "proto/status.pb.h"
@@ -31,6 +32,16 @@ bool AreOnOneHost(Members& members) {
   return only && same && (count > 1 || only->starts_with("127."));
 }
 
+// That of the largest worker, since a small one must not decide for all.
+uint64_t WorkerBudget(const pb::JobSpec& spec, const Members& members) {
+  uint64_t most = 0;
+  members.FindWorker([&](const Member& worker) {
+    most = std::max(most, worker.report.memory_bytes());
+    return false;
+  });
+  return BudgetOf(pb::ROLE_WORKER, spec, most);
+}
+
 absl::Status CheckFit(const pb::Forecast& forecast, const pb::Budgets& budgets,
                       const pb::JobSpec& spec) {
   const std::string misfit = Misfit(forecast, budgets, spec);
@@ -47,8 +58,9 @@ absl::Status BudgetPlanner::Review(const JobDirectory& directory, const pb::Plan
 
   const bool one_host = AreOnOneHost(members);
   const uint64_t generation = directory.state().generation();
-  const std::vector<uint64_t> key = {generation, one_host, newest->step(), LastStep(plan),
-                                     plan.open()};
+  worker_budget_ = std::max(worker_budget_, WorkerBudget(spec, members));
+  const std::vector<uint64_t> key = {generation,     one_host,    newest->step(),
+                                     LastStep(plan), plan.open(), worker_budget_};
   if (key != forecast_key_) {
     admitted_ = admitted_ && forecast_key_[0] == generation;
     forecast_key_ = key;
@@ -59,6 +71,7 @@ absl::Status BudgetPlanner::Review(const JobDirectory& directory, const pb::Plan
     }
     prospect_.stored = SnapshotOf(*newest);
     prospect_.steps = ExpectedLastStep(plan, Step{newest->step()});
+    FitStateCopies(worker_budget_, prospect_);
     forecast_ = Forecast(prospect_);
     allowance_key_.clear();
   }
@@ -81,6 +94,11 @@ absl::Status BudgetPlanner::Review(const JobDirectory& directory, const pb::Plan
   return absl::OkStatus();
 }
 
+uint32_t BudgetPlanner::state_copies() const {
+  const bool shards = AllReduces(prospect_.spec) && IsDivisible(prospect_.declaration);
+  return shards ? prospect_.spec.state_copies() : 0;
+}
+
 std::vector<pb::Spread> BudgetPlanner::Spreads(const pb::Manifest& origin,
                                                const pb::JobSpec& spec) const {
   std::vector<pb::Spread> spreads;
@@ -92,6 +110,11 @@ std::vector<pb::Spread> BudgetPlanner::Spreads(const pb::Manifest& origin,
 
 void BudgetPlanner::Describe(pb::Status& status) const {
   if (!last_refusal_.empty()) status.add_warnings(last_refusal_);
+  if (AllReduces(prospect_.spec) && !IsDivisible(prospect_.declaration) &&
+      prospect_.spec.has_state_copies()) {
+    status.add_warnings(
+        "stateCopies saves the workers no memory, since each one's trainers run the optimizer");
+  }
   if (!status.has_checkpoint_step() || !forecast_.has_worker()) return;
   for (const pb::Role role : {pb::ROLE_COORDINATOR, pb::ROLE_PS, pb::ROLE_WORKER}) {
     (*status.mutable_memory_needs())[std::string(RoleName(role))] = PeakOf(role, forecast_);
@@ -113,6 +136,7 @@ absl::Status BudgetPlanner::ReviewStart(const pb::JobSpec& spec, Members& member
     RETURN_IF_ERROR(Validate(report.declaration()));
     forecast_key_ = key;
     prospect_ = ProspectOf(report.declaration(), spec, report.survey(), one_host);
+    FitStateCopies(WorkerBudget(spec, members), prospect_);
     forecast_ = Forecast(prospect_);
   }
 

@@ -19,6 +19,7 @@ class BudgetPlanner final : public Planner {
   absl::Status Review(const JobDirectory& directory, const pb::Plan& plan,
                       Members& members) override;
   [[nodiscard]] const pb::Allowance& allowance() const override { return allowance_; }
+  [[nodiscard]] uint32_t state_copies() const override;
   [[nodiscard]] std::vector<pb::Spread> Spreads(const pb::Manifest& origin,
                                                 const pb::JobSpec& spec) const override;
   void Describe(pb::Status& status) const override;
@@ -31,6 +32,7 @@ class BudgetPlanner final : public Planner {
   [[nodiscard]] pb::Budgets Known(const pb::JobSpec& spec, const Members& members) const;
 
   uint64_t memory_bytes_;
+  uint64_t worker_budget_ = 0;
   // What the forecast and the allowance were last made from.
   std::vector<uint64_t> forecast_key_;
   std::vector<uint64_t> allowance_key_;

@@ -1,42 +1,53 @@
 #include "tools/planning/dealing.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "core/model/layout.h"
 
 namespace paceline {
-namespace {
-
-// The end of the largest subtree that begins at `first` and ends by `limit`.
-uint64_t SubtreeEnd(uint64_t first, uint64_t limit, uint64_t micro_batches) {
-  uint64_t end = first + 1;
-  for (uint64_t leaves = 2; first % leaves == 0 && end < limit; leaves *= 2) {
-    const uint64_t wider = std::min(first + leaves, micro_batches);
-    if (wider > limit) break;
-    end = wider;
+// A run is summed two leaves at a time, and a sum is kept for each level above those.
+WorkerShare ShareOfATrainer(uint32_t micro_batches, bool folds) {
+  WorkerShare share{.computed = micro_batches, .buffers = micro_batches};
+  if (!folds || micro_batches < 2) {
+    share.pushes.assign(micro_batches, 1);
+    return share;
   }
-  return end;
+  uint32_t sums = 0;
+  for (uint32_t left = micro_batches; left > 0; left -= share.pushes.back()) {
+    const uint32_t levels = std::bit_width(left) - 1;
+    if (levels > 0) sums = std::max<uint32_t>(sums, share.pushes.size() + std::max(levels, 2U) - 1);
+    share.pushes.push_back(std::bit_floor(left));
+  }
+  share.buffers = 2 + sums;
+  return share;
 }
 
-}  // namespace
-
-std::vector<WorkerShare> Shares(const pb::JobSpec& spec, bool sums) {
+std::vector<WorkerShare> Shares(const pb::JobSpec& spec,
+                                const std::function<bool(uint32_t)>& folds) {
   const uint64_t micro_batches = spec.micro_batches();
-  const uint64_t seats = spec.workers().trainers();
+  const uint64_t each = spec.workers().trainers();
   std::vector<WorkerShare> shares(spec.workers().replicas());
-  const uint64_t trainers = shares.size() * seats;
-  for (uint64_t worker = 0; worker < shares.size(); ++worker) {
-    WorkerShare& share = shares[worker];
-    const Range own{worker * seats, (worker + 1) * seats};
-    const uint64_t limit = EvenCut(micro_batches, trainers, own.end);
-    for (uint64_t first = EvenCut(micro_batches, trainers, own.begin); first < limit;) {
-      const uint64_t end = sums ? SubtreeEnd(first, limit, micro_batches) : first + 1;
-      share.pushes.push_back(end - first);
-      first = end;
+  const uint64_t trainers = shares.size() * each;
+  for (uint64_t trainer = 0; trainer < trainers; ++trainer) {
+    const bool is_backup = trainer >= micro_batches && trainer < 2 * micro_batches;
+    const uint32_t count = is_backup ? 1
+                                     : EvenCut(micro_batches, trainers, trainer + 1) -
+                                           EvenCut(micro_batches, trainers, trainer);
+    const WorkerShare own = ShareOfATrainer(count, folds(count));
+    WorkerShare& share = shares[trainer / each];
+    share.computed += own.computed;
+    share.buffers += own.buffers;
+    share.pushes.insert(share.pushes.end(), own.pushes.begin(), own.pushes.end());
+    // Equal runs of neighbouring trainers are siblings, if they are aligned.
+    const bool aligned = folds(count) && std::has_single_bit(count) && std::has_single_bit(each) &&
+                         (micro_batches % trainers == 0 || (!is_backup && count == 1));
+    for (auto& pushes = share.pushes;
+         aligned && pushes.size() > 1 && pushes.back() == pushes[pushes.size() - 2];) {
+      share.buffers += pushes.back() == 1 && pushes.size() == 2 ? 1 : 0;
+      pushes.pop_back();
+      pushes.back() *= 2;
     }
-    const Range backups = own.Intersect({micro_batches, 2 * micro_batches});
-    share.pushes.insert(share.pushes.end(), backups.size(), 1);
-    for (const uint32_t push : share.pushes) share.computed += push;
   }
   return shares;
 }

@@ -57,10 +57,14 @@ std::string_view ServerRemedy(const pb::JobSpec& spec) {
              : ", or add servers";
 }
 
-std::string_view WorkerRemedy(const pb::JobSpec& spec, bool stored) {
-  if (stored) return "";  // Neither of these can change any more.
-  return AllReduces(spec) ? ", lower microBatches, or use `strategy: ps`"
-                          : ", or lower microBatches";
+std::string WorkerRemedy(const pb::JobSpec& spec, const pb::Forecast& forecast) {
+  std::string remedy;
+  if (AllReduces(spec) && std::cmp_less(forecast.state_copies(), spec.workers().replicas())) {
+    remedy = forecast.state_copies() > 2 ? ", or lower stateCopies" : ", or add workers";
+  }
+  if (forecast.worker().initial_arrays() == 0) return remedy;  // The rest cannot change any more.
+  return remedy + (AllReduces(spec) ? ", lower microBatches, or use `strategy: ps`"
+                                    : ", or lower microBatches");
 }
 
 }  // namespace
@@ -98,8 +102,7 @@ std::string Misfit(const pb::Forecast& forecast, const pb::Budgets& budgets,
   }
   if (const pb::Footprint& worker = forecast.worker(); Exceeds(worker.peak(), budgets.worker())) {
     lines.push_back(MemoryMisfit("a worker", worker, budgets.worker(), "workers",
-                                 spec.workers().has_memory_budget(),
-                                 WorkerRemedy(spec, /*stored=*/worker.initial_arrays() == 0)));
+                                 spec.workers().has_memory_budget(), WorkerRemedy(spec, forecast)));
   }
   if (Exceeds(forecast.coordinator().peak(), budgets.coordinator())) {
     lines.push_back(MemoryMisfit("the coordinator", forecast.coordinator(), budgets.coordinator(),
@@ -110,7 +113,10 @@ std::string Misfit(const pb::Forecast& forecast, const pb::Budgets& budgets,
         "its files need {} of disk ({} checkpoints of {}, {}), but coordinator.diskBudget is {}: "
         "raise that{}",
         FormatBytes(disk.total()), disk.checkpoints(), FormatBytes(disk.checkpoint()),
-        Itemize({{"model", disk.model()}, {"ledger", disk.ledger()}}), FormatBytes(budgets.disk()),
+        Itemize({{"frozen weights", disk.initial()},
+                 {"model", disk.model()},
+                 {"ledger", disk.ledger()}}),
+        FormatBytes(budgets.disk()),
         spec.checkpoint().keep() > 1 ? ", or lower checkpoint.keep" : ""));
   }
   return lines.empty() ? "" : fmt::format("the job does not fit: {}", fmt::join(lines, "; and "));

@@ -1,9 +1,11 @@
 #include "tools/planning/forecast.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <utility>
 
+#include "core/base/range_set.h"
 #include "core/checkpoint/download.h"
 #include "core/model/contents.h"
 #include "core/model/declaration.h"
@@ -28,6 +30,10 @@ constexpr uint64_t kFreeTrainerBytes = 1 << 19;
 // A extent of a checkpoint may be in gRPC's memory and the coordinator's, while another is written.
 constexpr uint64_t kCopiesOfAnExtent = 3;
 
+// As Environment::loop_bytes() in a real process. So few gradients are not worth folding.
+constexpr double kSmallGradientBytes = 8 << 20;
+// An optimizer that trainers run is taken to have as much state as Adam, until it has been saved.
+constexpr double kOwnStateArrays = 2;
 constexpr double kIdBytes = sizeof(uint64_t);
 // What a RowSum keeps for each of its terms' rows, and beside each distinct row.
 constexpr double kTermBytes = 4 + sizeof(kernels::Term);
@@ -75,12 +81,6 @@ std::vector<TableFacts> FactsOf(const Prospect& prospect) {
   return tables;
 }
 
-// A step's micro-batches, less a trainer's usual share.
-uint32_t BeyondShare(const pb::JobSpec& spec) {
-  const uint32_t trainers = spec.workers().replicas() * spec.workers().trainers();
-  return spec.micro_batches() - (spec.micro_batches() + trainers - 1) / trainers;
-}
-
 // A footprint while it is added up.
 struct Estimate {
   [[nodiscard]] pb::Footprint Finish(uint64_t process) const {
@@ -112,13 +112,15 @@ class Forecaster {
         spec_(prospect.spec),
         layout_(prospect.declaration),
         dense_(static_cast<double>(layout_.bytes())),
+        live_(RangeSet(Range{0, layout_.floats()}) -
+              FrozenIn(prospect.declaration, prospect.stored)),
+        gradient_(Bytes(live_ & layout_.hosted())),
         arrays_(DenseArrays(prospect.declaration)),
         servers_(ServerCount(spec_)),
         workers_(spec_.workers().replicas()),
-        first_step_(IsAsynchronous(spec_) ? 0 : BeyondShare(spec_)),
         trainers_(workers_ * spec_.workers().trainers()),
         tables_(FactsOf(prospect)),
-        shares_(Shares(spec_, /*sums=*/!prospect.shares_memory)),
+        shares_(Shares(spec_, [this](uint32_t share) { return Folds(share); })),
         pushed_rows_(tables_.size()) {
     for (const WorkerShare& share : shares_) {
       computed_ += share.computed;
@@ -130,7 +132,11 @@ class Forecaster {
 
   [[nodiscard]] pb::Forecast Run() const {
     pb::Forecast forecast;
-    const uint64_t holders = servers_ + (AllReduces(spec_) ? 1 : 0);
+    const bool shares_out = AllReduces(spec_) && IsDivisible(prospect_.declaration);
+    const uint64_t holders = servers_ + (shares_out    ? spec_.workers().replicas()
+                                         : has_group() ? 1
+                                                       : 0);
+    forecast.set_state_copies(AllReduces(spec_) ? Whole(WorkerCopies()) : ServerCopies());
     *forecast.mutable_disk() = OfDisk();
     const uint64_t under_way =
         std::min(holders * WindowExtents(holders) * kExtentFloats * sizeof(float),
@@ -138,7 +144,7 @@ class Forecaster {
     *forecast.mutable_coordinator() =
         Estimate().Finish(kCoordinatorBytes + kCopiesOfAnExtent * under_way);
     const std::vector<Range> ranges = ServerRanges(prospect_.declaration, spec_, servers_);
-    for (uint32_t i = 0; i < servers_; ++i) *forecast.add_servers() = OfServer(i, ranges[i]);
+    for (uint32_t i = 0; i < servers_; ++i) *forecast.add_servers() = OfServer(i, ranges);
     for (size_t i = 0; i < shares_.size(); ++i) {
       if (i > 0 && shares_[i].pushes == shares_[i - 1].pushes) continue;
       pb::Footprint worker = OfWorker(shares_[i]);
@@ -150,6 +156,43 @@ class Forecaster {
   }
 
  private:
+  static double Bytes(const RangeSet& floats) { return static_cast<double>(floats.bytes()); }
+
+  [[nodiscard]] bool has_group() const { return HasGroup(spec_, prospect_.declaration); }
+
+  [[nodiscard]] uint32_t ServerCopies() const {
+    return std::min<uint32_t>(std::max(spec_.state_copies(), 1), servers_);
+  }
+
+  [[nodiscard]] double WorkerCopies() const {
+    const bool shards = spec_.has_state_copies() && IsDivisible(prospect_.declaration);
+    return shards ? std::min<double>(spec_.state_copies(), workers_) : workers_;
+  }
+
+  // As in core/worker/driver.cc.
+  [[nodiscard]] bool Folds(uint32_t share) const {
+    return !prospect_.shares_memory || (share > 2 && share * gradient_ > kSmallGradientBytes);
+  }
+
+  // The trainer that is ready first may get a whole step, and its worker keeps the room for that.
+  [[nodiscard]] double Buffers(const WorkerShare& share) const {
+    const uint32_t all = IsAsynchronous(spec_) ? 0 : spec_.micro_batches();
+    const uint32_t others = spec_.workers().trainers() - 1;
+    return std::max(share.buffers,
+                    ShareOfATrainer(all, Folds(all)).buffers + std::min(others, all));
+  }
+
+  // Of the optimizers that trainers run.
+  [[nodiscard]] double OwnState() const {
+    const RangeSet own = layout_.Select([&](const Segment& segment) {
+      const pb::TensorInfo& info = InfoOf(prospect_.declaration, segment.tensor);
+      return segment.kind == Segment::Kind::kTrained &&
+             IsOwn(GroupOf(prospect_.declaration.groups(), info));
+    });
+    const auto saved = static_cast<double>(prospect_.stored.own_state_bytes());
+    return saved > 0 ? saved : kOwnStateArrays * Bytes(own & live_);
+  }
+
   static double PushedRows(const TableFacts& table, const WorkerShare& share) {
     double rows = 0;
     for (const uint32_t push : share.pushes) rows += table.Distinct(push);
@@ -165,10 +208,11 @@ class Forecaster {
     return spec_.gradients() == pb::GRADIENT_FORMAT_BF16 && !prospect_.shares_memory;
   }
 
-  void AddShard(double bytes, Estimate& estimate) const {
-    estimate.weights += bytes;
-    estimate.state += (arrays_ - 1) * bytes;
-    estimate.copy += arrays_ * bytes;
+  // The weights of those floats, of whose state it `holds` one part and `saves` another.
+  void AddShard(Range floats, double holds, double saves, Estimate& estimate) const {
+    estimate.weights += Bytes(floats);
+    estimate.state += holds * (arrays_ - 1) * Bytes(live_ & floats);
+    estimate.copy += saves * arrays_ * Bytes(live_ & floats);
   }
 
   // One of so many partitions, and the rows that it is sent and sums.
@@ -191,20 +235,33 @@ class Forecaster {
         touched * (table.row_bytes() + kSummedRowBytes);
   }
 
-  [[nodiscard]] pb::Footprint OfServer(uint32_t server, Range range) const {
+  [[nodiscard]] pb::Footprint OfServer(uint32_t server, const std::vector<Range>& ranges) const {
     Estimate estimate;
-    const auto bytes = static_cast<double>(range.bytes());
-    AddShard(bytes, estimate);
-    const int means = spec_.micro_batches() > kMaxFusedMicroBatches ? 1 : 0;
-    estimate.gradients = (pushes_ + (prospect_.shares_memory ? first_step_ : 0) + means) * bytes;
-    estimate.sent = workers_ * bytes;
-    estimate.received = pushed_ * bytes;
+    for (uint32_t copy = 0; copy < ServerCopies(); ++copy) {
+      const uint32_t chunk = (server + servers_ - copy) % servers_;
+      AddChunk(chunk, ranges[chunk], /*serves=*/copy == 0, estimate);
+    }
+    return estimate.Finish(kRoleBytes +
+                           (IsAsynchronous(spec_) ? Whole(trainers_) : 0) * kFreeTrainerBytes);
+  }
+
+  void AddChunk(uint32_t server, Range range, bool serves, Estimate& estimate) const {
+    const double bytes = Bytes(live_ & range);
+    AddShard(range, 1, serves ? 1 : 0, estimate);
+    const bool fuses = serves && spec_.micro_batches() <= kMaxFusedMicroBatches &&
+                       !prospect_.declaration.replicated();
+    // Through shared memory, it comes to read any buffer that a worker has pushed.
+    const double early = prospect_.shares_memory ? Buffers(shares_[0]) - shares_[0].buffers : 0;
+    estimate.gradients += (pushes_ + early + (fuses ? 0 : 1)) * bytes;
+    if (serves) estimate.sent += workers_ * bytes;
+    estimate.received += pushed_ * bytes;
     double readers = std::min(computed_, trainers_);
     if (IsAsynchronous(spec_)) {
       // Each trainer has at most one push waiting, and a copy of the weights.
       readers = trainers_;
-      estimate.gradients = 2 * trainers_ * bytes;
-      estimate.sent = estimate.received = bytes / StepsAPush();
+      estimate.gradients = trainers_ * (bytes + Bytes(range));
+      estimate.sent = Bytes(range) / StepsAPush();
+      estimate.received = bytes / StepsAPush();
     } else if (spec_.mode() == pb::MODE_DILOCO && server == 0) {
       // Each replica's state, then the next one as it arrives and as it is kept, and one on its
       // way.
@@ -221,29 +278,25 @@ class Forecaster {
       const TableFacts& table = tables_[i];
       const double partitions = spread.partitions();
       AddPartition(i, partitions, estimate);
-      const double read = table.read / partitions;
+      const double read = serves ? table.read / partitions : 0;
       estimate.gradients += readers * read * table.row_bytes() * (IsAsynchronous(spec_) ? 2 : 1);
       estimate.sent += computed_ * read * table.row_bytes();
       estimate.received += computed_ * read * kIdBytes +
                            pushed_rows_[i] / partitions * (table.row_bytes() + kIdBytes);
     }
-    return estimate.Finish(kRoleBytes +
-                           (IsAsynchronous(spec_) ? Whole(trainers_) : 0) * kFreeTrainerBytes);
   }
 
   [[nodiscard]] pb::Footprint OfWorker(const WorkerShare& share) const {
     Estimate estimate;
     const auto pushes = static_cast<double>(share.pushes.size());
-    auto sums = std::ranges::count_if(share.pushes, [](uint32_t push) { return push > 1; });
-    if (sums == 0 && first_step_ > 0 && !prospect_.shares_memory) sums = 1;
-    // Each micro-batch has its own buffer until the step is over, and so has each sum.
-    estimate.gradients = (share.computed + first_step_ + static_cast<double>(sums)) * dense_;
-    estimate.gradients += (pushes - Pushed(share)) * dense_;  // Packed.
-    if (AllReduces(spec_)) {
-      AddReplica(share, estimate);
-    } else {
-      estimate.weights = estimate.received = dense_;
-      estimate.sent = Pushed(share) * dense_;
+    estimate.gradients = Buffers(share) * gradient_;
+    estimate.gradients += (pushes - Pushed(share)) * gradient_;  // Packed.
+    if (has_group()) AddMember(share, estimate);
+    if (!AllReduces(spec_)) {
+      const Range served = has_group() ? layout_.served() : Range{0, layout_.floats()};
+      estimate.weights += Bytes(served);
+      estimate.received += Bytes(live_ & served);
+      estimate.sent += ServerCopies() * Pushed(share) * Bytes(live_ & served);
     }
     if (spec_.mode() != pb::MODE_SYNC) AddLearners(share, estimate);
     for (size_t i = 0; i < tables_.size(); ++i) AddRows(i, share, estimate);
@@ -251,7 +304,31 @@ class Forecaster {
       const double probe = tables_.empty() ? 0 : dense_;
       estimate.initial = 4 * static_cast<double>(layout_.initial_floats()) + probe;
     }
-    return estimate.Finish(kRoleBytes + spec_.workers().trainers() * kTrainerBytes);
+    pb::Footprint footprint =
+        estimate.Finish(kRoleBytes + spec_.workers().trainers() * kTrainerBytes);
+    if (prospect_.declaration.on_gpu()) *footprint.mutable_device() = OfDevice();
+    return footprint;
+  }
+
+  // It has room for a whole step, since a survivor may be left with that.
+  [[nodiscard]] pb::Footprint::Parts OfDevice() const {
+    const pb::Declaration& model = prospect_.declaration;
+    const double flat = Bytes(layout_.Select(
+        [](const Segment& segment) { return segment.kind == Segment::Kind::kTrained; }));
+    double weights = 0;
+    double gradients = 0;  // As the backward pass leaves them.
+    for (const pb::TensorInfo& tensor : model.tensors()) {
+      const auto bytes = static_cast<double>(IsTable(tensor) ? 0 : paceline::Bytes(tensor));
+      weights += bytes * (HasMasterWeights(tensor) ? 3 : 1);
+      if (tensor.kind() == pb::TensorInfo::KIND_PARAMETER && !tensor.frozen()) gradients += bytes;
+    }
+    // Those of a step, the mean, and the others' parts of that.
+    const double flats = model.resident() ? std::bit_width<uint32_t>(spec_.micro_batches()) + 2 : 1;
+    pb::Footprint::Parts parts;
+    parts.set_weights(Whole(weights));
+    parts.set_optimizer_state(Whole(OwnState()));
+    parts.set_gradients(Whole(gradients + flats * flat));
+    return parts;
   }
 
   // Of one trainer's optimizer. That of its own is taken to be as large as Adam's.
@@ -283,22 +360,28 @@ class Forecaster {
     estimate.received += states;
   }
 
-  void AddReplica(const WorkerShare& share, Estimate& estimate) const {
+  void AddMember(const WorkerShare& share, Estimate& estimate) const {
+    const pb::Declaration& model = prospect_.declaration;
     const auto pushes = static_cast<double>(share.pushes.size());
-    AddShard(dense_, estimate);
-    const double part = dense_ / workers_;
-    const double others = dense_ - part;
+    const Range floats{layout_.served().end, layout_.floats()};
+    const double holds = WorkerCopies() / workers_;
+    AddShard(floats, holds, IsDivisible(model) ? 1 / workers_ : 1, estimate);
+    const double reduced = Bytes(live_ & floats & layout_.hosted());
+    const double part = reduced / workers_;
+    const double others = reduced - part;
+    const double means = holds * reduced - part;
     // The others' gradients of its part, and the means of two steps. Those that are copied in
-    // mostly share one set of buffers.
-    estimate.gradients +=
-        (pushes_ - pushes) * part + 2 * part + (prospect_.shares_memory ? 2 : 1) * others;
-    estimate.sent = (Pushed(share) + 1) * others;
-    estimate.received = (pushed_ - Pushed(share)) * part + others;
-    if (!HasOwnOptimizer(prospect_.declaration)) return;
-    const auto own_state = static_cast<double>(prospect_.stored.own_state_bytes());
-    estimate.gradients += dense_;
-    estimate.state += own_state;
-    estimate.copy += own_state;
+    // mostly share one set of buffers. Weights are read where their holders have them.
+    estimate.gradients += (pushes_ - pushes) * part + 2 * part +
+                          (prospect_.shares_memory ? 2 * means + (1 - holds) * reduced : means);
+    estimate.sent += (Pushed(share) + 1) * others;
+    estimate.received += (pushed_ - Pushed(share)) * part + others;
+    if (!HasOwnOptimizer(model)) return;
+    estimate.gradients += reduced;
+    estimate.copy += OwnState();
+    if (!model.on_gpu()) {
+      estimate.state += OwnState() * (model.replicated() ? spec_.workers().trainers() : 1);
+    }
   }
 
   void AddRows(size_t i, const WorkerShare& share, Estimate& estimate) const {
@@ -311,7 +394,7 @@ class Forecaster {
     if (share.pushes.size() < share.computed) estimate.gradients += (read + pushed) * packed;
     if (servers_ > 0) {
       estimate.gradients += pushed * packed;
-      estimate.sent += read * kIdBytes + pushed * packed;
+      estimate.sent += read * kIdBytes + ServerCopies() * pushed * packed;
       estimate.received += read * table.row_bytes();
     } else {
       AddPartition(i, 1, estimate);
@@ -330,10 +413,10 @@ class Forecaster {
       if (table.section.keyed) model += rows * (table.row_bytes() + kIdBytes);
     }
     for (const pb::TensorInfo& tensor : prospect_.declaration.tensors()) {
-      model += static_cast<double>(Bytes(tensor) * ExportedNames(tensor).size());
+      model += static_cast<double>(paceline::Bytes(tensor) * ExportedNames(tensor).size());
     }
     double checkpoint =
-        arrays_ * dense_ + static_cast<double>(prospect_.stored.own_state_bytes()) + tables;
+        arrays_ * Bytes(live_) + static_cast<double>(prospect_.stored.own_state_bytes()) + tables;
     double carried = 0;
     for (const uint64_t bytes : prospect_.stored.carried_bytes()) {
       carried += static_cast<double>(bytes);
@@ -346,23 +429,24 @@ class Forecaster {
     disk.set_checkpoint(Whole(checkpoint));
     disk.set_tables(Whole(tables));
     disk.set_checkpoints(spec_.checkpoint().keep() + 1);
+    if (layout_.has_frozen()) disk.set_initial(layout_.initial_floats() * sizeof(float));
     disk.set_model(Whole(model));
     disk.set_ledger(Whole(static_cast<double>(prospect_.steps) *
                           (kLedgerLineBytes + spec_.micro_batches() * kContributionBytes)));
-    disk.set_total(Whole(static_cast<double>(disk.checkpoints()) * checkpoint) + disk.model() +
-                   disk.ledger());
+    disk.set_total(Whole(static_cast<double>(disk.checkpoints()) * checkpoint) + disk.initial() +
+                   disk.model() + disk.ledger());
     return disk;
   }
 
   const Prospect& prospect_;
   const pb::JobSpec& spec_;
   Layout layout_;
-  double dense_;  // The bytes of one flat array.
+  double dense_;     // The bytes of one flat array.
+  RangeSet live_;    // All but the frozen weights.
+  double gradient_;  // The bytes of those that pass through workers.
   double arrays_;
   uint32_t servers_;
   double workers_;
-  // The trainer that is ready first may get a whole step, and keeps that many more buffers.
-  double first_step_;
   double trainers_;
   std::vector<TableFacts> tables_;
   std::vector<WorkerShare> shares_;
@@ -392,6 +476,26 @@ Prospect ProspectOf(const pb::Declaration& declaration, const pb::JobSpec& spec,
 }
 
 pb::Forecast Forecast(const Prospect& prospect) { return Forecaster(prospect).Run(); }
+
+void FitStateCopies(uint64_t budget, Prospect& prospect) {
+  pb::JobSpec& spec = prospect.spec;
+  if (budget == 0 || spec.has_state_copies() || !AllReduces(spec) ||
+      !IsDivisible(prospect.declaration) || WhileTraining(Forecast(prospect).worker()) <= budget) {
+    return;
+  }
+  // While copies move, a worker may hold its old share beside its new one.
+  int32_t copies = std::max(spec.workers().replicas() - 1, 2);
+  for (int32_t fewest = 2; fewest < copies;) {
+    const int32_t middle = (fewest + copies + 1) / 2;
+    spec.set_state_copies(2 * middle);
+    if (WhileTraining(Forecast(prospect).worker()) <= budget) {
+      fewest = middle;
+    } else {
+      copies = middle - 1;
+    }
+  }
+  spec.set_state_copies(copies);
+}
 
 uint64_t PeakOf(pb::Role role, const pb::Forecast& forecast) {
   if (role == pb::ROLE_COORDINATOR) return forecast.coordinator().peak();

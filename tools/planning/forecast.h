@@ -31,6 +31,10 @@ Prospect ProspectOf(const pb::Declaration& declaration, const pb::JobSpec& spec,
 
 pb::Forecast Forecast(const Prospect& prospect);
 
+// If the spec leaves it open, and a worker with that budget has no room for all the optimizer's
+// state, sets `stateCopies` to as many as fit, but at least 2. A budget of 0 is no limit.
+void FitStateCopies(uint64_t budget, Prospect& prospect);
+
 // Of the role's largest process, or 0 if it has none.
 uint64_t PeakOf(pb::Role role, const pb::Forecast& forecast);
 

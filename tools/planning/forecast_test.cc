@@ -32,20 +32,22 @@ Prospect WithTable(uint64_t rows, pb::Strategy strategy, int servers) {
   return ProspectOf(model, SpecOf(strategy, 2, servers), survey, /*one_host=*/true);
 }
 
+bool Folds(uint32_t /*worker*/) { return true; }
+
 TEST(SharesTest, WorkersSumWholeSubtreesOnly) {
   pb::JobSpec spec = SpecOf(pb::STRATEGY_PS, 2, 1);
   spec.set_micro_batches(7);
-  EXPECT_THAT(Shares(spec, true)[0].pushes, ElementsAre(4));
-  EXPECT_THAT(Shares(spec, true)[1].pushes, ElementsAre(3));
+  EXPECT_THAT(Shares(spec, Folds)[0].pushes, ElementsAre(4));
+  EXPECT_THAT(Shares(spec, Folds)[1].pushes, ElementsAre(2, 1));
   spec.set_micro_batches(6);
-  EXPECT_THAT(Shares(spec, true)[0].pushes, ElementsAre(2, 1));
-  EXPECT_THAT(Shares(spec, true)[1].pushes, ElementsAre(1, 2));
-  EXPECT_THAT(Shares(spec, false)[1].pushes, ElementsAre(1, 1, 1));
+  EXPECT_THAT(Shares(spec, Folds)[0].pushes, ElementsAre(2, 1));
+  EXPECT_THAT(Shares(spec, Folds)[1].pushes, ElementsAre(2, 1));
+  EXPECT_THAT(Shares(spec, [](uint32_t) { return false; })[1].pushes, ElementsAre(1, 1, 1));
 }
 
 TEST(SharesTest, EachMicroBatchHasAtMostOneBackup) {
   std::vector<uint32_t> computed;
-  for (const WorkerShare& share : Shares(SpecOf(pb::STRATEGY_PS, 9, 1), true)) {
+  for (const WorkerShare& share : Shares(SpecOf(pb::STRATEGY_PS, 9, 1), Folds)) {
     computed.push_back(share.computed);
   }
   EXPECT_THAT(computed, ElementsAre(1, 1, 1, 1, 1, 1, 1, 1, 0));
@@ -64,7 +66,7 @@ TEST(ForecastTest, AServerHoldsItsShardAndWhatIsPushedToIt) {
   EXPECT_EQ(4 * server.sent(), 2 * apart.worker().received());
 
   const pb::Forecast together = Forecast(ProspectOf(DenseAdam(), spec, {}, true));
-  EXPECT_EQ(together.servers(3).parts().gradients(), 112 * kMi);  // Of 4 + 2 buffers.
+  EXPECT_EQ(together.servers(3).parts().gradients(), 96 * kMi);  // Four pushes and two sums.
 }
 
 TEST(ForecastTest, AllReduceSendsTwiceTheOthersShare) {

@@ -25,6 +25,7 @@ class Gpu {
   void Declare(const paceline_declaration& declaration, std::span<const uint64_t> offsets);
   void SetMean(float* mean, device::Stream stream);
   // Does a task that the trainer's program never sees, and answers the worker.
+  void Fold(uint32_t count) { gradients_->Fold(count, *collective_); }
   void Attend(const Task& meeting);
 
   Staging& staging() { return staging_; }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <iterator>
 #include <stdexcept>
 #include <utility>
 
@@ -57,22 +58,26 @@ Gradients::~Gradients() {
 }
 
 void Gradients::Begin(const paceline_task& task) {
-  if (std::exchange(step_, task.step) != task.step || !keeps_) {
-    for (auto& [micro_batch, array] : arrays_) spare_arrays_.push_back(std::move(array));
-    arrays_.clear();
+  // A sum that has this micro-batch in it is one that the worker has given up.
+  const bool keeps = std::exchange(step_, task.step) == task.step && keeps_;
+  const float* outdated = Find(task.step, task.micro_batch);
+  for (auto next = arrays_.begin(); next != arrays_.end();) {
+    const auto array = next++;
+    if (keeps && array->second.memory.get() != outdated) continue;
+    spare_arrays_.push_back(std::move(arrays_.extract(array).mapped().memory));
   }
-  if (!arrays_.contains(task.micro_batch)) {
-    if (spare_arrays_.empty()) {
-      spare_arrays_.push_back(device_.Allocate(
-          std::max<uint64_t>(floats_, 1) * sizeof(float),
-          arrays_.empty() ? "a micro-batch's gradient"
-                          : "another gradient: each that a trainer computes in a step stays on its "
-                            "GPU, so lower microBatches or add trainers"));
-    }
-    arrays_[task.micro_batch] = std::move(spare_arrays_.back());
-    spare_arrays_.pop_back();
+  if (spare_arrays_.empty()) {
+    spare_arrays_.push_back(
+        device_.Allocate(std::max<uint64_t>(floats_, 1) * sizeof(float),
+                         arrays_.empty() ? "a micro-batch's gradient"
+                                         : "another gradient: a trainer keeps one more for each "
+                                           "doubling of its share, so use accumulate= in place of "
+                                           "microBatches, or add trainers"));
   }
-  flat_ = arrays_[task.micro_batch].get();
+  micro_batch_ = task.micro_batch;
+  flat_ = spare_arrays_.back().get();
+  arrays_[micro_batch_] = {std::move(spare_arrays_.back()), {{}}};
+  spare_arrays_.pop_back();
   output_ = task.output;
   offers_ = task.offer != 0;
   has_offered_ = has_repeats_ = false;
@@ -112,6 +117,11 @@ void Gradients::Pack(std::span<const paceline_gpu_gradient> gradients, device::S
 }
 
 bool Gradients::Finish(const paceline_outcome& outcome) {
+  device::Reduction::Share& share = arrays_.at(micro_batch_).shares[0];
+  share = {.weight = static_cast<float>(outcome.weight)};
+  for (size_t i = 0; i < parameters_.size() && outcome.absent != nullptr; ++i) {
+    if (outcome.absent[i] != 0) share.absent.push_back(i);
+  }
   for (size_t i = 0; i < parameters_.size() && outcome.weight > 0; ++i) {
     const bool absent = outcome.absent != nullptr && outcome.absent[i] != 0;
     if (!parameters_[i].resident || given_[i] || absent) continue;
@@ -126,10 +136,32 @@ bool Gradients::Finish(const paceline_outcome& outcome) {
   return has_offered_;
 }
 
+void Gradients::Fold(uint32_t count, device::Collective& collective) {
+  const uint32_t first = micro_batch_ - count;
+  std::vector<device::Reduction::Share> shares;
+  std::vector<const float*> gradients;
+  while (shares.size() <= count) {
+    const auto array = arrays_.find(first + shares.size());
+    if (array == arrays_.end()) {
+      throw std::logic_error("the worker has asked for a sum of gradients that this trainer lacks");
+    }
+    shares.insert(shares.end(), array->second.shares.begin(), array->second.shares.end());
+    gradients.resize(shares.size(), static_cast<const float*>(array->second.memory.get()));
+  }
+  Array& sum = arrays_.at(first);
+  collective.Fold(shares, gradients, static_cast<float*>(sum.memory.get()));
+  sum.shares = std::move(shares);
+  for (auto next = arrays_.upper_bound(first); next != arrays_.upper_bound(micro_batch_);) {
+    spare_arrays_.push_back(std::move(arrays_.extract(next++).mapped().memory));
+  }
+}
+
 const float* Gradients::Find(uint64_t step, uint32_t micro_batch) const {
-  const auto array = arrays_.find(micro_batch);
-  if (step != step_ || array == arrays_.end()) return nullptr;
-  return static_cast<const float*>(array->second.get());
+  const auto after = arrays_.upper_bound(micro_batch);
+  if (step != step_ || after == arrays_.begin()) return nullptr;
+  const auto& [first, array] = *std::prev(after);
+  return micro_batch < first + array.shares.size() ? static_cast<const float*>(array.memory.get())
+                                                   : nullptr;
 }
 
 void Gradients::Move(std::span<const paceline_gpu_gradient> gradients, uint32_t* changed,

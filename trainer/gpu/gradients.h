@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "core/base/types.h"
+#include "trainer/device/collective/collective.h"
 #include "trainer/device/device.h"
 #include "trainer/paceline_gpu.h"
 
@@ -39,10 +40,18 @@ class Gradients {
   // Waits for all of them. Returns whether any has changed since it was offered.
   bool Finish(const paceline_outcome& outcome);
 
-  // The flat array of a finished micro-batch of the latest step, or null.
+  // Adds the finished micro-batch to so many before it, and frees all their arrays but one.
+  void Fold(uint32_t count, device::Collective& collective);
+
+  // The flat array that has a finished micro-batch of the latest step, or null.
   [[nodiscard]] const float* Find(uint64_t step, uint32_t micro_batch) const;
 
  private:
+  // The gradient of one micro-batch, or the sum of a subtree's.
+  struct Array {
+    device::Memory memory;
+    std::vector<device::Reduction::Share> shares;
+  };
   struct Bucket {
     std::vector<Range> runs;
     std::unique_ptr<device::Event> landed;
@@ -64,7 +73,7 @@ class Gradients {
   bool keeps_ = false;  // Some are resident.
 
   uint64_t step_ = 0;
-  std::map<uint32_t, device::Memory> arrays_;  // Of that step, by micro-batch.
+  std::map<uint32_t, Array> arrays_;  // Of that step, by their first micro-batch.
   std::vector<device::Memory> spare_arrays_;
   device::Memory landing_;
   device::Memory changed_;
@@ -75,6 +84,7 @@ class Gradients {
   std::vector<std::unique_ptr<device::Event>> spare_events_;
 
   // Of the task in hand.
+  uint32_t micro_batch_ = 0;
   void* flat_ = nullptr;
   float* output_ = nullptr;
   bool offers_ = false;

@@ -57,7 +57,8 @@ std::vector<PackedRows> RowFormat::Split(std::span<const RowList> tables,
   std::vector<uint16_t> holder_of;
   for (size_t table = 0; table < tables.size(); ++table) {
     for (const uint64_t id : tables[table].ids) {
-      ++parts[holder_of.emplace_back(places[table].HolderOf(id))].counts[static_cast<int>(table)];
+      const uint32_t holder = holders == 1 ? 0 : places[table].HolderOf(id);
+      ++parts[holder_of.emplace_back(holder)].counts[static_cast<int>(table)];
     }
   }
 

@@ -38,6 +38,9 @@ class RowFormat {
   [[nodiscard]] bool Fits(const RowCounts& counts, size_t bytes) const;
   // A list for each table, pointing into the payload.
   [[nodiscard]] absl::StatusOr<std::vector<RowList>> Unpack(const PackedRows& rows) const;
+  [[nodiscard]] PackedRows Pack(std::span<const RowList> tables, BufferPool& pool) const {
+    return std::move(Split(tables, {}, /*holders=*/1, pool)[0]);
+  }
   // Copies each row to the payload of its holder.
   [[nodiscard]] std::vector<PackedRows> Split(std::span<const RowList> tables,
                                               std::span<const TablePlace> places, size_t holders,

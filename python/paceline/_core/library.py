@@ -73,7 +73,7 @@ class Tensor(ctypes.Structure):
         ("admit_after", c_uint32),
         ("evict_after", c_uint64),
         ("shared", c_uint8),
-        ("merge", c_uint64),
+        *_each(c_uint64, "merge frozen"),
     )
 
 
@@ -85,7 +85,7 @@ class Declaration(ctypes.Structure):
         *_each(c_double, "clip_grad_norm clip_grad_value"),
         *_each(c_uint64, "data_size batch_size steps"),
         *_each(c_uint8, "shuffle drop_last catch_writes resident"),
-        ("replicated", c_uint64),
+        *_each(c_uint64, "replicated rewrites_outputs"),
     )
 
 
@@ -202,6 +202,8 @@ _FALLIBLE: dict[str, list[Any]] = {
     "share": [c_void_p, c_uint64, c_char_p, c_uint64, POINTER(c_void_p), POINTER(c_uint64)],
     "read_state": [c_void_p, c_uint32, c_void_p, POINTER(c_uint64)],
     "set_final_weights": [c_void_p, c_void_p],
+    "copy_on_write": [c_void_p, c_void_p, POINTER(c_void_p)],
+    "reserve": [c_void_p, c_uint64, POINTER(c_void_p)],
     "complete": [c_void_p, POINTER(Outcome)],
     "warn": [c_void_p, c_char_p],
     "fail": [c_void_p, c_char_p],

@@ -21,6 +21,11 @@ def bytes_at(address: int, floats: int) -> Bytes:
     return np.frombuffer(memoryview(memory), dtype=np.uint8)
 
 
+def release_free_memory() -> None:
+    """glibc would keep what a model had before it moved to the job's arrays."""
+    ctypes.CDLL(None).malloc_trim(0)
+
+
 def refuse_change(name: str) -> NoReturn:
     raise UsageError(
         f"the program changed {name} itself, but only the optimizer may change a parameter while "

@@ -43,6 +43,12 @@ class TensorInfo:
     keying: Keying = field(default_factory=Keying)
     shared: bool = False
     merge: Merge = Merge.MEAN
+    frozen: bool = False
+
+    @property
+    def stored_dtype(self) -> str:
+        """Its type in the job's flat arrays."""
+        return "float32" if self.kind == Kind.PARAMETER else self.dtype
 
     def describe(self) -> library.Tensor:
         return library.Tensor(
@@ -57,6 +63,7 @@ class TensorInfo:
             hidden=self.hidden,
             shared=self.shared,
             merge=self.merge,
+            frozen=self.frozen and self.kind == Kind.PARAMETER,
             **self.keying._asdict(),
         )
 
@@ -114,6 +121,7 @@ class Outcome:
     samples: int = 0
     gathered: bytes = b""
     next: Next = Next.PASS
+    saved: memoryview | None = None  # In place of `data`: the start of what reserve() has given.
 
 
 class Trainer(Protocol):
@@ -197,6 +205,7 @@ class LaunchedTrainer:
             catch_writes=True,
             resident=resident,
             replicated=replicated,
+            rewrites_outputs=True,
         )
         offsets = (c_uint64 * len(tensors))()
         self._library.paceline_declare(self.handle, declaration, offsets)
@@ -265,7 +274,20 @@ class LaunchedTrainer:
             outcome.retract,
             *(outcome.samples, outcome.gathered, len(outcome.gathered), outcome.next),
         )
+        if outcome.saved is not None:
+            described.data = ctypes.addressof(ctypes.c_char.from_buffer(outcome.saved))
+            described.data_bytes = len(outcome.saved)
         self._library.paceline_complete(self.handle, described)
+
+    def reserve(self, size: int) -> memoryview:
+        room = ctypes.c_void_p()
+        self._library.paceline_reserve(self.handle, size, room)
+        return memoryview((ctypes.c_char * size).from_address(room.value or 0)).cast("B")
+
+    def copy_on_write(self, array: int) -> int:
+        copy = ctypes.c_void_p()
+        self._library.paceline_copy_on_write(self.handle, array, copy)
+        return copy.value or 0
 
     def update(
         self,

@@ -12,6 +12,7 @@ from paceline._core.trainer import Outcome, Task
 from paceline._torch.exchange import Clipping
 from paceline._torch.inventory import Entry
 from paceline._torch.lone_rows import LoneRows
+from paceline._torch.masters import Masters, set_gradient
 from paceline._torch.optimizers import Closure, JobOptimizer
 from paceline._torch.sparsity import sparse_rows, summed_rows
 from paceline._torch.tables import KeyedTable, Table
@@ -45,6 +46,7 @@ class Alone:
             id(e.tensor): LoneRows(e.table) for e in entries if isinstance(e.table, KeyedTable)
         }
         self._clipping, self._device = clipping, device
+        self._masters = Masters(e.tensor for e in entries if e.info.kind == Kind.PARAMETER)
         self._calls: list[_Call] = []
         self._before: list[torch.Tensor] = []
         self._in_call = False
@@ -76,7 +78,7 @@ class Alone:
             elif entry.sparse and gradient.is_sparse:
                 taken = _Gradient.summed(gradient._indices()[0], gradient._values())
             else:
-                taken = _Gradient(gradient.to_dense().clone())
+                taken = _Gradient(gradient.to_dense().to(torch.float32, copy=True))
             gradients[id(parameter)] = taken
         self._calls.append(_Call(optimizer, closure, gradients))
 
@@ -106,11 +108,12 @@ class Alone:
             for parameter in call.optimizer.parameters():
                 values, ids = call.gradients.get(id(parameter), (None, None))
                 if ids is None or values is None:
-                    parameter.grad = values
+                    set_gradient(parameter, values)
                 elif rows := self._keyed.get(id(parameter)):
                     stack.enter_context(rows.exposed(step, call.optimizer.optimizer, ids, values))
                 else:
                     parameter.grad = sparse_rows(ids, values, parameter.shape)
+            stack.enter_context(self._masters.in_place(call.optimizer.optimizer))
             call.optimizer.step(call.closure, self._device)
 
     def _restore_buffers(self) -> None:

@@ -5,7 +5,7 @@ from torch import nn
 
 from paceline._core.memory import Bytes
 from paceline._core.trainer import LaunchedTrainer
-from paceline._torch.stored import bytes_of
+from paceline._torch.stored import has_same_bits
 from paceline._torch.views import Arrays
 
 
@@ -23,8 +23,8 @@ def leave_final_weights(
         now = present.get(entry.info.name)
         if entry.table or entry.info.hidden or now is None or now.is_meta:
             continue
-        then = arrays.view(jobs, index)
-        if (now.shape, now.dtype) == (then.shape, then.dtype) and not _has_same_bits(now, then):
+        then = arrays.view(jobs, index).to(getattr(torch, entry.info.dtype))
+        if (now.shape, now.dtype) == (then.shape, then.dtype) and not has_same_bits(now, then):
             changed[index] = now
     # On the host, a write to the job's weights goes to this process's copy of them.
     if changed or trainer.find_write() is not None:
@@ -32,7 +32,3 @@ def leave_final_weights(
         for index, now in changed.items():
             arrays.view(final, index).copy_(now.detach())
         trainer.set_final_weights(final.ctypes.data)
-
-
-def _has_same_bits(one: torch.Tensor, other: torch.Tensor) -> bool:
-    return one.data_ptr() == other.data_ptr() or torch.equal(bytes_of(one), bytes_of(other))

@@ -6,7 +6,7 @@ it would be alone: whatever earlier passes have left there, plus this one's mean
 
 import contextlib
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from torch.nn import utils
 
 from paceline._core.errors import UsageError
 from paceline._torch.clipping import diverted
+from paceline._torch.masters import set_gradient, widened
 from paceline._torch.stand_ins import StandIn
 
 # Within this, a norm that PyTorch has computed is the job's, but for rounding.
@@ -75,10 +76,21 @@ class Gradients:
         return taken
 
     @torch.no_grad()
-    def accumulate(self, gradients: Mapping[torch.Tensor, torch.Tensor], weight: float) -> None:
-        for parameter, gradient in gradients.items() if weight > 0 else ():
+    def accumulate(
+        self,
+        gradients: dict[torch.Tensor, torch.Tensor],
+        weight: float,
+        room_for: Callable[[torch.Tensor], torch.Tensor | None],
+    ) -> None:
+        """Empties `gradients`, so that none is left while the next piece is computed."""
+        while gradients:
+            parameter, gradient = gradients.popitem()
+            if weight <= 0:
+                continue
+            gradient = widened(gradient)
             if parameter not in self._sums:
-                self._sums[parameter] = gradient * weight
+                room = None if gradient.is_sparse else room_for(parameter)
+                self._sums[parameter] = torch.mul(gradient, weight, out=room)
             elif self._sums[parameter].is_sparse:
                 self._sums[parameter] = gradient * weight + self._sums[parameter]
             else:
@@ -101,7 +113,7 @@ class Gradients:
             own_norm = float(utils.get_total_norm(own)) if self.is_finite else 0.0
             self._held_norm = math.sqrt(max(norm**2 - own_norm**2, 0)) if self.is_finite else norm
         for parameter, mean in means.items():
-            parameter.grad = self._stand_in(parameter) if mean is None else mean
+            set_gradient(parameter, self._stand_in(parameter) if mean is None else mean)
         for place, leftover in self._leftovers.items():
             parameter = self._parameters[place]
             if place in cleared or (isinstance(leftover, StandIn) and leftover.is_zero):
@@ -109,9 +121,9 @@ class Gradients:
             if id(parameter) in self._held:
                 self._stale.add(id(parameter))
             elif parameter.grad is None:
-                parameter.grad = leftover
+                set_gradient(parameter, leftover)
             else:
-                parameter.grad = leftover + parameter.grad
+                set_gradient(parameter, leftover + parameter.grad)
         self._leftovers, self.cleared = {}, set()
 
     def held_of(self, parameters: Sequence[torch.Tensor]) -> dict[torch.Tensor, StandIn]:
@@ -145,7 +157,7 @@ class Gradients:
                 parameter.grad = stand_in = StandIn.of(parameter, self._refusal(parameter))
                 stand_in.is_zero = gradient
             else:
-                parameter.grad = gradient
+                set_gradient(parameter, gradient)
 
     @contextlib.contextmanager
     def serving_norms(self) -> Iterator[None]:

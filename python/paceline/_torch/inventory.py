@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NoReturn
 
 import torch
 from torch import nn
@@ -15,6 +16,7 @@ from paceline._torch.optimizers import JobOptimizer
 from paceline._torch.sparsity import SparseWeights
 from paceline._torch.tables import Table
 
+TRAINABLE = ("float32", "bfloat16", "float16")
 # Of torch.ao.quantization. The observers with moving averages are averaged, as BatchNorm is.
 _RANGE_OBSERVERS = ("MinMaxObserver", "PerChannelMinMaxObserver")
 _RANGE_ENDS = {"min_val": Merge.MIN, "max_val": Merge.MAX}
@@ -54,6 +56,7 @@ def take_inventory(
             _check_storable(name, tensor)
             dtype = str(tensor.dtype).removeprefix("torch.")
             info = TensorInfo(name, tuple(tensor.shape), dtype, kind, hidden=True)
+            info.frozen = not tensor.requires_grad
             entries[id(tensor)] = Entry(tensor, info)
         return entries[id(tensor)]
 
@@ -85,6 +88,10 @@ def take_inventory(
                 continue
             _train(entry.info, number)
             entry.sparse = sparse.stays_sparse(entry.info.name, parameter, optimizer, group)
+            if entry.sparse and entry.info.dtype != "float32":
+                raise UsageError(
+                    f"{entry.info.name} is {entry.info.dtype}, but sparse gradients need float32"
+                )
             if entry.sparse and not optimizer.is_own:
                 entry.table = sparse.make_table(entry.info, parameter)
     for entry in entries.values():
@@ -124,16 +131,27 @@ def _train(info: TensorInfo, group: int) -> None:
         raise UsageError(
             f"{info.name} is given to an optimizer, but is {already}: keep one of the two"
         )
-    check_trainable(info)
+    if info.dtype not in TRAINABLE:
+        refuse_training(info)
     info.kind, info.group = Kind.PARAMETER, group
 
 
-def check_trainable(info: TensorInfo) -> None:
-    if info.dtype != "float32":
+def refuse_training(info: TensorInfo) -> NoReturn:
+    """For a tensor that the job has no room to train."""
+    if info.dtype not in TRAINABLE:
         raise UsageError(
-            f"{info.name} is {info.dtype}, but a job trains float32. Use model.float(), "
-            "with torch.autocast for lower precision, or keep it frozen"
+            f"{info.name} is {info.dtype}, but a job trains float32, bfloat16 and float16. Use "
+            "model.float(), or keep it frozen"
         )
+    if info.dtype == "float32":
+        raise UsageError(
+            f"{info.name} was frozen and in no optimizer when the job began, so the GPUs have no "
+            "room for its gradient. Give it to the optimizer from the start"
+        )
+    raise UsageError(
+        f"{info.name} was frozen when the job began, so it has no master weights and stays "
+        f"{info.dtype}. To thaw it later, make it float32, or freeze it only in the first step"
+    )
 
 
 def _check_apart(entries: list[Entry]) -> None:

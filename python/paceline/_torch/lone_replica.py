@@ -11,6 +11,7 @@ from paceline._core.trainer import Outcome, Task
 from paceline._torch.aside import BufferCopy
 from paceline._torch.inventory import Entry
 from paceline._torch.lone_rows import LoneRows
+from paceline._torch.masters import Masters, is_narrow, set_gradient, widened
 from paceline._torch.optimizers import JobOptimizer
 from paceline._torch.sparsity import sparse_rows, summed_rows
 from paceline._torch.tables import KeyedTable, Table
@@ -23,10 +24,11 @@ class LoneReplica:
         self._keyed = {k: LoneRows(t) for k, t in self._tables.items() if isinstance(t, KeyedTable)}
         self._weights = [e.tensor for e in entries if e.info.kind < Kind.BUFFER]
         self.parameters = [
-            entry.tensor
-            for entry in entries
-            if entry.info.kind != Kind.BUFFER and entry.tensor.dtype == torch.float32
+            tensor
+            for tensor in (entry.tensor for entry in entries if entry.info.kind != Kind.BUFFER)
+            if tensor.dtype == torch.float32 or (is_narrow(tensor) and tensor.requires_grad)
         ]
+        self.masters = Masters(self.parameters)
         self.held = set(self._tables)
         self._passes = 0
         self._gradients: dict[torch.Tensor, torch.Tensor] = {}
@@ -47,10 +49,13 @@ class LoneReplica:
     def begin_micro_batch(self, task: Task, *, is_one_piece: bool) -> None:
         """There is nothing to send early."""
 
+    def room_for(self, task: Task, parameter: torch.Tensor) -> torch.Tensor | None:
+        return None
+
     def send(
         self, task: Task, gradients: Mapping[torch.Tensor, torch.Tensor], outcome: Outcome
     ) -> None:
-        self._gradients = dict(gradients) if outcome.weight > 0 else {}
+        self._gradients = {p: widened(g) for p, g in gradients.items() if outcome.weight > 0}
         self._rows = {
             id(parameter): summed_rows(*self._tables[id(parameter)].rows_of(gradient))
             for parameter, gradient in self._gradients.items()
@@ -90,4 +95,4 @@ class LoneReplica:
                     parameter.grad = sparse_rows(ids, rows, parameter.shape)
             optimizer.step(None, self._device)
         for parameter, gradient in gradients.items():
-            parameter.grad = gradient
+            set_gradient(parameter, gradient)

@@ -13,7 +13,7 @@ _PAGE_FLOATS = 1024
 
 
 class Mirror:
-    """The model's parameters and constants become views of it.
+    """The model's parameters and constants are views of it, or in 16 bits rounded from it.
 
     Nothing can stop the program from writing there, and no version counter sees a write through
     `.data`. So each page has a checksum, which takes one pass at the speed of the device's memory.
@@ -31,10 +31,6 @@ class Mirror:
         )
         self._pages = self._memory.view(torch.int64).view(pages, _PAGE_FLOATS // 2)
         self.views = [arrays.view(self._memory, index) for index in range(len(self._entries))]
-        for entry, view in zip(self._entries, self.views, strict=True):
-            # A tensor that a hook of state_dict() has made may be on another device.
-            if entry.tensor.device == device:
-                entry.tensor.data = view
         self._written: str | None = None
         self._exposed = False
         self.seal()

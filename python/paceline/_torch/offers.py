@@ -18,8 +18,8 @@ _memcmp = ctypes.CDLL(None).memcmp
 _memcmp.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t]
 
 
-def _has_same_bits(gradient: torch.Tensor, copy: torch.Tensor) -> bool:
-    gradient = gradient.to_dense().contiguous()
+def has_same_floats(gradient: torch.Tensor, copy: torch.Tensor) -> bool:
+    gradient = gradient.to_dense().float().contiguous()
     return not _memcmp(gradient.data_ptr(), copy.data_ptr(), copy.nbytes)
 
 
@@ -52,7 +52,9 @@ class Offers:
         parameters: Sequence[torch.Tensor],
         bounds: Sequence[int],
         offer: Callable[[int, int], None],
+        has_landed: Callable[[int], bool],
     ) -> None:
+        self._has_landed = has_landed
         self._parameters, self._bounds, self._offer = parameters, bounds, offer
         self._is_worthwhile = bounds[-1] - bounds[0] >= 2 * _RUN_FLOATS
         self._hooks: list[RemovableHandle] = []
@@ -83,7 +85,7 @@ class Offers:
 
     def confirm(self, index: int, gradient: torch.Tensor, copy: torch.Tensor) -> bool:
         """Whether it was offered as it is now. No version counter sees a write through `.data`."""
-        if index not in self._unconfirmed or not _has_same_bits(gradient, copy):
+        if index not in self._unconfirmed or not has_same_floats(gradient, copy):
             return False
         self._unconfirmed.remove(index)
         return True
@@ -113,7 +115,8 @@ class Offers:
         self._firsts.pop(end, None)
         self._ends.pop(first, None)
         run = range(first, end)
-        targets, sources = [self._output[i] for i in run], [self._finished[i] for i in run]
+        rest = [i for i in run if not self._has_landed(i)]
+        targets, sources = [self._output[i] for i in rest], [self._finished[i] for i in rest]
         copying.copy(targets, sources, streaming=False)  # The worker is about to read them.
         self._unconfirmed.update(run)
         self._has_offered = True

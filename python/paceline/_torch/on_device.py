@@ -1,5 +1,7 @@
 """The exchanges of a trainer whose model is on a GPU."""
 
+from collections.abc import Sequence
+
 import torch
 
 from paceline._core import cuda
@@ -7,10 +9,11 @@ from paceline._core.library import TaskKind
 from paceline._core.memory import FLOAT_BYTES, bytes_at
 from paceline._core.mode import Mode
 from paceline._core.trainer import LaunchedTrainer, Outcome, Task
+from paceline._torch.archive import on_heap
 from paceline._torch.groups import Groups
 from paceline._torch.inventory import Entry
 from paceline._torch.mirror import Mirror
-from paceline._torch.own_optimizers import held_at
+from paceline._torch.own_optimizers import pointed_at
 from paceline._torch.parts import Parts
 from paceline._torch.transfer import DeviceTransfer
 from paceline._torch.views import Buffers, DeviceBuffers
@@ -38,7 +41,7 @@ class OnDevice(WithWorker):
         self._mirror.check_unwritten()
         super().finish(task, outcome)
 
-    def _attach(self, task: Task) -> None:
+    def _attach(self, task: Task) -> list[torch.Tensor]:
         weights, count = bytes_at(task.weights, task.floats), len(self._shared)
         entries, bounds = self._arrays.entries, self._bounds
         self._mirror = Mirror(self._gpu, self._device, self._arrays, bounds[: count + 1])
@@ -52,6 +55,10 @@ class OnDevice(WithWorker):
             ),
             Buffers(entries[end : self._dense_count], bounds[end:], weights),
         ]
+        return self._mirror.views
+
+    def _point_model_at(self, views: Sequence[torch.Tensor]) -> None:
+        super()._point_model_at(views)
         cuda.release_cache()
 
     def _allocate_mean(self, floats: int) -> torch.Tensor:
@@ -62,7 +69,7 @@ class OnDevice(WithWorker):
 
     def _step(self, task: Task) -> None:
         """Runs the program's optimizers on the mirror, with the gradient in the mean."""
-        with held_at(
+        with pointed_at(
             {self._trained[i]: self._mirror.views[i] for i in self._own_optimizers.indices}
         ):
             self._own_optimizers.step(task, self._means.__getitem__)
@@ -71,11 +78,12 @@ class OnDevice(WithWorker):
 class Mirrored(OnDevice):
     """The weights are the worker's. They come to the device, and gradients go back."""
 
-    def _attach(self, task: Task) -> None:
-        super()._attach(task)
+    def _attach(self, task: Task) -> list[torch.Tensor]:
+        views = super()._attach(task)
         self._is_sync = Mode.of(self._trainer.job.spec).name == "sync"
         self._step_mirrored: int | None = None  # The step whose weights the mirror has.
         self._in_loop = False
+        return views
 
     def _follow_weights(self, task: Task) -> None:
         computes = task.kind == TaskKind.COMPUTE
@@ -138,10 +146,11 @@ class Resident(OnDevice):
         outcome.groups = self._groups.declared(outcome.groups)
         super().finish(task, outcome)
 
-    def _attach(self, task: Task) -> None:
-        super()._attach(task)
+    def _attach(self, task: Task) -> list[torch.Tensor]:
+        views = super()._attach(task)
         self._own_optimizers.straighten_state()
-        self._first_state = self._own_optimizers.save()
+        self._first_state = bytes(self._own_optimizers.save(on_heap))
+        return views
 
     def _follow_weights(self, task: Task) -> None:
         self._mirror.expose()

@@ -1,5 +1,7 @@
 """The exchange of a trainer whose model is on the CPU."""
 
+import torch
+
 from paceline._core.memory import FLOAT_BYTES, bytes_at, check_unwritten
 from paceline._core.trainer import LaunchedTrainer, Outcome, Task
 from paceline._torch.devices import HOST
@@ -24,12 +26,11 @@ class OnHost(WithWorker):
         check_unwritten(self._trainer, self._infos, self._bounds[:-1])
         super().finish(task, outcome)
 
-    def _attach(self, task: Task) -> None:
+    def _attach(self, task: Task) -> list[torch.Tensor]:
         count = len(self._shared)
-        for index, tensor in enumerate(self._shared):
-            tensor.data = self._arrays.view(self._jobs, index)
         buffers = self._arrays.entries[count : self._dense_count]
         self._buffers = [Buffers(buffers, self._bounds[count:], self._jobs)]
+        return [self._arrays.view(self._jobs, index) for index in range(count)]
 
     def _follow_weights(self, task: Task) -> None:
         """The views follow by themselves."""

@@ -22,7 +22,7 @@ from paceline._torch.choice import choose_exchange
 from paceline._torch.clipping import watch_clipping
 from paceline._torch.exchange import Exchange
 from paceline._torch.habits import Habits
-from paceline._torch.inventory import Entry, check_trainable
+from paceline._torch.inventory import Entry, refuse_training
 from paceline._torch.optimizers import Closure, JobOptimizer, compared
 from paceline._torch.parts import Parts
 from paceline._torch.program import TorchProgram
@@ -189,7 +189,7 @@ class OneLoop(TorchProgram):
         self._check_parameters()
         for entry in self._untrainable:
             if entry.tensor.grad is not None:
-                check_trainable(entry.info)
+                refuse_training(entry.info)
         if self._stepped:
             self._check_no_new_gradients()
         else:

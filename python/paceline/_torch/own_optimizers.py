@@ -9,7 +9,9 @@ import torch
 from paceline._core.library import Kind
 from paceline._core.trainer import Task
 from paceline._torch import options, snapshots
+from paceline._torch.archive import Reserve
 from paceline._torch.inventory import Entry
+from paceline._torch.masters import set_gradient
 from paceline._torch.notes import Notes
 from paceline._torch.optimizers import JobOptimizer
 from paceline._torch.options import Group
@@ -51,9 +53,9 @@ class OwnOptimizers:
         self._family = [member for each in notes for member in snapshots.family(each.optimizer)]
         self._snapshots = snapshots.Snapshots(self._family, device, is_trusting=is_trusting)
 
-    def save(self) -> bytes:
+    def save(self, reserve: Reserve) -> memoryview:
         memories = [snapshots.memory_of(optimizer) for optimizer in self._family]
-        return self._snapshots.save((memories, self._changes))
+        return self._snapshots.save((memories, self._changes), reserve)
 
     @torch.inference_mode(False)
     def load(self, data: bytes) -> None:
@@ -79,7 +81,7 @@ class OwnOptimizers:
             parameters = optimizer.parameters()
             gradients = notes.gradients(parameters, means)
             for parameter in parameters:
-                parameter.grad = gradients.get(parameter)
+                set_gradient(parameter, gradients.get(parameter))
             with contextlib.ExitStack() as stack:
                 groups = optimizer.optimizer.param_groups
                 for number, group in zip(self._numbers[optimizer], groups, strict=True):
@@ -88,28 +90,18 @@ class OwnOptimizers:
 
 
 @contextlib.contextmanager
-def held_at(views: Mapping[torch.Tensor, torch.Tensor]) -> Iterator[None]:
-    """Keeps each parameter the view that it is mapped to, through an optimizer's step."""
-    for parameter in views:
-        parameter.grad = None
-    yield
-    for parameter, view in views.items():
-        parameter.grad = None
-        # The optimizer may have assigned to its .data.
-        if parameter.data_ptr() != view.data_ptr() or not parameter.is_contiguous():
-            parameter.data = view.copy_(parameter.detach().clone())
-
-
-@contextlib.contextmanager
 def pointed_at(views: Mapping[torch.Tensor, torch.Tensor]) -> Iterator[None]:
     """Makes an optimizer's step change these views in place of the parameters."""
     before = [(parameter.data, parameter.grad) for parameter in views]
     for parameter, view in views.items():
-        parameter.data = view
-    with held_at(views):
-        yield
-    for parameter, (data, gradient) in zip(views, before, strict=True):
-        parameter.data, parameter.grad = data, gradient
+        parameter.grad, parameter.data = None, view
+    yield
+    for (parameter, view), (data, gradient) in zip(views.items(), before, strict=True):
+        # The optimizer may have assigned to its .data.
+        if parameter.data_ptr() != view.data_ptr() or not parameter.is_contiguous():
+            view.copy_(parameter.detach().clone())
+        parameter.grad, parameter.data = None, data
+        parameter.grad = gradient
 
 
 @contextlib.contextmanager

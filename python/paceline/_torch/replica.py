@@ -5,7 +5,7 @@ exceptions are tables and, under `ps`, what stock optimizers train: those are *h
 """
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,20 +15,29 @@ from torch import nn
 from paceline._core import library
 from paceline._core.errors import UsageError
 from paceline._core.library import Algorithm, Kind
-from paceline._core.memory import FLOAT_BYTES, Bytes, bytes_at
+from paceline._core.memory import FLOAT_BYTES, Bytes, bytes_at, release_free_memory
 from paceline._core.trainer import LaunchedTrainer, Outcome, Task
 from paceline._torch import handles, options
 from paceline._torch.devices import is_on_host, is_resident, warn_of_gpu_kernels
 from paceline._torch.final_weights import leave_final_weights
 from paceline._torch.held_state import HeldState, fetch_state
 from paceline._torch.ids import host_ids
-from paceline._torch.inventory import Entry
+from paceline._torch.inventory import TRAINABLE, Entry
+from paceline._torch.masters import Masters
 from paceline._torch.optimizers import JobOptimizer
+from paceline._torch.stored import has_same_bits
 from paceline._torch.tables import Table
 from paceline._torch.transfer import DeviceTransfer, HostTransfer, Transfer
 from paceline._torch.views import Arrays, Buffers, DeviceBuffers, write_initial
 
 _WITHOUT_SERVERS = "use `strategy: allreduce` or `strategy: hybrid`"
+_FEWEST_SHARED_BYTES = 1 << 16
+
+
+def _has_views(tensor: torch.Tensor) -> bool:
+    """Whether another tensor lies in its storage, and would not follow it to other memory."""
+    storage = tensor.untyped_storage()  # This is one of the two users that are expected.
+    return bool(torch._C._storage_Use_Count(storage._cdata) > 2)
 
 
 class _HeldGroup(NamedTuple):
@@ -81,6 +90,8 @@ class Replica:
         self.parameters = [entries[index].tensor for index in (*self._dense, *self._tables)]
         self.held = {id(entries[index].tensor) for index in (*self._served, *self._tables)}
 
+        self.masters = Masters(p for p in self.parameters if id(p) not in self.held)
+        self._frozen = {i for i in self._own if infos[i].frozen or infos[i].kind == Kind.CONSTANT}
         self._states: dict[JobOptimizer, HeldState] = {}
         self._seal: list[torch.Tensor] = []
         self._means: dict[int, list[torch.Tensor]] = {}  # By the address of their array.
@@ -123,17 +134,25 @@ class Replica:
 
     def load(self) -> None:
         """Takes the job's weights, which are those of the state that it was given."""
-        self._take(self._own)
+        shared = self._share_frozen()
+        self._take([index for index in self._own if index not in shared])
+        release_free_memory()
         self._buffers.load(keep=False)
         for state in self._states.values():
             state.install()
 
-    def save(self, task: Task) -> None:
+    def save(self, task: Task) -> bytes:
+        """Returns which tensors are frozen, and still as the job has them."""
         self._check_served_unwritten()
-        array = self._own_array(task)
+        array, absent = self._own_array(task), bytearray(len(self._arrays.entries))
         for index in self._own:
-            self._arrays.view(array, index).copy_(self._arrays.entries[index].tensor.detach())
+            value = self.masters.value_of(self._arrays.entries[index].tensor)
+            jobs = self._arrays.view(array, index)
+            absent[index] = index in self._frozen and has_same_bits(value, jobs)
+            if not absent[index]:
+                jobs.copy_(value)
         self._buffers.store(array.ctypes.data + self._buffers_begin)
+        return bytes(absent)
 
     def weights(self) -> list[torch.Tensor]:
         return [self._arrays.entries[index].tensor for index in (*self._served, *self._own)]
@@ -154,18 +173,24 @@ class Replica:
         if is_one_piece:
             self._transfer.begin(task)
 
+    def room_for(self, task: Task, parameter: torch.Tensor) -> torch.Tensor | None:
+        """Where its dense gradient is to go, if the script can write there."""
+        index = self._index[id(parameter)]
+        return None if index in self._tables else self._transfer.room_for(task, index)
+
     def send(
-        self, task: Task, gradients: Mapping[torch.Tensor, torch.Tensor], outcome: Outcome
+        self, task: Task, gradients: dict[torch.Tensor, torch.Tensor], outcome: Outcome
     ) -> None:
-        absent, dense = bytearray(self._none_taken), []
-        for parameter, gradient in gradients.items():
-            absent[index := self._index[id(parameter)]] = False
+        """Empties `gradients`."""
+        absent = bytearray(self._none_taken)
+        indices = {parameter: self._index[id(parameter)] for parameter in gradients}
+        for parameter, index in indices.items():
+            absent[index] = False
             if table := self._tables.get(index):
-                ids, rows = table.rows_of(gradient)
+                ids, rows = table.rows_of(gradients.pop(parameter))
                 self._transfer.scatter(index, ids.numpy(), rows)
-            else:
-                dense.append((index, gradient))
-        self._transfer.send(task, dense)
+        self._transfer.send(task, [(indices[p], gradient) for p, gradient in gradients.items()])
+        gradients.clear()
         self._buffers.store(task.output + self._buffers_begin)
         outcome.retract, outcome.absent = self._transfer.finish(), bytes(absent)
         outcome.groups = [self._own_group(), *self._declared[1:]]
@@ -228,9 +253,11 @@ class Replica:
                 info.group = 1 + self._held_groups.index(group)
                 continue
             info.group = 0
-            # An optimizer may get it later. On a GPU, a frozen one would take room in the mean.
-            may_train = isinstance(entry.tensor, nn.Parameter) and info.dtype == "float32"
-            if may_train and (entry.tensor.requires_grad or not self._resident):
+            # An optimizer may get it later. A frozen one would take room in a GPU's mean, or
+            # twice its own for master weights.
+            may_thaw = info.dtype == "float32" and not self._resident
+            may_train = isinstance(entry.tensor, nn.Parameter) and info.dtype in TRAINABLE
+            if may_train and (entry.tensor.requires_grad or may_thaw):
                 info.kind = Kind.PARAMETER
         return sorted(entries, key=lambda entry: (entry.info.kind, entry.info.group == 0))
 
@@ -270,10 +297,31 @@ class Replica:
             self._means = {task.output: [self._arrays.view(array, i) for i in self._dense]}
         return self._means[task.output]
 
-    @torch.no_grad()
+    def _share_frozen(self) -> set[int]:
+        """Gives up the script's own memory for large frozen tensors. Returns their indices."""
+        entries = self._arrays.entries
+        shared = {
+            index
+            for index in self._frozen
+            if type(tensor := entries[index].tensor) is nn.Parameter
+            and tensor.is_cpu
+            and tensor.is_contiguous()
+            and tensor.nbytes >= _FEWEST_SHARED_BYTES
+            and not _has_views(tensor)
+        }
+        if shared:
+            copy = self._trainer.copy_on_write(self._jobs.ctypes.data)
+            array = bytes_at(copy, len(self._jobs) // FLOAT_BYTES)
+            with torch.inference_mode(False):
+                for index in shared:
+                    entries[index].tensor.data = self._arrays.view(array, index)
+        return shared
+
     def _take(self, indices: Sequence[int]) -> None:
         for index in indices:
-            self._arrays.entries[index].tensor.copy_(self._arrays.view(self._jobs, index))
+            self.masters.load(
+                self._arrays.entries[index].tensor, self._arrays.view(self._jobs, index)
+            )
         self._seal = self._served_norms()
 
     def _served_norms(self) -> list[torch.Tensor]:

@@ -16,6 +16,7 @@ from torch.optim import Optimizer
 
 from paceline._core import plain_data
 from paceline._core.errors import UsageError
+from paceline._torch.archive import Reserve, archive
 from paceline._torch.stored import place_storage
 
 _LEAVES = (type(None), int, float, complex, str, bytes, torch.Tensor, np.ndarray, np.generic)
@@ -82,7 +83,7 @@ class Snapshots:
             yield from (optimizer, optimizer.param_groups, *optimizer.param_groups)
             yield from (p for group in optimizer.param_groups for p in group["params"])
 
-    def save(self, value: object) -> bytes:
+    def save(self, value: object, reserve: Reserve) -> memoryview:
         numbers = {id(each): number for number, each in enumerate(self._references())}
         first_tensor = sum(1 for _ in self._references())
         tensors: list[torch.Tensor] = []
@@ -96,14 +97,13 @@ class Snapshots:
                     tensors.append(item)
                 return numbers.get(id(item))
 
-        outline, whole = io.BytesIO(), io.BytesIO()
+        outline = io.BytesIO()
         try:
             Pickler(outline, protocol=5).dump(value)
         except (pickle.PicklingError, RecursionError, TypeError, AttributeError) as error:
             problem = error
         else:
-            torch.save((outline.getvalue(), tensors), whole)
-            return whole.getvalue()
+            return archive(outline.getvalue(), tensors, reserve)
         raise UsageError(f"an optimizer's state must be tensors and other plain data: {problem}")
 
     def load(self, data: bytes) -> Any:

@@ -56,7 +56,8 @@ class Stepper:
 
     def step(self, optimizer: JobOptimizer, closure: Callable[[], Any] | None) -> Any:
         if closure and not optimizer.is_stock():
-            return optimizer.real_step(closure)  # It may make any number of passes.
+            with self._replica.masters.in_place(optimizer.optimizer) as with_model:
+                return optimizer.real_step(with_model(closure))  # It may make any number of passes.
         with torch.enable_grad():
             loss = closure() if closure else None
         parameters = optimizer.parameters()
@@ -74,9 +75,10 @@ class Stepper:
             self._step_held(optimizer, held)
         for parameter in held:
             parameter.grad = None
-        if not (self._uses_kernels and step_with_kernels(optimizer)):
-            returned = optimizer.real_step()
-            loss = loss if closure else returned
+        with self._replica.masters.in_place(optimizer.optimizer):
+            if not (self._uses_kernels and step_with_kernels(optimizer)):
+                returned = optimizer.real_step()
+                loss = loss if closure else returned
         for parameter, stand_in in held.items():
             parameter.grad = stand_in
         return loss

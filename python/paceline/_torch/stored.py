@@ -17,6 +17,7 @@ import torch
 
 from paceline._core import plain_data
 from paceline._core.errors import UsageError
+from paceline._torch.archive import Reserve, archive, on_heap
 
 GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 
@@ -30,11 +31,9 @@ class Store:
         self._refers, self._device = refers, device
         self._numbers = {id(each): number for number, each in enumerate(refers)}
 
-    def save(self, value: object, what: str) -> bytes:
+    def save(self, value: object, what: str, reserve: Reserve = on_heap) -> memoryview:
         outline, tensors = self._outline(value, what)
-        whole = io.BytesIO()
-        torch.save((torch.frombuffer(outline, dtype=torch.uint8), tensors), whole)
-        return whole.getvalue()
+        return archive(torch.frombuffer(outline, dtype=torch.uint8), tensors, reserve)
 
     def check(self, value: object, what: str) -> None:
         """Raises the error that `save` would, and copies no tensor."""
@@ -112,6 +111,10 @@ def bytes_of(tensor: torch.Tensor) -> torch.Tensor:
     flat = tensor.detach().to_dense().cpu().contiguous().reshape(-1)
     # A single element counts as contiguous whatever its stride.
     return flat.as_strided(flat.shape, (1,)).view(torch.uint8)
+
+
+def has_same_bits(one: torch.Tensor, other: torch.Tensor) -> bool:
+    return one.data_ptr() == other.data_ptr() or torch.equal(bytes_of(one), bytes_of(other))
 
 
 def checksum_of(leaves: Iterable[object]) -> int:

@@ -12,6 +12,7 @@ from paceline._core.memory import bytes_at
 from paceline._core.trainer import Ids, LaunchedTrainer, Task
 from paceline._torch import copying
 from paceline._torch.buckets import Buckets, Gradients
+from paceline._torch.landing import Landing
 from paceline._torch.offers import Offers
 from paceline._torch.views import Arrays
 
@@ -25,10 +26,13 @@ class Transfer(Protocol):
     def begin(self, task: Task) -> None:
         """Lets the task's gradients leave during its backward pass."""
 
+    def room_for(self, task: Task, index: int) -> torch.Tensor | None:
+        """A tensor that send() does not have to copy, if there is one."""
+
     def send(self, task: Task, gradients: Gradients) -> None: ...
 
     def finish(self) -> bool:
-        """Returns whether something has left early that must be retracted."""
+        """Once the gradients are dropped. Returns whether what left early must be retracted."""
 
     def gather(self, table: int, ids: Ids, rows: torch.Tensor) -> None: ...
 
@@ -46,24 +50,42 @@ class HostTransfer:
         self, trained: Sequence[torch.Tensor], arrays: Arrays, bounds: Sequence[int]
     ) -> None:
         self._arrays, self._count = arrays, len(trained)
-        self._offers = Offers(trained, bounds[: self._count + 1], self._trainer.offer)
+        self._landing = Landing(trained, arrays)
+        self._offers = Offers(
+            trained, bounds[: self._count + 1], self._trainer.offer, self._landing.has
+        )
 
     def begin(self, task: Task) -> None:
+        self._landing.begin(
+            task.output,
+            self._output(task),
+            lambda: bytes_at(self._trainer.copy_on_write(task.output), task.floats),
+        )
         if task.offer:
             self._offers.begin(self._output(task))
 
+    def room_for(self, task: Task, index: int) -> torch.Tensor | None:
+        return self._output(task)[index]
+
     def send(self, task: Task, gradients: Gradients) -> None:
+        self._landing.stop()
         self._offers.stop()
         views = self._output(task)
         targets, sources = [], []
         for index, gradient in gradients:
-            if not self._offers.confirm(index, gradient, views[index]):
+            if not (
+                gradient is views[index]
+                or self._offers.confirm(index, gradient, views[index])
+                or self._landing.confirm(index, gradient, views[index])
+            ):
                 targets.append(views[index])
                 sources.append(gradient.to_dense() if gradient.is_sparse else gradient)
         copying.copy(targets, sources, streaming=task.floats > copying.MOST_CACHED_FLOATS)
 
     def finish(self) -> bool:
-        return self._offers.finish()
+        retract = self._offers.finish()
+        self._landing.finish()
+        return retract
 
     def gather(self, table: int, ids: Ids, rows: torch.Tensor) -> None:
         self._trainer.gather(table, ids, rows.numpy())
@@ -93,6 +115,9 @@ class DeviceTransfer:
     def begin(self, task: Task) -> None:
         self._buckets.begin()
 
+    def room_for(self, task: Task, index: int) -> torch.Tensor | None:
+        return None
+
     def send(self, task: Task, gradients: Gradients) -> None:
         self._buckets.confirm(gradients)
         self._pack(gradients)
@@ -114,6 +139,6 @@ class DeviceTransfer:
 
     def _pack(self, gradients: Gradients) -> None:
         # A copy can be freed on return, since whatever gets its memory follows on the same stream.
-        dense = [(i, (g.to_dense() if g.is_sparse else g).contiguous()) for i, g in gradients]
+        dense = [(i, g.to_dense().float().contiguous()) for i, g in gradients]
         if dense:
             self.gpu.pack([(index, gradient.data_ptr()) for index, gradient in dense])

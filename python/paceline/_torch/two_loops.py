@@ -8,6 +8,7 @@ end.
 
 import contextlib
 import dataclasses
+import functools
 import json
 import math
 import weakref
@@ -29,7 +30,7 @@ from paceline._torch.clipping import watch_clipping
 from paceline._torch.exits import check_exits
 from paceline._torch.gradients import Gradients
 from paceline._torch.habits import Habits
-from paceline._torch.inventory import Entry, check_trainable
+from paceline._torch.inventory import Entry, refuse_training
 from paceline._torch.iterators import advance_enumerations
 from paceline._torch.lone_replica import LoneReplica
 from paceline._torch.optimizers import JobOptimizer
@@ -360,7 +361,9 @@ class TwoLoops(TorchProgram):
                 yield batch
                 outcome.data, weight, gradients = self._end_piece(task)
                 if pieces > 1:
-                    self._gradients.accumulate(gradients, weight)
+                    self._gradients.accumulate(
+                        gradients, weight, functools.partial(self._replica.room_for, task)
+                    )
         tally = self._tally
         if pieces > 1:
             gradients = self._gradients.take_accumulated(tally.weight)
@@ -404,11 +407,7 @@ class TwoLoops(TorchProgram):
         self._habits.end_body()
         for entry in self._untrainable:
             if entry.tensor.grad is not None:
-                check_trainable(entry.info)
-                raise UsageError(
-                    f"{entry.info.name} was frozen and in no optimizer when the job began, so the "
-                    "GPUs have no room for its gradient. Give it to the optimizer from the start"
-                )
+                refuse_training(entry.info)
 
     def _packed(self, tally: Tally, micro_batches: int) -> bytes:
         packed = self._pack(vars(tally), "what job.collect() is given")
@@ -467,7 +466,7 @@ class TwoLoops(TorchProgram):
             table.follow()
 
     def _run_own_optimizers(self, task: Task) -> Outcome:
-        assert isinstance(self._replica, Replica)
+        assert self._launched and isinstance(self._replica, Replica)
         if task.kind == TaskKind.CHECKSUM:
             checksums = self._state.checksums()
             if order := self._loops[-1].order:
@@ -475,8 +474,9 @@ class TwoLoops(TorchProgram):
             lines = (f"{checksum} {name}\n" for name, checksum in checksums.items())
             return Outcome(data="".join(lines).encode(errors="backslashreplace"))
         if task.kind == TaskKind.SAVE:
-            self._replica.save(task)
-            return Outcome(data=self._state.store.save(self._capture(), "the script's state"))
+            absent, reserve = self._replica.save(task), self._launched.reserve
+            saved = self._state.store.save(self._capture(), "the script's state", reserve)
+            return Outcome(absent=absent, saved=saved)
         self._replica.attach(task)
         if task.data:
             self._loaded = self._state.store.load(task.data)

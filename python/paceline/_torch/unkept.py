@@ -131,7 +131,9 @@ class Unkept:
     def _see(self, value: object, shared: Collection[int]) -> _Seen:
         if (checksum := self._checksum(value, shared, _MOST_UNDONE_BYTES)) is None:
             return _Seen(value, self._checksum(value, shared), None)
-        state = self._store.save(kept.state_of(value), "") if kept.is_restorable(value) else None
+        state = (
+            bytes(self._store.save(kept.state_of(value), "")) if kept.is_restorable(value) else None
+        )
         return _Seen(value, checksum, state)
 
     def _undo(self, variable: Variable, first: _Seen, shared: Collection[int]) -> None:

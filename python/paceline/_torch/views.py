@@ -24,7 +24,7 @@ class Arrays:
     def view(self, array: Bytes | torch.Tensor, index: int) -> torch.Tensor:
         """`array` is of bytes."""
         info, begin = self.entries[index].info, FLOAT_BYTES * self.offsets[index]
-        dtype = getattr(torch, info.dtype)
+        dtype = getattr(torch, info.stored_dtype)
         if not (size := math.prod(info.shape) * dtype.itemsize):
             device = array.device if isinstance(array, torch.Tensor) else "cpu"
             return torch.empty(info.shape, dtype=dtype, device=device)
@@ -33,7 +33,7 @@ class Arrays:
         return tensor.view(dtype).view(info.shape)
 
     def whole_blocks(self, count: int) -> int:
-        """The floats of the blocks that hold that many of the first tensors, which are float32."""
+        """The floats of the blocks that hold that many of the first tensors, which are trained."""
         end = self.offsets[count - 1] + math.prod(self.entries[count - 1].info.shape)
         return -(-end // _BLOCK_FLOATS) * _BLOCK_FLOATS
 

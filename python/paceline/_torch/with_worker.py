@@ -9,7 +9,7 @@ from torch import nn
 
 from paceline._core.errors import UsageError
 from paceline._core.library import Kind, TaskKind
-from paceline._core.memory import bytes_at, refuse_change
+from paceline._core.memory import bytes_at, refuse_change, release_free_memory
 from paceline._core.mode import Mode
 from paceline._core.trainer import LaunchedTrainer, Outcome, Task
 from paceline._torch import handles
@@ -19,6 +19,7 @@ from paceline._torch.groups import Groups
 from paceline._torch.held_state import HeldState, fetch_state
 from paceline._torch.ids import host_ids
 from paceline._torch.inventory import Entry
+from paceline._torch.masters import Roundings, is_narrow, widen_state
 from paceline._torch.notes import Notes
 from paceline._torch.optimizers import Closure, JobOptimizer
 from paceline._torch.own_optimizers import OwnOptimizers
@@ -68,6 +69,8 @@ class WithWorker(abc.ABC):
             groups.run_by_trainers, self._notes, entries, device, is_trusting=parts.has_first_rules
         )
 
+        for optimizer in self._notes:
+            widen_state(optimizer.optimizer, filter(is_narrow, self._trained))
         self._bounds: list[int] = []  # Where each dense tensor begins, and the last one ends.
         self._buffers: list[Buffers] = []
         self._addresses: list[int] = []
@@ -78,13 +81,13 @@ class WithWorker(abc.ABC):
             (self._index[id(parameter)], count, state)
             for optimizer in self._groups.native
             for parameter, count, state in optimizer.loaded_state()
-            if self._is_jobs(optimizer, parameter) and parameter.dtype == torch.float32
+            if self._is_jobs(optimizer, parameter) and self._is_trained(parameter)
         ]
         return write_initial(task, self._arrays, loaded)
 
     def run_own_optimizers(self, task: Task) -> Outcome:
         if task.kind == TaskKind.SAVE:
-            return Outcome(data=self._own_optimizers.save())
+            return Outcome(saved=self._own_optimizers.save(self._trainer.reserve))
         if task.kind == TaskKind.LOAD:
             self._own_optimizers.load(task.data)
         else:
@@ -95,6 +98,7 @@ class WithWorker(abc.ABC):
     def follow(self, task: Task) -> None:
         self._attach_once(task)
         self._follow_weights(task)
+        self._roundings.refresh()
         for buffers in self._buffers:
             buffers.load(keep=task.kind == TaskKind.PROCEED)
         for table in self._tables.values():
@@ -125,11 +129,14 @@ class WithWorker(abc.ABC):
             self._transfer.scatter(index, ids.numpy(), rows)
 
     def finish(self, task: Task, outcome: Outcome) -> None:
+        self._roundings.check_unwritten()
         for index, tensor in enumerate(self._shared):
             if tensor.data_ptr() != self._addresses[index]:
                 refuse_change(self._infos[index].name)
         for buffers in self._buffers:
             buffers.store(task.output)
+        for tensor in self._trained:
+            tensor.grad = None
         outcome.absent, outcome.retract = bytes(self._absent), self._transfer.finish()
 
     def finish_program(self, model: nn.Module) -> None:
@@ -138,8 +145,8 @@ class WithWorker(abc.ABC):
     # For the dense tensors.
 
     @abc.abstractmethod
-    def _attach(self, task: Task) -> None:
-        """At the first task that has weights: points the model at them, and sets `_buffers`."""
+    def _attach(self, task: Task) -> Sequence[torch.Tensor]:
+        """At the first task that has weights: sets `_buffers`, and returns `_shared`'s values."""
 
     @abc.abstractmethod
     def _follow_weights(self, task: Task) -> None: ...
@@ -159,21 +166,36 @@ class WithWorker(abc.ABC):
         for tensor in self._shared:
             tensor.grad = None
         with torch.inference_mode(False):
-            self._attach(task)
+            self._point_model_at(self._attach(task))
             self._transfer.attach(self._trained, self._arrays, self._bounds)
         self._addresses = [tensor.data_ptr() for tensor in self._shared]
+        release_free_memory()
+
+    def _point_model_at(self, views: Sequence[torch.Tensor]) -> None:
+        masters = {}
+        for tensor, view in zip(self._shared, views, strict=True):
+            if tensor.dtype != view.dtype:
+                masters[tensor] = view
+            # A tensor that a hook of state_dict() has made may be on another device.
+            elif tensor.device == view.device:
+                tensor.data = view
+        names = {key: self._infos[index].name for key, index in self._index.items()}
+        self._roundings = Roundings(masters, names)
 
     def _hand_over_state(self, optimizer: JobOptimizer) -> None:
         jobs = [p for p in optimizer.parameters() if self._is_jobs(optimizer, p)]
         for parameter in jobs:
             optimizer.optimizer.state.pop(parameter, None)
         if self._shows_state and optimizer not in self._notes:
-            indices = {id(p): self._index[id(p)] for p in jobs if p.dtype == torch.float32}
+            indices = {id(p): self._index[id(p)] for p in jobs if self._is_trained(p)}
             fetch = functools.partial(
                 fetch_state, self._trainer, self._arrays, self._bounds[-1], optimizer, indices
             )
             way_out = "To reset or change it, give distribute() keep={}, or loop over job.steps()"
             self._states[optimizer] = HeldState(optimizer, set(indices), fetch, way_out)
+
+    def _is_trained(self, parameter: torch.Tensor) -> bool:
+        return self._infos[self._index[id(parameter)]].kind != Kind.CONSTANT
 
     def _is_jobs(self, optimizer: JobOptimizer, parameter: torch.Tensor) -> bool:
         """Whether Paceline's own kernels update that parameter."""

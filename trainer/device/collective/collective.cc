@@ -71,6 +71,16 @@ class Collective::State {
 
   std::string MakeAddress() { return device_.MakeAddress(); }
 
+  void Fold(std::span<const Reduction::Share> shares, std::span<const float* const> gradients,
+            float* out) {
+    const Reduction alone{.ranks = 1, .shares = {shares.begin(), shares.end()}};
+    const kernels::gpu::Sum sum = tables_.Upload(stream_, [&] {
+      return WriteFold(alone, blocks_, {gradients, out, segments()}, tables_);
+    });
+    Launch({&sum, 1});
+    Drain();
+  }
+
   Reduced Reduce(const Reduction& reduction, std::span<const float* const> gradients, float* mean,
                  Stream callers, const std::function<bool()>& goes_on) {
     CheckArguments(reduction, gradients);
@@ -232,6 +242,11 @@ Collective::Collective(Device& device, std::span<const Range> tensors)
 Collective::~Collective() = default;
 
 std::string Collective::MakeAddress() { return state_->MakeAddress(); }
+
+void Collective::Fold(std::span<const Reduction::Share> shares,
+                      std::span<const float* const> gradients, float* out) {
+  state_->Fold(shares, gradients, out);
+}
 
 Reduced Collective::Reduce(const Reduction& reduction, std::span<const float* const> gradients,
                            float* mean, Stream stream, const std::function<bool()>& goes_on) {

@@ -52,7 +52,13 @@ class Collective {
   // For rank 0, before a group's first reduction.
   std::string MakeAddress();
 
+  // Leaves in `out`, which may be the first of `gradients`, the weighted sum of a subtree, of which
+  // `shares` and `gradients` have each micro-batch. All work on them must be over, and is on
+  // return.
+  void Fold(std::span<const Reduction::Share> shares, std::span<const float* const> gradients,
+            float* out);
   // `gradients` are flat arrays by micro-batch, null for other ranks', and are left as they are.
+  // Those of a subtree that has been folded are one and the same.
   // They are read, and `mean` written, after all that is now on `stream`. It returns when that is
   // over, or has been aborted: by a failed link, the timeout, or `goes_on`, which it asks every
   // millisecond or so. It throws for what another group would not mend, such as a lack of memory.

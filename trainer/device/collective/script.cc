@@ -63,12 +63,16 @@ class Writer {
     return script;
   }
 
-  Script Unordered() {
+  gpu::Sum SumOfHeld(bool divides) {
     const Addends leaves = Weigh(HeldLeaves({0, reduction_.shares.size()}));
+    return SumOf(leaves, InPlace(leaves), blocks_.SegmentsOf({0, blocks_.count()}),
+                 divides ? scale_ : 1, {arrays_.mean});
+  }
+
+  Script Unordered() {
     const Range all{0, blocks_.count()};
     Script script;
-    script.rounds.emplace_back().sums = {
-        SumOf(leaves, InPlace(leaves), blocks_.SegmentsOf(all), scale_, {arrays_.mean})};
+    script.rounds.emplace_back().sums = {SumOfHeld(/*divides=*/true)};
     for (const Stretch& stretch : blocks_.StretchesOf(all)) {
       script.all_reduces.emplace_back(arrays_.mean + stretch.floats.begin, stretch.floats.size());
     }
@@ -76,11 +80,17 @@ class Writer {
   }
 
  private:
+  // A subtree that has been folded is one leaf.
   [[nodiscard]] std::vector<Subtree> HeldLeaves(Range micro_batches) const {
     std::vector<Subtree> leaves;
     for (uint64_t i = micro_batches.begin; i < micro_batches.end; ++i) {
       if (reduction_.shares[i].rank != reduction_.rank) continue;
-      leaves.push_back({reduction_.rank, {i, i + 1}});
+      const float* gradient = arrays_.gradients[i];
+      if (!leaves.empty() && gradient != nullptr && gradient == arrays_.gradients[i - 1]) {
+        ++leaves.back().micro_batches.end;
+      } else {
+        leaves.push_back({reduction_.rank, {i, i + 1}});
+      }
     }
     return leaves;
   }
@@ -185,6 +195,11 @@ class Writer {
 Script WriteScript(const Reduction& reduction, const Blocks& blocks, const Schedule& schedule,
                    const Arrays& arrays, Tables& tables) {
   return Writer(reduction, blocks, arrays, tables).Ordered(schedule);
+}
+
+gpu::Sum WriteFold(const Reduction& reduction, const Blocks& blocks, const Arrays& arrays,
+                   Tables& tables) {
+  return Writer(reduction, blocks, arrays, tables).SumOfHeld(/*divides=*/false);
 }
 
 Script WriteUnorderedScript(const Reduction& reduction, const Blocks& blocks, const Arrays& arrays,

@@ -41,6 +41,10 @@ struct Script {
 Script WriteScript(const Reduction& reduction, const Blocks& blocks, const Schedule& schedule,
                    const Arrays& arrays, Tables& tables);
 
+// The weighted sum of all the shares, undivided, into the place of the mean.
+kernels::gpu::Sum WriteFold(const Reduction& reduction, const Blocks& blocks, const Arrays& arrays,
+                            Tables& tables);
+
 // Each rank sums its own share of the mean, and the transport adds those.
 Script WriteUnorderedScript(const Reduction& reduction, const Blocks& blocks, const Arrays& arrays,
                             Tables& tables);

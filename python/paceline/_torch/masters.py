@@ -1,0 +1,135 @@
+"""float32 master weights of the parameters that a model has in 16 bits.
+
+An update is often smaller than a 16-bit weight's last place, and would be rounded away. So
+optimizers step the masters, with float32 gradients and state, and the model gets them rounded.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch.optim import Optimizer
+
+from paceline._core.memory import refuse_change
+from paceline._torch.snapshots import family
+
+_ALIGNMENT_BYTES = 64
+
+
+def is_narrow(tensor: torch.Tensor) -> bool:
+    return tensor.dtype in (torch.bfloat16, torch.float16)
+
+
+def widened(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.float() if is_narrow(tensor) else tensor
+
+
+def set_gradient(parameter: torch.Tensor, gradient: torch.Tensor | None) -> None:
+    """PyTorch would refuse a float32 gradient for a 16-bit parameter."""
+    if gradient is None or gradient.dtype == parameter.dtype:
+        parameter.grad = gradient
+    else:
+        parameter.grad = parameter.new_empty(()).expand_as(parameter)
+        parameter.grad.data = gradient
+
+
+def widen_state(optimizer: Optimizer, parameters: Iterable[torch.Tensor]) -> None:
+    """It has their type if it is from steps without Paceline, or from load_state_dict()."""
+    states = [dict.get(each.state, p) for p in parameters for each in family(optimizer)]
+    for state in (each for each in states if isinstance(each, dict)):
+        state.update({k: widened(v) for k, v in state.items() if isinstance(v, torch.Tensor)})
+
+
+class Masters:
+    """Those of a process that steps its optimizers itself."""
+
+    def __init__(self, parameters: Iterable[torch.Tensor]) -> None:
+        with torch.inference_mode(False):
+            self._masters = {p: p.detach().float() for p in parameters if is_narrow(p)}
+
+    def value_of(self, tensor: torch.Tensor) -> torch.Tensor:
+        """What the job stores of any tensor. Where the script has changed it, that counts."""
+        values = tensor.detach()
+        if (master := self._masters.get(tensor)) is None:
+            return values
+        if not torch.equal(rounded := master.to(tensor.dtype), values):
+            master.copy_(torch.where(rounded == values, master, values))
+        return master
+
+    @torch.no_grad()
+    def load(self, tensor: torch.Tensor, value: torch.Tensor) -> None:
+        tensor.copy_(value)
+        if tensor in self._masters:
+            self._masters[tensor].copy_(value)
+
+    @contextlib.contextmanager
+    def in_place(
+        self, optimizer: Optimizer
+    ) -> Iterator[Callable[[Callable[[], Any]], Callable[[], Any]]]:
+        """Around a step. Yields a decorator for a closure, which needs the model as it was."""
+        groups = optimizer.param_groups if self._masters else ()
+        narrow = {p: p.data for group in groups for p in group["params"] if p in self._masters}
+        widen_state(optimizer, narrow)
+
+        def swap_in() -> None:
+            for parameter in narrow:
+                parameter.data = self.value_of(parameter)
+
+        def swap_out() -> None:
+            for parameter, values in narrow.items():
+                self._masters[parameter] = parameter.data  # The step may have assigned to it.
+                parameter.data = values.copy_(parameter.data)
+
+        def with_model(closure: Callable[[], Any]) -> Callable[[], Any]:
+            def call() -> Any:
+                swap_out()
+                try:
+                    return closure()
+                finally:
+                    swap_in()
+
+            return call
+
+        swap_in()
+        try:
+            yield with_model
+        finally:
+            swap_out()
+
+
+class Roundings:
+    """Those of a trainer whose masters are the job's. The parameters become views of one array.
+
+    No version counter sees a write through `.data`, so each tensor has a checksum.
+    """
+
+    def __init__(
+        self, masters: Mapping[torch.Tensor, torch.Tensor], names: Mapping[int, str]
+    ) -> None:
+        self._masters, self._names = masters, names
+        self._words, self._views = [], []
+        for parameter in masters:
+            size = -(-parameter.nbytes // _ALIGNMENT_BYTES) * _ALIGNMENT_BYTES
+            memory = torch.zeros(size, dtype=torch.uint8, device=parameter.device)
+            self._words.append(memory.view(torch.int64))
+            self._views.append(memory[: parameter.nbytes].view(parameter.dtype))
+            parameter.data = self._views[-1] = self._views[-1].view(parameter.shape)
+        self._seal = self._checksums()
+
+    def refresh(self) -> None:
+        """What the program has written stays, since after its last loop it is the program's."""
+        if self._masters and self._first_written() is None:
+            torch._foreach_copy_(self._views, list(self._masters.values()))
+            self._seal = self._checksums()
+
+    def check_unwritten(self) -> None:
+        if self._masters and (written := self._first_written()) is not None:
+            refuse_change(self._names[id(written)])
+
+    def _checksums(self) -> torch.Tensor:
+        return torch.stack([words.sum() for words in self._words] or [torch.zeros(())])
+
+    def _first_written(self) -> torch.Tensor | None:
+        changed = (self._checksums() != self._seal).nonzero()
+        return list(self._masters)[int(changed[0])] if len(changed) else None
