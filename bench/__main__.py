@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterator
 
 from bench import (
     bf16,
+    copies,
     dense,
     encryption,
     endurance,
+    fine_tuning,
     growth,
     kubernetes,
     memory,
@@ -57,6 +59,9 @@ PARTS: dict[str, Callable[[Effort], Iterator[report.Figure]]] = {
     "accumulation": memory.small,
     "sharding": memory.large,
     "thousand": memory.many_workers,
+    "copies": copies.measure,
+    "lora": fine_tuning.lora,
+    "bfloat16": fine_tuning.bfloat16,
     "pods": kubernetes.pods,
     "fleet": kubernetes.fleet,
 }

@@ -120,10 +120,16 @@ def steady_over_links(spec: Json, megabits: int) -> Iterator[ByHand]:
         yield job
 
 
-def python_command(module: str, *arguments: object) -> list[str]:
+def frameworks_python() -> str:
+    """One that has TensorFlow and Transformers. The first call installs them, over the network."""
+    command = [f"{ROOT}/scripts/python", "--frameworks", "-c", "import sys; print(sys.executable)"]
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
+
+
+def python_command(module: str, *arguments: object, python: str = sys.executable) -> list[str]:
     """With this checkout's package."""
     checkout = ("env", f"PYTHONPATH={ROOT}:{ROOT / 'python'}", f"PACELINE_LIBRARY={LIBRARY}")
-    return [*checkout, sys.executable, "-m", module, *map(str, arguments)]
+    return [*checkout, python, "-m", module, *map(str, arguments)]
 
 
 @contextlib.contextmanager

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from bench.measure import (
     Effort,
+    frameworks_python,
     gaps_ms,
     in_pairs,
     next_times,
@@ -71,12 +72,6 @@ def trainer_in_pairs_ms(workload: Workload, effort: Effort) -> float | None:
 
 
 @functools.cache
-def _tensorflow_python() -> str:
-    """Installs it the first time, which needs the network that TensorFlow is then denied."""
-    command = [f"{ROOT}/scripts/python", "--frameworks", "-c", "import sys; print(sys.executable)"]
-    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
-
-
 def peers_ms(workload: Workload, effort: Effort) -> dict[str, float | None]:
     """By name, with None for a peer that was not measured."""
     flags = [f"--workload={workload.name}", f"--share={effort.share_of_steps}"]
@@ -88,7 +83,7 @@ def peers_ms(workload: Workload, effort: Effort) -> dict[str, float | None]:
     times = peer("ranks", "sparse" if workload == SPARSE else "dense", *flags) | {TENSORFLOW: None}
     if effort.tensorflow:
         try:
-            python = (*_LOOPBACK_ONLY, _tensorflow_python())
+            python = (*_LOOPBACK_ONLY, frameworks_python())
             times |= peer("ranks", "tensorflow_ps", *flags, python=python)
         except subprocess.CalledProcessError as error:
             print(f"{TENSORFLOW} failed, and is left out: {error}", file=sys.stderr)

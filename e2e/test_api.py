@@ -144,7 +144,7 @@ def test_a_wrong_token_gets_nothing_over_http(endless):
 
 def pull(run, job_offset=0, generation=1):
     job = json.loads((run.out.path / "job").read_text().partition("\n")[2])["job"]
-    return wire.pull(int(job["id"]) ^ job_offset, generation)
+    return wire.pull(int(job["id"]) ^ job_offset, generation, chunk=1)
 
 
 def test_a_wrong_token_gets_nothing_over_grpc(endless):

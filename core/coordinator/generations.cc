@@ -46,11 +46,11 @@ absl::Status Generations::MaybeStart() {
       std::cmp_equal(servers->size(), state.servers_size()) &&
       (job_.server_copies() > 1 ? job_.has_server_copies() : state.chunk_servers().empty());
   const std::optional<ServerPicker> failover = holder_watch_.Failover();
+  if (failover && failover->HasLostAChunk()) holder_watch_.OnEveryCopyLost();
   const bool goes_on =
       !holder_watch_.must_roll_back() && job_.fence().generation > 0 && is_as_wanted &&
-      (failover
-           ? !failover->HasLostAChunk()
-           : std::ranges::all_of(*servers, [&](const Member* each) { return CanGoOn(*each); }));
+      (failover ||
+       std::ranges::all_of(*servers, [&](const Member* each) { return CanGoOn(*each); }));
   return goes_on ? absl::OkStatus() : Start(*servers);
 }
 
@@ -100,8 +100,10 @@ absl::Status Generations::Start(const std::vector<const Member*>& servers) {
   RETURN_IF_ERROR(job_.Save(state));
 
   if (holder_watch_.has_run() && job_.progress.step() > job_.checkpoint_step()) SpendOnRollback();
+  journal_.GoBackTo(
+      job_.checkpoint_step(),
+      holder_watch_.lost_every_copy() ? ", because every copy of some of the state was lost" : "");
   holder_watch_.OnNewGeneration();
-  journal_.GoBackTo(job_.checkpoint_step());
   checkpointer_.DropRequest();
   pb::Plan& plan = job_.Amend();
   plan.clear_open();

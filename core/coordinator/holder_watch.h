@@ -22,7 +22,10 @@ class HolderWatch {
   // This generation cannot go on, and the next has to start from a checkpoint.
   void RequireRollback() { must_roll_back_ = true; }
   [[nodiscard]] bool must_roll_back() const { return must_roll_back_; }
-  void OnNewGeneration() { must_roll_back_ = has_run_ = false; }
+  // The same, for this reason.
+  void OnEveryCopyLost() { must_roll_back_ = lost_every_copy_ = true; }
+  [[nodiscard]] bool lost_every_copy() const { return lost_every_copy_; }
+  void OnNewGeneration() { must_roll_back_ = lost_every_copy_ = has_run_ = false; }
   // Call on every turn.
   void Observe() { has_run_ = has_run_ || Intact(); }
   // This coordinator has seen this generation hold its whole state.
@@ -57,6 +60,7 @@ class HolderWatch {
  private:
   const JobContext& job_;
   bool must_roll_back_;
+  bool lost_every_copy_ = false;
   bool has_run_ = false;
 };
 

@@ -68,7 +68,7 @@ void Journal::OnTrace(LinkId link, const pb::Trace& subject, const Slice& text) 
   job_.env.Send(link, receipt);
 }
 
-void Journal::GoBackTo(Step step) {
+void Journal::GoBackTo(Step step, std::string_view why) {
   const Step from = job_.progress.step();
   job_.progress.MoveTo(step);
   job_.env.meter().OnStep(step);
@@ -76,8 +76,8 @@ void Journal::GoBackTo(Step step) {
   if (event_log_) event_log_->GoBackTo(step);
   if (from <= step) return;
   AddRollback(step, job_.directory.AmendHistory());
-  Announce(pb::Event::KIND_ROLLED_BACK,
-           fmt::format("rolled back from step {} to step {}", uint64_t{from}, uint64_t{step}));
+  Announce(pb::Event::KIND_ROLLED_BACK, fmt::format("rolled back from step {} to step {}{}",
+                                                    uint64_t{from}, uint64_t{step}, why));
 }
 
 pb::ProfileSpec::Range Journal::RequestProfile(uint32_t steps) {

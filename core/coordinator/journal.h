@@ -7,6 +7,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -32,7 +33,7 @@ class Journal {
   void OnRecord(const pb::StepRecord& record);
   void OnTrace(LinkId link, const pb::Trace& subject, const Slice& text);
   // The ledger has been cut back to that step.
-  void GoBackTo(Step step);
+  void GoBackTo(Step step, std::string_view why = {});
   // Has that many steps traced, from the first that every process can hear of in time.
   pb::ProfileSpec::Range RequestProfile(uint32_t steps);
 

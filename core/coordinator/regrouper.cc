@@ -247,7 +247,8 @@ absl::Status Regrouper::MaybeOpen() {
                                           : !GroupPicker::Cover(holder_watch_.Scene(), donors);
   awaited_holder_ = behind ? HolderAhead(holder_watch_.Scene(), step) : std::nullopt;
   if (awaited_holder_ || (behind && AwaitsServerAhead(step))) return absl::OkStatus();
-  if (behind || lacks_state) holder_watch_.RequireRollback();
+  if (behind) holder_watch_.RequireRollback();
+  if (lacks_state) holder_watch_.OnEveryCopyLost();
   if (holder_watch_.must_roll_back()) return absl::OkStatus();
   // The ledger must have every step so far before the group opens: newcomers have no backlog.
   if (job_.leader_moves() && job_.directory.ledger()->written() < step) {

@@ -97,7 +97,7 @@ def test_pytorchs_lack_of_memory_comes_with_a_way_out(start):
     message = failure(start(ask_for_too_much, backoffLimit=0))
 
     assert "CUDA out of memory" in message
-    assert "Raise microBatches" in message.splitlines()[-1]
+    assert "accumulate=" in message.splitlines()[-1]
 
 
 def test_the_librarys_lack_of_memory_names_what_it_was_for(place, start):
@@ -105,4 +105,4 @@ def test_the_librarys_lack_of_memory_names_what_it_was_for(place, start):
         pytest.skip("only the stand-in's memory can be limited")
     run = start(on_the_device, backoffLimit=0, env={"PACELINE_STAND_IN_MEMORY": 50_000})
 
-    assert "lower microBatches or add trainers" in failure(run)
+    assert "use accumulate= in place of microBatches, or add trainers" in failure(run)

@@ -50,6 +50,7 @@ def greeting(token: str) -> bytes:
     return frame(field(3, token.encode()))
 
 
-def pull(job: int, generation: int) -> bytes:
-    """Asks a server for its weights."""
-    return frame(b"\x09" + struct.pack("<Q", job) + b"\x10" + _varint(generation) + field(20, b""))
+def pull(job: int, generation: int, chunk: int) -> bytes:
+    """Asks a server for the weights of that chunk."""
+    stamp = b"\x09" + struct.pack("<Q", job) + b"\x10" + _varint(generation)
+    return frame(stamp + b"\x30" + _varint(chunk) + field(20, b""))

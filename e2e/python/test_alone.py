@@ -88,7 +88,7 @@ def tied_by_data():
     ("make", "words"),
     [
         (lambda: nn.Linear(2, 1).double(), r"weight is float64.*model.float\(\)"),
-        (lambda: nn.Linear(2, 1).bfloat16(), "weight is bfloat16.*autocast"),
+        (lambda: nn.Embedding(2, 1, sparse=True).bfloat16(), "weight is bfloat16.*need float32"),
         (lambda: with_buffer(torch.zeros(2, dtype=torch.complex128)), "cannot hold extra"),
         (lambda: with_buffer(torch.eye(2).to_sparse()), "cannot hold extra.*dense"),
         (lambda: nn.Linear(2, 1, device="meta"), "on meta.*CPU"),

@@ -153,7 +153,7 @@ def test_a_frozen_bfloat16_parameter_cannot_be_thawed():
         model.base.requires_grad_()
         yield from job.batches(X, 4)
 
-    with refused("base.weight is bfloat16.*keep it frozen"):
+    with refused("base.weight was frozen when the job began.*stays bfloat16"):
         fine_tune(model, batches_of)
 
 

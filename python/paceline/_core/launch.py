@@ -14,8 +14,8 @@ from paceline._core.trainer import LaunchedTrainer
 _SOCKET_VARIABLE = "PACELINE_WORKER_FD"
 _BAD_INPUT = 2
 _TOO_LITTLE_MEMORY = (
-    "The GPU is out of memory. Raise microBatches, so that each holds fewer samples, or lower "
-    "batch_size"
+    "The GPU is out of memory. Give job.steps() accumulate=, to compute fewer samples at once, "
+    "or lower batch_size"
 )
 _TOO_FEW_SAMPLES = (
     "BatchNorm sees one micro-batch, and this one has a single sample. If it is of an epoch's last "

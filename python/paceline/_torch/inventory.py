@@ -150,7 +150,7 @@ def refuse_training(info: TensorInfo) -> NoReturn:
         )
     raise UsageError(
         f"{info.name} was frozen when the job began, so it has no master weights and stays "
-        f"{info.dtype}. To thaw it later, make it float32, or freeze it only in the first step"
+        f"{info.dtype}. To thaw it later, make it float32, or freeze it only in the loop"
     )
 
 

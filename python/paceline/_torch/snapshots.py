@@ -16,7 +16,7 @@ from torch.optim import Optimizer
 
 from paceline._core import plain_data
 from paceline._core.errors import UsageError
-from paceline._torch.archive import Reserve, archive
+from paceline._torch.archive import Reserve, archive, on_heap
 from paceline._torch.stored import place_storage
 
 _LEAVES = (type(None), int, float, complex, str, bytes, torch.Tensor, np.ndarray, np.generic)
@@ -83,7 +83,7 @@ class Snapshots:
             yield from (optimizer, optimizer.param_groups, *optimizer.param_groups)
             yield from (p for group in optimizer.param_groups for p in group["params"])
 
-    def save(self, value: object, reserve: Reserve) -> memoryview:
+    def save(self, value: object, reserve: Reserve = on_heap) -> memoryview:
         numbers = {id(each): number for number, each in enumerate(self._references())}
         first_tensor = sum(1 for _ in self._references())
         tensors: list[torch.Tensor] = []

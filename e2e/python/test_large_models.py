@@ -1,0 +1,229 @@
+"""What real models need: 16-bit parameters, frozen weights, and gradients that are held once."""
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from safetensors.torch import load_file, save_file  # noqa: E402
+from torch import nn  # noqa: E402
+from torch.utils.data import TensorDataset  # noqa: E402
+
+import paceline  # noqa: E402
+from e2e.harness import program  # noqa: E402
+from e2e.harness.run import failure  # noqa: E402
+from e2e.python import calls  # noqa: E402
+
+STEPS = 12
+OPTIMIZERS = {
+    "sgd": lambda parameters: torch.optim.SGD(parameters, lr=1e-3, momentum=0.9),
+    "own": lambda parameters: torch.optim.ASGD(parameters, lr=1e-2),
+}
+
+
+def make(width, dtype="float32", layers=2):
+    torch.manual_seed(0)
+    model = nn.Sequential(*(nn.Linear(width, width) for _ in range(layers)))
+    return model.to(getattr(torch, dtype)), torch.randn(8, width).to(getattr(torch, dtype))
+
+
+def loss_of(model, inputs):
+    return (model(inputs).float() - 1).square().mean()
+
+
+def run_loop(job, form, model, optimizer, inputs, *, before=None, after=None, steps=STEPS):
+    """`before` and `after` run around the backward pass of each micro-batch."""
+
+    def learn(batch):
+        if before:
+            before(job.step)
+        loss_of(model, batch).backward()
+        if after:
+            after()
+
+    if form == "batches":
+        for (batch,) in job.batches(TensorDataset(inputs), len(inputs), steps=steps):
+            learn(batch)
+            optimizer.step()
+            optimizer.zero_grad(set_to_none=False)
+        return
+    for step in job.steps(TensorDataset(inputs), len(inputs), steps=steps):
+        for (batch,) in step:
+            learn(batch)
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+def in_16_bits(form, dtype, kind):
+    model, inputs = make(16, dtype)
+    optimizer = OPTIMIZERS[kind](model.parameters())
+    run_loop(paceline.distribute(model, optimizer), form, model, optimizer, inputs)
+    save_file(model.state_dict(), "seen.safetensors")
+
+
+def with_plain_masters(dtype, kind):
+    model, inputs = make(16, dtype)
+    masters = [parameter.detach().float() for parameter in model.parameters()]
+    optimizer = OPTIMIZERS[kind](masters)
+    for _ in range(STEPS):
+        gradients = torch.autograd.grad(loss_of(model, inputs), list(model.parameters()))
+        for master, gradient in zip(masters, gradients, strict=True):
+            master.grad = gradient.float()
+        optimizer.step()
+        for parameter, master in zip(model.parameters(), masters, strict=True):
+            parameter.data.copy_(master)
+    return model.state_dict()
+
+
+def assert_within_one_place(found, expected):
+    """A master that differs in its last bit may be rounded the other way."""
+    places = [(found[k].view(torch.int16) - v.view(torch.int16)).abs() for k, v in expected.items()]
+    places = torch.cat([each.flatten() for each in places])
+    assert places.max() <= 1
+    assert places.float().mean() < 0.02
+
+
+@pytest.mark.parametrize(
+    ("form", "dtype", "kind", "servers"),
+    [
+        ("batches", "bfloat16", "sgd", 1),
+        ("batches", "float16", "own", 0),
+        ("steps", "bfloat16", "own", 0),
+        ("steps", "float16", "sgd", 1),
+    ],
+)
+def test_16_bit_parameters_follow_plain_master_weights(start, form, dtype, kind, servers):
+    arguments = {"form": form, "dtype": dtype, "kind": kind}
+    run = start(in_16_bits, arguments, workers=1, servers=servers, microBatches=1)
+    run.finish()
+
+    assert_within_one_place(load_file(run.out.model), with_plain_masters(dtype, kind))
+
+
+@pytest.mark.parametrize("form", ["batches", "steps"])
+@pytest.mark.usefixtures("no_last_words")
+def test_a_script_that_runs_alone_has_master_weights_too(tmp_path, monkeypatch, form):
+    monkeypatch.chdir(tmp_path)
+    in_16_bits(form, "bfloat16", "sgd")
+
+    assert_within_one_place(load_file("seen.safetensors"), with_plain_masters("bfloat16", "sgd"))
+
+
+def from_the_checkpoint_before(run, start, function, arguments, fields):
+    """Has a finished job take its last steps again, and returns its digest."""
+    for name in ("result.json", "model.safetensors"):
+        (run.out.path / name).unlink()
+    (run.out.checkpoint(STEPS) / "arrays.bin").write_bytes(b"")
+    again = start(function, arguments, out=run.out.path.name, **fields)
+    digest = again.finish()
+    assert f"going back to step {again.out.checkpoints()[-2]}" in again.console()
+    return digest
+
+
+def test_master_weights_survive_a_resume(start):
+    arguments = {"form": "steps", "dtype": "bfloat16", "kind": "sgd"}
+    fields = {"workers": 1, "servers": 0, "checkpoint": {"everySteps": 5}}
+    run = start(in_16_bits, arguments, **fields)
+    digest = run.finish()
+
+    assert from_the_checkpoint_before(run, start, in_16_bits, arguments, fields) == digest
+
+
+def writes_a_16_bit_parameter():
+    model, inputs = make(16, "bfloat16")
+    optimizer = OPTIMIZERS["sgd"](model.parameters())
+    job = paceline.distribute(model, optimizer)
+
+    def zero():
+        model[1].bias.data.zero_()
+
+    run_loop(job, "batches", model, optimizer, inputs, after=zero)
+
+
+def test_one_loop_may_not_write_to_a_16_bit_parameter(start):
+    run = start(writes_a_16_bit_parameter, workers=1)
+
+    assert "changed 1.bias itself" in failure(run, program.BAD_INPUT)
+
+
+def partly_frozen(form, thaw_at, steps=STEPS):
+    model, inputs = make(512)
+    model[0].weight.requires_grad_(False)
+    model[1].weight.requires_grad_(False)
+    optimizer = OPTIMIZERS["sgd"](model.parameters())
+    job = paceline.distribute(model, optimizer)
+
+    def thaw(step):
+        model[1].weight.requires_grad_(step >= thaw_at)
+
+    run_loop(job, form, model, optimizer, inputs, before=thaw, steps=steps)
+
+
+def plainly_thawed(thaw_at):
+    model, inputs = make(512)
+    model[0].weight.requires_grad_(False)
+    optimizer = OPTIMIZERS["sgd"](model.parameters())
+    for step in range(1, STEPS + 1):
+        model[1].weight.requires_grad_(step >= thaw_at)
+        loss_of(model, inputs).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    return model.state_dict()
+
+
+@pytest.mark.parametrize("form", ["batches", "steps"])
+def test_frozen_weights_are_stored_once_until_they_thaw(start, form):
+    fields = {"workers": 1, "servers": 0, "checkpoint": {"everySteps": 4, "keep": 9}}
+    layer_bytes = 4 * 512 * 512
+    first = start(partly_frozen, {"form": form, "thaw_at": 7, "steps": 4}, **fields)
+    first.finish()
+    assert (first.out.checkpoint(4) / "arrays.bin").stat().st_size < layer_bytes / 8
+
+    arguments = {"form": form, "thaw_at": 7}
+    longer = start(partly_frozen, arguments, out="longer", **fields)
+    digest = longer.finish()
+    assert 2 <= (longer.out.checkpoint(8) / "arrays.bin").stat().st_size / layer_bytes < 2.2
+    torch.testing.assert_close(load_file(longer.out.model), plainly_thawed(7))
+
+    assert from_the_checkpoint_before(longer, start, partly_frozen, arguments, fields) == digest
+
+
+def handles_large_gradients(form, habit, is_plain=False):
+    """The model is large enough for its gradients to land in the job's buffer."""
+    model, inputs = make(1024, layers=9)
+    optimizer = OPTIMIZERS["sgd"](model.parameters())
+    kept = []
+
+    def after():
+        gradient = model[3].weight.grad
+        if habit == "scales":
+            gradient.data.mul_(100)
+        elif habit == "adds":
+            loss_of(model, inputs[:2]).backward()
+        elif habit == "keeps":
+            assert all(torch.equal(alias, copy) for alias, copy in kept)
+            kept.append((gradient.view(-1), gradient.flatten().clone()))
+
+    if not is_plain:
+        job = paceline.distribute(model, optimizer)
+        run_loop(job, form, model, optimizer, inputs, after=after, steps=3)
+        calls.publish("kept", str(len(kept)))
+        return None
+    for _ in range(3):
+        loss_of(model, inputs).backward()
+        after()
+        optimizer.step()
+        optimizer.zero_grad()
+    return model.state_dict()
+
+
+@pytest.mark.parametrize(
+    ("form", "habit"), [("batches", "scales"), ("steps", "adds"), ("steps", "keeps")]
+)
+def test_a_script_cannot_tell_that_its_gradients_have_landed(start, tmp_path, form, habit):
+    arguments = {"form": form, "habit": habit}
+    run = start(handles_large_gradients, arguments, workers=1, servers=0, microBatches=1)
+    run.finish()
+
+    expected = handles_large_gradients(form, habit, is_plain=True)
+    torch.testing.assert_close(load_file(run.out.model), expected, rtol=0, atol=1e-8)
+    assert (tmp_path / "kept").read_text() == ("3" if habit == "keeps" else "0")
