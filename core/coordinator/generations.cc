@@ -91,6 +91,7 @@ absl::Status Generations::Start(const std::vector<const Member*>& servers) {
   state.clear_chunk_servers();
   if (job_.server_copies() > 1) {
     std::vector<std::string> nodes;
+    nodes.reserve(servers.size());
     for (const Member* server : servers) nodes.push_back(server->report.node());
     for (const std::vector<uint32_t>& holders : PlaceCopies(nodes, job_.server_copies()).holders) {
       state.mutable_chunk_servers()->Add(holders.begin(), holders.end());

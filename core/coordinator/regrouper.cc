@@ -240,6 +240,7 @@ absl::Status Regrouper::MaybeOpen() {
       step < job_.checkpoint_step() ||
       (!job_.plan().stages().empty() && step < Reached(*job_.plan().stages().rbegin()));
   std::vector<const Member*> donors;
+  donors.reserve(group.donors());
   for (uint32_t rank = 0; rank < group.donors(); ++rank) {
     donors.push_back(Find(job_.members, group.members(static_cast<int>(rank))));
   }

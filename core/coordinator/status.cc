@@ -131,6 +131,10 @@ std::string StatusWriter::Awaited() const {
   const bool spares_servers = holder_watch_.Failover() && holder_watch_.ServersAreIntact() &&
                               job_.plan().group().open() &&
                               std::ranges::none_of(job_.plan().group().copies(), holds_up);
+  // A new server gets its chunks only in a group, which cannot open without the workers' state.
+  const bool awaits_worker = holder_watch_.Failover() && !holder_watch_.WorkersAreIntact() &&
+                             GroupPicker::AbsentHolder(holder_watch_.Scene()) != nullptr;
+  if (awaits_worker) return regrouper_.Awaited();
   if (std::string troubles = ServerTroubles(); !troubles.empty() && !spares_servers)
     return troubles;
   if (job_.has_group() || HasServerCopies(job_.plan())) {
