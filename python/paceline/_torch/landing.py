@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from paceline._core.memory import FLOAT_BYTES, Bytes
-from paceline._torch import copying
+from paceline._torch import copying, storages
 from paceline._torch.offers import Waste, after_accumulation, has_same_floats
 from paceline._torch.views import Arrays
 
@@ -24,22 +24,16 @@ _madvise = ctypes.CDLL(None).madvise
 _madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 
-def _is_in_use(storage: torch.UntypedStorage) -> bool:
-    """Whether any tensor lies in it."""
-    return bool(torch._C._storage_Use_Count(storage._cdata) > 1)
-
-
 class Landing:
     def __init__(self, parameters: Sequence[torch.Tensor], arrays: Arrays) -> None:
         self._arrays, self._waste = arrays, Waste()
         # A smaller model's gradient is not worth the page faults.
-        is_large = (
-            sum(p.numel() for p in parameters if p.requires_grad) > copying.MOST_CACHED_FLOATS
-        )
+        floats = sum(parameter.numel() for parameter in parameters if parameter.requires_grad)
+        pays = floats > copying.MOST_CACHED_FLOATS and storages.CAN_COUNT
         self._hooks = [
             after_accumulation(parameter, functools.partial(self._on_gradient, index))
             for index, parameter in enumerate(parameters)
-            if is_large and parameter.dtype == torch.float32 and parameter.numel() >= _FEWEST_FLOATS
+            if pays and parameter.dtype == torch.float32 and parameter.numel() >= _FEWEST_FLOATS
         ]
         self._windows: dict[int, Bytes] = {}  # By the address of the buffer that each shows.
         # The state of the body that is running.
@@ -79,7 +73,7 @@ class Landing:
         self._output, self._window, self._landed = (), None, {}
         if window is None or not landed:
             return
-        kept = [each for each in landed.values() if _is_in_use(each)]
+        kept = [each for each in landed.values() if storages.tensors_in(each)]
         for storage in kept:  # The script has it yet. A write to each page gives it its own.
             values = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy()
             values[:: mmap.PAGESIZE] |= np.uint8(0)
@@ -94,7 +88,7 @@ class Landing:
     def _free_last(self, following: torch.UntypedStorage | None) -> None:
         """glibc seldom uses an aligned block again for the same size, so they would add up."""
         last, self._last = self._last, following
-        if last is not None and last.resizable() and not _is_in_use(last):
+        if last is not None and last.resizable() and not storages.tensors_in(last):
             begin = last.data_ptr() + -last.data_ptr() % mmap.PAGESIZE
             size = (last.data_ptr() + last.nbytes() - begin) // mmap.PAGESIZE * mmap.PAGESIZE
             _madvise(begin, size, mmap.MADV_DONTNEED)

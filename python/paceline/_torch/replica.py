@@ -17,7 +17,7 @@ from paceline._core.errors import UsageError
 from paceline._core.library import Algorithm, Kind
 from paceline._core.memory import FLOAT_BYTES, Bytes, bytes_at, release_free_memory
 from paceline._core.trainer import LaunchedTrainer, Outcome, Task
-from paceline._torch import handles, options
+from paceline._torch import handles, options, storages
 from paceline._torch.devices import is_on_host, is_resident, warn_of_gpu_kernels
 from paceline._torch.final_weights import leave_final_weights
 from paceline._torch.held_state import HeldState, fetch_state
@@ -32,12 +32,6 @@ from paceline._torch.views import Arrays, Buffers, DeviceBuffers, write_initial
 
 _WITHOUT_SERVERS = "use `strategy: allreduce` or `strategy: hybrid`"
 _FEWEST_SHARED_BYTES = 1 << 16
-
-
-def _has_views(tensor: torch.Tensor) -> bool:
-    """Whether another tensor lies in its storage, and would not follow it to other memory."""
-    storage = tensor.untyped_storage()  # This is one of the two users that are expected.
-    return bool(torch._C._storage_Use_Count(storage._cdata) > 2)
 
 
 class _HeldGroup(NamedTuple):
@@ -307,7 +301,8 @@ class Replica:
             and tensor.is_cpu
             and tensor.is_contiguous()
             and tensor.nbytes >= _FEWEST_SHARED_BYTES
-            and not _has_views(tensor)
+            and storages.CAN_COUNT
+            and storages.tensors_in(tensor.untyped_storage()) == 1  # A view would not follow it.
         }
         if shared:
             copy = self._trainer.copy_on_write(self._jobs.ctypes.data)
