@@ -13,7 +13,7 @@ SHAPES = [(300, 100), (33,), (13001,), (64, 64)]
 def spec(strategy, **fields):
     tables = {"tables": jobs.TABLES} if strategy != "allreduce" else {}
     size = {"workers": 4, "servers": 3, "shapes": SHAPES, "model": tables, "compute_ms": 10}
-    return jobs.synthetic(strategy=strategy, stateCopies=2, steps=400, **size) | fields
+    return jobs.synthetic(strategy=strategy, stateCopies=2, steps=800, **size) | fields
 
 
 @pytest.mark.parametrize(

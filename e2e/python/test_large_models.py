@@ -112,10 +112,12 @@ def from_the_checkpoint_before(run, start, function, arguments, fields):
     """Has a finished job take its last steps again, and returns its digest."""
     for name in ("result.json", "model.safetensors"):
         (run.out.path / name).unlink()
+    before = run.out.checkpoints()[-2]  # One is left out if the last is still being written.
+    assert before > 0
     (run.out.checkpoint(STEPS) / "arrays.bin").write_bytes(b"")
     again = start(function, arguments, out=run.out.path.name, **fields)
     digest = again.finish()
-    assert f"going back to step {again.out.checkpoints()[-2]}" in again.console()
+    assert f"going back to step {before}" in again.console()
     return digest
 
 
@@ -181,7 +183,7 @@ def test_frozen_weights_are_stored_once_until_they_thaw(start, form):
     arguments = {"form": form, "thaw_at": 7}
     longer = start(partly_frozen, arguments, out="longer", **fields)
     digest = longer.finish()
-    assert 2 <= (longer.out.checkpoint(8) / "arrays.bin").stat().st_size / layer_bytes < 2.2
+    assert 2 <= (longer.out.checkpoint(STEPS) / "arrays.bin").stat().st_size / layer_bytes < 2.2
     torch.testing.assert_close(load_file(longer.out.model), plainly_thawed(7))
 
     assert from_the_checkpoint_before(longer, start, partly_frozen, arguments, fields) == digest
