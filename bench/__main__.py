@@ -58,6 +58,7 @@ PARTS: dict[str, Callable[[Effort], Iterator[report.Figure]]] = {
     "plan": plan.measure,
     "accumulation": memory.small,
     "sharding": memory.large,
+    "sharded-step": memory.step,
     "thousand": memory.many_workers,
     "copies": copies.measure,
     "lora": fine_tuning.lora,

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from bench.measure import Effort, frameworks_python, python_command, scratch
+from bench.measure import Effort, flags_for, frameworks_python, python_command, scratch
 from bench.report import Figure, Target
 from e2e.harness.copies import kill_and_recover
 from e2e.harness.run import Run
@@ -29,7 +29,7 @@ def printed_by(folder: Path, *arguments: object) -> Any:
 
 @contextlib.contextmanager
 def started(out: Path, kind: str, steps: int, workers: int, **fields: int) -> Iterator[Run]:
-    flags = [f"--workers={workers}", *(f"--set=spec.{k}={v}" for k, v in fields.items())]
+    flags = flags_for(workers, fields)
     with Run(None, out, *flags, "--", *command(out.parent, kind, f"--steps={steps}")) as run:
         run.patience, run.poll_interval = 900, 0.2
         yield run

@@ -140,6 +140,10 @@ def python_job(flags: Sequence[object], module: str, *arguments: object) -> Iter
         yield run
 
 
+def flags_for(workers: int, fields: Mapping[str, object]) -> list[str]:
+    return [f"--workers={workers}", *(f"--set=spec.{key}={value}" for key, value in fields.items())]
+
+
 def next_times(job: Job, steps: int) -> list[float]:
     """Of the last commit so far, and of that many more."""
     first = job.out.step()

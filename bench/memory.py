@@ -1,15 +1,17 @@
 """All of a job's memory beside DDP's and ZeRO's, and beside what the job's own plan says."""
 
+import collections
 import contextlib
 import json
+import re
 import statistics
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from bench.measure import Effort, gaps_ms, python_command, python_job
+from bench.measure import Effort, flags_for, gaps_ms, python_command, python_job
 from bench.plan import TOLERANCE, forecast_of
 from bench.report import Figure, Target
 from e2e.harness import jobs
@@ -19,11 +21,12 @@ from e2e.harness.program import ROOT, paceline
 GIB = 1 << 30
 STEPS, SAVE_EVERY = 12, 5
 _SAMPLE_SECONDS = 0.1
+# Its inode, its file if any, and its resident KiB.
+_MAPPING = re.compile(r"^\w+-\w+ \S+ \S+ \S+ (\d+) *(.*)\n(?:.*\n)*?Rss: +(\d+)", re.MULTILINE)
 
 
 class Cost(NamedTuple):
     peak: int
-    step_ms: float
     # Of the largest worker, with what it shares with its trainers.
     worker: int = 0
     planned: int = 0
@@ -38,6 +41,23 @@ def proportional_bytes(process: Process) -> int:
     return 0
 
 
+def worker_bytes(worker: Process) -> int:
+    """What a plan counts: its resident memory, and what only its trainers touch of that shared."""
+    own, shared = 0, collections.Counter[str]()
+    with contextlib.suppress(OSError):  # One has just exited.
+        for process in worker.family():
+            mapped = collections.Counter[str]()
+            for inode, name, kib in _MAPPING.findall(
+                Path(f"/proc/{process.pid}/smaps").read_text()
+            ):
+                if name.startswith("/memfd:"):
+                    mapped[inode] += int(kib)
+                elif process.pid == worker.pid:
+                    own += int(kib)
+            shared |= mapped
+    return 1024 * (own + shared.total())
+
+
 def peak_while(running: Callable[[], bool], root: Process) -> int:
     peak = 0
     while running():
@@ -46,33 +66,42 @@ def peak_while(running: Callable[[], bool], root: Process) -> int:
     return peak
 
 
-def peer(mib: int, ranks: int, micro_batches: int, *flags: str) -> Cost:
+def peer_command(mib: int, ranks: int, micro_batches: int, *flags: str) -> Sequence[str]:
     sizes = (f"--mib={mib}", f"--ranks={ranks}", f"--micro-batches={micro_batches}")
     length = (f"--steps={STEPS}", f"--save-every={SAVE_EVERY}")
-    command = python_command("bench.peers.layers", *sizes, *length, *flags)
-    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) as child:
+    return python_command("bench.peers.layers", *sizes, *length, *flags)
+
+
+def peer(command: Sequence[str]) -> Cost:
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.DEVNULL) as child:
         peak = peak_while(lambda: child.poll() is None, Process.of(child.pid))
-        return Cost(peak, json.loads(child.communicate()[0])["step"])
+        assert child.returncode == 0
+    return Cost(peak)
+
+
+def job_of(
+    form: str, mib: int, workers: int, accumulate: int = 1, **fields: int
+) -> tuple[list[str], list[str]]:
+    """Its flags, and its script."""
+    settings = {"checkpoint.everySteps": SAVE_EVERY, "checkpoint.keep": 1, **fields}
+    script = ["bench.layers", form, f"--mib={mib}", f"--steps={STEPS}"]
+    return flags_for(workers, settings), [*script, f"--accumulate={accumulate}"]
 
 
 def ours(form: str, mib: int, workers: int, accumulate: int = 1, **fields: int) -> Cost:
-    settings = {"checkpoint.everySteps": SAVE_EVERY, "checkpoint.keep": 1, **fields}
-    flags = [f"--workers={workers}", *(f"--set=spec.{k}={v}" for k, v in settings.items())]
-    script = (form, f"--mib={mib}", f"--steps={STEPS}", f"--accumulate={accumulate}")
-    with python_job(flags, "bench.layers", *script) as run:
+    flags, script = job_of(form, mib, workers, accumulate, **fields)
+    with python_job(flags, *script) as run:
         processes, worker = [run[f"worker-{i}"].process for i in range(workers)], 0
 
         def running() -> bool:
             nonlocal worker
-            with contextlib.suppress(OSError, IndexError):  # One has just exited.
-                worker = max(worker, *(each.peak_resident_bytes() for each in processes))
+            worker = max(worker, *map(worker_bytes, processes))
             return run.launcher.alive
 
         peak = peak_while(running, run.launcher)
         run.finish()
-        step_ms = statistics.median(gaps_ms([line["time"] for line in run.out.ledger()]))
-        plan = paceline("plan", "--json", *flags, "--", *python_command("bench.layers", *script))
-    return Cost(peak, step_ms, worker, json.loads(plan.stdout)["forecast"]["worker"]["peak"])
+    plan = paceline("plan", "--json", *flags, "--", *python_command(*script))
+    return Cost(peak, worker, json.loads(plan.stdout)["forecast"]["worker"]["peak"])
 
 
 def beside(name: str, cost: Cost, peer_name: str, other: Cost, most: float) -> Iterator[Figure]:
@@ -93,7 +122,7 @@ def beside(name: str, cost: Cost, peer_name: str, other: Cost, most: float) -> I
 
 
 def small(_: Effort) -> Iterator[Figure]:
-    ddp = peer(96, 2, 64)
+    ddp = peer(peer_command(96, 2, 64))
     for form in ("batches", "steps"):
         cost = ours(form, 96, 2, microBatches=64)
         yield from beside(f"96 MiB, 2 workers, 64 micro-batches, job.{form}", cost, "DDP", ddp, 1.8)
@@ -102,18 +131,30 @@ def small(_: Effort) -> Iterator[Figure]:
 
 
 def large(_: Effort) -> Iterator[Figure]:
-    ddp, zero = peer(256, 4, 4), peer(256, 4, 4, "--zero")
+    ddp, zero = peer(peer_command(256, 4, 4)), peer(peer_command(256, 4, 4, "--zero"))
     for form in ("batches", "steps"):
         name = f"256 MiB, 4 workers, job.{form}"
         yield from beside(name, ours(form, 256, 4, microBatches=4), "DDP", ddp, 1.3)
         sharded = ours(form, 256, 4, microBatches=4, stateCopies=2)
         yield from beside(f"{name}, 2 copies", sharded, "ZeRO", zero, 1.4)
+
+
+def step(_: Effort) -> Iterator[Figure]:
+    """Apart from the memory, since reading that slows the processes down."""
+    command = peer_command(256, 4, 4, "--zero")
+    printed = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout
+    zero = json.loads(printed)["step"]
+    for form in ("batches", "steps"):
+        flags, script = job_of(form, 256, 4, microBatches=4, stateCopies=2)
+        with python_job(flags, *script) as run:
+            run.finish()
+            ms = statistics.median(gaps_ms([line["time"] for line in run.out.ledger()]))
         yield Figure(
-            f"A step: {name}, 2 copies",
-            f"{sharded.step_ms:.0f} ms",
-            f"ZeRO: {zero.step_ms:.0f} ms",
-            f"{sharded.step_ms / zero.step_ms:.2f}",
-            Target("at most 1", sharded.step_ms <= zero.step_ms),
+            f"A step: 256 MiB, 4 workers, job.{form}, 2 copies",
+            f"{ms:.0f} ms",
+            f"ZeRO: {zero:.0f} ms",
+            f"{ms / zero:.2f}",
+            Target("at most 1", ms <= zero),
         )
 
 

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <utility>
+#include <vector>
 
+#include "core/base/range_set.h"
 #include "core/spec/job_spec.h"
 #include "proto/status.pb.h"
 
@@ -22,6 +24,7 @@ void GroupChecker::KillOneMember() {
 void GroupChecker::OnSend(Process& from, const pb::Message& message, const Slice& /*payload*/) {
   const pb::WorkerGroup& group = message.plan().group();
   if (group.open() && groups_.try_emplace(group.number(), group).second) {
+    CheckCopies(group);
     if (group.state_copies() > 0) world_.Count("groups that shard their state");
     if (!group.copies().empty()) world_.Count("groups with servers' copies");
     world_.Count(group.donors() == 0                                   ? "groups from a checkpoint"
@@ -50,6 +53,22 @@ void GroupChecker::OnSend(Process& from, const pb::Message& message, const Slice
 void GroupChecker::OnReceive(Process& at, const pb::Message& message, const Slice& /*payload*/) {
   if (!message.has_mean()) return;
   ++means_[{message.group(), message.mean().step(), at.identity().instance}];
+}
+
+void GroupChecker::CheckCopies(const pb::WorkerGroup& group) {
+  const size_t staying =
+      std::ranges::count(group.members(), false, &pb::WorkerGroup::Member::departs);
+  const size_t copies = std::min<size_t>(group.state_copies(), staying);
+  if (copies == 0) return;
+  std::vector<RangeSet> held(copies);  // By more than so many members.
+  for (const pb::WorkerGroup::Member& member : group.members()) {
+    const RangeSet target = RangeSet::FromBounds(member.target());
+    for (size_t i = copies - 1; i > 0; --i) held[i] |= held[i - 1] & target;
+    held[0] |= target;
+  }
+  if (!held.back().Contains(Range{0, group.floats()})) {
+    world_.Fail("some state is to be in fewer than {} of a group's {} members", copies, staying);
+  }
 }
 
 void GroupChecker::CheckDecision(const Process& leader, const pb::Message& message) {

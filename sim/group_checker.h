@@ -22,6 +22,7 @@ class GroupChecker final : public Observer {
   void OnReceive(Process& at, const pb::Message& message, const Slice& payload) override;
 
  private:
+  void CheckCopies(const pb::WorkerGroup& group);
   void CheckDecision(const Process& leader, const pb::Message& message);
   [[nodiscard]] bool HasSpareCopies(const Process& holder) const;
   void MaybeKill(Process& member);

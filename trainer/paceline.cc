@@ -157,6 +157,44 @@ int paceline_read_state(paceline_trainer* trainer, uint32_t array, float* out, u
   return Guarded([&] { trainer->session.ReadState(array, out, updates); });
 }
 
+int paceline_amend(paceline_trainer* trainer, uint64_t bytes) {
+  return Guarded([&] { trainer->session.Amend(bytes); });
+}
+
+int paceline_forget_writes(paceline_trainer* trainer) {
+  return Guarded([&] { trainer->session.ForgetWrites(); });
+}
+
+int paceline_read_gradient(paceline_trainer* trainer, uint64_t step, const float** mean) {
+  return Guarded([&] { *mean = trainer->session.ReadGradient(step); });
+}
+
+const uint8_t* paceline_foreign(const paceline_trainer* trainer) {
+  return trainer->session.foreign();
+}
+
+int paceline_deposit(paceline_trainer* trainer, uint64_t bytes) {
+  return Guarded([&] { trainer->session.Deposit(bytes); });
+}
+
+int paceline_on_wanted(paceline_trainer* trainer, int (*deposit)(void*, const uint8_t*),
+                       void* context) {
+  return Guarded([&] {
+    trainer->session.OnStatesWanted([=](const uint8_t* wanted) {
+      paceline::trainer::Require(deposit(context, wanted) == 0, "a deposit has failed");
+    });
+  });
+}
+
+int paceline_read_own_states(paceline_trainer* trainer, const uint8_t* wanted, const char** records,
+                             uint64_t* bytes) {
+  return Guarded([&] {
+    const std::string_view found = trainer->session.ReadOwnStates(wanted);
+    *records = found.data();
+    *bytes = found.size();
+  });
+}
+
 int paceline_set_final_weights(paceline_trainer* trainer, const float* weights) {
   return Guarded([&] { trainer->session.SetFinalWeights(weights); });
 }

@@ -187,9 +187,25 @@ enum {
  * - Before a step of its own, and at a loop's end, it may get PACELINE_SAVE, which also has it
  *   write its weights to `output`, and PACELINE_CHECKSUM. It names as `absent` the frozen ones and
  *   the constants that it has not had to write.
- * - Servers hold the parameters that are not in PACELINE_OWN groups, which must be declared first.
- *   `output` then begins with the tensor after those. They and the tables change only by
- *   paceline_update(). */
+ * - The job holds the parameters that are not in PACELINE_OWN groups, which must be declared first.
+ *   They and the tables change only by paceline_update(), and `output` has no gradient for them.
+ *   Under `strategy: ps` it begins with the tensor after those.
+ * - Where workers hold any, they make a call of paceline_update() once all replicas have come to
+ *   it, and a replica must make at least one in each PACELINE_APPLY.
+ * - If the spec states stateCopies, workers share out the state of PACELINE_OWN parameters too. A
+ *   replica then makes three calls for a step. After an empty one it steps the tensors that are not
+ *   paceline_foreign(). The next names all that any replica has stepped, and is amended with its
+ *   own new weights. After it, `weights` has the others'. An empty one follows before the task
+ * ends. What it saves is then one record, of PACELINE_NO_TENSOR, and it deposits all its states
+ * first.
+ *
+ * Records. Each is a head of 64 bytes, then its data, padded to a multiple of 64. A head begins
+ * with four uint64_t: the tensor, the array, the tensor's count of updates, and the size of the
+ * data. The array is 0 for weights, from 1 for the state of a job's optimizer, or one of these.
+ * State without data is zeros. */
+enum { PACELINE_OWN_STATE = 1001, PACELINE_GRADIENT = 1003 };
+#define PACELINE_NO_TENSOR 0xffffffffU
+
 enum {
   PACELINE_NEXT_PASS,
   PACELINE_NEXT_STEP,
@@ -370,10 +386,41 @@ PACELINE_API int paceline_trace(paceline_trainer* trainer, const paceline_span* 
 
 /* For a replica: has the job's own optimizers update the tensors that are `stepped`, on the last
  * pass's gradient times `scale`, kept within `limit` unless that is 0. On return the tables and
- * those tensors' `weights` are new. All replicas must make the same calls, which step no tensor
- * twice in a pass. Null for `groups` and `stepped` only brings `weights` up to date. */
+ * those tensors' `weights` are new. All replicas must make the same calls. On servers they may step
+ * no tensor twice in a pass. Null for `groups` and `stepped` only brings `weights` up to date. */
 PACELINE_API int paceline_update(paceline_trainer* trainer, const paceline_optimizer* groups,
                                  const uint8_t* stepped, float scale, float limit);
+
+/* Has the next paceline_update() first give workers the records in the room of paceline_reserve():
+ * whatever the program has changed of weights, gradients and state that they hold. */
+PACELINE_API int paceline_amend(paceline_trainer* trainer, uint64_t bytes);
+
+/* Undoes all writes to `weights`, which follow the job's again, and are watched for the next. */
+PACELINE_API int paceline_forget_writes(paceline_trainer* trainer);
+
+/* The mean gradient of the parameters that workers hold, laid out as `weights`. It can be had until
+ * the first call of the step after `step`, and is valid until the next call, read or task. */
+PACELINE_API int paceline_read_gradient(paceline_trainer* trainer, uint64_t step,
+                                        const float** mean);
+
+/* After paceline_update(): for each tensor, whether only other workers hold its PACELINE_OWN state.
+ */
+PACELINE_API const uint8_t* paceline_foreign(const paceline_trainer* trainer);
+
+/* Gives the worker the PACELINE_OWN_STATE records in the room of paceline_reserve(). They are of
+ * the state as the last step left it, so deposit it before anything else changes it. */
+PACELINE_API int paceline_deposit(paceline_trainer* trainer, uint64_t bytes);
+
+/* `deposit` is called from within any function that waits for the worker, with a flag for each
+ * tensor. It is to call paceline_deposit() for those, and return 0. */
+PACELINE_API int paceline_on_wanted(paceline_trainer* trainer,
+                                    int (*deposit)(void* context, const uint8_t* wanted),
+                                    void* context);
+
+/* The deposited records of the `wanted` tensors, from wherever they are. They are valid until the
+ * next call, read or task. */
+PACELINE_API int paceline_read_own_states(paceline_trainer* trainer, const uint8_t* wanted,
+                                          const char** records, uint64_t* bytes);
 
 /* For work that trainers share out among themselves. Publishes `data`, of up to 16 MiB, unless it
  * is empty. `found` is then what others have published on that topic since the last call, each
@@ -381,8 +428,9 @@ PACELINE_API int paceline_update(paceline_trainer* trainer, const paceline_optim
 PACELINE_API int paceline_share(paceline_trainer* trainer, uint64_t topic, const char* data,
                                 uint64_t bytes, const char** found, uint64_t* found_bytes);
 
-/* In a call or between stages: copies an array of the optimizer's state, counted from 1 and laid
- * out as `weights`, to `out`, and how often each tensor has been updated to `updates`. */
+/* In a call or between stages, and for a replica at any time: copies an array of the optimizer's
+ * state, counted from 1 and laid out as `weights`, to `out`, and how often each tensor has been
+ * updated to `updates`. */
 PACELINE_API int paceline_read_state(paceline_trainer* trainer, uint32_t array, float* out,
                                      uint64_t* updates);
 
@@ -396,7 +444,8 @@ PACELINE_API int paceline_set_final_weights(paceline_trainer* trainer, const flo
 PACELINE_API int paceline_copy_on_write(paceline_trainer* trainer, const float* array,
                                         float** copy);
 
-/* In PACELINE_SAVE: room for so many bytes. An outcome's `data` that lies there is not copied. */
+/* Room for so many bytes of records, or of the `data` of PACELINE_SAVE, which is then not copied.
+ */
 PACELINE_API int paceline_reserve(paceline_trainer* trainer, uint64_t bytes, char** room);
 
 /* Hands the task back. Only PACELINE_COMPUTE needs an outcome. */

@@ -71,7 +71,7 @@ void Session::Declare(const paceline_declaration& declaration, uint64_t* offsets
   floats_ = placement.floats;
   initial_floats_ = placement.initial_floats;
   tables_.Declare({declaration.tensors, declaration.tensor_count});
-  if (gpu_) gpu_->Declare(declaration, placement.offsets);
+  if (gpu_) gpu_->Declare(declaration, placement.offsets, welcome_.micro_batches);
   staged_ = between_stages_ = declaration.steps == 0;
   if (declaration.replicated != 0 ||
       std::ranges::count(std::span(declaration.groups, groups_), PACELINE_OWN,
@@ -168,7 +168,7 @@ float* Session::CopyOnWrite(const float* array) {
 }
 
 char* Session::Reserve(uint64_t bytes) {
-  Require(in_hand_ && task_.kind == PACELINE_SAVE, "there is no state to save");
+  reserved_bytes_ = bytes;
   return reinterpret_cast<char*>(state_buffer_.Reserve(bytes));
 }
 
@@ -198,16 +198,53 @@ void Session::Complete(const paceline_outcome* outcome) {
                     data_time_.value_or(std::chrono::nanoseconds()), rescaling_),
       (task_.kind == PACELINE_SAVE ? state_buffer_ : payload_buffer_).fd(), payload.bytes);
   state_buffer_ = {};
+  reserved_bytes_ = 0;
   in_hand_ = false;
+}
+
+void Session::Amend(uint64_t bytes) {
+  Require(bytes <= reserved_bytes_, "amendments must be in the room that has been reserved");
+  amended_bytes_ = bytes;
 }
 
 void Session::Update(std::span<const paceline_optimizer> groups, const uint8_t* stepped,
                      float scale, float limit) {
   const bool steps = stepped != nullptr;
   Require(!steps || (in_hand_ && task_.kind == PACELINE_APPLY), "there is no gradient to step on");
-  Ask(EncodeOptimizerCall(steps ? ++updates_ : 0, groups, {stepped, steps ? tensors_ : 0}, scale,
-                          limit));
+  const std::string call = EncodeOptimizerCall(steps ? ++updates_ : 0, groups,
+                                               {stepped, steps ? tensors_ : 0}, scale, limit);
+  read_.reset();
+  foreign_ = FlagsOf(Ask(call, std::exchange(amended_bytes_, 0)).first.foreign);
   tables_.BeginTask();
+}
+
+void Session::ForgetWrites() {
+  Require(catch_writes_, "only a trainer that has declared catch_writes can write to the weights");
+  const std::span bytes = std::as_writable_bytes(std::span(weights_.get(), floats_));
+  Require(mprotect(bytes.data(), bytes.size(), PROT_READ) == 0 &&
+              madvise(bytes.data(), bytes.size(), MADV_DONTNEED) == 0,
+          "cannot give up this trainer's copy of the weights");
+  GuardAgainstWrites(bytes);
+}
+
+void Session::Deposit(uint64_t bytes) {
+  Require(bytes <= reserved_bytes_, "a deposit must be in the room that has been reserved");
+  SendWithRoom(EncodeDeposit(), bytes);
+}
+
+const float* Session::ReadGradient(uint64_t step) {
+  read_.reset();
+  const auto [answer, frame] = Ask(EncodeGradientRequest(step));
+  Require(frame.bytes == floats_ * sizeof(float), "only a group keeps a gradient for replicas");
+  read_ = MapPayload(frame, PROT_READ);
+  return read_.get();
+}
+
+std::string_view Session::ReadOwnStates(const uint8_t* wanted) {
+  read_.reset();
+  const auto [answer, frame] = Ask(EncodeOwnStatesRequest({wanted, tensors_}));
+  if (frame.bytes > 0) read_ = MapPayload(frame, PROT_READ);
+  return {reinterpret_cast<const char*>(read_.get()), frame.bytes};
 }
 
 std::string_view Session::Share(uint64_t topic, std::string_view data) {
@@ -217,9 +254,10 @@ std::string_view Session::Share(uint64_t topic, std::string_view data) {
 
 void Session::ReadState(uint32_t array, float* out, uint64_t* updates) {
   const auto [answer, frame] = Ask(EncodeStateRequest(array));
-  Require(frame.bytes == floats_ * sizeof(float) && answer.updates.size() == tensors_,
+  Require(frame.bytes > 0 && frame.bytes <= floats_ * sizeof(float) &&
+              answer.updates.size() == tensors_,
           "the job has no such array of optimizer state");
-  std::copy_n(MapPayload(frame, PROT_READ).get(), floats_, out);
+  std::memcpy(out, MapPayload(frame, PROT_READ).get(), frame.bytes);
   std::ranges::copy(answer.updates, updates);
 }
 
@@ -272,23 +310,41 @@ std::pair<Incoming, Frame> Session::Receive() {
       Map(weights_.get() + mapping->offset, frame.bytes, PROT_READ,
           (catch_writes_ ? MAP_PRIVATE : MAP_SHARED) | MAP_FIXED, frame.memory.get(), frame.offset);
       mappings_.insert_or_assign(mapping->offset, std::move(frame));
+    } else if (const WantedStates* wanted = std::get_if<WantedStates>(&message)) {
+      Require(deposit_ != nullptr, "with stateCopies, a replica must call paceline_on_wanted()");
+      deposit_(FlagsOf(wanted->tensors).data());
     } else if (!std::holds_alternative<Cancel>(message)) {  // Its reduction has already ended.
       return {std::move(message), std::move(frame)};
     }
   }
 }
 
-std::pair<Answer, Frame> Session::Ask(std::string_view request) {
+std::pair<Answer, Frame> Session::Ask(std::string_view request, uint64_t bytes) {
   Require((in_hand_ || between_stages_) && task_.kind != PACELINE_INITIALIZE,
           "the job can be asked only in a task, or between stages after the first");
-  channel_.Send(request);
+  SendWithRoom(request, bytes);
   auto [message, frame] = Receive();
   return {std::get<Answer>(std::move(message)), std::move(frame)};
+}
+
+void Session::SendWithRoom(std::string_view message, uint64_t bytes) {
+  if (bytes == 0) return channel_.Send(message);
+  state_buffer_.HandOver();
+  channel_.Send(message, state_buffer_.fd(), bytes);
+  state_buffer_ = {};
+  reserved_bytes_ = 0;
+}
+
+std::vector<uint8_t> Session::FlagsOf(std::span<const uint64_t> tensors) const {
+  std::vector<uint8_t> flags(tensors_);
+  for (const uint64_t tensor : tensors) flags.at(tensor) = 1;
+  return flags;
 }
 
 void Session::EndTask() {
   if (task_.kind == PACELINE_INITIALIZE) outputs_.clear();
   loaded_.reset();
+  read_.reset();
   tables_.BeginTask();
 }
 
@@ -310,8 +366,7 @@ paceline_task Session::Describe(const Frame& frame) {
                      .scale = task_.scale,
                      .grad_norm = task_.grad_norm};
   if (task_.kind == PACELINE_APPLY) {
-    absent_.assign(tensors_, 0);
-    for (const uint64_t tensor : task_.absent) absent_.at(tensor) = 1;
+    absent_ = FlagsOf(task_.absent);
     task.absent = absent_.data();
   }
   if (frame.bytes == 0) return task;

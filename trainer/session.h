@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -52,8 +53,18 @@ class Session {
   char* Reserve(uint64_t bytes);
   void Complete(const paceline_outcome* outcome);
 
+  void Amend(uint64_t bytes);
   void Update(std::span<const paceline_optimizer> groups, const uint8_t* stepped, float scale,
               float limit);
+  [[nodiscard]] const uint8_t* foreign() const { return foreign_.data(); }
+  void ForgetWrites();
+  void Deposit(uint64_t bytes);
+  void OnStatesWanted(std::function<void(const uint8_t*)> deposit) {
+    deposit_ = std::move(deposit);
+  }
+  // Each of these is valid until the next call of either, or the next task.
+  const float* ReadGradient(uint64_t step);
+  std::string_view ReadOwnStates(const uint8_t* wanted);
   // What it returns is valid until the next call.
   std::string_view Share(uint64_t topic, std::string_view data);
   void ReadState(uint32_t array, float* out, uint64_t* updates);
@@ -71,7 +82,10 @@ class Session {
  private:
   // The worker's next message that is neither a mapping of the weights nor out of date.
   std::pair<Incoming, Frame> Receive();
-  std::pair<Answer, Frame> Ask(std::string_view request);
+  // With so many bytes of the room that Reserve() has given.
+  std::pair<Answer, Frame> Ask(std::string_view request, uint64_t bytes = 0);
+  void SendWithRoom(std::string_view message, uint64_t bytes);
+  [[nodiscard]] std::vector<uint8_t> FlagsOf(std::span<const uint64_t> tensors) const;
   void EndTask();
   paceline_task Describe(const Frame& frame);
   [[nodiscard]] bool computing() const { return in_hand_ && task_.kind == PACELINE_COMPUTE; }
@@ -91,7 +105,12 @@ class Session {
   Mapped loaded_;
   std::vector<uint8_t> absent_;
   PayloadBuffer payload_buffer_;
-  PayloadBuffer state_buffer_;  // Of the PACELINE_SAVE in hand.
+  PayloadBuffer state_buffer_;  // The room that Reserve() has given.
+  uint64_t reserved_bytes_ = 0;
+  uint64_t amended_bytes_ = 0;
+  Mapped read_;
+  std::vector<uint8_t> foreign_;
+  std::function<void(const uint8_t*)> deposit_;
   Tables tables_{channel_};
   uint64_t floats_ = 0;
   uint64_t initial_floats_ = 0;

@@ -175,7 +175,11 @@ Incoming Decode(std::string_view message) {
       case field::Message::kAnswer:
         return ReadMessage(in.get_message(),
                            Member(field::Answer::kPartialResults, &Answer::partial_results),
-                           Member(field::Answer::kUpdates, &Answer::updates));
+                           Member(field::Answer::kUpdates, &Answer::updates),
+                           Member(field::Answer::kForeign, &Answer::foreign));
+      case field::Message::kWantedStates:
+        return ReadMessage(in.get_message(),
+                           Member(field::TensorList::kTensors, &WantedStates::tensors));
       default:
         break;
     }
@@ -320,6 +324,26 @@ std::string EncodePartialResult(uint64_t topic, std::string_view data) {
 std::string EncodeStateRequest(uint32_t array) {
   return Encode(field::Message::kRequest,
                 [&](Writer& out) { out.add_uint32(field::Request::kStateArray, array); });
+}
+
+std::string EncodeGradientRequest(uint64_t step) {
+  return Encode(field::Message::kRequest,
+                [&](Writer& out) { out.add_uint64(field::Request::kGradientStep, step); });
+}
+
+std::string EncodeOwnStatesRequest(std::span<const uint8_t> wanted) {
+  std::string list;
+  for (uint32_t i = 0; i < wanted.size(); ++i) {
+    if (wanted[i] != 0) Writer(list).add_uint32(field::TensorList::kTensors, i);
+  }
+  return Encode(field::Message::kRequest,
+                [&](Writer& out) { out.add_message(field::Request::kOwnStates, list); });
+}
+
+std::string EncodeDeposit() {
+  std::string message;
+  Writer(message).add_bool(field::Message::kDeposit, true);
+  return message;
 }
 
 std::string EncodeFinalWeights(uint64_t name) {

@@ -59,6 +59,11 @@ struct Task {
 struct Answer {
   std::vector<std::string> partial_results;
   std::vector<uint64_t> updates;
+  std::vector<uint64_t> foreign;
+};
+
+struct WantedStates {
+  std::vector<uint64_t> tensors;
 };
 
 // The kinds of task that libpaceline does by itself.
@@ -75,7 +80,8 @@ struct IdList {
 
 using Logged = std::map<std::string, double>;
 
-using Incoming = std::variant<Welcome, Placement, Mapping, Task, Found, Cancel, Answer>;
+using Incoming =
+    std::variant<Welcome, Placement, Mapping, Task, Found, Cancel, Answer, WantedStates>;
 
 // Throws if it is anything else.
 Incoming Decode(std::string_view message);
@@ -95,6 +101,10 @@ std::string EncodeOptimizerCall(uint64_t number, std::span<const paceline_optimi
                                 std::span<const uint8_t> stepped, float scale, float limit);
 std::string EncodePartialResult(uint64_t topic, std::string_view data);
 std::string EncodeStateRequest(uint32_t array);
+std::string EncodeGradientRequest(uint64_t step);
+// `wanted` has a flag for each tensor.
+std::string EncodeOwnStatesRequest(std::span<const uint8_t> wanted);
+std::string EncodeDeposit();
 std::string EncodeFinalWeights(uint64_t name);
 std::string EncodeStage(const paceline_stage& stage);
 std::string EncodeResults(const Logged& logged);

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/base/status_macros.h"
+#include "core/model/declaration.h"
 
 namespace paceline {
 
@@ -25,11 +26,15 @@ Collector::Collector(Environment& env, Fence fence, JobDirectory& directory, pb:
   manifest_.mutable_records()->Resize(static_cast<int>(sections_.size()), 0);
   for (const Part& holder : holders) {
     pb::Snapshot part = holder.snapshot;
-    // Only a group knows what its replicas have thawed.
+    // Only a group knows what its replicas have thawed, and servers that have only tables do not
+    // hear when replicas reset an optimizer.
     auto& updates = *manifest_.mutable_updates();
     updates.Resize(std::max(updates.size(), part.updates_size()), 0);
-    for (int i = 0; i < part.updates_size(); ++i)
-      updates[i] = std::max(updates[i], part.updates(i));
+    for (int i = 0; i < std::min(part.updates_size(), manifest_.declaration().tensors_size());
+         ++i) {
+      const bool knows = !part.share().empty() || IsTable(manifest_.declaration().tensors(i));
+      if (knows) updates[i] = std::max(updates[i], part.updates(i));
+    }
     manifest_.mutable_carried_bytes()->MergeFrom(part.carried_bytes());
     manifest_.set_own_state_bytes(manifest_.own_state_bytes() + part.own_state_bytes());
     for (int i = 0; i < part.records_size(); ++i) {
@@ -127,7 +132,10 @@ bool Collector::Concatenate(uint32_t array, Writes& writes) {
     Download* next = nullptr;
     for (Source& source : sources_) {
       if (source.download.array() != array) continue;
-      if (next == nullptr || source.download.position() < next->position()) next = &source.download;
+      // Own state has no places. Each holder's follows that of the one before.
+      const bool is_earlier = next == nullptr || (array != kOwnStateArray &&
+                                                  source.download.position() < next->position());
+      if (is_earlier) next = &source.download;
     }
     if (next == nullptr) return true;
     const Download::Transfer* transfer = next->front();

@@ -18,6 +18,10 @@ pb::Snapshot PartFor(Shard& shard, pb::Snapshot source) {
   return source;
 }
 
+RangeSet FrozenAtHand(const Shard& shard, const pb::Snapshot& source) {
+  return shard.began_with_frozen() ? FrozenIn(shard.declaration(), source) : RangeSet();
+}
+
 }  // namespace
 
 Loader::Loader(Environment& env, Shard& shard, const pb::Snapshot& source, size_t loaders)
@@ -25,13 +29,15 @@ Loader::Loader(Environment& env, Shard& shard, const pb::Snapshot& source, size_
       source_(PartFor(shard, source)),
       sections_(Sections(shard.declaration(), source.arrays())),
       download_(shard.step(),
-                Contents(shard.declaration(), source_, shard.range() - shard.stale(), shard.held()),
+                Contents(shard.declaration(), source_,
+                         shard.range() - shard.stale() - FrozenAtHand(shard, source), shard.held()),
                 WindowExtents(loaders),
                 shard.share().in_worker ? 0 : shard.share().tables.value_or(0),
                 shard.share().in_worker ? std::nullopt : shard.share().tables),
       carried_(AllocateCarried(env, CarriedFloats(source_.carried_bytes()) * sizeof(float))),
       own_state_(
           env.Allocate(FloatsFor(source_.own_state_bytes()) * sizeof(float), Sharing::kShared)) {
+  shard.OnFetched(FrozenAtHand(shard, source), {});
   shard.batches() = BatchSet(source);
   std::copy_n(source.updates().begin(),
               std::min<size_t>(source.updates_size(), shard.updates().size()),
@@ -40,12 +46,13 @@ Loader::Loader(Environment& env, Shard& shard, const pb::Snapshot& source, size_
 
 bool Loader::Advance(Dialer& source, Fence fence) {
   for (; download_.front() != nullptr; download_.Pop()) Store(*download_.front());
-  if (!download_.array()) {
+  if (download_.array().value_or(kFirstSectionArray) >= kFirstSectionArray &&
+      !std::exchange(has_all_but_rows_, true)) {
     std::vector<Slice> states = UnpackCarried(carried_, source_.carried_bytes());
     states.resize(shard_.carried().size());
     shard_.carried() = std::move(states);
-    return true;
   }
+  if (!download_.array()) return true;
   if (!source.answered()) return false;
   std::vector<pb::Extent> wanted;
   if (std::exchange(asked_, source.link()) != source.link()) wanted = download_.Awaited();
@@ -64,8 +71,10 @@ void Loader::Store(const Download::Transfer& transfer) {
   if (array >= kFirstSectionArray) {
     const uint32_t section = array - kFirstSectionArray;
     const Section& stored = sections_[section];
-    return shard_.tables()[section / kSectionsPerTable]->Load(
-        section % kSectionsPerTable, stored, floats, shard_.updates()[stored.tensor] > 0);
+    const bool updated = std::cmp_less(stored.tensor, source_.updates_size()) &&
+                         source_.updates(static_cast<int>(stored.tensor)) > 0;
+    return shard_.tables()[section / kSectionsPerTable]->Load(section % kSectionsPerTable, stored,
+                                                              floats, updated);
   }
   float* into = array == kCarriedArray    ? carried_.floats() + transfer.extent.begin()
                 : array == kOwnStateArray ? own_state_.floats() + transfer.extent.begin()

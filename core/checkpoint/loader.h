@@ -20,6 +20,8 @@ class Loader {
   // Takes in what has arrived and asks for more, again if the link has changed. Returns whether the
   // shard is whole.
   bool Advance(Dialer& source, Fence fence);
+  // Whether only the tables' rows are still to come.
+  [[nodiscard]] bool has_all_but_rows() const { return has_all_but_rows_; }
   // The state of a trainer's own optimizer.
   [[nodiscard]] Slice own_state() const { return own_state_.Sub(0, source_.own_state_bytes()); }
 
@@ -31,6 +33,7 @@ class Loader {
   std::vector<Section> sections_;
   Download download_;
   LinkId asked_ = LinkId::kNone;
+  bool has_all_but_rows_ = false;
   Slice carried_;
   Slice own_state_;
 };

@@ -11,7 +11,7 @@
 namespace paceline {
 
 ShardSnapshot::ShardSnapshot(Environment& env, Shard& shard, const SnapshotScope& scope,
-                             Slice own_state, const Slice& memory)
+                             std::vector<Slice> own_state, const Slice& memory)
     : env_(env),
       shard_(shard),
       weights_(memory.empty() ? scope.floats : scope.floats - shard.frozen()),
@@ -33,7 +33,9 @@ ShardSnapshot::ShardSnapshot(Environment& env, Shard& shard, const SnapshotScope
     snapshot_.add_missing(run.begin);
     snapshot_.add_missing(run.end);
   }
-  snapshot_.set_own_state_bytes(own_state_.size());
+  for (const Slice& piece : own_state_) {
+    snapshot_.set_own_state_bytes(snapshot_.own_state_bytes() + piece.size());
+  }
 
   uint64_t bytes =
       (memory.empty() ? 0 : shard.arrays().size() * weights_.bytes()) + carried_.size();
@@ -91,8 +93,15 @@ Slice ShardSnapshot::Read(const Array& array, Range floats) {
 
   const Slice transfer = HeapSlice(floats.bytes());
   if (array.number == kOwnStateArray) {
-    const std::span rest = own_state_.bytes().subspan(floats.begin * sizeof(float));
-    std::ranges::copy(rest.first(std::min(rest.size(), transfer.size())), transfer.bytes().begin());
+    const Range wanted{floats.begin * sizeof(float), floats.end * sizeof(float)};
+    uint64_t begin = 0;
+    for (const Slice& piece : own_state_) {
+      if (const Range part = wanted.Intersect({begin, begin + piece.size()}); !part.empty()) {
+        std::ranges::copy(piece.bytes().subspan(part.begin - begin, part.size()),
+                          &transfer.bytes()[part.begin - wanted.begin]);
+      }
+      begin += piece.size();
+    }
   } else {
     sections_[array.number - kFirstSectionArray]->Read(
         {floats.begin / array.unit, floats.end / array.unit}, transfer.floats());

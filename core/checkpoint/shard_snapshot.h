@@ -13,10 +13,11 @@ namespace paceline {
 
 // What a snapshot has of its shard.
 struct SnapshotScope {
-  RangeSet floats;   // Of the flat arrays. The shard must hold them.
-  bool rest = true;  // The tables, the carried state, and that of a trainer's own optimizer.
+  RangeSet floats;      // Of the flat arrays. The shard must hold them.
+  bool rest = true;     // The tables, the carried state, and what a trainer saves.
+  RangeSet own_states;  // As in OwnStates.
 
-  [[nodiscard]] bool empty() const { return floats.empty() && !rest; }
+  [[nodiscard]] bool empty() const { return floats.empty() && !rest && own_states.empty(); }
   bool operator==(const SnapshotScope&) const = default;
 };
 
@@ -25,8 +26,8 @@ class ShardSnapshot {
  public:
   // For a checkpoint, it copies to `memory` those of its floats that are not frozen. Without any
   // memory it has them all, but is good only until the shard's next step.
-  ShardSnapshot(Environment& env, Shard& shard, const SnapshotScope& scope, Slice own_state,
-                const Slice& memory = {});
+  ShardSnapshot(Environment& env, Shard& shard, const SnapshotScope& scope,
+                std::vector<Slice> own_state, const Slice& memory = {});
   ShardSnapshot(const ShardSnapshot&) = delete;
   ShardSnapshot& operator=(const ShardSnapshot&) = delete;
   ~ShardSnapshot();
@@ -51,7 +52,7 @@ class ShardSnapshot {
   RangeSet weights_;
   std::vector<Slice> runs_;  // Of the flat arrays, which come first in `contents_`.
   Slice carried_;
-  Slice own_state_;
+  std::vector<Slice> own_state_;  // In pieces.
   std::vector<std::unique_ptr<RowSnapshot>> sections_;
   Background<> capturing_;
 };

@@ -83,7 +83,7 @@ bool Snapshotter::Owes(const pb::Decision& decision) const {
 }
 
 // A stride that is still being touched does no harm, since tasks run in order.
-void Snapshotter::Begin(Slice own_state) {
+void Snapshotter::Begin(std::vector<Slice> own_state) {
   // The leader has heard before us that the last one is durable, or has given it up. Its memory may
   // still be lent.
   if (held_) Release();
@@ -108,7 +108,9 @@ void Snapshotter::Release() {
   held_.reset();
   outdated_ = false;
   memory_ = {};
-  bytes_ = shard_.arrays().size() * (scope_.floats - shard_.frozen()).bytes();
+  const RangeSet floats = scope_.floats - shard_.frozen();
+  bytes_ =
+      floats.bytes() + (shard_.arrays().size() - 1) * (floats & shard_.layout().stateful()).bytes();
   touched_ = 0;
 }
 

@@ -8,6 +8,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "core/checkpoint/shard_snapshot.h"
 #include "core/runtime/background.h"
@@ -39,7 +40,7 @@ class Snapshotter {
   // Whether the decision orders a snapshot of the shard as it is, which it has yet to begin.
   [[nodiscard]] bool Owes(const pb::Decision& decision) const;
   // Needs a shard that is not applying a step.
-  void Begin(Slice own_state);
+  void Begin(std::vector<Slice> own_state);
   // Returns false while a snapshot that has been begun needs the shard to stay as it is.
   bool Settle();
 

@@ -8,15 +8,16 @@
 namespace paceline {
 
 Holder::Holder(Environment& env, const pb::Plan& plan, const Share& share, pb::Decision start,
-               Step checkpoint)
+               Step checkpoint, const Slice& first_weights)
     : env_(env),
-      shard_(env, plan, share, Step{start.step()}),
+      shard_(env, plan, share, Step{start.step()}, first_weights),
       snapshotter_(env, plan, shard_, checkpoint),
       decision_(std::move(start)) {}
 
 void Holder::OnLoaded(const pb::Plan& plan, Slice own_state) {
   loaded_ = has_work_ = true;
   if (!shard_.share().in_worker) return;
+  if (plan.group().floats() > shard_.layout().stateful().end) own_state = TakeOwnStates(own_state);
   optimizer_ = OptimizerSite::Make(env_, plan, shard_.optimizer_buffer(), std::move(own_state));
 }
 
@@ -85,12 +86,31 @@ void Holder::ServeSnapshot(LinkId link, Fence fence, const pb::Extent& extent) {
 bool Holder::TakeSnapshot() {
   if (!snapshotter_.Settle() || !step()) return false;
   if (!snapshotter_.Owes(decision_)) return true;
+  const SnapshotScope& scope = snapshotter_.scope();
   // The leader will see that the snapshot is missing, and order another.
-  if (optimizer_->position() == pb::POSITION_WITHIN_STEP) return true;
-  std::optional<Slice> own_state = optimizer_->State();
-  if (!own_state) return false;
-  snapshotter_.Begin(*std::move(own_state));
+  if (scope.rest && optimizer_->position() == pb::POSITION_WITHIN_STEP) return true;
+  const std::optional<Slice> saved = scope.rest ? optimizer_->State() : Slice();
+  if (!saved) return false;
+  auto pieces = shard_.own_states().Find(shard_.layout().OwnTensorsIn(scope.own_states));
+  if (!pieces) return false;
+  pieces->push_back(*saved);
+  snapshotter_.Begin(*std::move(pieces));
   return snapshotter_.Settle();
+}
+
+// What is not records is left for a replica to refuse.
+Slice Holder::TakeOwnStates(const Slice& loaded) {
+  const auto records = ReadRecords(loaded, shard_.layout(), /*arrays=*/0);
+  if (!records.ok()) return loaded;
+  Slice rest;
+  for (const TensorRecord& record : *records) {
+    if (record.tensor == kNoTensor) {
+      rest = record.whole;
+    } else {
+      shard_.own_states().Add(record.tensor, record.whole);
+    }
+  }
+  return rest;
 }
 
 void Holder::DropPrepared() {

@@ -22,9 +22,9 @@ class Holder {
   // Adds a committed step's lines to the ledger's backlog.
   using Recorder = std::function<void(const pb::Decision&, Backlog&)>;
 
-  // It is empty, and has to be loaded with the state after `start`.
+  // It is empty, and has to be loaded with the state after `start`. For `first_weights` see Shard.
   Holder(Environment& env, const pb::Plan& plan, const Share& share, pb::Decision start,
-         Step checkpoint);
+         Step checkpoint, const Slice& first_weights = {});
   void OnLoaded(const pb::Plan& plan, Slice own_state);
   [[nodiscard]] bool loaded() const { return loaded_; }
   // Goes on in that open group, as the holder that `self` describes.
@@ -75,6 +75,8 @@ class Holder {
  private:
   // Returns false until the shard is at a step of which it owes no snapshot.
   bool TakeSnapshot();
+  // Returns what is left of that for a replica to load.
+  Slice TakeOwnStates(const Slice& loaded);
   void DropPrepared();
 
   Environment& env_;

@@ -34,6 +34,7 @@ absl::Status Bookkeeper::Claim() {
   if (job_.directory.state().has_group()) *plan.mutable_group() = job_.directory.state().group();
   if (job_.directory.newest() != nullptr) {
     *plan.mutable_declaration() = job_.directory.newest()->declaration();
+    plan.set_frozen_checksum(job_.directory.newest()->survey().frozen_checksum());
   }
   job_.env.meter().tracer().Follow(plan);
   return absl::OkStatus();

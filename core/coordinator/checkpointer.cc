@@ -37,6 +37,7 @@ absl::Status Checkpointer::MakeFirst() {
     // Imported weights get a fresh optimizer.
     holder.snapshot.clear_updates();
     holder.snapshot.set_arrays(1);
+    manifest.mutable_survey()->clear_frozen_checksum();
   }
   return Collect(std::move(manifest), {&holder, 1});
 }
@@ -117,6 +118,7 @@ absl::Status Checkpointer::Advance() {
     plan.clear_initializer();
     *plan.mutable_spec() = job_.directory.spec();
     *plan.mutable_declaration() = job_.directory.newest()->declaration();
+    plan.set_frozen_checksum(job_.directory.newest()->survey().frozen_checksum());
   }
   job_.checkpoint_retry.OnDone();
   seconds_ = job_.env.UnixSeconds() - job_.directory.newest()->time();

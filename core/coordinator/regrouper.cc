@@ -15,6 +15,7 @@
 #include "core/membership/state_targets.h"
 #include "core/model/declaration.h"
 #include "core/model/layout.h"
+#include "core/model/placement.h"
 #include "core/runtime/identity.h"
 
 namespace paceline {
@@ -157,9 +158,9 @@ void Regrouper::Announce(const GroupPicker::Pick& pick, const ServerCopies& copi
     *entry.mutable_endpoints() = member->report.endpoints();
   }
   group.mutable_copies()->Assign(copies.begin(), copies.end());
-  if (const pb::Declaration& model = job_.plan().declaration();
-      job_.has_group() && IsDivisible(model)) {
-    SetTargets(Layout(model), planner_.state_copies(), pick.members, group);
+  const pb::Declaration& model = job_.plan().declaration();
+  if (const Range divided = Divided(model, job_.plan().spec()); !divided.empty()) {
+    SetTargets(Layout(model), divided, planner_.state_copies(), pick.members, group);
   }
 }
 

@@ -21,15 +21,24 @@ std::vector<Range> ServerChunks(const pb::Plan& plan) {
   return ServerRanges(plan.declaration(), plan.spec(), plan.servers_size());
 }
 
-// Each member saves what it holds of its own chunk, and whoever can saves the rest.
-void ShareCheckpointsOut(ChunkMap& map, Range all) {
-  RangeSet unsaved = all;
-  for (HolderSpec& member : map) {
-    member.saved.floats = member.held & member.summed;
-    unsaved = unsaved - member.saved.floats;
+// Each member saves what it holds of its own chunk, and whoever can saves the rest. But only the
+// first has a replica write the weights that are not the job's to update.
+void ShareCheckpointsOut(ChunkMap& map, const Layout& layout, Range divided) {
+  std::vector<RangeSet> shares(map.size());
+  const std::vector<Range> own_chunks = layout.OwnChunks(map.size());
+  RangeSet unsaved = divided;
+  for (size_t rank = 0; rank < map.size(); ++rank) {
+    const HolderSpec& member = map[rank];
+    const RangeSet chunk = (member.summed - RangeSet(layout.own())) | own_chunks[member.chunk];
+    shares[rank] = member.held & chunk & unsaved;
+    unsaved = unsaved - shares[rank];
   }
-  for (HolderSpec& member : map) {
-    member.saved.floats |= member.held & unsaved;
+  const Range flat = divided.Intersect(layout.stateful());
+  for (size_t rank = 0; rank < map.size(); ++rank) {
+    HolderSpec& member = map[rank];
+    const RangeSet share = shares[rank] | (member.held & unsaved);
+    member.saved.floats = (member.saved.floats - flat) | (share & flat);
+    member.saved.own_states = share - flat;
     unsaved = unsaved - member.held;
   }
 }
@@ -54,19 +63,20 @@ ChunkMap MapToServers(const pb::Plan& plan) {
 ChunkMap MapToGroup(const pb::Plan& plan) {
   const pb::WorkerGroup& group = plan.group();
   const Layout layout(plan.declaration());
-  const std::vector<Range> chunks = layout.Chunks(group.members_size());
+  const uint64_t first = AllReduces(plan.spec()) ? 0 : layout.served().end;
+  const std::vector<Range> chunks = layout.Chunks(group.members_size(), first);
   // Without servers, any member may come to lead, and each has all rows.
-  Share share{.floats = {layout.served().end, layout.floats()},
-              .may_lead = plan.servers().empty(),
-              .in_worker = true};
+  Share share{
+      .floats = {first, layout.floats()}, .may_lead = plan.servers().empty(), .in_worker = true};
   if (plan.servers().empty()) share.tables = 0;
   const uint32_t servers = HasServerCopies(plan) ? group.copies_size() : plan.servers_size();
-  const bool divisible = group.floats() > 0;
+  const Range divided{0, group.floats()};
+  const RangeSet undivided = share.floats - RangeSet(divided);
 
   ChunkMap map;
   for (const pb::WorkerGroup::Member& member : group.members()) {
     const uint32_t rank = map.size();
-    const uint32_t chunk = divisible ? member.chunk() : rank;
+    const uint32_t chunk = divided.empty() ? rank : member.chunk();
     map.push_back({.role = pb::ROLE_WORKER,
                    .index = member.index(),
                    .endpoints = member.endpoints(),
@@ -75,11 +85,11 @@ ChunkMap MapToGroup(const pb::Plan& plan) {
                    .summed = chunks[chunk],
                    .counts_rows = rank == 0,
                    .chunk = chunk,
-                   .held = divisible ? RangeSet::FromBounds(member.held()) : share.floats,
-                   .target = divisible ? RangeSet::FromBounds(member.target()) : share.floats,
+                   .held = RangeSet::FromBounds(member.held()) | undivided,
+                   .target = RangeSet::FromBounds(member.target()) | undivided,
                    .saved = {rank == 0 ? share.floats : Range(), rank == 0}});
   }
-  if (divisible) ShareCheckpointsOut(map, share.floats);
+  if (!divided.empty()) ShareCheckpointsOut(map, layout, divided);
   return map;
 }
 

@@ -48,7 +48,7 @@ std::vector<const Member*> GroupPicker::Holders(const Scene& scene) {
 RangeSet GroupPicker::HeldBy(const Scene& scene, const Member& holder) {
   const pb::GroupStatus& status = holder.report.group_status();
   if (status.last_group_with_state() == scene.opened.number()) {
-    return RangeSet::FromBounds(status.held());
+    return RangeSet::FromBounds(status.held()) & Range{0, scene.opened.floats()};
   }
   return RangeSet::FromBounds(std::ranges::find(scene.opened.members(), holder.report.instance(),
                                                 &pb::WorkerGroup::Member::instance)

@@ -18,9 +18,9 @@ bool HasItsTarget(const Entry& entry) {
 
 }  // namespace
 
-void SetTargets(const Layout& layout, uint32_t copies, std::span<const Member* const> members,
-                pb::WorkerGroup& group) {
-  group.set_floats(layout.floats());
+void SetTargets(const Layout& layout, Range divided, uint32_t copies,
+                std::span<const Member* const> members, pb::WorkerGroup& group) {
+  group.set_floats(divided.end);
   group.set_state_copies(copies);
   // In the order of their indices, so that the same workers get the same chunks again.
   const bool all_depart = std::ranges::all_of(members, &Member::departs);
@@ -45,11 +45,14 @@ void SetTargets(const Layout& layout, uint32_t copies, std::span<const Member* c
 
   const CopyPlacement placement = PlaceCopies(nodes, std::max(copies, 1U));
   const std::vector<Range> chunks = layout.Chunks(staying.size());
-  std::vector<RangeSet> targets(staying.size(), Range{0, copies == 0 ? layout.floats() : 0});
+  const std::vector<Range> own_chunks = layout.OwnChunks(staying.size());
+  std::vector<RangeSet> targets(staying.size(), copies == 0 ? divided : Range());
   for (uint32_t chunk = 0; chunk < chunks.size(); ++chunk) {
     const uint32_t first = placement.ring[chunk];
     staying[first]->set_chunk(chunk);
-    for (const uint32_t holder : placement.holders[first]) targets[holder].Add(chunks[chunk]);
+    const RangeSet floats =
+        ((chunks[chunk] - RangeSet(layout.own())) | own_chunks[chunk]) & divided;
+    for (const uint32_t holder : placement.holders[first]) targets[holder] |= floats;
   }
   for (size_t i = 0; i < staying.size(); ++i) targets[i].WriteBounds(*staying[i]->mutable_target());
 }

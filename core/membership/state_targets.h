@@ -11,8 +11,8 @@
 namespace paceline {
 
 // For a group that is being announced, of those `members`. 0 `copies` is one in each.
-void SetTargets(const Layout& layout, uint32_t copies, std::span<const Member* const> members,
-                pb::WorkerGroup& group);
+void SetTargets(const Layout& layout, Range divided, uint32_t copies,
+                std::span<const Member* const> members, pb::WorkerGroup& group);
 
 // For that group as it opens. Members keep state that is not their target until all have theirs.
 void SetHeld(const GroupPicker::Scene& scene, pb::WorkerGroup& group);

@@ -37,7 +37,8 @@ std::vector<Array> Contents(const pb::Declaration& declaration, const pb::Snapsh
                             const RangeSet& weights, const RangeSet& state) {
   const uint32_t flat = std::min(snapshot.arrays(), DenseArrays(declaration));
   std::vector<Array> arrays;
-  const RangeSet thawed = state - FrozenIn(declaration, snapshot);
+  const RangeSet thawed =
+      (state & Layout(declaration).stateful()) - FrozenIn(declaration, snapshot);
   for (uint32_t i = 0; i < flat; ++i) {
     for (const Range run : i == 0 ? weights : thawed) arrays.push_back({i, run});
   }

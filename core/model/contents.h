@@ -26,6 +26,8 @@ inline constexpr uint32_t kCarriedArray = 1000;
 inline constexpr uint32_t kOwnStateArray = 1001;
 // Not of a snapshot: the weights that a chief has left for the model.
 inline constexpr uint32_t kFinalWeightsArray = 1002;
+// Nor this: a step's mean gradient.
+inline constexpr uint32_t kGradientArray = 1003;
 inline constexpr uint32_t kFirstSectionArray = 2000;
 inline constexpr uint32_t kSectionsPerTable = 2;
 

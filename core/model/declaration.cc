@@ -132,7 +132,7 @@ absl::Status ValidateReplicated(const pb::Declaration& declaration) {
   if (!HasOwnOptimizer(declaration)) return Invalid("replicas need a group that is their own");
   const auto is_served = [&](const pb::TensorInfo& each) { return IsServed(declaration, each); };
   if (std::ranges::is_partitioned(declaration.tensors(), is_served)) return absl::OkStatus();
-  return Invalid("the parameters that servers hold for replicas must be declared first");
+  return Invalid("the parameters that the job holds for replicas must be declared first");
 }
 
 }  // namespace
@@ -240,7 +240,7 @@ absl::Status Validate(const pb::OptimizerCall& call, const pb::Declaration& decl
   for (const uint32_t tensor : call.tensors()) {
     if (std::cmp_greater_equal(tensor, declaration.tensors_size()) ||
         !(IsTable(InfoOf(declaration, tensor)) ||
-          IsServed(declaration, InfoOf(declaration, tensor)))) {
+          InfoOf(declaration, tensor).kind() == pb::TensorInfo::KIND_PARAMETER)) {
       return Invalid("the job has no optimizer for tensor {}", tensor);
     }
   }

@@ -57,9 +57,9 @@ inline bool IsOwn(const pb::Hyperparameters& group) {
   return group.algorithm() == pb::Hyperparameters::ALGORITHM_OWN;
 }
 bool HasOwnOptimizer(const pb::Declaration& declaration);
-// Whether the workers' optimizer state is all in flat arrays, any part of which can be copied.
-inline bool IsDivisible(const pb::Declaration& declaration) {
-  return !HasOwnOptimizer(declaration);
+// Whether holders alone change the weights, so that a new one can catch up while steps go on.
+inline bool CanCatchUp(const pb::Declaration& declaration) {
+  return !HasOwnOptimizer(declaration) && !declaration.replicated();
 }
 // Whether the model has it in 16 bits, and the flat arrays as floats.
 inline bool HasMasterWeights(const pb::TensorInfo& tensor) {
@@ -72,7 +72,7 @@ inline bool IsResident(const pb::Declaration& declaration, const pb::TensorInfo&
   return declaration.resident() && tensor.kind() == pb::TensorInfo::KIND_PARAMETER &&
          IsOwn(GroupOf(declaration.groups(), tensor));
 }
-// Whether servers hold it for trainers that are replicas.
+// Whether trainers are replicas, and call on holders to run its optimizer.
 inline bool IsServed(const pb::Declaration& declaration, const pb::TensorInfo& tensor) {
   return declaration.replicated() && tensor.kind() == pb::TensorInfo::KIND_PARAMETER &&
          !IsOwn(GroupOf(declaration.groups(), tensor));

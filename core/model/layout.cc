@@ -22,7 +22,7 @@ Segment::Kind KindOf(const pb::TensorInfo& tensor) {
 
 }  // namespace
 
-Layout::Layout(const pb::Declaration& declaration) {
+Layout::Layout(const pb::Declaration& declaration) : replicated_(declaration.replicated()) {
   uint64_t end = 0;
   for (const pb::TensorInfo& tensor : declaration.tensors()) {
     const bool served = IsServed(declaration, tensor);
@@ -32,6 +32,9 @@ Layout::Layout(const pb::Declaration& declaration) {
     end = begin + FloatsOf(tensor);
     has_frozen_ = has_frozen_ || tensor.frozen();
     if (served) served_floats_ = RoundUp(end, kBlockFloats);
+    if (replicated_ && !served && tensor.kind() == pb::TensorInfo::KIND_PARAMETER) {
+      own_end_ = RoundUp(end, kTensorAlignmentFloats);
+    }
     if (end > begin) {
       segments_.push_back({static_cast<uint32_t>(tensors_.size()),
                            {begin, end},
@@ -68,8 +71,8 @@ std::span<const Segment> Layout::SegmentsIn(Range range) const {
           })};
 }
 
-std::vector<Range> Layout::Chunks(size_t count) const {
-  const Range all{std::max(first_hosted_, served_floats_), floats_};
+std::vector<Range> Layout::Chunks(size_t count, uint64_t from) const {
+  const Range all{std::max(first_hosted_, from), floats_};
   if (!has_frozen_) return CutIntoChunks(all, count);
   RangeSet blocks;
   for (const Range run : all - Frozen({})) {
@@ -81,6 +84,35 @@ std::vector<Range> Layout::Chunks(size_t count) const {
     chunks.push_back({begin, rest.empty() ? all.end : rest.begin()->begin * kBlockFloats});
   }
   return chunks;
+}
+
+// A tensor goes to the chunk that its middle would be in.
+std::vector<Range> Layout::OwnChunks(size_t count) const {
+  const auto weight = [](const Segment& each) {
+    return each.starts_frozen ? 0 : each.floats.size();
+  };
+  const std::span<const Segment> segments = SegmentsIn(own());
+  uint64_t total = 0;
+  for (const Segment& segment : segments) total += weight(segment);
+  std::vector<Range> chunks;
+  auto next = segments.begin();
+  uint64_t taken = 0;
+  for (uint64_t begin = own().begin; chunks.size() < count; begin = chunks.back().end) {
+    const uint64_t cut = EvenCut(total, count, chunks.size() + 1);
+    while (next != segments.end() && taken + weight(*next) / 2 <= cut) taken += weight(*next++);
+    chunks.push_back({begin, next == segments.end() ? own().end : next->floats.begin});
+  }
+  return chunks;
+}
+
+std::vector<uint32_t> Layout::OwnTensorsIn(const RangeSet& floats) const {
+  std::vector<uint32_t> tensors;
+  for (const Range run : floats& own()) {
+    for (const Segment& segment : SegmentsIn(run)) {
+      if (segment.floats.begin >= run.begin) tensors.push_back(segment.tensor);
+    }
+  }
+  return tensors;
 }
 
 RangeSet Layout::Select(const std::function<bool(const Segment&)>& test) const {

@@ -7,6 +7,7 @@
 // declaration alone, so checkpoints and norms never depend on who holds which chunk.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -61,10 +62,19 @@ class Layout {
 
   // The blocks whose gradients pass through workers: all, unless the first segments are on devices.
   [[nodiscard]] Range hosted() const { return {first_hosted_, floats_}; }
-  // The first blocks, if trainers are replicas and servers hold those for them.
+  // The first blocks, if trainers are replicas and call on holders to update those.
   [[nodiscard]] Range served() const { return {0, served_floats_}; }
-  // Cuts the rest of hosted() into chunks, with as many floats each that do not start frozen.
-  [[nodiscard]] std::vector<Range> Chunks(size_t count) const;
+  // The parameters after those, which replicas update by themselves.
+  [[nodiscard]] Range own() const { return {served_floats_, std::max(served_floats_, own_end_)}; }
+  // The floats that have optimizer state in flat arrays.
+  [[nodiscard]] Range stateful() const { return replicated_ ? served() : Range{0, floats_}; }
+  // Cuts hosted(), from that block on, into chunks with as many floats each that do not start
+  // frozen.
+  [[nodiscard]] std::vector<Range> Chunks(size_t count, uint64_t from = 0) const;
+  // Cuts own() likewise, but only between tensors.
+  [[nodiscard]] std::vector<Range> OwnChunks(size_t count) const;
+  // The tensors of own() that begin within those floats.
+  [[nodiscard]] std::vector<uint32_t> OwnTensorsIn(const RangeSet& floats) const;
 
   // The floats of the segments that pass the test, each with the padding after it.
   [[nodiscard]] RangeSet Select(const std::function<bool(const Segment&)>& test) const;
@@ -79,7 +89,9 @@ class Layout {
   uint64_t floats_ = 0;
   bool has_frozen_ = false;
   uint64_t first_hosted_ = 0;
+  bool replicated_;
   uint64_t served_floats_ = 0;
+  uint64_t own_end_ = 0;
   std::vector<uint32_t> tables_;
   std::vector<uint64_t> initial_offsets_;
   uint64_t initial_floats_ = 0;

@@ -38,12 +38,12 @@ absl::StatusOr<pb::Declaration> CheckReplicas(pb::Declaration declaration,
     return absl::InvalidArgumentError("trainers can be replicas only in `mode: sync`");
   }
   const bool on_servers = Decide(spec.strategy(), declaration) == pb::STRATEGY_PS;
-  if (on_servers ? !declaration.resident() : !IsServed(declaration, declaration.tensors(0))) {
-    return declaration;
+  if (declaration.resident() && (on_servers || IsServed(declaration, declaration.tensors(0)))) {
+    return absl::InvalidArgumentError(
+        on_servers ? "a model cannot be resident under `strategy: ps`"
+                   : "the replicas of a resident model run all its dense parameters' optimizers");
   }
-  return absl::InvalidArgumentError(
-      on_servers ? "a model cannot be resident under `strategy: ps`"
-                 : "replicas run the optimizers of dense parameters, unless the strategy is `ps`");
+  return declaration;
 }
 
 }  // namespace

@@ -12,11 +12,18 @@ pb::Strategy Decide(pb::Strategy strategy, const pb::Declaration& declaration) {
                                                              : pb::STRATEGY_PS;
 }
 
+Range Divided(const pb::Declaration& declaration, const pb::JobSpec& spec) {
+  if (!AllReduces(spec)) return {};
+  const Layout layout(declaration);
+  if (!declaration.replicated()) return {0, CanCatchUp(declaration) ? layout.floats() : 0};
+  return {0, spec.has_state_copies() ? layout.own().end : layout.served().end};
+}
+
 std::vector<Range> ServerRanges(const pb::Declaration& declaration, const pb::JobSpec& spec,
                                 size_t servers) {
   const Layout layout(declaration);
-  if (declaration.replicated()) return CutIntoChunks(layout.served(), servers);
-  return AllReduces(spec) ? std::vector<Range>(servers) : CutIntoChunks(layout.hosted(), servers);
+  if (AllReduces(spec)) return std::vector<Range>(servers);
+  return CutIntoChunks(declaration.replicated() ? layout.served() : layout.hosted(), servers);
 }
 
 TablePlace::TablePlace(const pb::Plan& plan, uint32_t table, const pb::TensorInfo& info)

@@ -24,6 +24,10 @@ inline bool HasGroup(const pb::JobSpec& spec, const pb::Declaration& declaration
   return AllReduces(spec) || declaration.replicated();
 }
 
+// The first floats, whose optimizer state the workers share out. A program's own optimizer may
+// couple tensors, so its state is among them only if the spec states `stateCopies`.
+Range Divided(const pb::Declaration& declaration, const pb::JobSpec& spec);
+
 // What one holder has of a job's state.
 struct Share {
   Range floats;  // Those whose weights it has. It may hold the state of only some.

@@ -15,7 +15,9 @@ AllReduce::AllReduce(Environment& env, Fence fence, const pb::Plan& plan, const 
       sharing_(SharingFor(plan.spec())),
       landings_(env, Sharing::kPrivate) {
   for (const HolderSpec& member : map) {
-    members_.push_back({member.summed, (member.held | member.target) & map[rank].summed});
+    // Every replica gets the gradient for its own optimizers, whichever tensors it is to step.
+    const RangeSet needs = member.held | member.target | holder.shard().layout().own();
+    members_.push_back({member.summed, needs & map[rank].summed});
   }
 }
 

@@ -4,6 +4,7 @@
 // so the shard's own memory stays as it is for long enough.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <set>
 #include <utility>
@@ -28,7 +29,7 @@ class Donor {
 
  private:
   void ServeNewcomers();
-  // Returns false if the extent is of a step that the holder has yet to reach.
+  // Returns false if the holder has yet to reach the extent's step, or to get it from a replica.
   bool Lend(LinkId link, const pb::Extent& extent);
 
   Environment& env_;
@@ -36,6 +37,8 @@ class Donor {
   Holder& holder_;
   Step start_;
   std::set<LinkId> newcomers_;  // Who have yet to be offered the snapshot.
+  // By rank, whether each has finished with it. Its tables stay good while steps go on.
+  std::map<uint32_t, bool> readers_;
   std::optional<ShardSnapshot> snapshot_;
   std::vector<std::pair<LinkId, pb::Extent>> requests_;
 };

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/checkpoint/download.h"
+#include "core/model/contents.h"
 #include "core/runtime/work.h"
 
 namespace paceline {
@@ -14,49 +14,57 @@ Fetcher::Fetcher(Environment& env, Fence fence, Holder& holder, std::vector<Sour
       fence_(fence),
       holder_(holder),
       shard_(holder.shard()),
+      for_replicas_(shard_.declaration().replicated() && shard_.share().in_worker),
+      start_(Step{holder.decision().step()}),
       sources_(std::move(sources)),
       target_(std::move(target)),
-      copying_(env, Phase::kPull) {}
+      joining_(env, Phase::kPull) {}
 
 Slice Fetcher::Place(LinkId link, const pb::Extent& extent, size_t bytes) {
-  const Transfer* transfer = Awaiting(link, extent, bytes);
-  return transfer != nullptr ? transfer->place : Slice();
+  return batch_ ? batch_->transfers.Place(link, extent, bytes) : Slice();
 }
 
 void Fetcher::OnLent(LinkId link, const pb::Extent& extent, Slice payload) {
-  if (Transfer* transfer = Awaiting(link, extent, payload.size())) {
-    transfer->arrived = std::move(payload);
-  }
+  if (batch_) batch_->transfers.OnLent(link, extent, std::move(payload));
 }
 
 void Fetcher::Advance() {
-  // A holder may still be prepared for a step that its last group never committed.
-  const auto stands_still = [&] {
-    return holder_.step() == Step{holder_.decision().step()} && !holder_.prepared();
-  };
-  while (batch_ ? Finish() : stands_still()) {
-    if (holder_.behind() && Lacking().empty()) holder_.OnCaughtUp();
+  while (!batch_ || Finish()) {
+    if (holder_.behind() && MayBegin(Need::kWindow) && Lacking().empty()) holder_.OnCaughtUp();
     const Need need = Due();
-    if (need == Need::kNothing) return;
+    if (need == Need::kNothing || !MayBegin(need)) return;
     Begin(need);
   }
 }
 
-std::optional<Slice> Fetcher::Gather(uint32_t array) {
-  if (!wanted_) wanted_ = array;
-  Advance();
-  if (!std::exchange(has_gathered_, false)) return std::nullopt;
-  const Slice whole = std::exchange(gathered_, {});
+std::optional<Slice> Fetcher::Gather(const Read& read) {
   // An earlier trainer may have asked for another, and died.
-  return std::exchange(wanted_, std::nullopt) == array ? whole : Gather(array);
+  if (wanted_ != read && !(batch_ && batch_->need == Need::kRead)) {
+    wanted_ = read;
+    has_gathered_ = false;
+  }
+  Advance();
+  if (!has_gathered_) return std::nullopt;
+  if (wanted_ != read) return Gather(read);
+  wanted_.reset();
+  has_gathered_ = false;
+  return std::exchange(gathered_, {});
 }
 
 // Every step gets one window, however short it is.
 Fetcher::Need Fetcher::Due() const {
   if (!holder_.behind() && !shard_.stale().empty()) return Need::kWeights;
-  if (wanted_ && !has_gathered_) return Need::kArray;
+  if (wanted_ && !has_gathered_) return Need::kRead;
+  // A holder may be asked for the last gradient of all that it holds, so it must have had one.
+  if (for_replicas_ && shard_.step() <= start_) return Need::kNothing;
   const bool has_time = last_window_ != shard_.step() || !shard_.accumulator().complete();
   return has_time && !Lacking().empty() ? Need::kWindow : Need::kNothing;
+}
+
+// A holder may still be prepared for a step that its last group never committed.
+bool Fetcher::MayBegin(Need need) const {
+  if (for_replicas_ && need != Need::kWindow) return !shard_.calling();
+  return holder_.step() == Step{holder_.decision().step()} && !holder_.prepared();
 }
 
 // Frozen weights stay as they are, so a newcomer can take its time over those too.
@@ -65,80 +73,65 @@ RangeSet Fetcher::Lacking() const {
   return lacking.empty() && holder_.behind() ? shard_.stale() & shard_.frozen() : lacking;
 }
 
+// The state of the replicas' own optimizers comes in whole tensors.
+RangeSet Fetcher::NextWindow() const {
+  const uint64_t blocks = env_.loop_bytes() / (kBlockFloats * sizeof(float));
+  const RangeSet lacking = Lacking();
+  RangeSet window = lacking.First(std::max<uint64_t>(blocks / 2, 1) * kBlockFloats);
+  const Layout& layout = shard_.layout();
+  const uint64_t end = window.runs().back().end;
+  if (end <= layout.own().begin || end >= layout.own().end) return window;
+  const auto next = std::ranges::lower_bound(layout.segments(), end, {},
+                                             [](const Segment& each) { return each.floats.begin; });
+  return next == layout.segments().end() ? lacking : lacking & Range{0, next->floats.begin};
+}
+
 void Fetcher::Begin(Need need) {
-  Batch& batch = batch_.emplace(Batch{need});
-  if (need == Need::kArray) {
+  pb::Extent when;
+  when.set_step(need == Need::kRead ? wanted_->step : shard_.step());
+  if (for_replicas_ && need != Need::kWindow) {
+    when.set_call(need == Need::kRead ? wanted_->calls : shard_.calls());
+  }
+  Batch& batch = batch_.emplace(Batch{need, Transfers(env_, fence_, shard_, sources_, when)});
+  const RangeSet stateful = shard_.layout().stateful() - shard_.frozen();
+  if (need == Need::kRead) {
+    if (wanted_->array == kOwnStateArray) return batch.transfers.BorrowOwnStates(wanted_->tensors);
     gathered_ = env_.Allocate(shard_.range().bytes(), Sharing::kShared);
-    return Borrow(*wanted_, shard_.range() - shard_.frozen(), gathered_);
+    return batch.transfers.Borrow(wanted_->array, stateful, gathered_);
   }
   batch.weights = shard_.stale();
   if (need == Need::kWindow) {
     last_window_ = shard_.step();
-    const uint64_t blocks = env_.loop_bytes() / (kBlockFloats * sizeof(float));
-    const RangeSet window = Lacking().First(std::max<uint64_t>(blocks / 2, 1) * kBlockFloats);
+    const RangeSet window = NextWindow();
     batch.weights = batch.weights & window;
     batch.state = (window & target_) - shard_.held();
   }
-  Borrow(0, batch.weights, shard_.arrays()[0]);
+  batch.transfers.Borrow(0, batch.weights, shard_.arrays()[0]);
   for (uint32_t array = 1; array < shard_.arrays().size() && !batch.state.empty(); ++array) {
-    Borrow(array, batch.state - shard_.frozen(), shard_.arrays()[array]);
+    batch.transfers.Borrow(array, batch.state & stateful, shard_.arrays()[array]);
   }
-}
-
-void Fetcher::Borrow(uint32_t array, RangeSet floats, const Slice& into) {
-  const uint64_t first = shard_.range().begin;
-  const auto take = [&](Dialer* source, const RangeSet& held) {
-    for (const Range run : floats& held) {
-      Transfer& transfer = batch_->transfers.emplace_back(
-          Transfer{.source = source, .place = into.Floats({run.begin - first, run.end - first})});
-      transfer.extent.set_step(shard_.step());
-      transfer.extent.set_array(array);
-      transfer.extent.set_begin(run.begin);
-      transfer.extent.set_end(run.end);
-      if (source == nullptr) transfer.arrived = shard_.At(array, run);
-    }
-    floats = floats - held;
-  };
-  take(nullptr, shard_.held());
-  for (auto source = sources_.begin(); source != sources_.end() && !floats.empty(); ++source) {
-    take(source->dialer, source->held);
-  }
+  batch.transfers.BorrowOwnStates(shard_.layout().OwnTensorsIn(batch.state));
 }
 
 bool Fetcher::Finish() {
-  std::vector<std::pair<Slice, Slice>> copies;
-  uint64_t bytes = 0;
-  bool whole = true;
-  for (Transfer& transfer : batch_->transfers) {
-    if (!transfer.arrived) {
-      whole = false;
-      if (std::exchange(transfer.asked, transfer.source->link()) == transfer.source->link())
-        continue;
-      pb::Message message = fence_.Stamp();
-      *message.mutable_borrow() = transfer.extent;
-      transfer.source->Send(message);
-    } else if (transfer.arrived != transfer.place) {
-      bytes += copies.emplace_back(*transfer.arrived, transfer.place).first.size();
+  if (!joining_.busy() && !batch_->transfers.Finish()) return false;
+  const auto records = batch_->transfers.OwnStates();
+  if (batch_->need != Need::kRead) {
+    for (const auto& [tensor, record] : records) shard_.own_states().Add(tensor, record);
+  } else if (wanted_->array == kOwnStateArray) {
+    if (!joining_.busy()) {
+      std::vector<Slice> pieces;
+      for (const auto& [tensor, record] : records) pieces.push_back(record);
+      StartJoining(env_, std::move(pieces), joining_);
     }
+    const std::optional<Slice> joined = joining_.Take();
+    if (!joined) return false;
+    gathered_ = *joined;
   }
-  const auto copy = [copies] {
-    for (const auto& [from, to] : copies) CopyBytes(from.bytes(), to.bytes().data());
-  };
-  if (!whole || !copying_.Await(bytes, copy)) return false;
   shard_.OnFetched(batch_->weights, batch_->state);
-  has_gathered_ = has_gathered_ || batch_->need == Need::kArray;
+  has_gathered_ = has_gathered_ || batch_->need == Need::kRead;
   batch_.reset();
   return true;
-}
-
-Fetcher::Transfer* Fetcher::Awaiting(LinkId link, const pb::Extent& extent, size_t bytes) {
-  if (!batch_) return nullptr;
-  const auto transfer = std::ranges::find_if(batch_->transfers, [&](const Transfer& each) {
-    return !each.arrived && each.source->Owns(link) && each.extent.step() == extent.step() &&
-           each.extent.array() == extent.array() && RangeOf(each.extent) == RangeOf(extent) &&
-           each.place.size() == bytes;
-  });
-  return transfer == batch_->transfers.end() ? nullptr : &*transfer;
 }
 
 }  // namespace paceline

@@ -8,14 +8,17 @@
 //    applies later steps to that. So a copy may take any number of steps, and none waits for it.
 //
 // It votes for a step only with no batch on its way, which keeps the lenders' memory as it is.
+//
+// If trainers are replicas, the state changes in their optimizer calls, and the weights are fetched
+// after each. It is then the CallBarrier that keeps the lenders' memory as it is.
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <vector>
 
 #include "core/base/range_set.h"
 #include "core/commit/holder.h"
+#include "core/reduce/transfers.h"
 #include "core/runtime/background.h"
 #include "core/runtime/dialer.h"
 
@@ -23,9 +26,15 @@ namespace paceline {
 
 class Fetcher {
  public:
-  struct Source {
-    Dialer* dialer = nullptr;
-    RangeSet held;
+  using Source = Transfers::Source;
+  // What a trainer may ask for.
+  struct Read {
+    uint32_t array = 0;  // Of the optimizer's state, or kGradientArray or kOwnStateArray.
+    Step step{};
+    uint64_t calls = 0;
+    std::vector<uint32_t> tensors;  // Of kOwnStateArray.
+
+    bool operator==(const Read&) const = default;
   };
 
   // It prefers the earlier `sources`. `fence` stamps its requests. Keeps the references.
@@ -39,47 +48,42 @@ class Fetcher {
 
   // Whether the holder may vote for the open step.
   [[nodiscard]] bool done() const { return !batch_ && Due() == Need::kNothing; }
-  // A whole array of the optimizer's state, in shared memory. Call again until it returns that.
-  std::optional<Slice> Gather(uint32_t array);
+  // All of it, in shared memory. Call again until it returns that.
+  std::optional<Slice> Gather(const Read& read);
 
  private:
-  enum class Need : uint8_t { kNothing, kWeights, kArray, kWindow };
+  enum class Need : uint8_t { kNothing, kWeights, kRead, kWindow };
 
-  struct Transfer {
-    Dialer* source = nullptr;  // Null for what the holder has itself.
-    pb::Extent extent;
-    Slice place;
-    LinkId asked = LinkId::kNone;
-    std::optional<Slice> arrived;  // In its place, or else in the source's memory.
-  };
   struct Batch {
     Need need = Need::kNothing;
+    Transfers transfers;
     RangeSet weights;
     RangeSet state;
-    std::vector<Transfer> transfers;
   };
 
   [[nodiscard]] Need Due() const;
+  [[nodiscard]] bool MayBegin(Need need) const;
   [[nodiscard]] RangeSet Lacking() const;
+  [[nodiscard]] RangeSet NextWindow() const;
   void Begin(Need need);
-  void Borrow(uint32_t array, RangeSet floats, const Slice& into);
   // Returns false until the batch is in place.
   bool Finish();
-  Transfer* Awaiting(LinkId link, const pb::Extent& extent, size_t bytes);
 
   Environment& env_;
   Fence fence_;
   Holder& holder_;
   Shard& shard_;
+  bool for_replicas_;
+  Step start_;  // The last step before this group.
   std::vector<Source> sources_;
   RangeSet target_;
   std::optional<Batch> batch_;
   std::optional<Step> last_window_;
-  // The array that is being gathered, and then the copy of it.
-  std::optional<uint32_t> wanted_;
+  // What is being gathered, and then the copy of it.
+  std::optional<Read> wanted_;
   Slice gathered_;
   bool has_gathered_ = false;
-  Background<> copying_;
+  Background<Slice> joining_;
 };
 
 }  // namespace paceline

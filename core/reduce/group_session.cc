@@ -27,13 +27,15 @@ GroupSession::GroupSession(Environment& env, Fence fence, const pb::Plan& plan, 
       members_(env, fence, map, plan.spec().transport(), rank),
       all_reduce_(
           MakeAllReduce(plan.declaration().resident(), env, fence, plan, map, rank, holder)),
+      barrier_(fence, map.size(), rank),
       fetcher_(env, fence, holder, Sources(), map[rank].target),
       participant_(
-          env, fence, holder, fetcher_,
+          env, fence, rank, holder, fetcher_,
           std::make_unique<SyncReducer>(env, holder, map[rank], *all_reduce_, fetcher_),
           map[rank].voter == 0 ? std::make_unique<SyncLeader>(env, fence, plan, holder) : nullptr) {
   participant_.OnGroup(plan.group());
   if (holder.loaded()) return;
+  barrier_.Reach({holder.shard().step(), CallPoint::kPastAll}, /*waits=*/false);
   if (plan.group().donors() > 0) {
     participant_.LoadFromDonor(members_[rank % plan.group().donors()].dialer, map.size() - 1);
   } else {
@@ -55,6 +57,7 @@ void GroupSession::OnMessage(LinkId link, const pb::Message& message, Slice payl
     return;
   }
   if (message.has_greeting()) all_reduce_->AddReceiver(link, message.greeting().rank());
+  if (message.has_reached()) barrier_.OnReached(message.reached());
   participant_.OnMessage(link, message, std::move(payload));
 }
 
@@ -70,10 +73,8 @@ bool GroupSession::OnClosed(LinkId link) {
 
 Time GroupSession::Advance(const pb::Plan& plan, Outbox& outbox) {
   const Time dial = members_.Advance(outbox, [&](size_t rank, bool is_new_link) {
-    if (!is_new_link) return;
-    pb::Message greeting = participant_.Greeting(members_[rank].dialer);
-    greeting.mutable_greeting()->set_rank(rank_);
-    members_[rank].dialer.Send(greeting);
+    barrier_.Tell(rank, members_[rank].dialer, is_new_link);
+    if (is_new_link) members_[rank].dialer.Send(participant_.Greeting(members_[rank].dialer));
   });
   const Time next = participant_.Advance(plan, &leader());
   for (const LinkId link : participant_.TakeFaulty()) {

@@ -1,7 +1,8 @@
 // One member's part in one worker group. Ending it closes all its links.
 //
 // It dials every member, itself included, and greets each. A newcomer's greeting asks one donor for
-// the state. What of that is not divisible, it copies before the group's first step can commit.
+// the state. Only what trainers hold, and what replicas need to follow a step, does it copy before
+// the group's first step can commit.
 #pragma once
 
 #include <cstddef>
@@ -11,6 +12,7 @@
 #include <set>
 
 #include "core/checkpoint/shard_snapshot.h"
+#include "core/reduce/call_barrier.h"
 #include "core/reduce/device_all_reduce.h"
 #include "core/reduce/holder_links.h"
 #include "core/reduce/participant.h"
@@ -39,6 +41,7 @@ class GroupSession {
   Dialer& leader() { return server_ != nullptr ? *server_ : members_[0].dialer; }
   [[nodiscard]] const HolderLinks& members() const { return members_; }
   Fetcher& fetcher() { return fetcher_; }
+  CallBarrier& barrier() { return barrier_; }
   // Null unless gradients stay on devices.
   DeviceAllReduce* devices() { return dynamic_cast<DeviceAllReduce*>(all_reduce_.get()); }
 
@@ -52,6 +55,7 @@ class GroupSession {
   Dialer* server_;
   HolderLinks members_;
   std::unique_ptr<AllReduce> all_reduce_;
+  CallBarrier barrier_;
   Fetcher fetcher_;
   Participant participant_;
 };

@@ -1,14 +1,17 @@
 #include "core/reduce/participant.h"
-#include "core/model/declaration.h"
 
 #include <utility>
 
+#include "core/model/declaration.h"
+
 namespace paceline {
 
-Participant::Participant(Environment& env, Fence fence, Holder& holder, Fetcher& fetcher,
-                         std::unique_ptr<Reducer> reducer, std::unique_ptr<Leader> leader)
+Participant::Participant(Environment& env, Fence fence, uint32_t rank, Holder& holder,
+                         Fetcher& fetcher, std::unique_ptr<Reducer> reducer,
+                         std::unique_ptr<Leader> leader)
     : env_(env),
       fence_(fence),
+      rank_(rank),
       holder_(holder),
       fetcher_(fetcher),
       donor_(env, fence, holder),
@@ -27,12 +30,18 @@ void Participant::LoadFrom(Dialer& source, const pb::Snapshot& snapshot, size_t 
 void Participant::LoadFromDonor(Dialer& donor, size_t loaders) {
   source_ = &donor;
   loaders_ = loaders;
-  if (IsDivisible(holder_.shard().declaration())) holder_.StartBehind();
+  has_donor_ = true;
+  const Shard& shard = holder_.shard();
+  if (CanCatchUp(shard.declaration())) holder_.StartBehind();
+  // A replica follows every step, and may read rows in any.
+  rows_may_lag_ = !(shard.share().in_worker && shard.declaration().replicated());
 }
 
 pb::Message Participant::Greeting(const Dialer& to) const {
   pb::Message message = fence_.Stamp();
   message.mutable_greeting()->set_wants_snapshot(AwaitsSnapshotOf(to));
+  message.mutable_greeting()->set_rank(rank_);
+  message.mutable_greeting()->set_has_state(holder_.loaded() && !loader_);
   return message;
 }
 
@@ -83,10 +92,8 @@ void Participant::OnGroup(const pb::WorkerGroup& group) {
 }
 
 Time Participant::Advance(const pb::Plan& plan, Dialer* to_leader) {
-  if (loader_ && loader_->Advance(*source_, fence_)) {
-    holder_.OnLoaded(plan, loader_->own_state());
-    loader_.reset();
-  }
+  if (loader_) Load(plan);
+  const bool replays = holder_.shard().row_log().Replay(env_.loop_bytes());
   if (holder_.loaded()) {
     fetcher_.Advance();
     reducer_->Advance();
@@ -102,7 +109,19 @@ Time Participant::Advance(const pb::Plan& plan, Dialer* to_leader) {
     }
   }
   const Time next = leads() ? leader_->Advance(plan, !holder_.backlog().full()) : kNever;
-  return holder_.loaded() && holder_.PrepareSnapshot() ? env_.Now() : next;
+  return (holder_.loaded() && holder_.PrepareSnapshot()) || replays ? env_.Now() : next;
+}
+
+void Participant::Load(const pb::Plan& plan) {
+  const bool whole = loader_->Advance(*source_, fence_);
+  if (!holder_.loaded() && (whole || (rows_may_lag_ && loader_->has_all_but_rows()))) {
+    holder_.OnLoaded(plan, loader_->own_state());
+    holder_.shard().row_log().BeginCopy();
+  }
+  if (!whole) return;
+  holder_.shard().row_log().EndCopy();
+  loader_.reset();
+  if (has_donor_) source_->Send(Greeting(*source_));
 }
 
 void Participant::FillReport(pb::Report& report) const {

@@ -24,7 +24,7 @@ namespace paceline {
 class Participant {
  public:
   // `leader` is null unless this holder leads. It then dials itself, like any other voter.
-  Participant(Environment& env, Fence fence, Holder& holder, Fetcher& fetcher,
+  Participant(Environment& env, Fence fence, uint32_t rank, Holder& holder, Fetcher& fetcher,
               std::unique_ptr<Reducer> reducer, std::unique_ptr<Leader> leader);
   Participant(const Participant&) = delete;
   Participant& operator=(const Participant&) = delete;
@@ -56,6 +56,7 @@ class Participant {
   void Describe(pb::Vitals& vitals) const;
 
  private:
+  void Load(const pb::Plan& plan);
   [[nodiscard]] bool leads() const { return leader_ && holder_.loaded(); }
   [[nodiscard]] bool AwaitsSnapshotOf(const Dialer& donor) const {
     return source_ == &donor && !loader_ && !holder_.loaded();
@@ -63,6 +64,7 @@ class Participant {
 
   Environment& env_;
   Fence fence_;
+  uint32_t rank_;
   Holder& holder_;
   Fetcher& fetcher_;
   Donor donor_;
@@ -72,6 +74,8 @@ class Participant {
 
   Dialer* source_ = nullptr;
   size_t loaders_ = 1;
+  bool has_donor_ = false;
+  bool rows_may_lag_ = false;
   std::optional<Loader> loader_;
 };
 

@@ -43,7 +43,9 @@ class Holdings {
     Copy(Environment& env, const pb::Plan& plan, const HolderSpec& self, pb::Decision start,
          Step checkpoint)
         : holder(env, plan, self.share, std::move(start), checkpoint) {}
-    [[nodiscard]] bool whole() const { return holder.loaded() && !holder.behind(); }
+    [[nodiscard]] bool whole() const {
+      return holder.loaded() && !holder.behind() && !holder.shard().lacks_rows();
+    }
 
     Holder holder;
     std::optional<ShardService> service;

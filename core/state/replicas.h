@@ -45,6 +45,10 @@ class Replicas final : public OptimizerSite {
   // Has each replica checksum its state, if it gets between two steps before the next is applied.
   void WantChecksums() { wants_checksums_ = true; }
   [[nodiscard]] bool HasState(size_t local_rank) const { return replicas_[local_rank].has_state; }
+  // It has yet to finish what follows the last step.
+  [[nodiscard]] bool IsUpdating(size_t local_rank) const {
+    return replicas_[local_rank].update.has_value();
+  }
   // For how long a committed step has been waiting for that trainer to finish other work.
   [[nodiscard]] Duration Behind(size_t local_rank) const;
 

@@ -27,12 +27,14 @@ void MeetHalfway(const Segment& buffer, std::span<const kernels::Term> pushes,
 
 }  // namespace
 
-Shard::Shard(Environment& env, const pb::Plan& plan, const Share& share, Step step)
+Shard::Shard(Environment& env, const pb::Plan& plan, const Share& share, Step step,
+             const Slice& first_weights)
     : meter_(env.meter()),
       declaration_(plan.declaration()),
       layout_(declaration_),
       share_(share),
       seed_(plan.spec().seed()),
+      began_with_frozen_(!first_weights.empty()),
       step_(step),
       held_(share.floats),
       tables_(layout_.tables().size()),
@@ -43,8 +45,17 @@ Shard::Shard(Environment& env, const pb::Plan& plan, const Share& share, Step st
       calling_(env, Phase::kApply),
       discarding_(env) {
   const bool own = share.in_worker && HasOwnOptimizer(declaration_) && !declaration_.resident();
-  optimizer_buffer_ = env.Allocate(range().bytes() * (own ? 2 : 1),
-                                   share.in_worker ? Sharing::kShared : SharingFor(plan.spec()));
+  const size_t bytes = range().bytes() * (own ? 2 : 1);
+  if (began_with_frozen_) {
+    optimizer_buffer_ = first_weights.Sub(0, bytes);
+    const Range rest{range().size(), first_weights.size() / sizeof(float)};
+    discarding_.Start(kMayBlock, [first_weights, rest] {
+      ForEachStride(rest, [&](Range stride) { first_weights.Floats(stride).Discard(); });
+    });
+  } else {
+    optimizer_buffer_ =
+        env.Allocate(bytes, share.in_worker ? Sharing::kShared : SharingFor(plan.spec()));
+  }
   arrays_.push_back(optimizer_buffer_.Sub(0, range().bytes()));
   while (arrays_.size() < DenseArrays(declaration_)) {
     arrays_.push_back(env.Allocate(range().bytes(), Sharing::kPrivate));
@@ -75,7 +86,7 @@ void Shard::OnFetched(const RangeSet& weights, const RangeSet& state) {
 
 // Tasks run in order, so an update or a snapshot that is under way is through with it first.
 void Shard::HoldOnly(const RangeSet& floats) {
-  const RangeSet surplus = held_ - floats;
+  const RangeSet surplus = (held_ - floats) & layout_.stateful();
   held_ = held_ & floats;
   if (surplus.empty()) return;
   discarding_.Take();
@@ -136,7 +147,7 @@ const pb::Ready* Shard::Reduce(const Slice& mean, bool counts_rows) {
 std::optional<Applied> Shard::Apply(const Update& update) {
   if (!applying_.busy()) {
     CountUpdates(update.decision);
-    applying_.Start(arrays_.size() * (held_ - frozen()).bytes(),
+    applying_.Start(arrays_.size() * (updating_ - frozen()).bytes(),
                     [this, update] { UpdateArrays(update); });
   }
   if (applying_.running()) return std::nullopt;
@@ -155,40 +166,6 @@ Applied Shard::ApplyNow(const Update& update) {
   return CloseStep(update);
 }
 
-bool Shard::Call(const pb::OptimizerCall& call) {
-  if (calling_.Take()) ++calls_;
-  if (call.step() != step_ || call.number() > calls_ + 1 || applying()) return false;
-  if (call.number() <= calls_) return true;
-
-  kernels::Clip clip{.scale = call.scale()};
-  if (call.limit() > 0) clip.limit = call.limit();
-  std::vector<bool> stepped(updated_.size());
-  for (const uint32_t tensor : call.tensors()) {
-    if (tensor >= updated_.size() || !updated_[tensor]) continue;
-    stepped[tensor] = true;
-    ++updates_[tensor];
-  }
-  for (size_t i = 0; i < tables_.size() && !stepped.empty(); ++i) {
-    if (tables_[i] && stepped[layout_.tables()[i]]) {
-      UpdateTable(i, call.groups(), clip, Step{step_ - 1});
-    }
-  }
-  const Range served = stepped.empty() ? Range() : range().Intersect(layout_.served());
-  calling_.Start(arrays_.size() * served.bytes(), [this, call, clip, stepped, served] {
-    for (const Segment& segment : layout_.SegmentsIn(served)) {
-      if (!stepped[segment.tensor]) continue;
-      const pb::Hyperparameters& group =
-          GroupOf(call.groups(), InfoOf(declaration_, segment.tensor));
-      ForEachStride(segment.floats.Intersect(served), [&](Range part) {
-        const kernels::Term mean{.gradient = At(mean_, part.begin)};
-        Optimize(segment.tensor, part, group, {.terms = {&mean, 1}}, clip);
-      });
-    }
-  });
-  if (calling_.Take()) ++calls_;
-  return call.number() <= calls_;
-}
-
 void Shard::Describe(pb::Readings& readings) const {
   for (size_t i = 0; i < tables_.size(); ++i) {
     if (!tables_[i]) continue;
@@ -201,7 +178,7 @@ void Shard::Describe(pb::Readings& readings) const {
 // As in PyTorch, a tensor without a gradient sees neither decay nor momentum, nor a step. Replicas
 // get even a gradient that is not finite, since a gradient scaler needs to see that.
 void Shard::CountUpdates(const pb::Decision& decision) {
-  updating_ = held_;
+  updating_ = declaration_.replicated() ? range() - RangeSet(layout_.served()) : held_;
   updated_.assign(updates_.size(), false);
   for (uint32_t tensor = 0; tensor < updates_.size(); ++tensor) {
     const pb::TensorInfo::Kind kind = InfoOf(declaration_, tensor).kind();
@@ -213,7 +190,6 @@ void Shard::CountUpdates(const pb::Decision& decision) {
 }
 
 void Shard::UpdateArrays(const Update& update) {
-  if (declaration_.replicated() && !share_.in_worker) return;
   if (!update.means) {
     for (const Range run : updating_) UpdateRun(run, nullptr, update);
     return;
@@ -269,16 +245,17 @@ Applied Shard::CloseStep(const Update& update) {
   for (size_t i = 0; i < tables_.size(); ++i) {
     if (!tables_[i]) continue;
     if (declaration_.replicated()) {
-      tables_[i]->AfterStep(step_);  // Only now is it known that no more calls will come for it.
+      EndStepOfTable(i, step_);  // Only now is it known that no more calls will come for it.
       continue;
     }
     if (updated_[layout_.tables()[i]]) {
       UpdateTable(i, accumulator_.groups(), ClipOf(decision), step_);
     }
-    tables_[i]->AfterStep(Next(step_));
+    EndStepOfTable(i, Next(step_));
   }
-  if (declaration_.replicated() && !share_.in_worker) mean_ = update.means->front().values;
-  if (const RangeSet others = range() - updating_; !others.empty()) {
+  if (declaration_.replicated()) {
+    means_ = {*update.means, std::move(means_[0])};
+  } else if (const RangeSet others = range() - updating_; !others.empty()) {
     stale_ |= others & layout_.Select([&](const Segment& each) { return updated_[each.tensor]; });
   }
   calls_ = 0;
@@ -295,11 +272,26 @@ void Shard::UpdateTable(size_t table, const ParameterGroups& groups, kernels::Cl
                         Step after) {
   const uint32_t tensor = layout_.tables()[table];
   const pb::TensorInfo& info = InfoOf(declaration_, tensor);
+  const auto update = [this, table, clip, after, width = Width(info),
+                       group = ForKernel(GroupOf(groups, info)),
+                       count = static_cast<int64_t>(updates_[tensor])](RowList gradient) {
+    rows_.resize(gradient.ids.size());
+    tables_[table]->Touch(gradient.ids, after, rows_);
+    kernels::UpdateRows(group, count, gradient.values, clip, rows_, width);
+  };
   const RowList gradient = accumulator_.reduced_rows(table);
-  rows_.resize(gradient.ids.size());
-  tables_[table]->Touch(gradient.ids, after, rows_);
-  kernels::UpdateRows(ForKernel(GroupOf(groups, info)), static_cast<int64_t>(updates_[tensor]),
-                      gradient.values, clip, rows_, Width(info));
+  if (!row_log_.open()) return update(gradient);
+  const std::span values(gradient.values, gradient.ids.size() * Width(info));
+  row_log_.Add(values.size_bytes(),
+               [update, ids = std::vector(gradient.ids.begin(), gradient.ids.end()),
+                kept = std::vector(values.begin(), values.end())] {
+                 update({ids, kept.data()});
+               });
+}
+
+void Shard::EndStepOfTable(size_t table, Step step) {
+  const auto end = [&rows = *tables_[table], step] { rows.AfterStep(step); };
+  row_log_.open() ? row_log_.Add(0, end) : end();
 }
 
 kernels::Clip Shard::ClipOf(const pb::Decision& decision) const {

@@ -15,9 +15,11 @@
 // copy that can no longer count.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "core/base/range_set.h"
@@ -26,8 +28,11 @@
 #include "core/model/placement.h"
 #include "core/runtime/background.h"
 #include "core/state/accumulator.h"
+#include "core/state/own_states.h"
 #include "core/state/tables/lookup.h"
+#include "core/state/tables/row_log.h"
 #include "core/state/tables/table.h"
+#include "core/state/tensor_records.h"
 
 namespace paceline {
 
@@ -61,8 +66,10 @@ struct Applied {
 
 class Shard {
  public:
-  // It is empty, and stands after `step`.
-  Shard(Environment& env, const pb::Plan& plan, const Share& share, Step step);
+  // It is empty, and stands after `step`. Any `first_weights` begin with the job's initial ones, as
+  // far as those are frozen, and are two flat arrays of shared memory at least. It takes them over.
+  Shard(Environment& env, const pb::Plan& plan, const Share& share, Step step,
+        const Slice& first_weights = {});
   Shard(const Shard&) = delete;
   Shard& operator=(const Shard&) = delete;
 
@@ -83,6 +90,7 @@ class Shard {
   [[nodiscard]] const RangeSet& held() const { return held_; }
   [[nodiscard]] const RangeSet& stale() const { return stale_; }
   [[nodiscard]] RangeSet frozen() const { return layout_.Frozen(updates_); }
+  [[nodiscard]] bool began_with_frozen() const { return began_with_frozen_; }
   // For a shard that is about to be loaded with the state of `held`, and all but `stale` weights.
   void Expect(RangeSet held, RangeSet stale);
   // Those floats have been filled in with their values after step().
@@ -94,6 +102,9 @@ class Shard {
   [[nodiscard]] const Slice& optimizer_buffer() const { return optimizer_buffer_; }
   // By table. Null where it has no partition.
   [[nodiscard]] const std::vector<std::unique_ptr<Table>>& tables() const { return tables_; }
+  RowLog& row_log() { return row_log_; }
+  // Its tables are not yet those of step().
+  [[nodiscard]] bool lacks_rows() const { return row_log_.open(); }
   // How often each of the model's tensors has been updated.
   std::vector<uint64_t>& updates() { return updates_; }
   [[nodiscard]] const std::vector<uint64_t>& updates() const { return updates_; }
@@ -123,8 +134,19 @@ class Shard {
   Applied ApplyNow(const Update& update);
 
   // Runs the optimizers on the last step's gradient, unless an equal call has. Call again until it
-  // returns true, which it does not while the shard is at another step.
-  bool Call(const pb::OptimizerCall& call);
+  // returns true, which it does not while the shard is at another step. The `amendments` come
+  // first. For a tensor of the replicas' own optimizers they are all that there is to do.
+  bool Call(const pb::OptimizerCall& call, std::span<const TensorRecord> amendments = {});
+  // Whether it has made so many calls of that step, or is at a later one.
+  [[nodiscard]] bool HasMade(Step step, uint64_t calls) const {
+    return std::pair(step_, calls_) >= std::pair(step, calls);
+  }
+  [[nodiscard]] uint64_t calls() const { return calls_; }
+  // Returns false while a call is under way.
+  bool FinishCall();
+  // What it has of that step's mean gradient, which it keeps until the next step's first call.
+  [[nodiscard]] std::vector<Floats> MeanIn(Step step, Range floats) const;
+  OwnStates& own_states() { return own_states_; }
 
   // The flat arrays are between two steps.
   [[nodiscard]] bool applying() const { return applying_.busy() || calling_.busy(); }
@@ -143,10 +165,12 @@ class Shard {
   void UpdateRun(Range run, const float* mean, const Update& update);
   void UpdateSegment(const Segment& segment, Range part, const float* mean, const Update& update);
   Applied CloseStep(const Update& update);
+  void Amend(const TensorRecord& record, const RangeSet& held);
   void Optimize(uint32_t tensor, Range part, const pb::Hyperparameters& group,
                 const kernels::Mean& gradient, kernels::Clip clip);
   // The last step that the rows have had is `after`.
   void UpdateTable(size_t table, const ParameterGroups& groups, kernels::Clip clip, Step after);
+  void EndStepOfTable(size_t table, Step step);
   [[nodiscard]] kernels::Clip ClipOf(const pb::Decision& decision) const;
   [[nodiscard]] std::optional<pb::Task> OwnTask(const pb::Decision& decision) const;
   [[nodiscard]] float* At(const Slice& array, uint64_t position) const;
@@ -156,6 +180,7 @@ class Shard {
   Layout layout_;
   Share share_;
   uint64_t seed_;
+  bool began_with_frozen_;
 
   Step step_;
   Slice optimizer_buffer_;
@@ -163,6 +188,7 @@ class Shard {
   RangeSet held_;
   RangeSet stale_;
   std::vector<std::unique_ptr<Table>> tables_;
+  RowLog row_log_;
   std::vector<uint64_t> updates_;
   std::vector<Slice> carried_;
   BatchSet batches_;
@@ -174,9 +200,11 @@ class Shard {
   std::vector<bool> updated_;  // By tensor.
   RangeSet updating_;          // What was held when that began.
 
-  // Of the last step, for replicas.
-  Slice mean_;
-  uint64_t calls_ = 0;
+  // For replicas.
+  std::array<std::vector<Floats>, 2> means_;  // Of the last step, and of the one before.
+  uint64_t calls_ = 0;                        // Of the last step.
+  RangeSet outdated_;                         // What the call that is under way leaves stale.
+  OwnStates own_states_;
 
   Background<pb::Ready> reducing_;
   Background<> applying_;

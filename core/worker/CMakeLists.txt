@@ -1,2 +1,3 @@
 paceline_layer(worker
-  USES reduce)
+  USES reduce
+  PRIVATE PkgConfig::xxhash)

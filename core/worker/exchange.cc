@@ -5,7 +5,7 @@
 
 namespace paceline {
 
-Exchange::Exchange(Environment& env, CoordinatorLink& coordinator)
+Exchange::Exchange(Environment& env, CoordinatorLink& coordinator, FirstWeights& first_weights)
     : replicated_(coordinator.plan()->declaration().replicated()),
       outbox_(env, *coordinator.plan()),
       aggregator_(env, *coordinator.plan(), outbox_) {
@@ -15,7 +15,8 @@ Exchange::Exchange(Environment& env, CoordinatorLink& coordinator)
     clients_.push_back(servers_.get());
   }
   if (HasGroup(plan.spec(), plan.declaration())) {
-    member_ = std::make_unique<GroupMember>(env, coordinator, aggregator_, servers_.get());
+    member_ =
+        std::make_unique<GroupMember>(env, coordinator, aggregator_, first_weights, servers_.get());
     clients_.push_back(member_.get());
   }
 }

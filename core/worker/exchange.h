@@ -25,7 +25,7 @@ namespace paceline {
 class Exchange {
  public:
   // For the generation of the present plan, which must be open. `env` must let it dial itself.
-  Exchange(Environment& env, CoordinatorLink& coordinator);
+  Exchange(Environment& env, CoordinatorLink& coordinator, FirstWeights& first_weights);
 
   Holders::Weights FollowPlan(const pb::Plan& plan);
   // Whoever is to take that message, or null if its link is to be closed.

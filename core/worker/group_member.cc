@@ -8,10 +8,11 @@
 namespace paceline {
 
 GroupMember::GroupMember(Environment& env, CoordinatorLink& coordinator, Aggregator& gradients,
-                         Holders* servers)
+                         FirstWeights& first_weights, Holders* servers)
     : env_(env),
       coordinator_(coordinator),
       gradients_(gradients),
+      first_weights_(first_weights),
       servers_(servers),
       fence_(coordinator.fence()) {}
 
@@ -47,7 +48,8 @@ GroupMember::Weights GroupMember::Enter(uint32_t rank) {
     const bool ahead = holder_ && holder_->shard().step() > group.decision().step();
     weights = ahead ? Weights::kEarlier : Weights::kReplaced;
     gradients_.Abandon();
-    holder_.emplace(env_, plan(), map[rank].share, group.decision(), Step{group.checkpoint_step()});
+    holder_.emplace(env_, plan(), map[rank].share, group.decision(), Step{group.checkpoint_step()},
+                    first_weights_.Take(plan()));
     lost_ = false;
   }
   entered_ = group.number();
@@ -65,10 +67,16 @@ void GroupMember::OnDecision(const pb::Message& message) {
 
 void GroupMember::Apply() {
   if (holder() == nullptr) return;
+  holder_->shard().FinishCall();
   holder_->Advance();
   if (session_) session_->fetcher().Advance();
   // The end of a loop may be the end of the program, and of the optimizer's state in it.
   if (holder_->step() == LastStep(plan())) holder_->optimizer().State();
+}
+
+bool GroupMember::FetchWeights() {
+  if (session_) session_->fetcher().Advance();
+  return holder_->shard().stale().empty();
 }
 
 // Gradients on devices may be gone, so what has been pushed of them must not be said again.
@@ -108,13 +116,13 @@ Time GroupMember::Advance(const pb::Plan& plan, Outbox& outbox) {
   if (holder() == nullptr) return next;
   if (holder_->has_work()) next = env_.Now();
   // Between two groups, any member may be the last to have the ledger's lines.
-  if (session_ && Rank() != 0) return next;
+  if ((session_ && Rank() != 0) || holder_->shard().lacks_rows()) return next;
   return std::min(
       next, holder_->backlog().Flush(coordinator_.dialer(), fence_.Within(entered_), env_.Now()));
 }
 
 void GroupMember::ServeRows(Trainer& trainer) {
-  if (!holder_ || !holder_->loaded()) return;
+  if (!holder_ || !holder_->loaded() || holder_->shard().lacks_rows()) return;
   if (const std::optional<RowRequest> request = trainer.process().TakeLookup()) {
     holder_->shard().Read(request->lookup, request->out.floats());
     trainer.process().OnFound();
@@ -122,15 +130,16 @@ void GroupMember::ServeRows(Trainer& trainer) {
 }
 
 std::optional<Step> GroupMember::step() const {
-  const bool whole = session_ && holder_->step() == newest() && holder_->shard().stale().empty();
+  const bool whole = session_ && holder_->step() == newest() && holder_->shard().stale().empty() &&
+                     !holder_->shard().lacks_rows();
   return whole ? std::optional(newest()) : std::nullopt;
 }
 
 std::string GroupMember::Awaited() const {
   if (!session_) return "it has yet to be let in among the workers that all-reduce";
   std::string awaited = session_->members().Awaited();
-  return awaited.empty() && (holder() == nullptr || holder_->behind()) ? "it is copying the weights"
-                                                                       : awaited;
+  const bool copies = holder() == nullptr || holder_->behind() || holder_->shard().lacks_rows();
+  return awaited.empty() && copies ? "it is copying the weights" : awaited;
 }
 
 bool GroupMember::Lacks(Step step, MicroBatch micro_batch) const {
@@ -142,7 +151,8 @@ void GroupMember::FillReport(pb::Report& report) const {
   pb::GroupStatus& status = *report.mutable_group_status();
   status.set_group(stage_ == Stage::kQuit ? 0 : announced_);
   if (session_) session_->FillReport(report);
-  if (holder() == nullptr) return;
+  // Rows can be copied only within one group.
+  if (holder() == nullptr || holder_->shard().lacks_rows()) return;
   status.set_last_group_with_state(entered_);
   if (!session_) *status.mutable_decision() = holder_->decision();
   // Each window that it copies would otherwise be a reason for a report.

@@ -14,6 +14,7 @@
 #include "core/membership/coordinator_link.h"
 #include "core/reduce/aggregator.h"
 #include "core/reduce/group_session.h"
+#include "core/worker/first_weights.h"
 #include "core/worker/holders.h"
 
 namespace paceline {
@@ -22,21 +23,25 @@ class GroupMember final : public Holders {
  public:
   // `env` must let the worker dial itself. `servers` is null if the job has none.
   GroupMember(Environment& env, CoordinatorLink& coordinator, Aggregator& gradients,
-              Holders* servers);
+              FirstWeights& first_weights, Holders* servers);
 
   Weights FollowPlan(const pb::Plan& plan) override;
   void OnDecision(const pb::Message& message);
   // Applies a step that has been committed, and fetches the weights that it does not hold.
   void Apply();
-  // As in Shard. Needs holder().
-  bool Call(const pb::OptimizerCall& call) { return holder_->shard().Call(call); }
+  // Null unless it has the state.
+  Shard* shard() { return holder() != nullptr ? &holder_->shard() : nullptr; }
+  // Null unless it is in a group.
+  CallBarrier* barrier() { return session_ ? &session_->barrier() : nullptr; }
+  // Fetches the weights that a call has left stale. Returns whether it has all.
+  bool FetchWeights();
   // A replica has saved its state.
   void OnSaved(const pb::Outcome& outcome) {
     if (holder() != nullptr) holder_->shard().OnWritten(outcome.absent());
   }
   // As in Fetcher.
-  std::optional<Slice> Gather(uint32_t array) {
-    return session_ && holder() != nullptr ? session_->fetcher().Gather(array) : std::nullopt;
+  std::optional<Slice> Gather(const Fetcher::Read& read) {
+    return session_ && holder() != nullptr ? session_->fetcher().Gather(read) : std::nullopt;
   }
   // Leaves the group. The coordinator then makes another, with or without this worker.
   void Quit();
@@ -89,6 +94,7 @@ class GroupMember final : public Holders {
   Environment& env_;
   CoordinatorLink& coordinator_;
   Aggregator& gradients_;
+  FirstWeights& first_weights_;
   Holders* servers_;
   Fence fence_;
 

@@ -19,10 +19,7 @@ void Initializer::Advance(Trainer& trainer) {
     }
   }
   if (layout_ || working_ != nullptr || !trainer.idle()) return;
-  pb::Task task;
-  task.set_kind(pb::Task::KIND_INITIALIZE);
-  task.set_seed(TaskSeed(spec_.seed(), Step{}, MicroBatch{}));
-  trainer.process().Run(task, {});
+  trainer.process().Run(InitializeTask(spec_), {});
   working_ = &trainer;
 }
 

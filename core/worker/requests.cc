@@ -1,10 +1,12 @@
 #include "core/worker/requests.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
+#include "core/model/contents.h"
 #include "core/model/declaration.h"
-#include "core/runtime/work.h"
+#include "core/reduce/transfers.h"
 
 namespace paceline {
 namespace {
@@ -18,19 +20,14 @@ constexpr size_t kFullAnswerBytes = 8 << 20;
 
 void Requests::Serve(Trainer& trainer) {
   const pb::Request* request = trainer.process().request();
-  if (request == nullptr) return;
-  if (request->has_call()) return Call(trainer, request->call());
+  if (request == nullptr || request->has_call()) return;
   if (request->has_partial_result()) return Share(trainer, request->partial_result());
-  ReadState(trainer, request->state_array());
-}
-
-void Requests::Call(Trainer& trainer, pb::OptimizerCall call) {
-  const Holder* holder = exchange_.member() != nullptr ? exchange_.member()->holder() : nullptr;
-  if (holder == nullptr) return;
-  call.set_step(holder->shard().step());
-  const bool made = exchange_.servers() != nullptr ? exchange_.servers()->Call(call)
-                                                   : exchange_.member()->Call(call);
-  if (made) trainer.process().Answer({}, exchange_.weights());
+  const uint32_t array = request->state_array();
+  const bool exists = request->has_state_array()
+                          ? array > 0 && array < DenseArrays(trainer.declaration())
+                          : in_group_ && trainer.declaration().replicated();
+  if (!exists) return trainer.process().Answer({});
+  in_group_ ? ReadFromGroup(trainer, *request) : ReadFromServers(trainer, array);
 }
 
 void Requests::Share(Trainer& trainer, const pb::PartialResult& result) {
@@ -50,20 +47,27 @@ void Requests::Share(Trainer& trainer, const pb::PartialResult& result) {
   trainer.process().Answer(answer);
 }
 
-void Requests::ReadState(Trainer& trainer, uint32_t array) {
-  const uint32_t local_rank = trainer.local_rank();
-  if (array == 0 || array >= DenseArrays(trainer.declaration()))
-    return trainer.process().Answer({});
-
-  pb::Answer answer;
-  const Layout& layout = trainer.process().model()->layout();
-  if (GroupMember* member = exchange_.member(); member != nullptr && layout.served().empty()) {
-    const std::optional<Slice> whole = member->Gather(array);
-    if (!whole) return;
-    const std::vector<uint64_t>& updates = member->holder()->shard().updates();
-    answer.mutable_updates()->Assign(updates.begin(), updates.end());
-    return trainer.process().Answer(answer, {}, *whole);
+void Requests::ReadFromGroup(Trainer& trainer, const pb::Request& request) {
+  const Shard* shard = exchange_.member()->shard();
+  if (shard == nullptr) return;
+  Fetcher::Read read{request.state_array(), shard->step(), shard->calls()};
+  if (request.has_gradient_step()) read = {kGradientArray, Step{request.gradient_step()}};
+  if (request.has_own_states()) {
+    read.array = kOwnStateArray;
+    const auto& wanted = request.own_states().tensors();
+    std::ranges::set_intersection(shard->layout().OwnTensorsIn(shard->range()), wanted,
+                                  std::back_inserter(read.tensors));
   }
+  const std::optional<Slice> whole = exchange_.member()->Gather(read);
+  if (!whole) return;
+  pb::Answer answer;
+  answer.mutable_updates()->Assign(shard->updates().begin(), shard->updates().end());
+  trainer.process().Answer(answer, {}, *whole);
+}
+
+void Requests::ReadFromServers(Trainer& trainer, uint32_t array) {
+  const uint32_t local_rank = trainer.local_rank();
+  pb::Answer answer;
   ServerReads& reads = exchange_.servers()->reads();
   if (trainer.process().TakeNewRequest()) reads.ReadWeights(local_rank, Step{}, array);
   const ServerReads::Weights* copy = reads.FindWeights(local_rank);
@@ -75,17 +79,7 @@ void Requests::ReadState(Trainer& trainer, uint32_t array) {
     joining_.Take();
     reader_ = trainer.link();
   }
-  const size_t bytes = layout.bytes();
-  if (!joining_.busy()) {
-    joining_.Start(bytes, [chunks, whole = env_.Allocate(bytes, Sharing::kShared)] {
-      std::byte* out = whole.bytes().data();
-      for (const Slice& chunk : chunks) {
-        CopyBytes(chunk.bytes(), out);
-        out += chunk.size();
-      }
-      return Slice(whole);
-    });
-  }
+  if (!joining_.busy()) StartJoining(env_, chunks, joining_);
   if (const std::optional<Slice> whole = joining_.Take()) {
     trainer.process().Answer(answer, {}, *whole);
   }

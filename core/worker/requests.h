@@ -1,5 +1,5 @@
-// Answers what trainers ask of the job in the midst of their programs: to run its optimizers, for
-// those optimizers' state, and for the results that other trainers have shared.
+// Answers what trainers ask for in the midst of their programs: the optimizers' state, a step's
+// gradient, and the results that other trainers have shared.
 #pragma once
 
 #include <cstddef>
@@ -19,7 +19,8 @@ namespace paceline {
 class Requests {
  public:
   // Keeps the references.
-  Requests(Environment& env, Exchange& exchange) : env_(env), exchange_(exchange), joining_(env) {}
+  Requests(Environment& env, const pb::JobSpec& spec, Exchange& exchange)
+      : env_(env), exchange_(exchange), in_group_(AllReduces(spec)), joining_(env) {}
 
   // Call on every turn.
   void Serve(Trainer& trainer);
@@ -34,13 +35,14 @@ class Requests {
     std::map<LinkId, size_t> seen;  // By trainer.
   };
 
-  void Call(Trainer& trainer, pb::OptimizerCall call);
   void Share(Trainer& trainer, const pb::PartialResult& result);
-  void ReadState(Trainer& trainer, uint32_t array);
+  void ReadFromGroup(Trainer& trainer, const pb::Request& request);
+  void ReadFromServers(Trainer& trainer, uint32_t array);
   Topic& Post(const pb::PartialResult& result);
 
   Environment& env_;
   Exchange& exchange_;
+  bool in_group_;             // The dense tensors are there.
   std::deque<Topic> topics_;  // The last few.
 
   // One trainer at a time reads the optimizer's state.

@@ -36,7 +36,9 @@ Time Trainer::Supervise(const pb::Plan& plan) {
     const absl::Status fits = process_->model()->CheckAgainst(plan);
     if (!fits.ok()) process_->Refuse(fits);
   }
-  if (idle() || is(State::kExited)) return kNever;
+  // One that awaits an answer may be waiting for another trainer, which has a time limit itself.
+  const bool waits = process_->request() != nullptr && !is(State::kExiting);
+  if (idle() || is(State::kExited) || waits) return kNever;
 
   const Time deadline = process_->since() + Timeouts(plan.spec()).trainer_task;
   if (around_.env.Now() < deadline) return deadline;
@@ -86,7 +88,9 @@ void Trainer::OnRollback() {
   if (!is(State::kExited) && process_->has_seen_weights()) StartOver();
 }
 
+// One that has reported an error is about to exit, and its status says whether to try again.
 void Trainer::StartOver() {
+  if (!process_->error().empty()) return;
   killed_ = Killed::kToStartOver;
   process_->Kill();
 }
@@ -142,6 +146,13 @@ void Trainer::Restart(pb::Restart::Cause cause, const std::string& why, const pb
         fmt::format("the program of {} ends sooner than the job did", record.Name()));
   }
   start_at_ = around_.env.Now() + record.Restart(cause, why, spec, furthest);
+}
+
+pb::Task InitializeTask(const pb::JobSpec& spec) {
+  pb::Task task;
+  task.set_kind(pb::Task::KIND_INITIALIZE);
+  task.set_seed(TaskSeed(spec.seed(), Step{}, MicroBatch{}));
+  return task;
 }
 
 pb::Task ComputeTask(const Agenda& agenda, Step step, MicroBatch micro_batch) {

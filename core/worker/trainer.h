@@ -96,5 +96,6 @@ class Trainer {
 };
 
 pb::Task ComputeTask(const Agenda& agenda, Step step, MicroBatch micro_batch);
+pb::Task InitializeTask(const pb::JobSpec& spec);
 
 }  // namespace paceline

@@ -2,10 +2,12 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <tuple>
 
 #include "core/base/utf8.h"
 #include "core/checkpoint/download.h"
+#include "core/model/declaration.h"
 #include "core/model/mode.h"
 #include "core/worker/launch.h"
 #include "google/protobuf/util/json_util.h"
@@ -41,6 +43,10 @@ std::optional<TaskResult> TrainerProcess::OnMessage(const pb::Message& message, 
   if (message.has_error()) return OnError(Abridge(message.error(), kMaxErrorBytes));
   if (state_ == State::kExiting) return std::nullopt;
 
+  if (message.has_deposit() && has_seen_weights_) {
+    deposit_ = RecordsIn(payload, /*own_states=*/true);
+    return std::nullopt;
+  }
   if (looking_up_ || asked_) {
     Kill(kOutOfTurn);
     return std::nullopt;
@@ -49,7 +55,7 @@ std::optional<TaskResult> TrainerProcess::OnMessage(const pb::Message& message, 
   if (message.has_lookup() && has_seen_weights_ && state_ != State::kIdle) {
     OnLookup(message.lookup());
   } else if (message.has_request() && has_seen_weights_ && state_ != State::kIdle) {
-    OnRequest(message.request());
+    OnRequest(message.request(), payload);
   } else if (message.has_final_weights() && state_ == State::kBetween) {
     OnFinalWeights(message.final_weights(), std::move(payload));
   } else if (message.has_offer() && open_) {
@@ -83,6 +89,7 @@ std::optional<TaskResult> TrainerProcess::OnExit() {
   request_.reset();
   looking_up_ = false;
   asked_.reset();
+  amendments_.clear();
   around_.memory.OnExit();
   around_.watch.Abort();
   std::optional<OpenTask> open = std::exchange(open_, std::nullopt);
@@ -134,11 +141,18 @@ void TrainerProcess::OnFound() {
 void TrainerProcess::Answer(const pb::Answer& answer, std::span<const Slice> weights,
                             const Slice& payload) {
   asked_.reset();
+  amendments_.clear();
   since_ = around_.env.Now();
   if (!weights.empty()) around_.memory.MapWeights(link_, weights);
   pb::Message message;
   *message.mutable_answer() = answer;
   around_.env.Send(link_, message, payload);
+}
+
+void TrainerProcess::AskForStates(const pb::TensorList& tensors) {
+  pb::Message message;
+  *message.mutable_wanted_states() = tensors;
+  around_.env.Send(link_, message);
 }
 
 void TrainerProcess::Kill(std::string error) {
@@ -178,13 +192,25 @@ void TrainerProcess::OnLookup(const pb::Lookup& message) {
   around_.watch.SetLookingUp(true);
 }
 
-void TrainerProcess::OnRequest(const pb::Request& request) {
+void TrainerProcess::OnRequest(const pb::Request& request, const Slice& payload) {
   if (request.has_call()) {
     const absl::Status valid = Validate(request.call(), model_->declaration());
     if (!valid.ok()) return Refuse(valid);
+    amendments_ = RecordsIn(payload, /*own_states=*/false);
+    if (state_ == State::kExiting) return;
   }
   asked_ = request;
   asked_anew_ = true;
+}
+
+std::vector<TensorRecord> TrainerProcess::RecordsIn(const Slice& payload, bool own_states) {
+  auto records = ReadRecords(payload, model_->layout(), DenseArrays(model_->declaration()));
+  const auto belongs = [&](const TensorRecord& each) {
+    return (each.array == kOwnStateArray) == own_states;
+  };
+  if (records.ok() && std::ranges::all_of(*records, belongs)) return *std::move(records);
+  Refuse(records.ok() ? absl::InvalidArgumentError("a record is out of place") : records.status());
+  return {};
 }
 
 void TrainerProcess::OnFinalWeights(uint64_t name, Slice weights) {
@@ -277,8 +303,9 @@ Slice TrainerProcess::OutputFor(const pb::Task& task) {
     return around_.memory.LendGradient(layout.bytes());
   }
   if (task.kind() != pb::Task::KIND_INITIALIZE) return {};
-  return around_.env.Allocate(
-      layout.initial_floats() * sizeof(float) * Arrays(model_->declaration()), Sharing::kShared);
+  // It may become a shard's Shard::optimizer_buffer().
+  const uint32_t arrays = std::max(Arrays(model_->declaration()), 2U);
+  return around_.env.Allocate(layout.initial_floats() * sizeof(float) * arrays, Sharing::kShared);
 }
 
 TrainerProcess::OpenTask TrainerProcess::EndTask() {

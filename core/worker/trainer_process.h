@@ -7,9 +7,11 @@
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "core/reduce/outbox.h"
 #include "core/state/tables/lookup.h"
+#include "core/state/tensor_records.h"
 #include "core/worker/declared_model.h"
 #include "core/worker/program.h"
 #include "core/worker/task_watch.h"
@@ -78,6 +80,12 @@ class TrainerProcess {
   bool TakeNewRequest() { return std::exchange(asked_anew_, false); }
   void Answer(const pb::Answer& answer, std::span<const Slice> weights = {},
               const Slice& payload = {});
+  // Of a request that is a call.
+  [[nodiscard]] const std::vector<TensorRecord>& amendments() const { return amendments_; }
+  // Whether it would hear AskForStates() at once.
+  [[nodiscard]] bool listens() const { return state_ == State::kIdle || asked_; }
+  void AskForStates(const pb::TensorList& tensors);
+  std::vector<TensorRecord> TakeDeposit() { return std::exchange(deposit_, {}); }
 
   // Kills it. Unless it has reported an error, `error` is then why it ended.
   void Kill(std::string error = "");
@@ -113,7 +121,9 @@ class TrainerProcess {
 
   void OnDeclaration(const pb::Declaration& declaration);
   void OnLookup(const pb::Lookup& message);
-  void OnRequest(const pb::Request& request);
+  void OnRequest(const pb::Request& request, const Slice& payload);
+  // Refuses the trainer unless all are own states, or none is.
+  std::vector<TensorRecord> RecordsIn(const Slice& payload, bool own_states);
   void OnFinalWeights(uint64_t name, Slice weights);
   void OnOffer(Range bucket, Outbox* outbox);
   std::optional<TaskResult> OnOutcome(pb::Outcome outcome, Slice payload);
@@ -139,6 +149,8 @@ class TrainerProcess {
   bool looking_up_ = false;
   std::optional<pb::Request> asked_;
   bool asked_anew_ = false;
+  std::vector<TensorRecord> amendments_;
+  std::vector<TensorRecord> deposit_;
 };
 
 }  // namespace paceline

@@ -8,17 +8,21 @@
 
 namespace paceline {
 
-Training::Training(Environment& env, CoordinatorLink& coordinator, std::deque<Trainer>& trainers)
+Training::Training(Environment& env, CoordinatorLink& coordinator, std::deque<Trainer>& trainers,
+                   FirstWeights& first_weights)
     : trainers_(trainers),
       fence_(coordinator.fence()),
-      exchange_(env, coordinator),
+      exchange_(env, coordinator, first_weights),
       context_{env, coordinator, exchange_, Agenda(*coordinator.plan())},
       last_step_(LastStep(context_.plan())),
       guide_(std::in_place, context_, trainers),
-      requests_(env, exchange_) {
+      requests_(env, context_.plan().spec(), exchange_) {
   for (Trainer& trainer : trainers) context_.drivers.push_back(Driver::Make(context_, trainer));
   if (exchange_.member() != nullptr && HasOwnOptimizer(context_.plan().declaration())) {
     optimizer_tasks_.emplace(context_, trainers);
+  }
+  if (context_.plan().declaration().replicated()) {
+    replica_calls_.emplace(context_.plan(), exchange_, trainers);
   }
 }
 
@@ -82,6 +86,11 @@ void Training::OnResult(Trainer& trainer, TaskResult result) {
   }
 }
 
+void Training::OnDeposit(Trainer& trainer) {
+  const std::vector<TensorRecord> records = trainer.process().TakeDeposit();
+  if (replica_calls_) replica_calls_->OnDeposit(trainer, records);
+}
+
 void Training::OnAlive(const Trainer& trainer) {
   if (optimizer_tasks_) optimizer_tasks_->OnAlive(trainer);
 }
@@ -90,6 +99,7 @@ void Training::OnAlive(const Trainer& trainer) {
 Time Training::Advance(bool leaving, Step furthest) {
   if (exchange_.member() != nullptr) exchange_.member()->Apply();
   if (optimizer_tasks_) optimizer_tasks_->Advance();
+  if (replica_calls_) replica_calls_->Advance();
   const std::optional<Step> step = exchange_.step();
   if (IsAsynchronous(context_.plan().spec())) {
     context_.env.meter().OnStep(exchange_.newest(), /*moves_lanes=*/false);
@@ -121,7 +131,8 @@ Time Training::Advance(bool leaving, Step furthest) {
   const Time next = std::min(flush, exchange_.Advance(context_.plan()));
   // A newcomer may just have asked for the optimizer's state, and no other event need follow.
   if (optimizer_tasks_) optimizer_tasks_->Advance();
-  return next;
+  // The same goes for a replica's own state, and for the last weights of a call.
+  return replica_calls_ && replica_calls_->Advance() ? context_.env.Now() : next;
 }
 
 void Training::FillReport(pb::Report& report) const {

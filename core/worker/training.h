@@ -12,6 +12,7 @@
 #include "core/worker/exchange.h"
 #include "core/worker/optimizer_tasks.h"
 #include "core/worker/program_guide.h"
+#include "core/worker/replica_calls.h"
 #include "core/worker/requests.h"
 
 namespace paceline {
@@ -19,7 +20,8 @@ namespace paceline {
 class Training {
  public:
   // For the present plan, which must be open. `env` must let the worker dial itself.
-  Training(Environment& env, CoordinatorLink& coordinator, std::deque<Trainer>& trainers);
+  Training(Environment& env, CoordinatorLink& coordinator, std::deque<Trainer>& trainers,
+           FirstWeights& first_weights);
 
   void FollowPlan();
   // As in Node, for a message that `receiver` has admitted.
@@ -28,6 +30,7 @@ class Training {
   void OnClosed(LinkId link);
 
   void OnResult(Trainer& trainer, TaskResult result);
+  void OnDeposit(Trainer& trainer);
   void OnAlive(const Trainer& trainer);
   void ServeFinalWeights(const pb::Extent& extent) { guide_->ServeFinalWeights(extent); }
   void Withdraw(const Trainer& trainer) { context_.drivers[trainer.local_rank()]->Withdraw(); }
@@ -52,6 +55,7 @@ class Training {
   Step last_step_;                     // Of the context's agenda.
   std::optional<ProgramGuide> guide_;  // Never empty.
   std::optional<OptimizerTasks> optimizer_tasks_;
+  std::optional<ReplicaCalls> replica_calls_;
   Requests requests_;
 
   // The last roster that was sent.

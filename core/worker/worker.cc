@@ -24,6 +24,7 @@ void Worker::OnMessage(LinkId link, const pb::Message& message, Slice payload) {
   } else if (trainer != nullptr) {
     Outbox* outbox = training_ ? &training_->exchange().outbox() : nullptr;
     OnTrainerEvent(*trainer, trainer->OnMessage(message, std::move(payload), outbox));
+    if (message.has_deposit() && training_) training_->OnDeposit(*trainer);
   } else if (coordinator_.OnMessage(link, message)) {
     FollowPlan();
   } else if (initializer_ && message.has_fetch() && coordinator_.dialer().Owns(link)) {
@@ -60,10 +61,9 @@ Time Worker::Advance() {
   }
   const pb::Plan* plan = coordinator_.plan();
   if (plan == nullptr) return Report();
-  // Replicas, and ranks among devices, are counted as if every worker had as many trainers.
-  if ((plan->declaration().resident() || plan->declaration().replicated()) &&
-      std::cmp_not_equal(trainers_.size(), plan->spec().workers().trainers())) {
-    env_.Log(Severity::kWarning, "workers.trainers has changed, so this worker has to start again");
+  if (const char* field = ChangedField(*plan)) {
+    env_.Log(Severity::kWarning,
+             std::string(field) + " has changed, so this worker has to start again");
     return Leave(kExitInterrupted);
   }
 
@@ -103,10 +103,24 @@ void Worker::Measure(pb::Readings& readings) const {
     holder->shard().Describe(readings);
 }
 
+const char* Worker::ChangedField(const pb::Plan& plan) const {
+  const pb::Declaration& model = plan.declaration();
+  // Replicas, and ranks among devices, are counted as if every worker had as many trainers.
+  if ((model.resident() || model.replicated()) &&
+      std::cmp_not_equal(trainers_.size(), plan.spec().workers().trainers())) {
+    return "workers.trainers";
+  }
+  // Replicas must agree on whether their own optimizers are shared out.
+  const bool differs = model.replicated() && AllReduces(plan.spec()) &&
+                       states_copies_ != plan.spec().has_state_copies();
+  return differs && !Layout(model).own().empty() ? "stateCopies" : nullptr;
+}
+
 void Worker::FollowPlan() {
   const pb::Plan* plan = coordinator_.plan();
   if (plan == nullptr) return;
   if (const uint32_t count = plan->spec().workers().trainers(); trainers_.empty()) {
+    states_copies_ = plan->spec().has_state_copies();
     for (uint32_t i = 0; i < count; ++i) {
       trainers_.emplace_back(env_, host_, coordinator_.identity().index * count + i, i);
     }
@@ -122,7 +136,7 @@ void Worker::FollowPlan() {
     training_.reset();
     std::ranges::for_each(trainers_, &Trainer::OnRollback);
   }
-  if (!training_ && plan->open()) training_.emplace(env_, coordinator_, trainers_);
+  if (!training_ && plan->open()) training_.emplace(env_, coordinator_, trainers_, first_weights_);
   if (training_) training_->FollowPlan();
 }
 
@@ -138,6 +152,7 @@ Holders* Worker::Admit(LinkId link, const pb::Message& message) {
 
 void Worker::OnTrainerEvent(Trainer& trainer, std::optional<TaskResult> result) {
   if (result && result->task.kind() == pb::Task::KIND_INITIALIZE) {
+    first_weights_.OnInitialized(trainer, coordinator_.plan()->spec(), *result);
     if (initializer_) initializer_->OnInitialized(trainer, *std::move(result));
   } else if (result && training_) {
     training_->OnResult(trainer, *std::move(result));
@@ -151,6 +166,9 @@ Time Worker::Work(const pb::Plan& plan) {
   for (Trainer& trainer : trainers_) {
     trainer.Supervise(plan);
     if (initializer_) initializer_->Advance(trainer);
+    // Until then, the coordinator may yet refuse a model for which there is no room.
+    const bool is_admitted = plan.has_declaration() || plan.initializer() != 0;
+    first_weights_.Advance(trainer, plan.spec(), is_admitted && !initializer_);
   }
   const auto is_refused = [](const Trainer& trainer) {
     return !trainer.record().refusal().empty();
@@ -174,10 +192,13 @@ Time Worker::Report() {
       *report.mutable_declaration() = trainer.declaration();
     }
   }
-  if (initializer_ && initializer_->done()) {
+  // The group would not wait for them.
+  if (first_weights_.busy() && !initializer_) report.set_ready(false);
+  if (initializer_ && initializer_->done() && !first_weights_.busy()) {
     *report.mutable_declaration() = initializer_->declaration();
     *report.mutable_snapshot() = initializer_->snapshot();
     *report.mutable_survey() = initializer_->survey();
+    report.mutable_survey()->set_frozen_checksum(first_weights_.checksum());
   }
   return coordinator_.Report(std::move(report), coordinator_.fence().generation,
                              training_ ? training_->exchange().newest() : Step{},

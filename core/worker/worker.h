@@ -9,6 +9,7 @@
 #include "core/membership/coordinator_link.h"
 #include "core/runtime/loopback.h"
 #include "core/runtime/node.h"
+#include "core/worker/first_weights.h"
 #include "core/worker/initializer.h"
 #include "core/worker/trainer.h"
 #include "core/worker/training.h"
@@ -32,6 +33,8 @@ class Worker final : public Node {
   [[nodiscard]] Timeouts timeouts() const override { return coordinator_.timeouts(); }
 
  private:
+  // A field of the spec that this worker cannot follow to its new value, or null.
+  [[nodiscard]] const char* ChangedField(const pb::Plan& plan) const;
   void FollowPlan();
   // Whoever is to take that message. If nobody is, it closes the link.
   Holders* Admit(LinkId link, const pb::Message& message);
@@ -53,8 +56,10 @@ class Worker final : public Node {
   CoordinatorLink coordinator_;
   std::deque<Trainer> trainers_;            // By local rank.
   std::optional<Initializer> initializer_;  // Until checkpoint 0 is durable.
+  FirstWeights first_weights_{env_};
   std::optional<Training> training_;
   Step furthest_{};
+  bool states_copies_ = false;  // In the spec that its trainers were first started with.
   bool leaving_ = false;
   Time leave_by_ = kNever;  // Once it has been dismissed.
 };

@@ -95,8 +95,7 @@ absl::Status BudgetPlanner::Review(const JobDirectory& directory, const pb::Plan
 }
 
 uint32_t BudgetPlanner::state_copies() const {
-  const bool shards = AllReduces(prospect_.spec) && IsDivisible(prospect_.declaration);
-  return shards ? prospect_.spec.state_copies() : 0;
+  return prospect_.divided.empty() ? 0 : prospect_.spec.state_copies();
 }
 
 std::vector<pb::Spread> BudgetPlanner::Spreads(const pb::Manifest& origin,
@@ -110,10 +109,11 @@ std::vector<pb::Spread> BudgetPlanner::Spreads(const pb::Manifest& origin,
 
 void BudgetPlanner::Describe(pb::Status& status) const {
   if (!last_refusal_.empty()) status.add_warnings(last_refusal_);
-  if (AllReduces(prospect_.spec) && !IsDivisible(prospect_.declaration) &&
-      prospect_.spec.has_state_copies()) {
+  if (AllReduces(prospect_.spec) && prospect_.divided.empty() &&
+      prospect_.spec.has_state_copies() && !prospect_.declaration.replicated()) {
     status.add_warnings(
-        "stateCopies saves the workers no memory, since each one's trainers run the optimizer");
+        "stateCopies saves the workers no memory, since each one's trainers run the optimizer. "
+        "Loop over job.steps(), or give distribute() keep={}");
   }
   if (!status.has_checkpoint_step() || !forecast_.has_worker()) return;
   for (const pb::Role role : {pb::ROLE_COORDINATOR, pb::ROLE_PS, pb::ROLE_WORKER}) {

@@ -1,7 +1,6 @@
 #include "tools/planning/forecast.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <utility>
 
@@ -16,7 +15,9 @@
 #include "core/state/shard.h"
 #include "core/state/tables/keyed_rows.h"
 #include "tools/planning/dealing.h"
+#include "tools/planning/needs.h"
 #include "tools/planning/partitioner.h"
+#include "tools/planning/sizes.h"
 
 namespace paceline {
 namespace {
@@ -32,54 +33,9 @@ constexpr uint64_t kCopiesOfAnExtent = 3;
 
 // As Environment::loop_bytes() in a real process. So few gradients are not worth folding.
 constexpr double kSmallGradientBytes = 8 << 20;
-// An optimizer that trainers run is taken to have as much state as Adam, until it has been saved.
-constexpr double kOwnStateArrays = 2;
-constexpr double kIdBytes = sizeof(uint64_t);
 // What a RowSum keeps for each of its terms' rows, and beside each distinct row.
 constexpr double kTermBytes = 4 + sizeof(kernels::Term);
 constexpr double kSummedRowBytes = 36;
-
-constexpr double kLedgerLineBytes = 180;
-constexpr double kContributionBytes = 70;
-
-uint64_t Whole(double bytes) { return static_cast<uint64_t>(std::min(std::ceil(bytes), 0x1p60)); }
-
-struct TableFacts {
-  // The distinct rows that so many micro-batches read, if each draws its own at random.
-  [[nodiscard]] double Distinct(double micro_batches) const {
-    if (section.keyed || rows == 0) return micro_batches * read;
-    const auto all = static_cast<double>(rows);
-    return all * (1 - std::pow(1 - std::min(read / all, 1.0), micro_batches));
-  }
-  [[nodiscard]] double row_bytes() const { return 4 * static_cast<double>(section.width); }
-
-  Section section;
-  Section waiting_section;
-  uint64_t rows = 0;
-  uint64_t waiting = 0;
-  double read = 0;  // By one micro-batch.
-};
-
-double RecordBytes(const Section& section) {
-  return 4 * static_cast<double>(section.record_floats());
-}
-
-std::vector<TableFacts> FactsOf(const Prospect& prospect) {
-  const std::vector<Section> sections =
-      Sections(prospect.declaration, Arrays(prospect.declaration));
-  const auto at = [](const auto& numbers, size_t i) {
-    return std::cmp_less(i, numbers.size()) ? numbers[static_cast<int>(i)] : 0;
-  };
-  std::vector<TableFacts> tables;
-  for (size_t i = 0; i < sections.size(); i += kSectionsPerTable) {
-    const uint64_t declared = InfoOf(prospect.declaration, sections[i].tensor).shape(0);
-    tables.push_back({sections[i], sections[i + 1],
-                      sections[i].keyed ? at(prospect.stored.records(), i) : declared,
-                      at(prospect.stored.records(), i + 1),
-                      static_cast<double>(at(prospect.survey.rows(), tables.size()))});
-  }
-  return tables;
-}
 
 // A footprint while it is added up.
 struct Estimate {
@@ -112,8 +68,7 @@ class Forecaster {
         spec_(prospect.spec),
         layout_(prospect.declaration),
         dense_(static_cast<double>(layout_.bytes())),
-        live_(RangeSet(Range{0, layout_.floats()}) -
-              FrozenIn(prospect.declaration, prospect.stored)),
+        live_(LiveFloats(prospect)),
         gradient_(Bytes(live_ & layout_.hosted())),
         arrays_(DenseArrays(prospect.declaration)),
         servers_(ServerCount(spec_)),
@@ -132,12 +87,12 @@ class Forecaster {
 
   [[nodiscard]] pb::Forecast Run() const {
     pb::Forecast forecast;
-    const bool shares_out = AllReduces(spec_) && IsDivisible(prospect_.declaration);
+    const bool shares_out = !prospect_.divided.empty();
     const uint64_t holders = servers_ + (shares_out    ? spec_.workers().replicas()
                                          : has_group() ? 1
                                                        : 0);
-    forecast.set_state_copies(AllReduces(spec_) ? Whole(WorkerCopies()) : ServerCopies());
-    *forecast.mutable_disk() = OfDisk();
+    forecast.set_state_copies(AllReduces(spec_) ? Whole(WorkerCopies(prospect_)) : ServerCopies());
+    *forecast.mutable_disk() = DiskNeedOf(prospect_);
     const uint64_t under_way =
         std::min(holders * WindowExtents(holders) * kExtentFloats * sizeof(float),
                  forecast.disk().checkpoint());
@@ -156,17 +111,10 @@ class Forecaster {
   }
 
  private:
-  static double Bytes(const RangeSet& floats) { return static_cast<double>(floats.bytes()); }
-
   [[nodiscard]] bool has_group() const { return HasGroup(spec_, prospect_.declaration); }
 
   [[nodiscard]] uint32_t ServerCopies() const {
     return std::min<uint32_t>(std::max(spec_.state_copies(), 1), servers_);
-  }
-
-  [[nodiscard]] double WorkerCopies() const {
-    const bool shards = spec_.has_state_copies() && IsDivisible(prospect_.declaration);
-    return shards ? std::min<double>(spec_.state_copies(), workers_) : workers_;
   }
 
   // As in core/worker/driver.cc.
@@ -180,17 +128,6 @@ class Forecaster {
     const uint32_t others = spec_.workers().trainers() - 1;
     return std::max(share.buffers,
                     ShareOfATrainer(all, Folds(all)).buffers + std::min(others, all));
-  }
-
-  // Of the optimizers that trainers run.
-  [[nodiscard]] double OwnState() const {
-    const RangeSet own = layout_.Select([&](const Segment& segment) {
-      const pb::TensorInfo& info = InfoOf(prospect_.declaration, segment.tensor);
-      return segment.kind == Segment::Kind::kTrained &&
-             IsOwn(GroupOf(prospect_.declaration.groups(), info));
-    });
-    const auto saved = static_cast<double>(prospect_.stored.own_state_bytes());
-    return saved > 0 ? saved : kOwnStateArrays * Bytes(own & live_);
   }
 
   static double PushedRows(const TableFacts& table, const WorkerShare& share) {
@@ -210,9 +147,11 @@ class Forecaster {
 
   // The weights of those floats, of whose state it `holds` one part and `saves` another.
   void AddShard(Range floats, double holds, double saves, Estimate& estimate) const {
+    const double live = Bytes(live_ & floats);
+    const double stateful = Bytes(live_ & floats & layout_.stateful());
     estimate.weights += Bytes(floats);
-    estimate.state += holds * (arrays_ - 1) * Bytes(live_ & floats);
-    estimate.copy += saves * arrays_ * Bytes(live_ & floats);
+    estimate.state += holds * (arrays_ - 1) * stateful;
+    estimate.copy += saves * arrays_ * stateful + (live - stateful);
   }
 
   // One of so many partitions, and the rows that it is sent and sums.
@@ -265,10 +204,10 @@ class Forecaster {
     } else if (spec_.mode() == pb::MODE_DILOCO && server == 0) {
       // Each replica's state, then the next one as it arrives and as it is kept, and one on its
       // way.
-      const double states = spec_.micro_batches() * InnerState();
+      const double states = spec_.micro_batches() * InnerState(prospect_);
       estimate.state += states;
       estimate.copy += states;
-      estimate.gradients += 2 * states + InnerState();
+      estimate.gradients += 2 * states + InnerState(prospect_);
       estimate.sent += states;
       estimate.received += states;
     }
@@ -306,37 +245,8 @@ class Forecaster {
     }
     pb::Footprint footprint =
         estimate.Finish(kRoleBytes + spec_.workers().trainers() * kTrainerBytes);
-    if (prospect_.declaration.on_gpu()) *footprint.mutable_device() = OfDevice();
+    if (prospect_.declaration.on_gpu()) *footprint.mutable_device() = DeviceNeedOf(prospect_);
     return footprint;
-  }
-
-  // It has room for a whole step, since a survivor may be left with that.
-  [[nodiscard]] pb::Footprint::Parts OfDevice() const {
-    const pb::Declaration& model = prospect_.declaration;
-    const double flat = Bytes(layout_.Select(
-        [](const Segment& segment) { return segment.kind == Segment::Kind::kTrained; }));
-    double weights = 0;
-    double gradients = 0;  // As the backward pass leaves them.
-    for (const pb::TensorInfo& tensor : model.tensors()) {
-      const auto bytes = static_cast<double>(IsTable(tensor) ? 0 : paceline::Bytes(tensor));
-      weights += bytes * (HasMasterWeights(tensor) ? 3 : 1);
-      if (tensor.kind() == pb::TensorInfo::KIND_PARAMETER && !tensor.frozen()) gradients += bytes;
-    }
-    // Those of a step, the mean, and the others' parts of that.
-    const double flats = model.resident() ? std::bit_width<uint32_t>(spec_.micro_batches()) + 2 : 1;
-    pb::Footprint::Parts parts;
-    parts.set_weights(Whole(weights));
-    parts.set_optimizer_state(Whole(OwnState()));
-    parts.set_gradients(Whole(gradients + flats * flat));
-    return parts;
-  }
-
-  // Of one trainer's optimizer. That of its own is taken to be as large as Adam's.
-  [[nodiscard]] double InnerState() const {
-    if (!StepsLocally(spec_)) return 0;
-    pb::Declaration inner = prospect_.declaration;
-    inner.clear_outer();
-    return (HasOwnOptimizer(inner) ? 2 : DenseArrays(inner) - 1) * dense_;
   }
 
   [[nodiscard]] double StepsAPush() const {
@@ -348,14 +258,14 @@ class Forecaster {
     // Its own weights, and the job's as they land and as they are remembered.
     estimate.weights +=
         trainers * ((IsAsynchronous(spec_) ? 2 : 1) + (StepsLocally(spec_) ? 1 : 0)) * dense_;
-    estimate.state += trainers * InnerState();
+    estimate.state += trainers * InnerState(prospect_);
     if (IsAsynchronous(spec_)) {
       estimate.gradients = trainers * (StepsLocally(spec_) ? 2 : 1) * dense_;
       estimate.sent = estimate.received = dense_ / StepsAPush() / workers_;
       return;
     }
-    const double states = share.computed * InnerState();
-    estimate.gradients += trainers * dense_ + 2 * states + InnerState();
+    const double states = share.computed * InnerState(prospect_);
+    estimate.gradients += trainers * dense_ + 2 * states + InnerState(prospect_);
     estimate.sent += states;
     estimate.received += states;
   }
@@ -363,24 +273,30 @@ class Forecaster {
   void AddMember(const WorkerShare& share, Estimate& estimate) const {
     const pb::Declaration& model = prospect_.declaration;
     const auto pushes = static_cast<double>(share.pushes.size());
-    const Range floats{layout_.served().end, layout_.floats()};
-    const double holds = WorkerCopies() / workers_;
-    AddShard(floats, holds, IsDivisible(model) ? 1 / workers_ : 1, estimate);
+    const Range floats{AllReduces(spec_) ? 0 : layout_.served().end, layout_.floats()};
+    const Range flat = prospect_.divided.Intersect(layout_.stateful());
+    const double holds = WorkerCopies(prospect_) / workers_;
+    AddShard(floats, holds, flat.empty() ? 1 : 1 / workers_, estimate);
     const double reduced = Bytes(live_ & floats & layout_.hosted());
+    const double shared_out = Bytes(live_ & flat);
+    const double fetched = (1 - holds) * shared_out;
     const double part = reduced / workers_;
     const double others = reduced - part;
-    const double means = holds * reduced - part;
-    // The others' gradients of its part, and the means of two steps. Those that are copied in
-    // mostly share one set of buffers. Weights are read where their holders have them.
-    estimate.gradients += (pushes_ - pushes) * part + 2 * part +
-                          (prospect_.shares_memory ? 2 * means + (1 - holds) * reduced : means);
+    const double means = others - fetched;
+    // The others' gradients of its part, and the means of two steps. Those that are copied in share
+    // one set of buffers, unless replicas may yet ask for them. Weights are read where their
+    // holders have them.
+    const double sets = prospect_.shares_memory || (model.replicated() && !flat.empty()) ? 2 : 1;
+    estimate.gradients += (pushes_ - pushes) * part + 2 * part + sets * means +
+                          (prospect_.shares_memory ? fetched : 0);
     estimate.sent += (Pushed(share) + 1) * others;
     estimate.received += (pushed_ - Pushed(share)) * part + others;
     if (!HasOwnOptimizer(model)) return;
-    estimate.gradients += reduced;
-    estimate.copy += OwnState();
+    const double own = OwnStateOfATrainer(prospect_);
+    estimate.gradients += reduced - shared_out;
+    estimate.copy += own;
     if (!model.on_gpu()) {
-      estimate.state += OwnState() * (model.replicated() ? spec_.workers().trainers() : 1);
+      estimate.state += own * (model.replicated() ? spec_.workers().trainers() : 1);
     }
   }
 
@@ -401,41 +317,6 @@ class Forecaster {
       estimate.sent += (workers_ - 1) * pushed * packed;
       estimate.received += (pushed_rows_[i] - pushed) * packed;
     }
-  }
-
-  [[nodiscard]] pb::DiskNeed OfDisk() const {
-    double tables = 0;
-    double model = 0;
-    for (const TableFacts& table : tables_) {
-      const auto rows = static_cast<double>(table.rows);
-      tables += rows * RecordBytes(table.section) +
-                static_cast<double>(table.waiting) * RecordBytes(table.waiting_section);
-      if (table.section.keyed) model += rows * (table.row_bytes() + kIdBytes);
-    }
-    for (const pb::TensorInfo& tensor : prospect_.declaration.tensors()) {
-      model += static_cast<double>(paceline::Bytes(tensor) * ExportedNames(tensor).size());
-    }
-    double checkpoint =
-        arrays_ * Bytes(live_) + static_cast<double>(prospect_.stored.own_state_bytes()) + tables;
-    double carried = 0;
-    for (const uint64_t bytes : prospect_.stored.carried_bytes()) {
-      carried += static_cast<double>(bytes);
-    }
-    if (spec_.mode() == pb::MODE_DILOCO) {
-      carried = std::max(carried, spec_.micro_batches() * InnerState());
-    }
-    checkpoint += carried;
-    pb::DiskNeed disk;
-    disk.set_checkpoint(Whole(checkpoint));
-    disk.set_tables(Whole(tables));
-    disk.set_checkpoints(spec_.checkpoint().keep() + 1);
-    if (layout_.has_frozen()) disk.set_initial(layout_.initial_floats() * sizeof(float));
-    disk.set_model(Whole(model));
-    disk.set_ledger(Whole(static_cast<double>(prospect_.steps) *
-                          (kLedgerLineBytes + spec_.micro_batches() * kContributionBytes)));
-    disk.set_total(Whole(static_cast<double>(disk.checkpoints()) * checkpoint) + disk.initial() +
-                   disk.model() + disk.ledger());
-    return disk;
   }
 
   const Prospect& prospect_;
@@ -468,6 +349,7 @@ Prospect ProspectOf(const pb::Declaration& declaration, const pb::JobSpec& spec,
                     .steps = declaration.steps(),
                     .shares_memory = one_host && spec.transport() == pb::TRANSPORT_AUTO};
   prospect.spec.set_strategy(Decide(spec.strategy(), declaration));
+  prospect.divided = Divided(declaration, prospect.spec);
   if (ServerCount(prospect.spec) == 0) return prospect;
   for (const Partitioning& table : Partition(declaration, prospect.spec, survey)) {
     prospect.spreads.push_back(table.spread);
@@ -479,8 +361,8 @@ pb::Forecast Forecast(const Prospect& prospect) { return Forecaster(prospect).Ru
 
 void FitStateCopies(uint64_t budget, Prospect& prospect) {
   pb::JobSpec& spec = prospect.spec;
-  if (budget == 0 || spec.has_state_copies() || !AllReduces(spec) ||
-      !IsDivisible(prospect.declaration) || WhileTraining(Forecast(prospect).worker()) <= budget) {
+  if (budget == 0 || spec.has_state_copies() || prospect.divided.empty() ||
+      WhileTraining(Forecast(prospect).worker()) <= budget) {
     return;
   }
   // While copies move, a worker may hold its old share beside its new one.

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "core/base/types.h"
 #include "proto/job.pb.h"
 #include "proto/model.pb.h"
 #include "proto/planning.pb.h"
@@ -17,6 +18,7 @@ namespace paceline {
 struct Prospect {
   pb::Declaration declaration;  // Valid.
   pb::JobSpec spec;             // Resolved, with a decided strategy.
+  Range divided;                // As in Divided(), before the planner chose any `stateCopies`.
   std::vector<pb::Spread> spreads;
   pb::Survey survey;
   // The checkpoint to go on from. Without arrays, the job has yet to make its first.

@@ -1,5 +1,7 @@
 #include "trainer/gpu/gpu.h"
 
+#include <algorithm>
+#include <bit>
 #include <chrono>
 #include <cstdlib>
 #include <functional>
@@ -24,7 +26,8 @@ std::unique_ptr<device::Device> OpenOwnDevice(int ordinal) {
 
 Gpu::Gpu(int ordinal, Channel& channel) : channel_(channel), device_(OpenOwnDevice(ordinal)) {}
 
-void Gpu::Declare(const paceline_declaration& declaration, std::span<const uint64_t> offsets) {
+void Gpu::Declare(const paceline_declaration& declaration, std::span<const uint64_t> offsets,
+                  uint32_t micro_batches) {
   std::vector<Gradients::Parameter> parameters(declaration.tensor_count);
   std::vector<Range> resident(declaration.tensor_count);
   for (uint32_t i = 0; i < declaration.tensor_count; ++i) {
@@ -39,7 +42,9 @@ void Gpu::Declare(const paceline_declaration& declaration, std::span<const uint6
     if (parameters[i].resident) resident[i] = {offsets[i], offsets[i] + floats};
   }
   const auto offer = [this](Range bucket) { channel_.Send(EncodeOffer(bucket.begin, bucket.end)); };
-  gradients_ = std::make_unique<Gradients>(*device_, std::move(parameters), offer);
+  // As many as a whole step takes, which is what the plan counts.
+  const uint32_t arrays = std::bit_width(std::max(micro_batches, 1U));
+  gradients_ = std::make_unique<Gradients>(*device_, std::move(parameters), arrays, offer);
   if (declaration.resident != 0) {
     collective_ = std::make_unique<device::Collective>(*device_, resident);
   }

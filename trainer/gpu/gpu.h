@@ -22,7 +22,8 @@ class Gpu {
  public:
   Gpu(int ordinal, Channel& channel);
 
-  void Declare(const paceline_declaration& declaration, std::span<const uint64_t> offsets);
+  void Declare(const paceline_declaration& declaration, std::span<const uint64_t> offsets,
+               uint32_t micro_batches);
   void SetMean(float* mean, device::Stream stream);
   // Does a task that the trainer's program never sees, and answers the worker.
   void Fold(uint32_t count) { gradients_->Fold(count, *collective_); }

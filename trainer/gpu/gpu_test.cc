@@ -1,6 +1,7 @@
 // Staging and packing, on the stand-in device with pauses in its streams, and on a GPU.
 #include <gmock/gmock.h>
 
+#include <array>
 #include <bit>
 #include <cstdlib>
 #include <filesystem>
@@ -20,6 +21,7 @@ using testing::HasSubstr;
 using testing::ThrowsMessage;
 
 constexpr float kUnwritten = -1;
+constexpr uint32_t kMostArrays = 2;
 constexpr paceline_outcome kCounts{.weight = 1};
 
 std::vector<float> Ramp(size_t count, float first) {
@@ -64,7 +66,7 @@ class DeviceTest : public testing::TestWithParam<std::string> {
       offers_.push_back(run);
       offered_.insert(offered_.end(), &output_[run.begin], &output_[run.end - 1] + 1);
     };
-    gradients_ = std::make_unique<Gradients>(*device_, std::move(parameters), offer);
+    gradients_ = std::make_unique<Gradients>(*device_, std::move(parameters), kMostArrays, offer);
   }
 
   void Begin(uint64_t step, uint32_t micro_batch = 0) {
@@ -190,6 +192,22 @@ TEST_P(DeviceTest, ResidentGradientsStayOnTheDeviceForTheirStep) {
   EXPECT_EQ(gradients_->Find(7, 4), nullptr);
   EXPECT_THAT([&] { gradients_->Finish(kCounts); },
               ThrowsMessage<std::logic_error>(HasSubstr("weight was neither packed nor")));
+}
+
+TEST_P(DeviceTest, MoreGradientsThanTheDeviceHasRoomForAreFoldedAllTheSame) {
+  const std::array<Range, 1> weight = {Range{0, 2}};
+  Declare({{"weight", weight[0], /*resident=*/true}});
+  device::Collective collective(*device_, weight);
+  for (const uint32_t micro_batch : {9, 11, 4, 5, 6, 7}) {
+    Begin(1, micro_batch);
+    Pack(0, Ramp(2, static_cast<float>(micro_batch)));
+    gradients_->Finish({.weight = micro_batch == 7 ? 2.0 : 1.0});
+    if (micro_batch == 5) gradients_->Fold(1, collective);
+  }
+  gradients_->Fold(3, collective);
+  EXPECT_EQ(gradients_->Find(1, 7), gradients_->Find(1, 4));
+  EXPECT_THAT(OnHost(gradients_->Find(1, 4), 2), ElementsAre(4 + 5 + 6 + 2 * 7, 5 + 6 + 7 + 2 * 8));
+  EXPECT_THAT(OnHost(gradients_->Find(1, 11), 2), ElementsAre(11, 12));
 }
 
 INSTANTIATE_TEST_SUITE_P(, DeviceTest, testing::Values("StandIn", "Gpu"),

@@ -37,10 +37,11 @@ std::vector<Range> Joined(std::vector<Range> places) {
 }  // namespace
 
 Gradients::Gradients(device::Device& device, std::vector<Parameter> parameters,
-                     std::function<void(Range)> offer)
+                     uint32_t most_arrays, std::function<void(Range)> offer)
     : device_(device),
       parameters_(std::move(parameters)),
       offer_(std::move(offer)),
+      arrays_to_allocate_(most_arrays),
       changed_(device.Allocate(sizeof(uint32_t), "a flag")),
       changed_landing_(device.AllocatePinned(sizeof(uint32_t), "a flag")),
       copier_(device.MakeStream()),
@@ -64,20 +65,12 @@ void Gradients::Begin(const paceline_task& task) {
   for (auto next = arrays_.begin(); next != arrays_.end();) {
     const auto array = next++;
     if (keeps && array->second.memory.get() != outdated) continue;
-    spare_arrays_.push_back(std::move(arrays_.extract(array).mapped().memory));
+    Release(std::move(arrays_.extract(array).mapped()));
   }
-  if (spare_arrays_.empty()) {
-    spare_arrays_.push_back(
-        device_.Allocate(std::max<uint64_t>(floats_, 1) * sizeof(float),
-                         arrays_.empty() ? "a micro-batch's gradient"
-                                         : "another gradient: a trainer keeps one more for each "
-                                           "doubling of its share, so use accumulate= in place of "
-                                           "microBatches, or add trainers"));
-  }
+  Array array = TakeArray();
   micro_batch_ = task.micro_batch;
-  flat_ = spare_arrays_.back().get();
-  arrays_[micro_batch_] = {std::move(spare_arrays_.back()), {{}}};
-  spare_arrays_.pop_back();
+  flat_ = array.memory.get();
+  arrays_[micro_batch_] = std::move(array);
   output_ = task.output;
   offers_ = task.offer != 0;
   has_offered_ = has_repeats_ = false;
@@ -152,7 +145,7 @@ void Gradients::Fold(uint32_t count, device::Collective& collective) {
   collective.Fold(shares, gradients, static_cast<float*>(sum.memory.get()));
   sum.shares = std::move(shares);
   for (auto next = arrays_.upper_bound(first); next != arrays_.upper_bound(micro_batch_);) {
-    spare_arrays_.push_back(std::move(arrays_.extract(next++).mapped().memory));
+    Release(std::move(arrays_.extract(next++).mapped()));
   }
 }
 
@@ -162,6 +155,29 @@ const float* Gradients::Find(uint64_t step, uint32_t micro_batch) const {
   const auto& [first, array] = *std::prev(after);
   return micro_batch < first + array.shares.size() ? static_cast<const float*>(array.memory.get())
                                                    : nullptr;
+}
+
+// A trainer that takes over others' work must not fail for that. Kernels reach pinned memory too,
+// only slowly.
+Gradients::Array Gradients::TakeArray() {
+  const size_t bytes = std::max<uint64_t>(floats_, 1) * sizeof(float);
+  const char* purpose = "a micro-batch's gradient";
+  if (spare_arrays_.empty() && arrays_to_allocate_ > 0) {
+    try {
+      spare_arrays_.push_back(device_.Allocate(bytes, purpose));
+      --arrays_to_allocate_;
+    } catch (const std::runtime_error&) {
+      if (arrays_.empty()) throw;
+    }
+  }
+  if (spare_arrays_.empty()) return {device_.AllocatePinned(bytes, purpose), {{}}, true};
+  Array array{std::move(spare_arrays_.back()), {{}}};
+  spare_arrays_.pop_back();
+  return array;
+}
+
+void Gradients::Release(Array array) {
+  if (!array.on_host) spare_arrays_.push_back(std::move(array.memory));
 }
 
 void Gradients::Move(std::span<const paceline_gpu_gradient> gradients, uint32_t* changed,

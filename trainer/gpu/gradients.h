@@ -29,7 +29,8 @@ class Gradients {
   };
 
   // `offer` is told of each run of floats that has reached the output, if the task wants that.
-  Gradients(device::Device& device, std::vector<Parameter> parameters,
+  // It keeps at most `most_arrays` on the device, and any more in the host's pinned memory.
+  Gradients(device::Device& device, std::vector<Parameter> parameters, uint32_t most_arrays,
             std::function<void(Range)> offer);
   Gradients(const Gradients&) = delete;
   Gradients& operator=(const Gradients&) = delete;
@@ -51,12 +52,15 @@ class Gradients {
   struct Array {
     device::Memory memory;
     std::vector<device::Reduction::Share> shares;
+    bool on_host = false;
   };
   struct Bucket {
     std::vector<Range> runs;
     std::unique_ptr<device::Event> landed;
   };
 
+  Array TakeArray();
+  void Release(Array array);
   void Move(std::span<const paceline_gpu_gradient> gradients, uint32_t* changed,
             device::Stream stream);
   void Send(std::vector<Range> runs);
@@ -69,6 +73,7 @@ class Gradients {
   device::Device& device_;
   std::vector<Parameter> parameters_;
   std::function<void(Range)> offer_;
+  uint32_t arrays_to_allocate_;  // On the device.
   uint64_t floats_ = 0;
   bool keeps_ = false;  // Some are resident.
 

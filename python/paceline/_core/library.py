@@ -184,6 +184,8 @@ class Sizes(ctypes.Structure):
 
 SIZES = Sizes(ctypes.sizeof(Sizes), *map(ctypes.sizeof, STRUCTS.values()))
 
+DEPOSITOR = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)
+
 _FALLIBLE: dict[str, list[Any]] = {
     "connect_sized": [POINTER(c_void_p), POINTER(Sizes)],
     "declare": [c_void_p, POINTER(Declaration), POINTER(c_uint64)],
@@ -199,6 +201,12 @@ _FALLIBLE: dict[str, list[Any]] = {
     "log": [c_void_p, c_char_p, c_double],
     "trace": [c_void_p, POINTER(Span), c_uint64],
     "update": [c_void_p, POINTER(Optimizer), c_char_p, c_float, c_float],
+    "amend": [c_void_p, c_uint64],
+    "forget_writes": [c_void_p],
+    "read_gradient": [c_void_p, c_uint64, POINTER(c_void_p)],
+    "deposit": [c_void_p, c_uint64],
+    "on_wanted": [c_void_p, DEPOSITOR, c_void_p],
+    "read_own_states": [c_void_p, c_char_p, POINTER(c_void_p), POINTER(c_uint64)],
     "share": [c_void_p, c_uint64, c_char_p, c_uint64, POINTER(c_void_p), POINTER(c_uint64)],
     "read_state": [c_void_p, c_uint32, c_void_p, POINTER(c_uint64)],
     "set_final_weights": [c_void_p, c_void_p],
@@ -241,6 +249,8 @@ def load() -> ctypes.CDLL:
     library.paceline_error.restype = c_char_p
     library.paceline_get_job.argtypes = [c_void_p]
     library.paceline_get_job.restype = POINTER(Job)
+    library.paceline_foreign.argtypes = [c_void_p]
+    library.paceline_foreign.restype = c_void_p
     library.paceline_find_write.argtypes = [c_void_p]
     library.paceline_find_write.restype = c_int64
 

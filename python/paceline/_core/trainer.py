@@ -5,7 +5,8 @@ import json
 import os
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+import traceback
+from collections.abc import Callable, Iterator, Sequence
 from ctypes import c_char_p, c_uint64
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
@@ -149,6 +150,12 @@ def _bytes_at(address: int | None, count: int) -> bytes:
     return (ctypes.c_char * count).from_address(address).raw if address and count else b""
 
 
+def _view_at(address: int | None, count: int) -> memoryview:
+    return memoryview((ctypes.c_char * count).from_address(address or 0) if count else b"").cast(
+        "B"
+    )
+
+
 def pieces_of(joined: bytes) -> list[bytes]:
     """libpaceline puts each after its length."""
     pieces, end = [], 0
@@ -179,6 +186,10 @@ class LaunchedTrainer:
         """Whether the job's strategy is `ps`, or will be once it has such a model."""
         strategy = json.loads(self.job.spec).get("strategy", "STRATEGY_AUTO")
         return strategy == "STRATEGY_PS" or (strategy == "STRATEGY_AUTO" and not has_tables)
+
+    def states_copies(self) -> bool:
+        """Whether the job's spec has `stateCopies`."""
+        return "stateCopies" in json.loads(self.job.spec)
 
     def declare(
         self,
@@ -282,7 +293,7 @@ class LaunchedTrainer:
     def reserve(self, size: int) -> memoryview:
         room = ctypes.c_void_p()
         self._library.paceline_reserve(self.handle, size, room)
-        return memoryview((ctypes.c_char * size).from_address(room.value or 0)).cast("B")
+        return _view_at(room.value, size)
 
     def copy_on_write(self, array: int) -> int:
         copy = ctypes.c_void_p()
@@ -298,6 +309,40 @@ class LaunchedTrainer:
     ) -> None:
         described = _array(library.Optimizer, groups)
         self._library.paceline_update(self.handle, described, stepped, scale, limit)
+
+    def amend(self, size: int) -> None:
+        self._library.paceline_amend(self.handle, size)
+
+    def forget_writes(self) -> None:
+        self._library.paceline_forget_writes(self.handle)
+
+    def read_gradient(self, step: int) -> int:
+        mean = ctypes.c_void_p()
+        self._library.paceline_read_gradient(self.handle, step, mean)
+        return mean.value or 0
+
+    def foreign(self) -> bytes:
+        return _bytes_at(self._library.paceline_foreign(self.handle), self._tensor_count)
+
+    def deposit(self, size: int) -> None:
+        self._library.paceline_deposit(self.handle, size)
+
+    def on_wanted(self, deposit: Callable[[bytes], None]) -> None:
+        def call(_: int, wanted: int) -> int:
+            try:
+                deposit(_bytes_at(wanted, self._tensor_count))
+            except Exception:  # It cannot pass through libpaceline.
+                self.fail(traceback.format_exc())
+                return -1
+            return 0
+
+        self._depositor = library.DEPOSITOR(call)
+        self._library.paceline_on_wanted(self.handle, self._depositor, None)
+
+    def read_own_states(self, wanted: bytes) -> memoryview:
+        records, size = ctypes.c_void_p(), c_uint64()
+        self._library.paceline_read_own_states(self.handle, wanted, records, size)
+        return _view_at(records.value, size.value)
 
     def share(self, topic: int, data: bytes) -> list[bytes]:
         found, size = ctypes.c_void_p(), c_uint64()

@@ -4,22 +4,40 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-Reserve = Callable[[int], memoryview]  # Room for so many bytes. It may take back what it gave last.
+from paceline._core import records
 
-_RECORD_BYTES = 1 << 10
+Reserve = Callable[[int], memoryview]  # Room for so many bytes. It may take back what it gave last.
+Contents = tuple[bytes | torch.Tensor, Sequence[torch.Tensor]]  # An outline, and its tensors.
+
+_ENTRY_BYTES = 1 << 10
 
 
 def on_heap(size: int) -> memoryview:
     return memoryview(bytearray(size))
 
 
-def archive(
-    outline: bytes | torch.Tensor, tensors: Sequence[torch.Tensor], reserve: Reserve
-) -> memoryview:
-    dense = (each.nbytes for each in tensors if each.layout == torch.strided)
-    file = _File(reserve, len(outline) + sum(dense) + _RECORD_BYTES * (len(tensors) + 4))
-    torch.save((outline, tensors), file)  # type: ignore[arg-type]
+def archive(contents: Contents, reserve: Reserve) -> memoryview:
+    file = _File(reserve, _estimate(contents))
+    torch.save(contents, file)  # type: ignore[arg-type]
     return file.room[: file.size]
+
+
+def archive_records(parts: Sequence[tuple[records.Head, Contents]], reserve: Reserve) -> memoryview:
+    file = _File(reserve, sum(_estimate(contents) for _, contents in parts))
+    for head, contents in parts:
+        begin = file.size
+        file.write(memoryview(bytes(records.HEAD_BYTES)))
+        torch.save(contents, file)  # type: ignore[arg-type]
+        size = file.size - begin - records.HEAD_BYTES
+        file.write(memoryview(bytes(begin + records.size_for(size) - file.size)))
+        records.write_head(file.room[begin:], head, size)
+    return file.room[: file.size]
+
+
+def _estimate(contents: Contents) -> int:
+    outline, tensors = contents
+    dense = (each.nbytes for each in tensors if each.layout == torch.strided)
+    return len(outline) + sum(dense) + _ENTRY_BYTES * (len(tensors) + 4)
 
 
 class _File:

@@ -6,7 +6,7 @@ it would be alone: whatever earlier passes have left there, plus this one's mean
 
 import contextlib
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from torch.nn import utils
 
 from paceline._core.errors import UsageError
 from paceline._torch.clipping import diverted
+from paceline._torch.deferred import Deferred, DeferredMean
 from paceline._torch.masters import set_gradient, widened
 from paceline._torch.stand_ins import StandIn
 
@@ -37,13 +38,21 @@ class Gradients:
         # Of the last pass.
         self._stand_ins: dict[int, StandIn] = {}  # By their parameters' id().
         self._stale: set[int] = set()  # Those whose leftover the job could not add.
-        self._norm = self._held_norm = 0.0
+        self._deferred: DeferredMean | None = None
+        self._norm = 0.0
+        self._own_norm = 0.0  # Of the gradients that have come to this trainer, as they came.
 
     @property
     def is_finite(self) -> bool:
         return math.isfinite(self._norm)
 
+    def resolve(self) -> None:
+        """For when the last pass's gradient can no longer be fetched, or a use would go unseen."""
+        if self._deferred:
+            self._deferred.resolve()
+
     def begin_pass(self) -> None:
+        self.resolve()
         self._leftovers = {}
         for place, parameter in enumerate(self._parameters):
             if (gradient := parameter.grad) is not None:
@@ -60,6 +69,7 @@ class Gradients:
             )
 
     def before_backward(self) -> None:
+        self.resolve()
         while self._markers:
             place, marker = self._markers.popitem()
             parameter = self._parameters[place]
@@ -104,20 +114,27 @@ class Gradients:
     def end_pass(
         self,
         means: Mapping[torch.Tensor, torch.Tensor | None],
+        deferred: DeferredMean | None,
         cleared: Collection[int],
         norm: float,
     ) -> None:
         self._norm, self._stand_ins, self._stale = norm, {}, set()
+        self._deferred, self._own_norm = deferred, 0.0
         own = [_values(mean) for mean in means.values() if mean is not None]
-        if len(own) < len(means):
-            own_norm = float(utils.get_total_norm(own)) if self.is_finite else 0.0
-            self._held_norm = math.sqrt(max(norm**2 - own_norm**2, 0)) if self.is_finite else norm
+        if len(own) < len(means) or deferred:
+            self._count_as_own(own)
         for parameter, mean in means.items():
             set_gradient(parameter, self._stand_in(parameter) if mean is None else mean)
+        if deferred:
+            deferred.attach(self._count_as_own if self._stand_ins else lambda _: None)
+            if not self.is_finite:
+                deferred.resolve()
         for place, leftover in self._leftovers.items():
             parameter = self._parameters[place]
             if place in cleared or (isinstance(leftover, StandIn) and leftover.is_zero):
                 continue
+            if deferred and parameter.grad is not None and not _values(leftover).any():
+                continue  # As zero_grad(set_to_none=False) leaves it.
             if id(parameter) in self._held:
                 self._stale.add(id(parameter))
             elif parameter.grad is None:
@@ -148,6 +165,7 @@ class Gradients:
         return id(parameter) in self._stand_ins and parameter.grad is self._stand_ins[id(parameter)]
 
     def state(self) -> list[torch.Tensor | bool | None]:
+        self.resolve()
         gradients = (parameter.grad for parameter in self._parameters)
         return [g.is_zero if isinstance(g, StandIn) else g for g in gradients]
 
@@ -165,9 +183,17 @@ class Gradients:
 
         def total_norm(tensors: Any, norm_type: float = 2.0, *rest: Any, **named: Any) -> Any:
             listed = [tensors] if isinstance(tensors, torch.Tensor) else list(tensors)
+            if norm_type == 2 and self._is_untouched(listed):
+                return torch.tensor(self._norm, dtype=torch.float32, device="cpu")
+            for each in listed:
+                if isinstance(each, Deferred):
+                    each.source.resolve()
             held = [each for each in listed if isinstance(each, StandIn)]
             own = [_values(each) for each in listed if not isinstance(each, StandIn)]
             norm = real(own, norm_type, *rest, **named)
+            if self._deferred and norm_type == 2 and self.is_finite:
+                # It must come to the exact one even if only this replica has fetched the gradient.
+                norm = norm.new_tensor(self._norm_of(own))
             if held:
                 scales = {(each.scale, each.limit, each.is_zero) for each in held}
                 is_all = set(map(id, held)) == set(map(id, self._stand_ins.values()))
@@ -175,7 +201,7 @@ class Gradients:
                     raise UsageError(
                         f"{held[0].refusal}, or take the Euclidean norm of all of them"
                     )
-                norm = norm.hypot(norm.new_tensor(self._held_norm * held[0].scale))
+                norm = norm.hypot(norm.new_tensor(self._held_norm() * held[0].scale))
             if norm_type != 2 or not self.is_finite:
                 return norm
             # A gradient scaler may have divided by a power of two since, which is exact.
@@ -184,6 +210,32 @@ class Gradients:
 
         with diverted(utils.get_total_norm, total_norm) as real:
             yield
+
+    def _is_untouched(self, gradients: Sequence[torch.Tensor]) -> bool:
+        """Whether those are all of the pass's gradient, and some have not been fetched."""
+        deferred = [each for each in gradients if isinstance(each, Deferred)]
+        held = [each for each in gradients if isinstance(each, StandIn)]
+        own = [_values(each) for each in gradients if not isinstance(each, Deferred | StandIn)]
+        return (
+            self._deferred is not None
+            and self._deferred.is_whole(deferred)
+            and sorted(map(id, held)) == sorted(map(id, self._stand_ins.values()))
+            and all((each.scale, each.limit, each.is_zero) == (1, None, False) for each in held)
+            and self._norm_of(own) == self._own_norm
+        )
+
+    def _norm_of(self, gradients: Iterable[torch.Tensor]) -> float:
+        if not self._deferred:
+            return float(utils.get_total_norm(list(gradients)))
+        norms = (torch.linalg.vector_norm(each, dtype=torch.float64) for each in gradients)
+        return math.sqrt(math.fsum(float(norm) ** 2 for norm in norms))
+
+    def _count_as_own(self, gradients: Iterable[torch.Tensor]) -> None:
+        if self.is_finite:
+            self._own_norm = math.hypot(self._own_norm, self._norm_of(gradients))
+
+    def _held_norm(self) -> float:
+        return math.sqrt(max(self._norm**2 - self._own_norm**2, 0))
 
     def _stand_in(self, parameter: torch.Tensor) -> StandIn:
         stand_in = StandIn.of(parameter, self._refusal(parameter), is_finite=self.is_finite)

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 import torch
 
+from paceline._core import library
 from paceline._core.errors import UsageError
 from paceline._core.library import Algorithm
 from paceline._core.memory import FLOAT_BYTES
@@ -71,12 +72,18 @@ class HeldState(collections.defaultdict[torch.Tensor, dict[str, Any]]):
         return self._whole().__reduce__()
 
 
+def groups_of(optimizer: JobOptimizer) -> dict[int, library.Optimizer]:
+    """By each parameter's id()."""
+    groups = zip(optimizer.optimizer.param_groups, optimizer.hyperparameters(), strict=True)
+    return {id(p): described for group, described in groups for p in group["params"]}
+
+
 def fetch_state(
     trainer: LaunchedTrainer,
     arrays: Arrays,
     floats: int,
-    optimizer: JobOptimizer,
     indices: Mapping[int, int],
+    groups: Mapping[int, library.Optimizer],
 ) -> State:
     """As PyTorch's optimizer would have it. `indices` are into `arrays`, by parameters' id()."""
 
@@ -86,26 +93,25 @@ def fetch_state(
         return memory, trainer.read_state(array, memory.data_ptr())
 
     whole: State = {}
-    groups = zip(optimizer.optimizer.param_groups, optimizer.hyperparameters(), strict=True)
-    for group, described in groups:
-        for parameter in group["params"]:
-            if (index := indices.get(id(parameter))) is None or not state_names(described):
-                continue
-            if arrays.entries[index].table:
-                raise UsageError(
-                    f"{arrays.entries[index].info.name} is a table, whose optimizer's state only "
-                    "the job's checkpoints have. Save no state_dict() of that optimizer"
-                )
-            updates = read(1)[1][index]
-            state = {
-                name: arrays.view(read(array)[0], index).to(parameter.device, copy=True)
-                for array, name in enumerate(state_names(described), 1)
-            }
-            if described.algorithm != Algorithm.SGD:
-                state = {"step": torch.tensor(float(updates), device="cpu"), **state}
-            if updates > 0:
-                whole[parameter] = state
-            elif described.algorithm == Algorithm.ADAGRAD:
-                state["sum"].fill_(described.initial_accumulator_value)
-                whole[parameter] = state
+    for key, group in groups.items():
+        if (index := indices.get(key)) is None or not state_names(group):
+            continue
+        entry = arrays.entries[index]
+        if entry.table:
+            raise UsageError(
+                f"{entry.info.name} is a table, whose optimizer's state only the job's checkpoints "
+                "have. Save no state_dict() of that optimizer"
+            )
+        updates = read(1)[1][index]
+        state = {
+            name: arrays.view(read(array)[0], index).to(entry.tensor.device, copy=True)
+            for array, name in enumerate(state_names(group), 1)
+        }
+        if group.algorithm != Algorithm.SGD:
+            state = {"step": torch.tensor(float(updates), device="cpu"), **state}
+        if updates > 0:
+            whole[entry.tensor] = state
+        elif group.algorithm == Algorithm.ADAGRAD:
+            state["sum"].fill_(group.initial_accumulator_value)
+            whole[entry.tensor] = state
     return whole

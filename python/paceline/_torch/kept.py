@@ -45,7 +45,7 @@ def checked(keep: Mapping[str, object]) -> dict[str, object]:
 
 def state_of(value: Any) -> Any:
     if isinstance(value, Optimizer):
-        return _optimizer_state(value)
+        return optimizer_state(value)
     if isinstance(value, nn.Module):
         # Buffers that are not persistent change as any others do.
         return value.state_dict(), dict(value.named_buffers())
@@ -124,16 +124,22 @@ def stateful_parts(value: object) -> Iterator[Any]:
 # An optimizer's own state_dict() would not do: see snapshots.py. Nor can it add a parameter group.
 
 
-def _optimizer_state(optimizer: Optimizer) -> list[Any]:
+def optimizer_state(optimizer: Optimizer, without: Collection[int] = ()) -> list[Any]:
+    """It leaves out the state of the parameters whose id() is given."""
+
+    def per_parameter(each: Optimizer) -> dict[Any, Any]:
+        # The job may have put a dict of its own in the place of `state`.
+        items = (item for item in dict.items(each.state) if id(item[0]) not in without)
+        return collections.defaultdict(dict, items)
+
     return [
         (
             [
-                {k: v for k, v in group.items() if snapshots.is_data(v)}
+                # load_state_dict() changes the order of the keys.
+                {k: group[k] for k in sorted(group, key=str) if snapshots.is_data(group[k])}
                 for group in each.param_groups
             ],
-            # The job may have put a dict of its own in the place of `state`.
-            snapshots.memory_of(each)
-            | {"state": collections.defaultdict(dict, dict.items(each.state))},
+            snapshots.memory_of(each) | {"state": per_parameter(each)},
         )
         for each in snapshots.family(optimizer)
     ]

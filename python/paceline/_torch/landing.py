@@ -14,7 +14,8 @@ import torch
 
 from paceline._core.memory import FLOAT_BYTES, Bytes
 from paceline._torch import copying, storages
-from paceline._torch.offers import Waste, after_accumulation, has_same_floats
+from paceline._torch.offers import Waste, after_accumulation
+from paceline._torch.stored import has_same_bits
 from paceline._torch.views import Arrays
 
 _FEWEST_FLOATS = 1 << 18
@@ -62,7 +63,7 @@ class Landing:
         """Whether it has landed as it is now."""
         if index not in self._landed:
             return False
-        is_same = has_same_floats(gradient, copy)
+        is_same = has_same_bits(gradient.float(), copy)
         self._was_changed = self._was_changed or not is_same
         return is_same
 

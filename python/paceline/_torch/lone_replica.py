@@ -1,7 +1,8 @@
 """Stands in for a Replica in a program that no launcher has started. A pass is one micro-batch."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import nn
@@ -73,6 +74,18 @@ class LoneReplica:
             self._buffers.restore()
         gradients, self._gradients = self._gradients, {}
         return {p: None if id(p) in self.held else g.to_dense() for p, g in gradients.items()}
+
+    def begin_outer_body(self, task: Task) -> None:
+        """No gradient is anywhere else."""
+
+    def end_outer_body(self) -> None:
+        """Nobody needs to hear of what it has changed."""
+
+    def step(self, optimizer: JobOptimizer, step_here: Callable[[], Any]) -> Any:
+        return step_here()
+
+    def take_over(self, optimizer: JobOptimizer) -> None:
+        """It has all the state."""
 
     def step_held(
         self,

@@ -48,6 +48,19 @@ class Masters:
         with torch.inference_mode(False):
             self._masters = {p: p.detach().float() for p in parameters if is_narrow(p)}
 
+    def __contains__(self, tensor: torch.Tensor) -> bool:
+        return tensor in self._masters
+
+    def adopt(self, tensor: torch.Tensor, master: torch.Tensor) -> None:
+        """Copies the master that another process has, if the tensor needs one."""
+        if is_narrow(tensor) and tensor not in self._masters:
+            with torch.inference_mode(False):
+                self._masters[tensor] = master.clone()
+
+    def release(self, tensors: Iterable[torch.Tensor]) -> None:
+        for tensor in tensors if self._masters else ():
+            self._masters.pop(tensor, None)
+
     def value_of(self, tensor: torch.Tensor) -> torch.Tensor:
         """What the job stores of any tensor. Where the script has changed it, that counts."""
         values = tensor.detach()

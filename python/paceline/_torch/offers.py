@@ -1,6 +1,5 @@
 """Sends gradients on their way while the backward pass computes the rest."""
 
-import ctypes
 import functools
 from collections.abc import Callable, Sequence
 
@@ -9,18 +8,11 @@ from torch.utils.hooks import RemovableHandle
 
 from paceline._core.memory import FLOAT_BYTES
 from paceline._torch import copying
+from paceline._torch.stored import has_same_bits
 
 _RUN_FLOATS = (2 << 20) // FLOAT_BYTES
 # A retraction sends everything again. Offers stop once about one body in four has needed that.
 _RETRACTION_COST, _PATIENCE = 3, 9
-
-_memcmp = ctypes.CDLL(None).memcmp
-_memcmp.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t]
-
-
-def has_same_floats(gradient: torch.Tensor, copy: torch.Tensor) -> bool:
-    gradient = gradient.to_dense().float().contiguous()
-    return not _memcmp(gradient.data_ptr(), copy.data_ptr(), copy.nbytes)
 
 
 def after_accumulation(
@@ -85,7 +77,7 @@ class Offers:
 
     def confirm(self, index: int, gradient: torch.Tensor, copy: torch.Tensor) -> bool:
         """Whether it was offered as it is now. No version counter sees a write through `.data`."""
-        if index not in self._unconfirmed or not has_same_floats(gradient, copy):
+        if index not in self._unconfirmed or not has_same_bits(gradient.float(), copy):
             return False
         self._unconfirmed.remove(index)
         return True

@@ -11,6 +11,7 @@ from paceline._core.errors import UsageError
 from paceline._core.library import Algorithm
 from paceline._torch import options
 from paceline._torch.options import Group
+from paceline._torch.snapshots import family
 
 _NATIVE: dict[type[optim.Optimizer], Algorithm] = {
     optim.SGD: Algorithm.SGD,
@@ -110,6 +111,10 @@ class JobOptimizer:
     def is_stock(self) -> bool:
         """Whether Paceline's kernels take the same step as it would now."""
         return not self.is_own and not _has_hooks(self.optimizer)
+
+    def is_divisible(self) -> bool:
+        """Whether it may step some of its tensors alone. A hook would see the rest not yet new."""
+        return not _has_hooks(self.optimizer) and len(family(self.optimizer)) == 1
 
     def check_no_new_hooks(self) -> None:
         if not self.is_own and not self.is_stock():

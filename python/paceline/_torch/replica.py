@@ -1,12 +1,13 @@
 """A trainer with weights of its own, which gets each pass's mean gradient from the job.
 
-Its parameters stay the script's own tensors. The job sees them only when it saves them. The
-exceptions are tables and, under `ps`, what stock optimizers train: those are *held* by the job.
+The job *holds* tables, and what stock optimizers train on CPUs or under `ps`. Where workers hold
+them, shared_state.py hides that from the script. All other parameters stay the script's own
+tensors, which the job sees only when it saves them.
 """
 
 import functools
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,14 +19,18 @@ from paceline._core.library import Algorithm, Kind
 from paceline._core.memory import FLOAT_BYTES, Bytes, bytes_at, release_free_memory
 from paceline._core.trainer import LaunchedTrainer, Outcome, Task
 from paceline._torch import handles, options, storages
+from paceline._torch.calls import Calls
+from paceline._torch.deferred import DeferredMean
 from paceline._torch.devices import is_on_host, is_resident, warn_of_gpu_kernels
 from paceline._torch.final_weights import leave_final_weights
-from paceline._torch.held_state import HeldState, fetch_state
+from paceline._torch.held_state import HeldState, State, fetch_state, groups_of
 from paceline._torch.ids import host_ids
 from paceline._torch.inventory import TRAINABLE, Entry
 from paceline._torch.masters import Masters
 from paceline._torch.optimizers import JobOptimizer
-from paceline._torch.stored import has_same_bits
+from paceline._torch.own_shares import TensorState
+from paceline._torch.shared_state import SharedState
+from paceline._torch.stored import Store, has_same_bits
 from paceline._torch.tables import Table
 from paceline._torch.transfer import DeviceTransfer, HostTransfer, Transfer
 from paceline._torch.views import Arrays, Buffers, DeviceBuffers, write_initial
@@ -51,7 +56,7 @@ class Replica:
         self._trainer, self._model, self._optimizers = trainer, model, optimizers
         self._device = device
         has_tables = any(entry.table for entry in entries)
-        on_servers = trainer.is_all_on_servers(has_tables)
+        self._on_servers = trainer.is_all_on_servers(has_tables)
         self._resident = not is_on_host(device) and is_resident(trainer, has_tables)
         self._transfer: Transfer = HostTransfer(trainer)
         self._gpu = None
@@ -61,7 +66,7 @@ class Replica:
             warn_of_gpu_kernels(trainer)
 
         self._held_groups: list[_HeldGroup] = []  # They follow the replica's own, which is first.
-        entries = self._regrouped(entries, on_servers=on_servers)
+        entries = self._regrouped(entries)
         self._declared = [self._own_group()]
         self._declared += [each.hyperparameters()[place] for each, place in self._held_groups]
         self._resident = self._resident and entries[0].info.kind == Kind.PARAMETER
@@ -77,14 +82,17 @@ class Replica:
 
         self._dense, self._buffer_indices = indices(Kind.PARAMETER), indices(Kind.BUFFER)
         self._tables = {index: entry.table for index, entry in enumerate(entries) if entry.table}
-        self._served = [index for index in self._dense if infos[index].group > 0]
+        self._jobs_dense = [index for index in self._dense if infos[index].group > 0]
+        self._served = self._jobs_dense if self._on_servers else []
         self._own = [i for i in indices(Kind.PARAMETER, Kind.CONSTANT) if infos[i].group == 0]
         self._none_taken = bytes(info.kind not in (Kind.CONSTANT, Kind.BUFFER) for info in infos)
-        # Those that can have a gradient, and by their id() those whose gradient the job holds.
+        # Those that can have a gradient, and by their id() those whose gradient no script can have.
         self.parameters = [entries[index].tensor for index in (*self._dense, *self._tables)]
         self.held = {id(entries[index].tensor) for index in (*self._served, *self._tables)}
 
-        self.masters = Masters(p for p in self.parameters if id(p) not in self.held)
+        self.masters = Masters(entries[i].tensor for i in self._dense[len(self._jobs_dense) :])
+        self._calls = Calls(trainer, self._declared, len(entries))
+        self._shared: SharedState | None = None
         self._frozen = {i for i in self._own if infos[i].frozen or infos[i].kind == Kind.CONSTANT}
         self._states: dict[JobOptimizer, HeldState] = {}
         self._seal: list[torch.Tensor] = []
@@ -100,13 +108,19 @@ class Replica:
             (self._index[id(parameter)], count, state)
             for optimizer in {group.optimizer for group in self._held_groups}
             for parameter, count, state in optimizer.loaded_state()
-            if id(parameter) in self.held
+            if self._arrays.entries[self._index[id(parameter)]].info.group > 0
         ]
         return write_initial(task, self._arrays, loaded)
 
-    def attach(self, task: Task) -> None:
+    def attach(self, task: Task, store: Store) -> None:
         """At the job's first task that has weights. Takes what the job may yet change under it."""
-        self._jobs = bytes_at(task.weights, task.floats)
+        self._jobs = self._mapped = bytes_at(task.weights, task.floats)
+        if not self._on_servers:
+            self._shared = SharedState(
+                *(self._trainer, self._arrays, self._optimizers, self._mapped),
+                *(self._calls, self.masters, store),
+            )
+            self._jobs = self._shared.jobs
         bounds = [
             *self._arrays.offsets[: len(self._arrays.entries) - len(self._tables)],
             task.floats,
@@ -117,7 +131,9 @@ class Replica:
             self._attach_buffers(bounds)
         for index, table in self._tables.items():
             handles.attach(table, functools.partial(self._transfer.gather, index))
-        for optimizer in {group.optimizer for group in self._held_groups}:
+        for optimizer in self._optimizers:
+            if self.held.isdisjoint(map(id, optimizer.parameters())):
+                continue
             fetch = functools.partial(self._fetch_state, optimizer)
             way_out = f"To change it later, {_WITHOUT_SERVERS}, and no table"
             self._states[optimizer] = HeldState(optimizer, self.held, fetch, way_out)
@@ -126,14 +142,25 @@ class Replica:
             self._take(self._served)
         self._committed[:] = self._jobs_buffers
 
-    def load(self) -> None:
-        """Takes the job's weights, which are those of the state that it was given."""
+    def load(self, saved: Mapping[str, Any] | None, own_states: Mapping[int, TensorState]) -> None:
+        """Takes the job's weights, which go with what capture() has `saved`, if anything."""
         shared = self._share_frozen()
         self._take([index for index in self._own if index not in shared])
+        if self._shared and saved:
+            self._shared.restore(saved, own_states)
+        elif self._shared:
+            self._shared.load()
         release_free_memory()
         self._buffers.load(keep=False)
         for state in self._states.values():
             state.install()
+
+    def capture(self) -> dict[str, Any] | None:
+        return self._shared.capture() if self._shared else None
+
+    def lacks_state(self) -> set[int]:
+        """The id() of each parameter whose optimizer's state only some replicas may have."""
+        return self._shared.parameters if self._shared else set()
 
     def save(self, task: Task) -> bytes:
         """Returns which tensors are frozen, and still as the job has them."""
@@ -149,7 +176,7 @@ class Replica:
         return bytes(absent)
 
     def weights(self) -> list[torch.Tensor]:
-        return [self._arrays.entries[index].tensor for index in (*self._served, *self._own)]
+        return [self._arrays.entries[index].tensor for index in (*self._jobs_dense, *self._own)]
 
     def finish_program(self) -> None:
         leave_final_weights(self._trainer, self._model, self._arrays, self._jobs)
@@ -198,12 +225,27 @@ class Replica:
             self._committed[:] = self._jobs_buffers
         self._buffers.load(keep=False)
         entries = self._arrays.entries
-        present = [i for i in self._dense[len(self._served) :] if not task.absent[i]]
+        present = [i for i in self._dense[len(self._jobs_dense) :] if not task.absent[i]]
         views = self._mean_views(task) if present else []
         means = [views[index].to(self._device, copy=True) for index in present]
         held = (entries[i].tensor for i in (*self._served, *self._tables) if not task.absent[i])
         own = zip((entries[index].tensor for index in present), means, strict=True)
         return dict.fromkeys(held) | dict(own)
+
+    def begin_outer_body(self, task: Task) -> DeferredMean | None:
+        """Returns the rest of the pass's gradients, which workers hold."""
+        return self._shared.begin_outer_body(task) if self._shared else None
+
+    def end_outer_body(self) -> None:
+        if self._shared:
+            self._shared.end_outer_body()
+
+    def step(self, optimizer: JobOptimizer, step_here: Callable[[], Any]) -> Any:
+        return self._shared.step(optimizer, step_here) if self._shared else step_here()
+
+    def take_over(self, optimizer: JobOptimizer) -> None:
+        if self._shared:
+            self._shared.take_over(optimizer)
 
     def step_held(
         self,
@@ -224,24 +266,28 @@ class Replica:
             if group.optimizer is optimizer:
                 groups[number] = now[group.place]
         indices = {self._index[id(parameter)] for parameter in parameters}
-        stepped = bytes(index in indices for index in range(len(self._arrays.entries)))
-        self._trainer.update(groups, stepped, scale, limit or 0)
+        self._calls.make(indices, groups=groups, scale=scale, limit=limit)
         self._take([index for index in self._served if index in indices])
         for table in self._tables.values():
             table.follow()
 
-    def _regrouped(self, entries: list[Entry], *, on_servers: bool) -> list[Entry]:
-        """Gives each entry its declared group, and sorts those that servers hold to the front."""
+    def _regrouped(self, entries: list[Entry]) -> list[Entry]:
+        """Gives each entry its declared group, and sorts those that the job holds to the front."""
         groups = [
             _HeldGroup(optimizer, place)
             for optimizer in self._optimizers
             for place in range(len(optimizer.optimizer.param_groups))
         ]
+        with_tables = {groups[entry.info.group].optimizer for entry in entries if entry.table}
         for entry in entries:
             info, is_trained = entry.info, entry.info.kind == Kind.PARAMETER
             group = groups[info.group]
             is_servable = is_trained and not group.optimizer.is_own and not entry.is_shared
-            if entry.table or (on_servers and is_servable):
+            # On a GPU, PyTorch's own step gives other bits than the workers' kernels would.
+            suits_workers = not (
+                self._gpu or info.frozen or entry.sparse or group.optimizer in with_tables
+            )
+            if entry.table or (is_servable and (self._on_servers or suits_workers)):
                 if group not in self._held_groups:
                     self._held_groups.append(group)
                 info.group = 1 + self._held_groups.index(group)
@@ -297,15 +343,11 @@ class Replica:
         shared = {
             index
             for index in self._frozen
-            if type(tensor := entries[index].tensor) is nn.Parameter
-            and tensor.is_cpu
-            and tensor.is_contiguous()
-            and tensor.nbytes >= _FEWEST_SHARED_BYTES
-            and storages.CAN_COUNT
-            and storages.tensors_in(tensor.untyped_storage()) == 1  # A view would not follow it.
+            if entries[index].tensor.nbytes >= _FEWEST_SHARED_BYTES
+            and storages.can_move(entries[index].tensor)
         }
         if shared:
-            copy = self._trainer.copy_on_write(self._jobs.ctypes.data)
+            copy = self._trainer.copy_on_write(self._mapped.ctypes.data)
             array = bytes_at(copy, len(self._jobs) // FLOAT_BYTES)
             with torch.inference_mode(False):
                 for index in shared:
@@ -333,7 +375,7 @@ class Replica:
                     f"optimizer may: {_WITHOUT_SERVERS}"
                 )
 
-    def _fetch_state(self, optimizer: JobOptimizer) -> dict[torch.Tensor, dict[str, object]]:
+    def _fetch_state(self, optimizer: JobOptimizer) -> State:
         indices = {key: self._index[key] for key in self.held}
         floats = len(self._jobs) // FLOAT_BYTES
-        return fetch_state(self._trainer, self._arrays, floats, optimizer, indices)
+        return fetch_state(self._trainer, self._arrays, floats, indices, groups_of(optimizer))

@@ -1,7 +1,7 @@
 """What a replica has beside its weights, which is checkpointed, compared and given to joiners."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -70,7 +70,8 @@ class ScriptState:
             tensor.requires_grad_(requires_grad)
         self._gradients.restore(state["gradients"])
 
-    def checksums(self) -> dict[str, int]:
+    def checksums(self, unsure: Collection[int]) -> dict[str, int]:
+        """They leave out the optimizers' state of the parameters whose id() is among `unsure`."""
         # A cache that has grown is no longer the job's, and may differ from trainer to trainer.
         jobs = set(map(id, self._tensors))
         buffers = (each for each in self._parts.model.buffers() if id(each) in jobs)
@@ -78,7 +79,9 @@ class ScriptState:
             **self._guarded(),
             "the buffers": checksum_of(buffers),
             **{
-                f"the state of {each.name}": self.store.checksum(kept.state_of(each.optimizer))
+                f"the state of {each.name}": self.store.checksum(
+                    kept.optimizer_state(each.optimizer, without=unsure)
+                )
                 for each in self._parts.optimizers
             },
         }

@@ -103,7 +103,7 @@ class Snapshots:
         except (pickle.PicklingError, RecursionError, TypeError, AttributeError) as error:
             problem = error
         else:
-            return archive(outline.getvalue(), tensors, reserve)
+            return archive((outline.getvalue(), tensors), reserve)
         raise UsageError(f"an optimizer's state must be tensors and other plain data: {problem}")
 
     def load(self, data: bytes) -> Any:

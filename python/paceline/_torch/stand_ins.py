@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_leaves
 from paceline._core.errors import UsageError
 
 _ALIASES = {"data", "detach", "detach_", "requires_grad_"}
-_WITHOUT_VALUES = {
+WITHOUT_VALUES = {
     *("shape", "size", "dim", "ndim", "numel", "dtype", "device", "layout", "is_sparse", "is_cpu"),
     *("is_cuda", "is_floating_point", "grad_fn", "requires_grad", "__hash__", "__len__"),
 }
@@ -48,20 +48,17 @@ class StandIn(torch.Tensor):
         keywords: dict[str, Any] | None = None,
     ) -> Any:
         keywords = keywords or {}
-        name = getattr(function, "__name__", "")
-        if name == "__get__":
-            name = getattr(function.__self__, "__name__", "")
+        name = name_of(function)
         first, *rest = *arguments, *keywords.values()
         if name in _ALIASES:
             return first
-        if name in _WITHOUT_VALUES or function.__name__ == "__set__":
+        if name in WITHOUT_VALUES or name == "__set__":
             with torch._C.DisableTorchFunctionSubclass():
                 return function(*arguments, **keywords)
 
         targets = first if isinstance(first, list | tuple) else [first]
         held = [each for each in targets if isinstance(each, StandIn)]
-        is_number = [isinstance(each, int | float) or _is_one_value(each) for each in rest]
-        if not held or not all(is_number) or not all(_note(s, name, rest) for s in held):
+        if not held or not all(map(is_number, rest)) or not all(_note(s, name, rest) for s in held):
             leaves = tree_leaves((arguments, keywords))
             raise UsageError(next(each for each in leaves if isinstance(each, StandIn)).refusal)
         if real := [each for each in targets if not isinstance(each, StandIn)]:
@@ -69,8 +66,14 @@ class StandIn(torch.Tensor):
         return first
 
 
-def _is_one_value(value: object) -> bool:
-    return type(value) is torch.Tensor and value.numel() == 1
+def name_of(function: Any) -> str:
+    """Of a method, or of the property that is being read."""
+    name: str = getattr(function, "__name__", "")
+    return getattr(function.__self__, "__name__", "") if name == "__get__" else name
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, int | float) or (type(value) is torch.Tensor and value.numel() == 1)
 
 
 def _note(stand_in: StandIn, name: str, numbers: Sequence[Any]) -> bool:

@@ -56,6 +56,7 @@ class Stepper:
 
     def step(self, optimizer: JobOptimizer, closure: Callable[[], Any] | None) -> Any:
         if closure and not optimizer.is_stock():
+            self._replica.take_over(optimizer)
             with self._replica.masters.in_place(optimizer.optimizer) as with_model:
                 return optimizer.real_step(with_model(closure))  # It may make any number of passes.
         with torch.enable_grad():
@@ -75,13 +76,16 @@ class Stepper:
             self._step_held(optimizer, held)
         for parameter in held:
             parameter.grad = None
-        with self._replica.masters.in_place(optimizer.optimizer):
-            if not (self._uses_kernels and step_with_kernels(optimizer)):
-                returned = optimizer.real_step()
-                loss = loss if closure else returned
+        returned = self._replica.step(optimizer, lambda: self._step_here(optimizer))
         for parameter, stand_in in held.items():
             parameter.grad = stand_in
-        return loss
+        return loss if closure else returned
+
+    def _step_here(self, optimizer: JobOptimizer) -> Any:
+        with self._replica.masters.in_place(optimizer.optimizer):
+            if self._uses_kernels and step_with_kernels(optimizer):
+                return None
+            return optimizer.real_step()
 
     def _step_held(self, optimizer: JobOptimizer, held: Mapping[torch.Tensor, StandIn]) -> None:
         if hasattr(optimizer.optimizer, "found_inf"):

@@ -4,6 +4,7 @@ Tensors go through `torch.load(weights_only=True)`. The rest is plain data.
 """
 
 import collections
+import ctypes
 import io
 import pickle
 import random
@@ -17,11 +18,15 @@ import torch
 
 from paceline._core import plain_data
 from paceline._core.errors import UsageError
-from paceline._torch.archive import Reserve, archive, on_heap
+from paceline._core.records import Head
+from paceline._torch.archive import Contents, Reserve, archive, archive_records, on_heap
 
 GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 
 _PLAIN = (type(None), bool, int, float, str, bytes)
+
+_memcmp = ctypes.CDLL(None).memcmp
+_memcmp.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t]
 
 
 class Store:
@@ -31,15 +36,19 @@ class Store:
         self._refers, self._device = refers, device
         self._numbers = {id(each): number for number, each in enumerate(refers)}
 
-    def save(self, value: object, what: str, reserve: Reserve = on_heap) -> memoryview:
-        outline, tensors = self._outline(value, what)
-        return archive(torch.frombuffer(outline, dtype=torch.uint8), tensors, reserve)
+    def save(self, value: object, what: str) -> memoryview:
+        return archive(self._outline(value, what), on_heap)
+
+    def save_records(
+        self, values: Iterable[tuple[Head, object]], what: str, reserve: Reserve
+    ) -> memoryview:
+        return archive_records([(head, self._outline(v, what)) for head, v in values], reserve)
 
     def check(self, value: object, what: str) -> None:
         """Raises the error that `save` would, and copies no tensor."""
         self._outline(value, what)
 
-    def load(self, data: bytes) -> Any:
+    def load(self, data: bytes | memoryview) -> Any:
         outline, tensors = torch.load(io.BytesIO(data), self._place, weights_only=True)
         numbered = [*self._refers, *tensors]
 
@@ -72,7 +81,7 @@ class Store:
         else:
             yield from self.leaves(plain_data.reduced(value)[1])
 
-    def _outline(self, value: object, what: str) -> tuple[bytearray, list[torch.Tensor]]:
+    def _outline(self, value: object, what: str) -> Contents:
         numbers, first_tensor = dict(self._numbers), len(self._refers)
         tensors: list[torch.Tensor] = []
 
@@ -89,7 +98,8 @@ class Store:
         except (pickle.PicklingError, RecursionError, TypeError) as error:
             problem = error
         else:
-            return bytearray(outline.getbuffer()), list(map(_alone, tensors))
+            as_tensor = torch.frombuffer(bytearray(outline.getbuffer()), dtype=torch.uint8)
+            return as_tensor, list(map(_alone, tensors))
         raise UsageError(
             f"{what} cannot be saved: {problem}. It may have tensors, arrays, numbers, strings and "
             "containers of those, or be an object with state_dict() and load_state_dict()"
@@ -114,7 +124,11 @@ def bytes_of(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def has_same_bits(one: torch.Tensor, other: torch.Tensor) -> bool:
-    return one.data_ptr() == other.data_ptr() or torch.equal(bytes_of(one), bytes_of(other))
+    first, second = (each.detach().to_dense().cpu().contiguous() for each in (one, other))
+    addresses = first.data_ptr(), second.data_ptr()
+    return first.nbytes == second.nbytes and (
+        addresses[0] == addresses[1] or not _memcmp(*addresses, first.nbytes)
+    )
 
 
 def checksum_of(leaves: Iterable[object]) -> int:

@@ -17,7 +17,7 @@ from typing import Any, SupportsFloat, TypeVar
 
 import torch
 
-from paceline._core import launch, leaving, randomness
+from paceline._core import launch, leaving, randomness, records
 from paceline._core.errors import UsageError
 from paceline._core.library import Next, TaskKind
 from paceline._core.loop import Loop, Request
@@ -49,6 +49,7 @@ from paceline._torch.write_watch import WriteWatch
 T = TypeVar("T")
 
 _STEP_SEEDS = 3
+_THE_REST = records.Head(records.NO_TENSOR, records.OWN_STATE)
 _MOST_GATHERED_BYTES = 16 << 20
 _LEFT_THE_LOOP = (
     "the loop over job.steps() was left by an exception or an exit, or inside its inner loop. "
@@ -286,6 +287,7 @@ class TwoLoops(TorchProgram):
 
     def _close(self, loop: Loop) -> None:
         self._end_loop(loop)
+        self._gradients.resolve()
         task, progress = self._in_hand, self._progress
         if task.kind == TaskKind.APPLY and not self._has_applied:
             raise UsageError(_DIFFERS.format("left the loop", loop.step + progress.done + 1))
@@ -308,6 +310,8 @@ class TwoLoops(TorchProgram):
         self._parts.schedules.end_loop(self.step)
 
     def _go_on(self, outcome: Outcome) -> None:
+        if self._has_applied:
+            self._replica.end_outer_body()
         self._trainer.complete(outcome)
         self._take_next_task()
 
@@ -428,7 +432,7 @@ class TwoLoops(TorchProgram):
             if (mean := means.get(self._sparse[place])) is not None:
                 ids = torch.cat(lists).unique().to(mean.device)
                 means[self._sparse[place]] = sparse_rows(ids, mean[ids], mean.shape)
-        self._gradients.end_pass(means, tally.cleared, norm)
+        self._gradients.end_pass(means, replica.begin_outer_body(task), tally.cleared, norm)
         self._stepper.begin_outer_body()
         self._habits.check_merged()
         step._add(tally)
@@ -467,26 +471,32 @@ class TwoLoops(TorchProgram):
 
     def _run_own_optimizers(self, task: Task) -> Outcome:
         assert self._launched and isinstance(self._replica, Replica)
+        store = self._state.store
         if task.kind == TaskKind.CHECKSUM:
-            checksums = self._state.checksums()
+            checksums = self._state.checksums(self._replica.lacks_state())
             if order := self._loops[-1].order:
-                checksums["the sampler's order"] = self._state.store.checksum(order.items)
+                checksums["the sampler's order"] = store.checksum(order.items)
             lines = (f"{checksum} {name}\n" for name, checksum in checksums.items())
             return Outcome(data="".join(lines).encode(errors="backslashreplace"))
         if task.kind == TaskKind.SAVE:
-            absent, reserve = self._replica.save(task), self._launched.reserve
-            saved = self._state.store.save(self._capture(), "the script's state", reserve)
+            absent, state = self._replica.save(task), (_THE_REST, self._capture())
+            saved = store.save_records([state], "the script's state", self._launched.reserve)
             return Outcome(absent=absent, saved=saved)
-        self._replica.attach(task)
-        if task.data:
-            self._loaded = self._state.store.load(task.data)
+        self._replica.attach(task, store)
+        loaded = {
+            head.tensor: store.load(data) for head, data in records.read(memoryview(task.data))
+        }
+        if loaded:
+            self._loaded = loaded.pop(records.NO_TENSOR) | {"own_states": loaded}
         else:
-            self._replica.load()
+            self._replica.load(None, {})
         return Outcome()
 
     def _capture(self) -> dict[str, Any]:
+        assert isinstance(self._replica, Replica)
         order = self._loops[-1].order
         return self._state.capture() | {
+            "replica": self._replica.capture(),
             "stage": self._stages,
             "progress": dataclasses.asdict(self._progress),
             "order": order and order.items,  # It may follow from a model that is gone.
@@ -499,7 +509,7 @@ class TwoLoops(TorchProgram):
         self._progress = _Progress(**loaded["progress"])
         self._parts.schedules.move_to(loop.step + max(self._progress.done - 1, 0))
         self._state.restore(loaded)
-        self._replica.load()
+        self._replica.load(loaded["replica"], loaded["own_states"])
         self._results |= loaded["results"]
         if loop.order:
             loop.order.items = loaded["order"]

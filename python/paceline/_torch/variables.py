@@ -14,11 +14,14 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from torch import nn
+from torch.optim import Optimizer
 
 from paceline._core.plain_data import CODE
 from paceline._core.sources import is_programs
+from paceline._torch.lent_state import LentState
 
 _DEEPEST_ATTRIBUTE = 2
+_NO_VARIABLES = (*CODE, LentState)
 _MODULES_OWN = vars(nn.Module()).keys() - {"training"}
 
 
@@ -31,7 +34,7 @@ class Variable(NamedTuple):
 def find_variables(model: nn.Module, *, with_iterators: bool = False) -> dict[str, Variable]:
     """By keys that are the same in every trainer which is at the same place of the script."""
     # Holding on to an iterator could keep a `break` from closing its loop.
-    left_out = CODE if with_iterators else (*CODE, Iterator)
+    left_out = _NO_VARIABLES if with_iterators else (*_NO_VARIABLES, Iterator)
     found: dict[str, Variable] = {}
     opened: set[int] = set()
 
@@ -110,6 +113,7 @@ def _attributes(name: str, value: object) -> Iterator[Variable]:
         homes = [(name, value)] if _is_own_object(value) else []
     for path, home in homes:
         for attribute, item in list(vars(home).items()):
-            if not isinstance(home, nn.Module) or attribute not in _MODULES_OWN:
+            is_saved = isinstance(home, Optimizer) and attribute == "state"
+            if not is_saved and not (isinstance(home, nn.Module) and attribute in _MODULES_OWN):
                 assign = functools.partial(vars(home).__setitem__, attribute)
                 yield Variable(f"{path}.{attribute}", item, assign)

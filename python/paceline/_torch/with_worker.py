@@ -16,7 +16,7 @@ from paceline._torch import handles
 from paceline._torch.buckets import Gradients
 from paceline._torch.final_weights import leave_final_weights
 from paceline._torch.groups import Groups
-from paceline._torch.held_state import HeldState, fetch_state
+from paceline._torch.held_state import HeldState, State, fetch_state, groups_of
 from paceline._torch.ids import host_ids
 from paceline._torch.inventory import Entry
 from paceline._torch.masters import Roundings, is_narrow, widen_state
@@ -188,9 +188,11 @@ class WithWorker(abc.ABC):
             optimizer.optimizer.state.pop(parameter, None)
         if self._shows_state and optimizer not in self._notes:
             indices = {id(p): self._index[id(p)] for p in jobs if self._is_trained(p)}
-            fetch = functools.partial(
-                fetch_state, self._trainer, self._arrays, self._bounds[-1], optimizer, indices
-            )
+
+            def fetch() -> State:
+                floats, groups = self._bounds[-1], groups_of(optimizer)
+                return fetch_state(self._trainer, self._arrays, floats, indices, groups)
+
             way_out = "To reset or change it, give distribute() keep={}, or loop over job.steps()"
             self._states[optimizer] = HeldState(optimizer, set(indices), fetch, way_out)
 

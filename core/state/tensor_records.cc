@@ -1,0 +1,44 @@
+#include "core/state/tensor_records.h"
+
+#include <array>
+#include <cstring>
+
+#include "core/model/contents.h"
+
+namespace paceline {
+namespace {
+
+bool Fits(uint64_t tensor, uint64_t array, uint64_t bytes, const Layout& layout, uint32_t arrays) {
+  if (tensor >= layout.tensors().size()) return tensor == kNoTensor && array == kOwnStateArray;
+  const Range floats = layout.tensors()[tensor];
+  if (array == kOwnStateArray) return layout.own().Contains(floats);
+  if (array == 0) return floats.end <= layout.own().end && bytes == floats.bytes();
+  if (floats.end > layout.served().end) return false;
+  if (array == kGradientArray) return bytes == floats.bytes();
+  return array < arrays && (bytes == 0 || bytes == floats.bytes());
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<TensorRecord>> ReadRecords(Slice bytes, const Layout& layout,
+                                                      uint32_t arrays) {
+  if (bytes.size() % kRecordUnitBytes != 0) {
+    return absl::InvalidArgumentError("its records of tensors are cut short");
+  }
+  std::vector<TensorRecord> records;
+  while (!bytes.empty()) {
+    std::array<uint64_t, 4> head{};
+    std::memcpy(head.data(), bytes.bytes().data(), sizeof head);
+    const auto [tensor, array, updates, size] = head;
+    if (size > bytes.size() - kRecordUnitBytes || !Fits(tensor, array, size, layout, arrays)) {
+      return absl::InvalidArgumentError("a record does not fit its tensor");
+    }
+    const size_t end = (size + 2 * kRecordUnitBytes - 1) / kRecordUnitBytes * kRecordUnitBytes;
+    records.push_back({static_cast<uint32_t>(tensor), static_cast<uint32_t>(array), updates,
+                       bytes.Sub(kRecordUnitBytes, size), bytes.Sub(0, end)});
+    bytes = bytes.Sub(end, bytes.size() - end);
+  }
+  return records;
+}
+
+}  // namespace paceline

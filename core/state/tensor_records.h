@@ -1,0 +1,31 @@
+// What replicas hand over of single tensors. trainer/paceline.h has the format, under "Records".
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/model/layout.h"
+#include "core/runtime/buffer.h"
+
+namespace paceline {
+
+// The tensor of a record that has all the rest of a replica's state.
+inline constexpr uint32_t kNoTensor = 0xffffffff;
+// The size of a record's head, and what its data is padded to.
+inline constexpr size_t kRecordUnitBytes = 64;
+
+struct TensorRecord {
+  uint32_t tensor = 0;
+  uint32_t array = 0;  // As in core/model/contents.h.
+  uint64_t updates = 0;
+  Slice data;
+  Slice whole;  // With its head and its padding.
+};
+
+// Each passes if it is the own state of a tensor of layout.own() or of kNoTensor, or the weights of
+// a parameter, or one of the first `arrays` or the gradient of a tensor of layout.served().
+absl::StatusOr<std::vector<TensorRecord>> ReadRecords(Slice bytes, const Layout& layout,
+                                                      uint32_t arrays);
+
+}  // namespace paceline

@@ -1,0 +1,119 @@
+"""Workers share out the optimizer's state of a script with two loops, which cannot tell."""
+
+import random
+from signal import SIGKILL
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from safetensors.torch import load_file  # noqa: E402
+
+import paceline  # noqa: E402
+from e2e.harness import program  # noqa: E402
+from e2e.harness.copies import kill_and_recover, wait_for_all_copies  # noqa: E402
+from e2e.harness.run import failure  # noqa: E402
+from e2e.python import calls  # noqa: E402
+from e2e.python.programs import meddling  # noqa: E402
+from paceline._core import launch  # noqa: E402
+
+FIELDS = {"servers": 0, "microBatches": 4, "checkpoint": {"everySteps": 7}}
+KINDS = list(meddling.OPTIMIZERS)
+STEPS = 2 * meddling.Meddler.HABITS + 2
+
+
+def meddle(**arguments):
+    meddling.as_a_job(**arguments)
+
+
+def calm_digest(start, kind, steps):
+    return start(
+        meddle, {"kind": kind, "last_step": steps}, out="calm", workers=1, **FIELDS
+    ).finish()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_script_may_do_all_that_it_does_alone(start, kind):
+    arguments = {"kind": kind, "last_step": STEPS}
+    run = start(meddle, arguments, workers=2, stateCopies=1, **FIELDS)
+    run.finish()
+
+    expected = meddling.plainly(kind, STEPS)
+    torch.testing.assert_close(load_file(run.out.model), expected, rtol=0, atol=1e-5)
+
+
+def test_a_death_costs_no_rollback_and_changes_no_bit(start, tmp_path):
+    run = start(meddle, {"kind": "stock"}, workers=3, stateCopies=2, **FIELDS)
+    run.wait_for_step(5)
+    kill_and_recover(run, "worker-0")
+    (tmp_path / "stop").touch()
+
+    assert run.finish() == calm_digest(start, "stock", run.out.result()["step"])
+    assert run.out.result()["rollbacks"] == 0
+
+
+def test_an_own_optimizer_resumes_with_and_without_copies(start, tmp_path):
+    for fields in ({"workers": 2, "stateCopies": 1}, {"workers": 1}):
+        run = start(meddle, {"kind": "own"}, **fields, **FIELDS)
+        run.wait_for_step(run.out.step() + meddling.Meddler.HABITS)
+        run.interrupt()
+    (tmp_path / "stop").touch()
+    run = start(meddle, {"kind": "own"}, workers=1, stateCopies=2, **FIELDS)
+
+    assert run.finish() == calm_digest(start, "own", run.out.result()["step"])
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("transport", ["auto", "tcp"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_many_deaths_change_no_bit(start, tmp_path, kind, transport):
+    fields = {"workers": 4, "stateCopies": 2, "transport": transport, "backoffLimit": 100}
+    run = start(meddle, {"kind": kind}, **fields, **FIELDS)
+    run.wait_for_step(5)
+    chance = random.Random(0)
+    for _ in range(10):
+        name = f"worker-{chance.randrange(4)}"
+        if chance.random() < 0.5:
+            kill_and_recover(run, name)
+            continue
+        wait_for_all_copies(run)
+        run[name].process.family()[1].signal(SIGKILL)
+        run.wait_for(lambda: run.status()["groupWorkers"] < 4, "its worker to leave the group")
+    (tmp_path / "stop").touch()
+
+    assert run.finish() == calm_digest(start, kind, run.out.result()["step"])
+    assert run.out.result()["rollbacks"] == 0
+
+
+class Counting(torch.optim.SGD):
+    def step(self):
+        calls.publish(
+            f"stepped-{launch.trainer.job.trainer}", str(len(self.param_groups[0]["params"]))
+        )
+        self.noise()
+        super().step()
+
+
+def counts(is_noisy):
+    model, _, data = meddling.make("stock")
+    optimizer = Counting(model.parameters(), lr=0.1)
+    optimizer.noise = (lambda: torch.randn(1)) if is_noisy else lambda: None
+    for step in paceline.distribute(model, optimizer).steps(data, len(data), steps=3):
+        for inputs, _ in step:
+            model(inputs).mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+def test_each_tensor_of_an_own_optimizer_is_stepped_only_by_its_holders(start, tmp_path):
+    start(counts, {"is_noisy": False}, workers=2, stateCopies=1, **FIELDS).finish()
+
+    stepped = [int((tmp_path / f"stepped-{trainer}").read_text()) for trainer in range(2)]
+    assert min(stepped) > 0
+    assert sum(stepped) == len(list(meddling.make("stock")[0].parameters()))
+
+
+def test_an_own_optimizer_that_draws_random_numbers_cannot_be_shared_out(start):
+    run = start(counts, {"is_noisy": True}, workers=1, stateCopies=2, **FIELDS)
+
+    assert "Counting draws random numbers" in failure(run, program.BAD_INPUT)
