@@ -15,7 +15,6 @@ Fetcher::Fetcher(Environment& env, Fence fence, Holder& holder, std::vector<Sour
       holder_(holder),
       shard_(holder.shard()),
       for_replicas_(shard_.declaration().replicated() && shard_.share().in_worker),
-      start_(Step{holder.decision().step()}),
       sources_(std::move(sources)),
       target_(std::move(target)),
       joining_(env, Phase::kPull) {}
@@ -55,9 +54,8 @@ std::optional<Slice> Fetcher::Gather(const Read& read) {
 Fetcher::Need Fetcher::Due() const {
   if (!holder_.behind() && !shard_.stale().empty()) return Need::kWeights;
   if (wanted_ && !has_gathered_) return Need::kRead;
-  // A holder may be asked for the last gradient of all that it holds, so it must have had one.
-  if (for_replicas_ && shard_.step() <= start_) return Need::kNothing;
-  const bool has_time = last_window_ != shard_.step() || !shard_.accumulator().complete();
+  const bool has_time =
+      paused_ || last_window_ != shard_.step() || !shard_.accumulator().complete();
   return has_time && !Lacking().empty() ? Need::kWindow : Need::kNothing;
 }
 
@@ -101,7 +99,7 @@ void Fetcher::Begin(Need need) {
   }
   batch.weights = shard_.stale();
   if (need == Need::kWindow) {
-    last_window_ = shard_.step();
+    if (std::exchange(last_window_, shard_.step()) != shard_.step()) mean_ = {};
     const RangeSet window = NextWindow();
     batch.weights = batch.weights & window;
     batch.state = (window & target_) - shard_.held();
@@ -110,7 +108,16 @@ void Fetcher::Begin(Need need) {
   for (uint32_t array = 1; array < shard_.arrays().size() && !batch.state.empty(); ++array) {
     batch.transfers.Borrow(array, batch.state & stateful, shard_.arrays()[array]);
   }
+  if (!for_replicas_) return;
   batch.transfers.BorrowOwnStates(shard_.layout().OwnTensorsIn(batch.state));
+  // A replica may yet ask any holder for the last gradient of what that holds.
+  batch.mean = batch.state & stateful;
+  for (const Floats& has : shard_.MeanIn(shard_.step(), shard_.range())) {
+    batch.mean = batch.mean - has.range;
+  }
+  if (batch.mean.empty()) return;
+  if (mean_.empty()) mean_ = env_.Allocate(shard_.range().bytes(), Sharing::kPrivate);
+  batch.transfers.Borrow(kGradientArray, batch.mean, mean_);
 }
 
 bool Fetcher::Finish() {
@@ -129,6 +136,7 @@ bool Fetcher::Finish() {
     gathered_ = *joined;
   }
   shard_.OnFetched(batch_->weights, batch_->state);
+  for (const Range run : batch_->mean) shard_.AddMean({run, mean_.Floats(run)});
   has_gathered_ = has_gathered_ || batch_->need == Need::kRead;
   batch_.reset();
   return true;

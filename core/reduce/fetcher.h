@@ -45,6 +45,8 @@ class Fetcher {
   Slice Place(LinkId link, const pb::Extent& extent, size_t bytes);
   void OnLent(LinkId link, const pb::Extent& extent, Slice payload);
   void Advance();
+  // While no step can be committed, as when a holder waits to leave, it copies all that it lacks.
+  void SetPaused(bool paused) { paused_ = paused; }
 
   // Whether the holder may vote for the open step.
   [[nodiscard]] bool done() const { return !batch_ && Due() == Need::kNothing; }
@@ -59,6 +61,7 @@ class Fetcher {
     Transfers transfers;
     RangeSet weights;
     RangeSet state;
+    RangeSet mean;
   };
 
   [[nodiscard]] Need Due() const;
@@ -74,11 +77,12 @@ class Fetcher {
   Holder& holder_;
   Shard& shard_;
   bool for_replicas_;
-  Step start_;  // The last step before this group.
+  bool paused_ = false;
   std::vector<Source> sources_;
   RangeSet target_;
   std::optional<Batch> batch_;
   std::optional<Step> last_window_;
+  Slice mean_;  // Where that step's windows put what they bring of its gradient.
   // What is being gathered, and then the copy of it.
   std::optional<Read> wanted_;
   Slice gathered_;

@@ -92,6 +92,7 @@ void Participant::OnGroup(const pb::WorkerGroup& group) {
 }
 
 Time Participant::Advance(const pb::Plan& plan, Dialer* to_leader) {
+  fetcher_.SetPaused(plan.pause() != 0);
   if (loader_) Load(plan);
   const bool replays = holder_.shard().row_log().Replay(env_.loop_bytes());
   if (holder_.loaded()) {

@@ -146,6 +146,8 @@ class Shard {
   bool FinishCall();
   // What it has of that step's mean gradient, which it keeps until the next step's first call.
   [[nodiscard]] std::vector<Floats> MeanIn(Step step, Range floats) const;
+  // Of the last step.
+  void AddMean(Floats mean) { means_[0].push_back(std::move(mean)); }
   OwnStates& own_states() { return own_states_; }
 
   // The flat arrays are between two steps.

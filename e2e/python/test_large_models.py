@@ -1,5 +1,8 @@
 """What real models need: 16-bit parameters, frozen weights, and gradients that are held once."""
 
+import time
+from pathlib import Path
+
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -12,6 +15,7 @@ import paceline  # noqa: E402
 from e2e.harness import program  # noqa: E402
 from e2e.harness.run import failure  # noqa: E402
 from e2e.python import calls  # noqa: E402
+from paceline._core import launch  # noqa: E402
 
 STEPS = 12
 OPTIMIZERS = {
@@ -187,6 +191,39 @@ def test_frozen_weights_are_stored_once_until_they_thaw(start, form):
     torch.testing.assert_close(load_file(longer.out.model), plainly_thawed(7))
 
     assert from_the_checkpoint_before(longer, start, partly_frozen, arguments, fields) == digest
+
+
+def with_a_frozen_base(is_alike):
+    model, inputs = make(1024)
+    model[0].requires_grad_(False)
+    model[1].weight.requires_grad_(False)
+    if not is_alike and launch.trainer.job.trainer == 1:
+        while not Path("begun").exists():
+            time.sleep(0.01)
+        nn.init.zeros_(model[0].weight)
+    optimizer = OPTIMIZERS["sgd"](model.parameters())
+    job = paceline.distribute(model, optimizer)
+    for step in job.steps(TensorDataset(inputs), len(inputs), steps=10**6):
+        for (batch,) in step:
+            loss_of(model, batch).backward()
+        assert model[0].weight.any()
+        optimizer.step()
+        optimizer.zero_grad()
+        Path("begun").touch()
+        time.sleep(0.2)
+
+
+@pytest.mark.parametrize("is_alike", [True, False])
+def test_frozen_weights_cross_a_link_only_to_a_trainer_that_made_others(start, is_alike):
+    fields = {"workers": 2, "servers": 0, "microBatches": 2, "transport": "tcp"}
+    run = start(with_a_frozen_base, {"is_alike": is_alike}, **fields)
+    run.wait_for_trainers(range(2), since=time.time())
+
+    def received(worker):
+        name, direction = "paceline_link_bytes_total", {"direction": "received"}
+        return sum(worker.metric(name, transport=t, **direction) for t in ("tcp", "grpc"))
+
+    assert (received(run["worker-1"]) > 4 * 1024 * 1024) == (not is_alike)
 
 
 def handles_large_gradients(form, habit, is_plain=False):

@@ -1,7 +1,7 @@
 """Workers share out the optimizer's state of a script with two loops, which cannot tell."""
 
 import random
-from signal import SIGKILL
+from signal import SIGKILL, SIGTERM
 
 import pytest
 
@@ -49,6 +49,17 @@ def test_a_death_costs_no_rollback_and_changes_no_bit(start, tmp_path):
     (tmp_path / "stop").touch()
 
     assert run.finish() == calm_digest(start, "stock", run.out.result()["step"])
+    assert run.out.result()["rollbacks"] == 0
+
+
+@pytest.mark.parametrize("kind", ["stock", pytest.param("own", marks=pytest.mark.soak)])
+def test_a_worker_with_the_only_copy_hands_it_over_before_it_leaves(start, tmp_path, kind):
+    run = start(meddle, {"kind": kind}, workers=2, stateCopies=1, **FIELDS)
+    run.wait_for_step(5)
+    run.wait_for_replacement(run.signal("worker-0", SIGTERM))
+    (tmp_path / "stop").touch()
+
+    assert run.finish() == calm_digest(start, kind, run.out.result()["step"])
     assert run.out.result()["rollbacks"] == 0
 
 
