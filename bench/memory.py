@@ -143,19 +143,21 @@ def step(_: Effort) -> Iterator[Figure]:
     """Apart from the memory, since reading that slows the processes down."""
     command = peer_command(256, 4, 4, "--zero")
     printed = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout
-    zero = json.loads(printed)["step"]
+    zero = json.loads(printed)[2:]  # Both make their optimizer's state in the first two.
     for form in ("batches", "steps"):
         flags, script = job_of(form, 256, 4, microBatches=4, stateCopies=2)
         with python_job(flags, *script) as run:
             run.finish()
-            ms = statistics.median(gaps_ms([line["time"] for line in run.out.ledger()]))
-        yield Figure(
-            f"A step: 256 MiB, 4 workers, job.{form}, 2 copies",
-            f"{ms:.0f} ms",
-            f"ZeRO: {zero:.0f} ms",
-            f"{ms / zero:.2f}",
-            Target("at most 1", ms <= zero),
-        )
+            steps = gaps_ms([line["time"] for line in run.out.ledger()])[1:]
+        # ZeRO stops for its checkpoints, which its median leaves out. Ours go on beside the steps.
+        for average in (statistics.median, statistics.mean):
+            yield Figure(
+                f"A {average.__name__} step: 256 MiB, 4 workers, job.{form}, 2 copies",
+                f"{average(steps):.0f} ms",
+                f"ZeRO: {average(zero):.0f} ms",
+                f"{average(steps) / average(zero):.2f}",
+                Target("at most 1", average(steps) <= average(zero)),
+            )
 
 
 def many_workers(_: Effort) -> Iterator[Figure]:

@@ -1,9 +1,8 @@
-"""The model of `bench.layers` under DDP, or under ZeRO. Prints the milliseconds of a step."""
+"""The model of `bench.layers` under DDP, or under ZeRO. Prints the milliseconds of each step."""
 
 import argparse
 import contextlib
 import json
-import statistics
 import sys
 import tempfile
 import time
@@ -47,7 +46,7 @@ def train(options: argparse.Namespace) -> None:
             torch.save((weights, saved.state_dict()), f"{options.folder}/{options.rank}.pt")
         milliseconds.append(1000 * (time.perf_counter() - start))
     if options.rank == 0:
-        print(json.dumps({"step": statistics.median(milliseconds[1:])}), flush=True)
+        print(json.dumps(milliseconds), flush=True)
 
 
 def main() -> None:

@@ -266,3 +266,45 @@ def test_a_script_cannot_tell_that_its_gradients_have_landed(start, tmp_path, fo
     expected = handles_large_gradients(form, habit, is_plain=True)
     torch.testing.assert_close(load_file(run.out.model), expected, rtol=0, atol=1e-8)
     assert (tmp_path / "kept").read_text() == ("3" if habit == "keeps" else "0")
+
+
+def accumulates(habit):
+    model, inputs = make(512)
+    optimizer = OPTIMIZERS["sgd"](model.parameters())
+    job = paceline.distribute(model, optimizer)
+    for step in job.steps(TensorDataset(inputs), len(inputs), steps=2, accumulate=3):
+        for number, (batch,) in enumerate(step):
+            if habit == "weighs first":
+                job.weight(2 * len(batch))
+            for _ in range(2):
+                (loss_of(model, batch) / 2).backward()
+            if habit == "weighs last" or (habit == "weighs one last" and number == 1):
+                job.weight(2 * len(batch))
+            if habit == "scales":
+                model[0].weight.grad.mul_(2)
+        optimizer.step()
+        optimizer.zero_grad()
+    return model.state_dict()
+
+
+@pytest.mark.parametrize("habit", ["", "weighs first", "weighs last"])
+@pytest.mark.usefixtures("no_last_words")
+def test_pieces_that_are_added_during_backward_give_the_whole_batchs_gradient(habit):
+    model, inputs = make(512)
+    optimizer = OPTIMIZERS["sgd"](model.parameters())
+    for _ in range(2):
+        loss_of(model, inputs).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    torch.testing.assert_close(accumulates(habit), model.state_dict(), rtol=0, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("habit", "words"),
+    [("weighs one last", "before backward"), ("scales", "0.weight joins the sum")],
+)
+@pytest.mark.usefixtures("no_last_words")
+def test_a_piece_that_has_been_added_cannot_be_changed(habit, words):
+    with pytest.raises(paceline.UsageError, match=words):
+        accumulates(habit)

@@ -287,8 +287,10 @@ class Forecaster {
     // one set of buffers, unless replicas may yet ask for them. Weights are read where their
     // holders have them.
     const double sets = prospect_.shares_memory || (model.replicated() && !flat.empty()) ? 2 : 1;
-    estimate.gradients += (pushes_ - pushes) * part + 2 * part + sets * means +
-                          (prospect_.shares_memory ? fetched : 0);
+    estimate.gradients += (pushes_ - pushes) * part + 2 * part + sets * means;
+    // Through shared memory, it comes to read any buffer that another worker has pushed.
+    const double other_buffers = (workers_ - 1) * (share.buffers - pushes);
+    if (prospect_.shares_memory) estimate.gradients += fetched + other_buffers * part;
     estimate.sent += (Pushed(share) + 1) * others;
     estimate.received += (pushed_ - Pushed(share)) * part + others;
     if (!HasOwnOptimizer(model)) return;

@@ -6,7 +6,7 @@ it would be alone: whatever earlier passes have left there, plus this one's mean
 
 import contextlib
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -15,7 +15,7 @@ from torch.nn import utils
 from paceline._core.errors import UsageError
 from paceline._torch.clipping import diverted
 from paceline._torch.deferred import Deferred, DeferredMean
-from paceline._torch.masters import set_gradient, widened
+from paceline._torch.masters import set_gradient
 from paceline._torch.stand_ins import StandIn
 
 # Within this, a norm that PyTorch has computed is the job's, but for rounding.
@@ -32,7 +32,6 @@ class Gradients:
 
         # Of the micro-batch that is being computed.
         self._markers: dict[int, StandIn] = {}
-        self._sums: dict[torch.Tensor, torch.Tensor] = {}
         self.cleared: set[int] = set()  # The leftovers that it has zeroed.
 
         # Of the last pass.
@@ -84,31 +83,6 @@ class Gradients:
         for parameter in taken:
             parameter.grad = None
         return taken
-
-    @torch.no_grad()
-    def accumulate(
-        self,
-        gradients: dict[torch.Tensor, torch.Tensor],
-        weight: float,
-        room_for: Callable[[torch.Tensor], torch.Tensor | None],
-    ) -> None:
-        """Empties `gradients`, so that none is left while the next piece is computed."""
-        while gradients:
-            parameter, gradient = gradients.popitem()
-            if weight <= 0:
-                continue
-            gradient = widened(gradient)
-            if parameter not in self._sums:
-                room = None if gradient.is_sparse else room_for(parameter)
-                self._sums[parameter] = torch.mul(gradient, weight, out=room)
-            elif self._sums[parameter].is_sparse:
-                self._sums[parameter] = gradient * weight + self._sums[parameter]
-            else:
-                self._sums[parameter].add_(gradient, alpha=weight)
-
-    def take_accumulated(self, weight: float) -> dict[torch.Tensor, torch.Tensor]:
-        sums, self._sums = self._sums, {}
-        return {parameter: total.div_(weight) for parameter, total in sums.items()}
 
     @torch.no_grad()
     def end_pass(

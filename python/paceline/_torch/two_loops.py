@@ -24,6 +24,7 @@ from paceline._core.loop import Loop, Request
 from paceline._core.program import Load, as_float
 from paceline._core.trainer import LoneReplicaTrainer, Outcome, Task, pieces_of
 from paceline._torch import loading
+from paceline._torch.accumulation import Accumulation
 from paceline._torch.aside import BufferCopy, keeping_modes
 from paceline._torch.backward import before_backward
 from paceline._torch.clipping import watch_clipping
@@ -284,6 +285,8 @@ class TwoLoops(TorchProgram):
         stack.enter_context(self._habits.watching(is_split=parts > 1))
         stack.enter_context(watch_clipping(clipping, trained, parts, lambda: self._in_pass))
         stack.enter_context(self._gradients.serving_norms())
+        if pieces > 1:
+            stack.enter_context(self._accumulation.watching())
 
     def _close(self, loop: Loop) -> None:
         self._end_loop(loop)
@@ -353,6 +356,8 @@ class TwoLoops(TorchProgram):
         outcome = Outcome(data=task.data, samples=loop.step_samples(step.number))
         self._replica.begin_micro_batch(task, is_one_piece=pieces == 1)
         gradients: dict[torch.Tensor, torch.Tensor] = {}
+        if pieces > 1:
+            self._accumulation.begin(functools.partial(self._replica.room_for, task))
         with self._writes.watching() if whole.samples else contextlib.nullcontext():
             loaded: Any = load(task, whole) if whole.samples else None
             self._trainer.loaded()
@@ -365,12 +370,10 @@ class TwoLoops(TorchProgram):
                 yield batch
                 outcome.data, weight, gradients = self._end_piece(task)
                 if pieces > 1:
-                    self._gradients.accumulate(
-                        gradients, weight, functools.partial(self._replica.room_for, task)
-                    )
+                    self._accumulation.add(gradients, weight)
         tally = self._tally
         if pieces > 1:
-            gradients = self._gradients.take_accumulated(tally.weight)
+            gradients = self._accumulation.take(tally.weight)
         outcome.weight, tally.cleared = tally.weight, self._gradients.cleared
         for place, parameter in self._sparse.items():
             if (gradient := gradients.get(parameter)) is not None and gradient.is_sparse:
@@ -399,6 +402,7 @@ class TwoLoops(TorchProgram):
         self._tally.weight += outcome.weight
         self._tally.log({name: as_float(n) for name, n in self._logged.items()}, outcome.weight)
         self._logged = {}
+        self._accumulation.remove_stand_ins()
         gradients = self._gradients.take()
         if self._is_one_loop:
             self._stepper.check_noted(self._tally.stepped, outcome.weight)
@@ -412,6 +416,10 @@ class TwoLoops(TorchProgram):
         for entry in self._untrainable:
             if entry.tensor.grad is not None:
                 refuse_training(entry.info)
+
+    def _weight_so_far(self) -> float:
+        counted = self._weigher.so_far() if self._weigher else None
+        return self._weight if counted is None else counted
 
     def _packed(self, tally: Tally, micro_batches: int) -> bytes:
         packed = self._pack(vars(tally), "what job.collect() is given")
@@ -454,6 +462,8 @@ class TwoLoops(TorchProgram):
         # Dense tensors whose optimizers expect sparse gradients.
         self._sparse = dict(enumerate(e.tensor for e in entries if e.sparse and not e.table))
         self._gradients = Gradients(replica.parameters, names, replica.held)
+        dense = [e.tensor for e in entries if id(e.tensor) in trained and not e.table]
+        self._accumulation = Accumulation(dense, names, self._weight_so_far)
         self._state = ScriptState(self._parts, entries, replica.weights(), self._gradients, device)
         self._stepper = Stepper(self._parts, replica, self._gradients, device)
         self._writes = WriteWatch(self._state, replica.weights())

@@ -54,11 +54,15 @@ class Weigher:
         self._reading, self._losses = False, []
 
     def finish(self) -> float | None:
-        """The micro-batch's weight, if its losses have a count to give it."""
+        weight = self.so_far()
         losses, self._reading, self._losses = self._losses, False, []
         self._check_agree([term for terms in losses for term in terms])
+        return weight
+
+    def so_far(self) -> float | None:
+        """The micro-batch's weight, if its losses have a count to give it."""
         # A body that calls backward() several times may be going through its samples in parts.
-        firsts = (next(filter(_is_counted, terms), None) for terms in losses)
+        firsts = (next(filter(_is_counted, terms), None) for terms in self._losses)
         counts = [term.denominator() for term in firsts if term]
         return sum(counts) if counts and 0 <= sum(counts) < math.inf else None
 
