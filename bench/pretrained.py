@@ -42,23 +42,13 @@ def train(kind: str, steps: int) -> None:
     model, data = make_model(kind), TensorDataset(make_tokens(kind))
     optimizer = make_optimizer(list(model.parameters()))
     job = paceline.distribute(model, optimizer)
-
-    def learn(tokens: torch.Tensor) -> None:
-        (loss := model(tokens, labels=tokens).loss).backward()
-        job.log(loss=loss)
-
-    if kind == "whole":  # The form whose optimizer's state is sharded.
-        for (tokens,) in job.batches(data, BATCH_SIZE, steps=steps):
-            learn(tokens)
-            optimizer.step()
-            optimizer.zero_grad()
-        return
     for step in job.steps(data, BATCH_SIZE, steps=steps):
         for (tokens,) in step:
-            learn(tokens)
+            (loss := model(tokens, labels=tokens).loss).backward()
+            job.log(loss=loss)
         optimizer.step()
         optimizer.zero_grad()
-    if job.is_chief:
+    if kind == "lora" and job.is_chief:
         model.save_pretrained(os.environ["ADAPTER"])  # type: ignore[operator]
 
 

@@ -107,13 +107,13 @@ class Gradients:
             parameter = self._parameters[place]
             if place in cleared or (isinstance(leftover, StandIn) and leftover.is_zero):
                 continue
-            if deferred and parameter.grad is not None and not _values(leftover).any():
-                continue  # As zero_grad(set_to_none=False) leaves it.
             if id(parameter) in self._held:
                 self._stale.add(id(parameter))
             elif parameter.grad is None:
                 set_gradient(parameter, leftover)
-            else:
+            # Zeros, as zero_grad(set_to_none=False) leaves them, are not worth fetching the mean
+            # for.
+            elif not deferred or _values(leftover).any():
                 set_gradient(parameter, leftover + parameter.grad)
         self._leftovers, self.cleared = {}, set()
 

@@ -15,7 +15,6 @@ import torch
 from paceline._core.memory import FLOAT_BYTES, Bytes
 from paceline._torch import copying, storages
 from paceline._torch.offers import Waste, after_accumulation
-from paceline._torch.stored import has_same_bits
 from paceline._torch.views import Arrays
 
 _FEWEST_FLOATS = 1 << 18
@@ -59,13 +58,9 @@ class Landing:
     def has(self, index: int) -> bool:
         return index in self._landed
 
-    def confirm(self, index: int, gradient: torch.Tensor, copy: torch.Tensor) -> bool:
-        """Whether it has landed as it is now."""
-        if index not in self._landed:
-            return False
-        is_same = has_same_bits(gradient.float(), copy)
-        self._was_changed = self._was_changed or not is_same
-        return is_same
+    def on_changed(self) -> None:
+        """The script has changed a gradient since it landed."""
+        self._was_changed = True
 
     def finish(self) -> None:
         """When the gradients have been sent, and taken from their parameters."""

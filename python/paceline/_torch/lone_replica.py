@@ -1,8 +1,7 @@
 """Stands in for a Replica in a program that no launcher has started. A pass is one micro-batch."""
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import nn
@@ -14,6 +13,7 @@ from paceline._torch.inventory import Entry
 from paceline._torch.lone_rows import LoneRows
 from paceline._torch.masters import Masters, is_narrow, set_gradient, widened
 from paceline._torch.optimizers import JobOptimizer
+from paceline._torch.shared_state import WholeState
 from paceline._torch.sparsity import sparse_rows, summed_rows
 from paceline._torch.tables import KeyedTable, Table
 
@@ -31,6 +31,7 @@ class LoneReplica:
         ]
         self.masters = Masters(self.parameters)
         self.held = set(self._tables)
+        self.state = WholeState()
         self._passes = 0
         self._gradients: dict[torch.Tensor, torch.Tensor] = {}
         self._rows: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
@@ -74,18 +75,6 @@ class LoneReplica:
             self._buffers.restore()
         gradients, self._gradients = self._gradients, {}
         return {p: None if id(p) in self.held else g.to_dense() for p, g in gradients.items()}
-
-    def begin_outer_body(self, task: Task) -> None:
-        """No gradient is anywhere else."""
-
-    def end_outer_body(self) -> None:
-        """Nobody needs to hear of what it has changed."""
-
-    def step(self, optimizer: JobOptimizer, step_here: Callable[[], Any]) -> Any:
-        return step_here()
-
-    def take_over(self, optimizer: JobOptimizer) -> None:
-        """It has all the state."""
 
     def step_held(
         self,

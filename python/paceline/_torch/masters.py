@@ -5,16 +5,13 @@ optimizers step the masters, with float32 gradients and state, and the model get
 """
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
 from torch.optim import Optimizer
 
-from paceline._core.memory import refuse_change
 from paceline._torch.snapshots import family
-
-_ALIGNMENT_BYTES = 64
 
 
 def is_narrow(tensor: torch.Tensor) -> bool:
@@ -109,40 +106,3 @@ class Masters:
             yield with_model
         finally:
             swap_out()
-
-
-class Roundings:
-    """Those of a trainer whose masters are the job's. The parameters become views of one array.
-
-    No version counter sees a write through `.data`, so each tensor has a checksum.
-    """
-
-    def __init__(
-        self, masters: Mapping[torch.Tensor, torch.Tensor], names: Mapping[int, str]
-    ) -> None:
-        self._masters, self._names = masters, names
-        self._words, self._views = [], []
-        for parameter in masters:
-            size = -(-parameter.nbytes // _ALIGNMENT_BYTES) * _ALIGNMENT_BYTES
-            memory = torch.zeros(size, dtype=torch.uint8, device=parameter.device)
-            self._words.append(memory.view(torch.int64))
-            self._views.append(memory[: parameter.nbytes].view(parameter.dtype))
-            parameter.data = self._views[-1] = self._views[-1].view(parameter.shape)
-        self._seal = self._checksums()
-
-    def refresh(self) -> None:
-        """What the program has written stays, since after its last loop it is the program's."""
-        if self._masters and self._first_written() is None:
-            torch._foreach_copy_(self._views, list(self._masters.values()))
-            self._seal = self._checksums()
-
-    def check_unwritten(self) -> None:
-        if self._masters and (written := self._first_written()) is not None:
-            refuse_change(self._names[id(written)])
-
-    def _checksums(self) -> torch.Tensor:
-        return torch.stack([words.sum() for words in self._words] or [torch.zeros(())])
-
-    def _first_written(self) -> torch.Tensor | None:
-        changed = (self._checksums() != self._seal).nonzero()
-        return list(self._masters)[int(changed[0])] if len(changed) else None

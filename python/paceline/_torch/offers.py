@@ -8,7 +8,6 @@ from torch.utils.hooks import RemovableHandle
 
 from paceline._core.memory import FLOAT_BYTES
 from paceline._torch import copying
-from paceline._torch.stored import has_same_bits
 
 _RUN_FLOATS = (2 << 20) // FLOAT_BYTES
 # A retraction sends everything again. Offers stop once about one body in four has needed that.
@@ -75,12 +74,12 @@ class Offers:
     def stop(self) -> None:
         self._output = ()
 
-    def confirm(self, index: int, gradient: torch.Tensor, copy: torch.Tensor) -> bool:
-        """Whether it was offered as it is now. No version counter sees a write through `.data`."""
-        if index not in self._unconfirmed or not has_same_bits(gradient.float(), copy):
-            return False
-        self._unconfirmed.remove(index)
-        return True
+    def has(self, index: int) -> bool:
+        return index in self._unconfirmed
+
+    def confirm(self, index: int) -> None:
+        """It is still as it was offered, if it was."""
+        self._unconfirmed.discard(index)
 
     def finish(self) -> bool:
         """Returns whether the body's offers must be retracted."""

@@ -1,47 +1,39 @@
-"""A trainer with weights of its own, which gets each pass's mean gradient from the job.
+"""A trainer that follows every step of its job, and takes those steps as its script says.
 
-The job *holds* tables, and what stock optimizers train on CPUs or under `ps`. Where workers hold
-them, shared_state.py hides that from the script. All other parameters stay the script's own
-tensors, which the job sees only when it saves them.
+The job *holds* tables, and what stock optimizers train on CPUs or under `ps`: see served.py and
+shared_state.py. All other parameters stay the script's own tensors, which get each pass's mean
+gradient, and which the job sees only when it saves them.
 """
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
 from paceline._core import library
-from paceline._core.errors import UsageError
 from paceline._core.library import Algorithm, Kind
 from paceline._core.memory import FLOAT_BYTES, Bytes, bytes_at, release_free_memory
 from paceline._core.trainer import LaunchedTrainer, Outcome, Task
 from paceline._torch import handles, options, storages
 from paceline._torch.calls import Calls
-from paceline._torch.deferred import DeferredMean
 from paceline._torch.devices import is_on_host, is_resident, warn_of_gpu_kernels
 from paceline._torch.final_weights import leave_final_weights
-from paceline._torch.held_state import HeldState, State, fetch_state, groups_of
 from paceline._torch.ids import host_ids
 from paceline._torch.inventory import TRAINABLE, Entry
 from paceline._torch.masters import Masters
 from paceline._torch.optimizers import JobOptimizer
 from paceline._torch.own_shares import TensorState
-from paceline._torch.shared_state import SharedState
+from paceline._torch.served import HeldGroup, Served
+from paceline._torch.shared_state import SharedState, WholeState
 from paceline._torch.stored import Store, has_same_bits
 from paceline._torch.tables import Table
 from paceline._torch.transfer import DeviceTransfer, HostTransfer, Transfer
 from paceline._torch.views import Arrays, Buffers, DeviceBuffers, write_initial
 
-_WITHOUT_SERVERS = "use `strategy: allreduce` or `strategy: hybrid`"
 _FEWEST_SHARED_BYTES = 1 << 16
-
-
-class _HeldGroup(NamedTuple):
-    optimizer: JobOptimizer
-    place: int  # Among the optimizer's parameter groups.
 
 
 class Replica:
@@ -65,7 +57,7 @@ class Replica:
             self._gpu = self._transfer.gpu
             warn_of_gpu_kernels(trainer)
 
-        self._held_groups: list[_HeldGroup] = []  # They follow the replica's own, which is first.
+        self._held_groups: list[HeldGroup] = []  # They follow the replica's own, which is first.
         entries = self._regrouped(entries)
         self._declared = [self._own_group()]
         self._declared += [each.hyperparameters()[place] for each, place in self._held_groups]
@@ -83,19 +75,17 @@ class Replica:
         self._dense, self._buffer_indices = indices(Kind.PARAMETER), indices(Kind.BUFFER)
         self._tables = {index: entry.table for index, entry in enumerate(entries) if entry.table}
         self._jobs_dense = [index for index in self._dense if infos[index].group > 0]
-        self._served = self._jobs_dense if self._on_servers else []
+        self._servers_dense = self._jobs_dense if self._on_servers else []
         self._own = [i for i in indices(Kind.PARAMETER, Kind.CONSTANT) if infos[i].group == 0]
         self._none_taken = bytes(info.kind not in (Kind.CONSTANT, Kind.BUFFER) for info in infos)
         # Those that can have a gradient, and by their id() those whose gradient no script can have.
         self.parameters = [entries[index].tensor for index in (*self._dense, *self._tables)]
-        self.held = {id(entries[index].tensor) for index in (*self._served, *self._tables)}
+        self.held = {id(entries[index].tensor) for index in (*self._servers_dense, *self._tables)}
 
         self.masters = Masters(entries[i].tensor for i in self._dense[len(self._jobs_dense) :])
         self._calls = Calls(trainer, self._declared, len(entries))
-        self._shared: SharedState | None = None
+        self.state = WholeState()
         self._frozen = {i for i in self._own if infos[i].frozen or infos[i].kind == Kind.CONSTANT}
-        self._states: dict[JobOptimizer, HeldState] = {}
-        self._seal: list[torch.Tensor] = []
         self._means: dict[int, list[torch.Tensor]] = {}  # By the address of their array.
         if self._gpu and self._resident:
             with torch.inference_mode(False):
@@ -116,55 +106,46 @@ class Replica:
         """At the job's first task that has weights. Takes what the job may yet change under it."""
         self._jobs = self._mapped = bytes_at(task.weights, task.floats)
         if not self._on_servers:
-            self._shared = SharedState(
+            self.state = shared = SharedState(
                 *(self._trainer, self._arrays, self._optimizers, self._mapped),
                 *(self._calls, self.masters, store),
             )
-            self._jobs = self._shared.jobs
+            self._jobs = shared.jobs
         bounds = [
             *self._arrays.offsets[: len(self._arrays.entries) - len(self._tables)],
             task.floats,
         ]
-        self._first_own = bounds[len(self._served)]
+        self._first_own = bounds[len(self._servers_dense)]
         with torch.inference_mode(False):
             self._transfer.attach(self.parameters[: len(self._dense)], self._arrays, bounds)
             self._attach_buffers(bounds)
         for index, table in self._tables.items():
             handles.attach(table, functools.partial(self._transfer.gather, index))
-        for optimizer in self._optimizers:
-            if self.held.isdisjoint(map(id, optimizer.parameters())):
-                continue
-            fetch = functools.partial(self._fetch_state, optimizer)
-            way_out = f"To change it later, {_WITHOUT_SERVERS}, and no table"
-            self._states[optimizer] = HeldState(optimizer, self.held, fetch, way_out)
-        if self._served:
-            self._trainer.update()
-            self._take(self._served)
+        self._served = Served(
+            self._trainer,
+            self._arrays,
+            self._servers_dense,
+            self._held_groups,
+            self._calls,
+            self._jobs,
+        )
         self._committed[:] = self._jobs_buffers
 
     def load(self, saved: Mapping[str, Any] | None, own_states: Mapping[int, TensorState]) -> None:
-        """Takes the job's weights, which go with what capture() has `saved`, if anything."""
+        """Takes the job's weights, which go with what `state` has `saved`, if anything."""
         shared = self._share_frozen()
-        self._take([index for index in self._own if index not in shared])
-        if self._shared and saved:
-            self._shared.restore(saved, own_states)
-        elif self._shared:
-            self._shared.load()
+        for index in self._own:
+            if index not in shared:
+                tensor = self._arrays.entries[index].tensor
+                self.masters.load(tensor, self._arrays.view(self._jobs, index))
+        self.state.load(saved, own_states)
         release_free_memory()
         self._buffers.load(keep=False)
-        for state in self._states.values():
-            state.install()
-
-    def capture(self) -> dict[str, Any] | None:
-        return self._shared.capture() if self._shared else None
-
-    def lacks_state(self) -> set[int]:
-        """The id() of each parameter whose optimizer's state only some replicas may have."""
-        return self._shared.parameters if self._shared else set()
+        self._served.load()
 
     def save(self, task: Task) -> bytes:
         """Returns which tensors are frozen, and still as the job has them."""
-        self._check_served_unwritten()
+        self._served.check_unwritten()
         array, absent = self._own_array(task), bytearray(len(self._arrays.entries))
         for index in self._own:
             value = self.masters.value_of(self._arrays.entries[index].tensor)
@@ -228,24 +209,11 @@ class Replica:
         present = [i for i in self._dense[len(self._jobs_dense) :] if not task.absent[i]]
         views = self._mean_views(task) if present else []
         means = [views[index].to(self._device, copy=True) for index in present]
-        held = (entries[i].tensor for i in (*self._served, *self._tables) if not task.absent[i])
+        held = (
+            entries[i].tensor for i in (*self._servers_dense, *self._tables) if not task.absent[i]
+        )
         own = zip((entries[index].tensor for index in present), means, strict=True)
         return dict.fromkeys(held) | dict(own)
-
-    def begin_outer_body(self, task: Task) -> DeferredMean | None:
-        """Returns the rest of the pass's gradients, which workers hold."""
-        return self._shared.begin_outer_body(task) if self._shared else None
-
-    def end_outer_body(self) -> None:
-        if self._shared:
-            self._shared.end_outer_body()
-
-    def step(self, optimizer: JobOptimizer, step_here: Callable[[], Any]) -> Any:
-        return self._shared.step(optimizer, step_here) if self._shared else step_here()
-
-    def take_over(self, optimizer: JobOptimizer) -> None:
-        if self._shared:
-            self._shared.take_over(optimizer)
 
     def step_held(
         self,
@@ -254,27 +222,12 @@ class Replica:
         scale: float,
         limit: float | None,
     ) -> None:
-        if not optimizer.is_stock():
-            raise UsageError(
-                f"the job runs {optimizer.name} itself, so that cannot take step hooks now. "
-                f"Register them before distribute(), and {_WITHOUT_SERVERS}"
-            )
-        self._states[optimizer].check_installed()
-        self._check_served_unwritten()
-        groups, now = list(self._declared), optimizer.hyperparameters()
-        for number, group in enumerate(self._held_groups, 1):
-            if group.optimizer is optimizer:
-                groups[number] = now[group.place]
-        indices = {self._index[id(parameter)] for parameter in parameters}
-        self._calls.make(indices, groups=groups, scale=scale, limit=limit)
-        self._take([index for index in self._served if index in indices])
-        for table in self._tables.values():
-            table.follow()
+        self._served.step(optimizer, parameters, scale, limit)
 
     def _regrouped(self, entries: list[Entry]) -> list[Entry]:
         """Gives each entry its declared group, and sorts those that the job holds to the front."""
         groups = [
-            _HeldGroup(optimizer, place)
+            HeldGroup(optimizer, place)
             for optimizer in self._optimizers
             for place in range(len(optimizer.optimizer.param_groups))
         ]
@@ -353,29 +306,3 @@ class Replica:
                 for index in shared:
                     entries[index].tensor.data = self._arrays.view(array, index)
         return shared
-
-    def _take(self, indices: Sequence[int]) -> None:
-        for index in indices:
-            self.masters.load(
-                self._arrays.entries[index].tensor, self._arrays.view(self._jobs, index)
-            )
-        self._seal = self._served_norms()
-
-    def _served_norms(self) -> list[torch.Tensor]:
-        """No version counter sees a write through `.data`."""
-        served = [self._arrays.entries[index].tensor.detach() for index in self._served]
-        return [torch.stack(torch._foreach_norm(served)).nan_to_num()] if served else []
-
-    def _check_served_unwritten(self) -> None:
-        for now, then in zip(self._served_norms(), self._seal, strict=True):
-            if not torch.equal(now, then):
-                name = self._arrays.entries[int((now != then).nonzero()[0])].info.name
-                raise UsageError(
-                    f"the script changed {name} itself, but under `strategy: ps` only the servers' "
-                    f"optimizer may: {_WITHOUT_SERVERS}"
-                )
-
-    def _fetch_state(self, optimizer: JobOptimizer) -> State:
-        indices = {key: self._index[key] for key in self.held}
-        floats = len(self._jobs) // FLOAT_BYTES
-        return fetch_state(self._trainer, self._arrays, floats, indices, groups_of(optimizer))

@@ -1,7 +1,7 @@
 """A replica's side of whatever optimizer state the workers share out among themselves."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -24,7 +24,35 @@ from paceline._torch.stored import Store
 from paceline._torch.views import Arrays
 
 
-class SharedState:
+class WholeState:
+    """For a replica whose workers share nothing out."""
+
+    parameters: Collection[int] = ()  # By id(), those whose optimizer's state it may lack.
+
+    def load(self, saved: Mapping[str, Any] | None, own_states: Mapping[int, TensorState]) -> None:
+        """After the optimizers, with what capture() gave unless the job has just begun.
+
+        `own_states` are those that the worker has not kept for itself.
+        """
+
+    def capture(self) -> dict[str, Any]:
+        return {}
+
+    def begin_outer_body(self, task: Task) -> DeferredMean | None:
+        """Returns the part of the pass's gradient that workers hold."""
+        return None
+
+    def step(self, optimizer: JobOptimizer, step_here: Callable[[], Any]) -> Any:
+        return step_here()
+
+    def take_over(self, optimizer: JobOptimizer) -> None:
+        """For a step that this trainer makes by itself, on all the parameters."""
+
+    def end_outer_body(self) -> None:
+        """Before the pass's task is completed."""
+
+
+class SharedState(WholeState):
     """For a job whose workers all-reduce."""
 
     def __init__(
@@ -61,7 +89,7 @@ class SharedState:
         self._states: dict[JobOptimizer, LentState] = {
             optimizer: each.state for optimizer, each in self._in_group.items()
         }
-        self.parameters = set(map(id, self._held))  # Those whose state the replica may lack.
+        self.parameters = shared_out = set(map(id, self._held))
 
         self._own: OwnShares | None = None
         if trainer.states_copies():
@@ -73,13 +101,7 @@ class SharedState:
             own = {number: each for number, each in own.items() if each.is_divisible()}
             self._own = OwnShares(trainer, own, tensors, calls, masters, store)
             self._states |= self._own.states
-            self.parameters |= {id(parameter) for parameter, _ in tensors.values()}
-
-    def load(self) -> None:
-        """At the job's start, which has taken its first state from some trainer's optimizers."""
-        self._weights.load()
-        for each in self._in_group.values():
-            each.give_up_first_state()
+            shared_out |= {id(parameter) for parameter, _ in tensors.values()}
 
     def capture(self) -> dict[str, Any]:
         if self._own:
@@ -88,9 +110,12 @@ class SharedState:
         lent = [n for n, state in enumerate(states) if state is not None and not state.is_borrowed]
         return {"lent": lent, "weights": self._weights.changes()}
 
-    def restore(self, saved: Mapping[str, Any], own_states: Mapping[int, TensorState]) -> None:
-        """After the optimizers. `own_states` are those that the worker has not kept for itself."""
+    def load(self, saved: Mapping[str, Any] | None, own_states: Mapping[int, TensorState]) -> None:
         self._weights.load()
+        if saved is None:  # The job has taken its first state from some trainer's optimizers.
+            for each in self._in_group.values():
+                each.give_up_first_state()
+            return
         self._weights.restore(saved["weights"])
         whole = []
         for number in saved["lent"]:
@@ -121,7 +146,6 @@ class SharedState:
         return step_here()
 
     def take_over(self, optimizer: JobOptimizer) -> None:
-        """For a step that this trainer makes by itself, on all the parameters."""
         if optimizer in self._in_group:
             self._in_group[optimizer].take_over()
         elif optimizer in self._states:

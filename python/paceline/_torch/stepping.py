@@ -56,7 +56,7 @@ class Stepper:
 
     def step(self, optimizer: JobOptimizer, closure: Callable[[], Any] | None) -> Any:
         if closure and not optimizer.is_stock():
-            self._replica.take_over(optimizer)
+            self._replica.state.take_over(optimizer)
             with self._replica.masters.in_place(optimizer.optimizer) as with_model:
                 return optimizer.real_step(with_model(closure))  # It may make any number of passes.
         with torch.enable_grad():
@@ -76,7 +76,7 @@ class Stepper:
             self._step_held(optimizer, held)
         for parameter in held:
             parameter.grad = None
-        returned = self._replica.step(optimizer, lambda: self._step_here(optimizer))
+        returned = self._replica.state.step(optimizer, lambda: self._step_here(optimizer))
         for parameter, stand_in in held.items():
             parameter.grad = stand_in
         return loss if closure else returned

@@ -14,6 +14,7 @@ from paceline._torch import copying
 from paceline._torch.buckets import Buckets, Gradients
 from paceline._torch.landing import Landing
 from paceline._torch.offers import Offers
+from paceline._torch.stored import has_same_bits
 from paceline._torch.views import Arrays
 
 
@@ -73,13 +74,18 @@ class HostTransfer:
         views = self._output(task)
         targets, sources = [], []
         for index, gradient in gradients:
-            if not (
-                gradient is views[index]
-                or self._offers.confirm(index, gradient, views[index])
-                or self._landing.confirm(index, gradient, views[index])
-            ):
-                targets.append(views[index])
-                sources.append(gradient.to_dense() if gradient.is_sparse else gradient)
+            if gradient is views[index]:
+                continue
+            # No version counter sees a write through `.data`.
+            has_landed = self._landing.has(index)
+            was_copied = has_landed or self._offers.has(index)
+            if was_copied and has_same_bits(gradient.float(), views[index]):
+                self._offers.confirm(index)
+                continue
+            if has_landed:
+                self._landing.on_changed()
+            targets.append(views[index])
+            sources.append(gradient.to_dense() if gradient.is_sparse else gradient)
         copying.copy(targets, sources, streaming=task.floats > copying.MOST_CACHED_FLOATS)
 
     def finish(self) -> bool:

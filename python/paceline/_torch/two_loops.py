@@ -17,7 +17,7 @@ from typing import Any, SupportsFloat, TypeVar
 
 import torch
 
-from paceline._core import launch, leaving, randomness, records
+from paceline._core import launch, leaving, randomness
 from paceline._core.errors import UsageError
 from paceline._core.library import Next, TaskKind
 from paceline._core.loop import Loop, Request
@@ -39,6 +39,7 @@ from paceline._torch.parts import Parts
 from paceline._torch.program import TorchProgram
 from paceline._torch.replica import Replica
 from paceline._torch.sampling import Source
+from paceline._torch.saves import Place, Saves
 from paceline._torch.script_state import ScriptState
 from paceline._torch.sparsity import sparse_rows
 from paceline._torch.stepping import Stepper
@@ -50,7 +51,6 @@ from paceline._torch.write_watch import WriteWatch
 T = TypeVar("T")
 
 _STEP_SEEDS = 3
-_THE_REST = records.Head(records.NO_TENSOR, records.OWN_STATE)
 _MOST_GATHERED_BYTES = 16 << 20
 _LEFT_THE_LOOP = (
     "the loop over job.steps() was left by an exception or an exit, or inside its inner loop. "
@@ -79,7 +79,7 @@ class TwoLoops(TorchProgram):
         super().__init__(parts, parts.launched or LoneReplicaTrainer())
         self._optimizer_tasks.remove(TaskKind.APPLY)
         self._replica: Replica | LoneReplica
-        self._loaded: dict[str, Any] | None = None  # Until the script comes to where it was saved.
+        self._saves: Saves  # Of a Replica.
 
         # Of the present loop.
         self._tasks_of_loop: Iterator[Task] = iter(())
@@ -218,11 +218,12 @@ class TwoLoops(TorchProgram):
         self._state.unkept.begin_loop()
         self._tasks_of_loop = self._tasks(loop.stage)
         self._take_next_task()
-        if self._loaded and self._loaded["stage"] > self._stages:
+        place = self._saves.pending if self._launched else None
+        if place and place["stage"] > self._stages:
             self._pass_over(loop)
             return
-        if self._loaded:
-            self._restore(loop)
+        if place:
+            self._restore(loop, place)
 
         with contextlib.ExitStack() as stack:
             load = stack.enter_context(self._loader(source, loop, pieces))
@@ -314,7 +315,7 @@ class TwoLoops(TorchProgram):
 
     def _go_on(self, outcome: Outcome) -> None:
         if self._has_applied:
-            self._replica.end_outer_body()
+            self._replica.state.end_outer_body()
         self._trainer.complete(outcome)
         self._take_next_task()
 
@@ -440,7 +441,7 @@ class TwoLoops(TorchProgram):
             if (mean := means.get(self._sparse[place])) is not None:
                 ids = torch.cat(lists).unique().to(mean.device)
                 means[self._sparse[place]] = sparse_rows(ids, mean[ids], mean.shape)
-        self._gradients.end_pass(means, replica.begin_outer_body(task), tally.cleared, norm)
+        self._gradients.end_pass(means, replica.state.begin_outer_body(task), tally.cleared, norm)
         self._stepper.begin_outer_body()
         self._habits.check_merged()
         step._add(tally)
@@ -465,6 +466,8 @@ class TwoLoops(TorchProgram):
         dense = [e.tensor for e in entries if id(e.tensor) in trained and not e.table]
         self._accumulation = Accumulation(dense, names, self._weight_so_far)
         self._state = ScriptState(self._parts, entries, replica.weights(), self._gradients, device)
+        if self._launched and isinstance(replica, Replica):
+            self._saves = Saves(self._launched, replica, self._state)
         self._stepper = Stepper(self._parts, replica, self._gradients, device)
         self._writes = WriteWatch(self._state, replica.weights())
         self._habits = Habits(self._parts, entries, self._trainer.warn, has_outer_body=True)
@@ -480,49 +483,27 @@ class TwoLoops(TorchProgram):
             table.follow()
 
     def _run_own_optimizers(self, task: Task) -> Outcome:
-        assert self._launched and isinstance(self._replica, Replica)
-        store = self._state.store
-        if task.kind == TaskKind.CHECKSUM:
-            checksums = self._state.checksums(self._replica.lacks_state())
-            if order := self._loops[-1].order:
-                checksums["the sampler's order"] = store.checksum(order.items)
-            lines = (f"{checksum} {name}\n" for name, checksum in checksums.items())
-            return Outcome(data="".join(lines).encode(errors="backslashreplace"))
-        if task.kind == TaskKind.SAVE:
-            absent, state = self._replica.save(task), (_THE_REST, self._capture())
-            saved = store.save_records([state], "the script's state", self._launched.reserve)
-            return Outcome(absent=absent, saved=saved)
-        self._replica.attach(task, store)
-        loaded = {
-            head.tensor: store.load(data) for head, data in records.read(memoryview(task.data))
-        }
-        if loaded:
-            self._loaded = loaded.pop(records.NO_TENSOR) | {"own_states": loaded}
-        else:
-            self._replica.load(None, {})
-        return Outcome()
-
-    def _capture(self) -> dict[str, Any]:
-        assert isinstance(self._replica, Replica)
+        if task.kind == TaskKind.LOAD:
+            self._saves.load(task)
+            return Outcome()
         order = self._loops[-1].order
-        return self._state.capture() | {
-            "replica": self._replica.capture(),
+        if task.kind == TaskKind.CHECKSUM:
+            return self._saves.checksums(order and order.items)
+        place = {
             "stage": self._stages,
             "progress": dataclasses.asdict(self._progress),
             "order": order and order.items,  # It may follow from a model that is gone.
             "results": self._results,
         }
+        return self._saves.save(task, place)
 
-    def _restore(self, loop: Loop) -> None:
-        assert self._loaded and isinstance(self._replica, Replica)
-        loaded, self._loaded = self._loaded, None
-        self._progress = _Progress(**loaded["progress"])
+    def _restore(self, loop: Loop, place: Place) -> None:
+        self._progress = _Progress(**place["progress"])
         self._parts.schedules.move_to(loop.step + max(self._progress.done - 1, 0))
-        self._state.restore(loaded)
-        self._replica.load(loaded["replica"], loaded["own_states"])
-        self._results |= loaded["results"]
+        self._saves.restore()
+        self._results |= place["results"]
         if loop.order:
-            loop.order.items = loaded["order"]
+            loop.order.items = place["order"]
         if not self._is_one_loop:
             advance_enumerations(self._progress.done)
 

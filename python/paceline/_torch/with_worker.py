@@ -19,11 +19,12 @@ from paceline._torch.groups import Groups
 from paceline._torch.held_state import HeldState, State, fetch_state, groups_of
 from paceline._torch.ids import host_ids
 from paceline._torch.inventory import Entry
-from paceline._torch.masters import Roundings, is_narrow, widen_state
+from paceline._torch.masters import is_narrow, widen_state
 from paceline._torch.notes import Notes
 from paceline._torch.optimizers import Closure, JobOptimizer
 from paceline._torch.own_optimizers import OwnOptimizers
 from paceline._torch.parts import Parts
+from paceline._torch.roundings import Roundings
 from paceline._torch.tables import Table
 from paceline._torch.transfer import Transfer
 from paceline._torch.views import Arrays, Buffers, write_initial

@@ -1,0 +1,43 @@
+"""The 16-bit parameters of a trainer with one loop, whose master weights are the job's."""
+
+from collections.abc import Mapping
+
+import torch
+
+from paceline._core.memory import refuse_change
+
+_ALIGNMENT_BYTES = 64
+
+
+class Roundings:
+    """No version counter sees a write through `.data`, so each tensor has a checksum."""
+
+    def __init__(
+        self, masters: Mapping[torch.Tensor, torch.Tensor], names: Mapping[int, str]
+    ) -> None:
+        self._masters, self._names = masters, names
+        self._words, self._views = [], []
+        for parameter in masters:
+            size = -(-parameter.nbytes // _ALIGNMENT_BYTES) * _ALIGNMENT_BYTES
+            memory = torch.zeros(size, dtype=torch.uint8, device=parameter.device)
+            self._words.append(memory.view(torch.int64))
+            self._views.append(memory[: parameter.nbytes].view(parameter.dtype))
+            parameter.data = self._views[-1] = self._views[-1].view(parameter.shape)
+        self._seal = self._checksums()
+
+    def refresh(self) -> None:
+        """What the program has written stays, since after its last loop it is the program's."""
+        if self._masters and self._first_written() is None:
+            torch._foreach_copy_(self._views, list(self._masters.values()))
+            self._seal = self._checksums()
+
+    def check_unwritten(self) -> None:
+        if self._masters and (written := self._first_written()) is not None:
+            refuse_change(self._names[id(written)])
+
+    def _checksums(self) -> torch.Tensor:
+        return torch.stack([words.sum() for words in self._words] or [torch.zeros(())])
+
+    def _first_written(self) -> torch.Tensor | None:
+        changed = (self._checksums() != self._seal).nonzero()
+        return list(self._masters)[int(changed[0])] if len(changed) else None
