@@ -23,7 +23,12 @@ Layout TwoTensors() {
 
 void Fuzz(std::string_view input) {
   static const Layout kLayout = TwoTensors();
+  const Slice kept = HeapSlice(input.size());
+  OwnStateFilter(kLayout, kLayout.served())
+      .Copy(std::as_bytes(std::span(input)), kept.bytes().data());
   const auto records = ReadRecords(HeapCopy(input), kLayout, /*arrays=*/3);
+  Expect(!records.ok() || ReadRecords(kept, kLayout, /*arrays=*/3).ok(),
+         "a filter keeps every head");
   if (!records.ok()) return;
   size_t bytes = 0;
   for (const TensorRecord& record : *records) {

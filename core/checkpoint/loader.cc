@@ -80,6 +80,9 @@ void Loader::Store(const Download::Transfer& transfer) {
                 : array == kOwnStateArray ? own_state_.floats() + transfer.extent.begin()
                                           : shard_.arrays()[array].floats() +
                                                 (transfer.extent.begin() - shard_.range().begin);
+  if (array == kOwnStateArray && shard_.declaration().replicated()) {
+    return filter_.Copy(std::as_bytes(floats), reinterpret_cast<std::byte*>(into));
+  }
   std::memcpy(into, floats.data(), floats.size_bytes());
 }
 

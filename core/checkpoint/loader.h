@@ -36,6 +36,7 @@ class Loader {
   bool has_all_but_rows_ = false;
   Slice carried_;
   Slice own_state_;
+  OwnStateFilter filter_{shard_.layout(), shard_.held()};
 };
 
 }  // namespace paceline

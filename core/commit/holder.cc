@@ -106,7 +106,7 @@ Slice Holder::TakeOwnStates(const Slice& loaded) {
   for (const TensorRecord& record : *records) {
     if (record.tensor == kNoTensor) {
       rest = record.whole;
-    } else {
+    } else if (shard_.held().Contains(shard_.layout().tensors()[record.tensor])) {
       shard_.own_states().Add(record.tensor, record.whole);
     }
   }

@@ -79,10 +79,14 @@ bool Donor::Lend(LinkId link, const pb::Extent& extent) {
   const Range floats = RangeOf(extent);
   if (floats.begin >= floats.end || !shard.held().Contains(floats)) return true;
   if (extent.array() == kGradientArray) {
-    const std::vector<Floats> parts = shard.MeanIn(step, floats);
-    for (const Floats& part : parts) send(part.range, part.values);
+    RangeSet lacking = floats;
+    for (const Floats& part : shard.MeanIn(step, floats)) {
+      send(part.range, part.values);
+      lacking = lacking - part.range;
+    }
     // Nobody has a use for the gradient of a step that was loaded from a checkpoint.
-    if (parts.empty() && !extent.has_call()) send(floats, HeapSlice(floats.bytes()));
+    if (extent.has_call()) return true;
+    for (const Range run : lacking) send(run, HeapSlice(run.bytes()));
   } else if (extent.array() == kOwnStateArray) {
     const auto records = shard.own_states().Find(shard.layout().OwnTensorsIn(floats));
     if (!records) return false;

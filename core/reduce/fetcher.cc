@@ -137,6 +137,7 @@ bool Fetcher::Finish() {
   }
   shard_.OnFetched(batch_->weights, batch_->state);
   for (const Range run : batch_->mean) shard_.AddMean({run, mean_.Floats(run)});
+  if (!mean_.empty() && Lacking().empty()) mean_ = {};
   has_gathered_ = has_gathered_ || batch_->need == Need::kRead;
   batch_.reset();
   return true;

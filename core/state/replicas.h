@@ -1,6 +1,6 @@
-// The site of a job whose trainers are *replicas*. Each has weights and optimizers of its own, gets
-// every step's mean gradient, and does with it whatever its program likes. They stay alike because
-// they run the same program on the same sums, which checksums confirm.
+// The site of a job whose trainers are *replicas*. Each follows every step, and does with its mean
+// gradient whatever its program likes, by itself or by calls on the holders. They stay alike
+// because they run the same program on the same sums, which checksums confirm.
 //
 // A program may make several passes in a step of its own, each of which is a step of the job. Only
 // between its own steps is all that it needs in a state that can be saved. So that is where

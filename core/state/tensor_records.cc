@@ -1,5 +1,6 @@
 #include "core/state/tensor_records.h"
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 
@@ -18,7 +19,34 @@ bool Fits(uint64_t tensor, uint64_t array, uint64_t bytes, const Layout& layout,
   return array < arrays && (bytes == 0 || bytes == floats.bytes());
 }
 
+std::array<uint64_t, 4> HeadAt(const std::byte* bytes) {
+  std::array<uint64_t, 4> head{};
+  std::memcpy(head.data(), bytes, sizeof head);
+  return head;
+}
+
+uint64_t Padded(uint64_t bytes) {
+  return (bytes + kRecordUnitBytes - 1) / kRecordUnitBytes * kRecordUnitBytes;
+}
+
 }  // namespace
+
+void OwnStateFilter::Copy(std::span<const std::byte> next, std::byte* out) {
+  while (!next.empty()) {
+    const bool is_head = left_ == 0;
+    const size_t count = std::min<uint64_t>(is_head ? kRecordUnitBytes : left_, next.size());
+    if (is_head || keeps_) std::memcpy(out, next.data(), count);
+    if (!is_head) {
+      left_ -= count;
+    } else if (count == kRecordUnitBytes) {
+      const auto [tensor, array, updates, size] = HeadAt(next.data());
+      keeps_ = tensor >= layout_.tensors().size() || held_.Contains(layout_.tensors()[tensor]);
+      left_ = Padded(size);
+    }
+    next = next.subspan(count);
+    out += count;
+  }
+}
 
 absl::StatusOr<std::vector<TensorRecord>> ReadRecords(Slice bytes, const Layout& layout,
                                                       uint32_t arrays) {
@@ -27,13 +55,11 @@ absl::StatusOr<std::vector<TensorRecord>> ReadRecords(Slice bytes, const Layout&
   }
   std::vector<TensorRecord> records;
   while (!bytes.empty()) {
-    std::array<uint64_t, 4> head{};
-    std::memcpy(head.data(), bytes.bytes().data(), sizeof head);
-    const auto [tensor, array, updates, size] = head;
+    const auto [tensor, array, updates, size] = HeadAt(bytes.bytes().data());
     if (size > bytes.size() - kRecordUnitBytes || !Fits(tensor, array, size, layout, arrays)) {
       return absl::InvalidArgumentError("a record does not fit its tensor");
     }
-    const size_t end = (size + 2 * kRecordUnitBytes - 1) / kRecordUnitBytes * kRecordUnitBytes;
+    const size_t end = kRecordUnitBytes + Padded(size);
     records.push_back({static_cast<uint32_t>(tensor), static_cast<uint32_t>(array), updates,
                        bytes.Sub(kRecordUnitBytes, size), bytes.Sub(0, end)});
     bytes = bytes.Sub(end, bytes.size() - end);

@@ -2,9 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "core/base/range_set.h"
 #include "core/model/layout.h"
 #include "core/runtime/buffer.h"
 
@@ -21,6 +24,21 @@ struct TensorRecord {
   uint64_t updates = 0;
   Slice data;
   Slice whole;  // With its head and its padding.
+};
+
+// Follows own states as they arrive, so that a holder need never have those of other holders.
+class OwnStateFilter {
+ public:
+  OwnStateFilter(const Layout& layout, RangeSet held) : layout_(layout), held_(std::move(held)) {}
+
+  // Copies the next whole units to `out`, except for the data of records that are not held.
+  void Copy(std::span<const std::byte> next, std::byte* out);
+
+ private:
+  const Layout& layout_;
+  RangeSet held_;
+  uint64_t left_ = 0;  // Of the present record's data.
+  bool keeps_ = true;
 };
 
 // Each passes if it is the own state of a tensor of layout.own() or of kNoTensor, or the weights of

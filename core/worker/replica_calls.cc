@@ -17,7 +17,8 @@ ReplicaCalls::ReplicaCalls(const pb::Plan& plan, Exchange& exchange, std::deque<
     : exchange_(exchange),
       member_(*exchange.member()),
       trainers_(trainers),
-      shares_out_(!Divided(plan.declaration(), plan.spec()).empty()) {}
+      shares_out_(!Divided(plan.declaration(), plan.spec()).empty()),
+      shares_own_(shares_out_ && plan.spec().has_state_copies()) {}
 
 bool ReplicaCalls::Advance() {
   Shard* shard = member_.shard();
@@ -26,7 +27,12 @@ bool ReplicaCalls::Advance() {
   if (shares_out_ && member_.barrier() != nullptr) MakeNextCall(*shard);
   for (Trainer& trainer : trainers_) {
     if (CallOf(trainer) != nullptr) Answer(trainer, *shard);
-    if (site().HasState(trainer.local_rank())) AskForStates(trainer, shard->own_states());
+    if (!site().HasState(trainer.local_rank())) continue;
+    // The end of a loop may be the end of the program, and a checkpoint would come too late.
+    if (shares_own_ && trainer.program().has_closed_loop()) {
+      shard->own_states().Find(shard->layout().OwnTensorsIn(shard->held()));
+    }
+    AskForStates(trainer, shard->own_states());
   }
   return shard->calls() != calls;
 }

@@ -40,6 +40,7 @@ class ReplicaCalls {
   GroupMember& member_;
   std::deque<Trainer>& trainers_;
   bool shares_out_;
+  bool shares_own_;  // The state of the replicas' own optimizers too.
   // The states that each replica has been asked for, since that many steps of its optimizers.
   std::map<LinkId, std::set<uint32_t>> asked_;
   uint64_t steps_ = 0;

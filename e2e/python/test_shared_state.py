@@ -96,6 +96,23 @@ def test_many_deaths_change_no_bit(start, tmp_path, kind, transport):
     assert run.out.result()["rollbacks"] == 0
 
 
+def with_a_frozen_layer():
+    model, optimizer, data = meddling.make("stock")
+    model[0].requires_grad_(False)
+    for step in paceline.distribute(model, optimizer).steps(data, len(data), steps=3):
+        for inputs, _ in step:
+            model(inputs).mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+def test_the_last_checkpoint_needs_no_trainer(start):
+    run = start(with_a_frozen_layer, workers=1, servers=0, stateCopies=2, checkpoint={})
+    run.finish()
+
+    assert run.out.checkpoints()[-1] == 3
+
+
 class Counting(torch.optim.SGD):
     def step(self):
         calls.publish(

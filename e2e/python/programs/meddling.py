@@ -84,7 +84,12 @@ class Meddler:
             sum(parameter.square().sum() for parameter in self.parameters[:2]).mul(0.1).backward()
         if habit == 2:
             return
+        if habit == 14:
+            before = self.parameters[0].data
+            self.parameters[0].data = before.clone()
         optimizer.step()
+        if habit == 14:
+            self.parameters[0].data.lerp_(before, 0.5)
         self._after_step(habit)
 
     @torch.no_grad()

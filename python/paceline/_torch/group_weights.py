@@ -37,11 +37,14 @@ class GroupWeights:
             self._jobs = {index: arrays.view(self.jobs, index) for index in indices}
             self._views = {index: arrays.view(weights, index) for index in indices}
         self._addresses = {index: view.data_ptr() for index, view in self._views.items()}
+        # The views that the script may have, each with the users that its storage had before.
+        self._given: dict[int, int] = {}
 
     def load(self) -> None:
         with torch.inference_mode(False):
             for index, tensor in self._tensors.items():
                 if tensor.dtype == torch.float32 and storages.can_move(tensor):
+                    self._given[index] = storages.tensors_in(self._views[index].untyped_storage())
                     tensor.data = self._views[index]
         self.follow(self._tensors)
 
@@ -56,7 +59,9 @@ class GroupWeights:
         changed = {}
         for index, tensor in self._tensors.items():
             jobs = self._jobs[index]
-            if not was_written and self._is_view(index):
+            if not self._is_view(index):
+                self._take_back_view(index)
+            elif not was_written:
                 continue
             if is_narrow(tensor) and tensor not in self._masters:
                 if has_same_bits(tensor, jobs.to(tensor.dtype)):
@@ -83,6 +88,13 @@ class GroupWeights:
             if not self._is_view(index):
                 self._tensors[index].data.copy_(self._jobs[index])
         torch.autograd.graph.increment_version(tensors)
+
+    def _take_back_view(self, index: int) -> None:
+        """After `old = p.data; p.data = new`, `old` must not follow the worker's weights."""
+        if index in self._given:
+            storage = self._views[index].untyped_storage()
+            if storages.tensors_in(storage) > self._given.pop(index):
+                storage.share_memory_()  # The one public way to move a storage under its tensors.
 
     def _is_view(self, index: int) -> bool:
         tensor = self._tensors[index]

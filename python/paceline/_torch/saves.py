@@ -34,7 +34,9 @@ class Saves:
 
     def save(self, task: Task, place: Place) -> Outcome:
         absent = self._replica.save(task)
-        state = self._script.capture() | {"replica": self._replica.state.capture(), "place": place}
+        # A kept object's state_dict() may borrow an optimizer's state, after that has been
+        # captured.
+        state = {"replica": self._replica.state.capture(), "place": place} | self._script.capture()
         room = self._trainer.reserve
         saved = self._store.save_records([(_THE_REST, state)], "the script's state", room)
         return Outcome(absent=absent, saved=saved)
