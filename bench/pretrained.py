@@ -34,13 +34,15 @@ def make_tokens(kind: str) -> torch.Tensor:
     return tokens[: len(tokens) // size * size].view(-1, TOKENS)
 
 
-def make_optimizer(parameters: list[torch.Tensor]) -> torch.optim.Optimizer:
+def make_optimizer(kind: str, parameters: list[torch.Tensor]) -> torch.optim.Optimizer:
+    if kind == "whole":  # With Adam's two arrays, three workers on one machine take over 12 GiB.
+        return torch.optim.Adagrad(parameters, lr=5e-5)
     return torch.optim.AdamW(parameters, lr=2e-5)
 
 
 def train(kind: str, steps: int) -> None:
     model, data = make_model(kind), TensorDataset(make_tokens(kind))
-    optimizer = make_optimizer(list(model.parameters()))
+    optimizer = make_optimizer(kind, list(model.parameters()))
     job = paceline.distribute(model, optimizer)
     for step in job.steps(data, BATCH_SIZE, steps=steps):
         for (tokens,) in step:
@@ -55,7 +57,7 @@ def train(kind: str, steps: int) -> None:
 def plain_losses(steps: int) -> list[float]:
     model, batches = make_model("whole"), make_tokens("whole").split(BATCH_SIZE)
     masters = {parameter: parameter.detach().float() for parameter in model.parameters()}
-    optimizer, losses = make_optimizer(list(masters.values())), []
+    optimizer, losses = make_optimizer("whole", list(masters.values())), []
     for step in range(steps):
         tokens = batches[step % len(batches)]
         (loss := model(tokens, labels=tokens).loss).backward()
