@@ -1,6 +1,7 @@
 #include "core/reduce/donor.h"
 
 #include <algorithm>
+
 #include "core/checkpoint/download.h"
 #include "core/model/declaration.h"
 

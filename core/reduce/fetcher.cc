@@ -128,6 +128,7 @@ bool Fetcher::Finish() {
   } else if (wanted_->array == kOwnStateArray) {
     if (!joining_.busy()) {
       std::vector<Slice> pieces;
+      pieces.reserve(records.size());
       for (const auto& [tensor, record] : records) pieces.push_back(record);
       StartJoining(env_, std::move(pieces), joining_);
     }

@@ -30,6 +30,7 @@ class Training {
   void OnClosed(LinkId link);
 
   void OnResult(Trainer& trainer, TaskResult result);
+  // A replica has just sent the state of some of its tensors.
   void OnDeposit(Trainer& trainer);
   void OnAlive(const Trainer& trainer);
   void ServeFinalWeights(const pb::Extent& extent) { guide_->ServeFinalWeights(extent); }
