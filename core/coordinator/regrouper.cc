@@ -80,7 +80,8 @@ absl::Status Regrouper::Advance(bool stopping) {
   GroupPicker::Pick pick;
   if (job_.has_group()) {
     pick = job_.picker.Choose(holder_watch_.Scene(), may_grow, job_.env.Now());
-    if (pick.members.empty() || AwaitsWorkers(pick)) return absl::OkStatus();
+    if (pick.is_split) holder_watch_.OnEveryCopyLost();
+    if (pick.members.empty() || pick.is_split || AwaitsWorkers(pick)) return absl::OkStatus();
   }
   ServerCopies copies;
   if (has_copies) {

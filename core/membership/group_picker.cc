@@ -87,6 +87,7 @@ GroupPicker::Pick GroupPicker::Choose(const Scene& scene, bool may_grow, Time no
   if (!Cover(scene, pick.members) && AbsentHolder(scene) != nullptr) return {};
   std::vector<const Member*> fit;
   std::ranges::copy_if(pick.members, std::back_inserter(fit), is_fit);
+  const Time split_since = std::exchange(split_since_, kNever);
   if (Cover(scene, fit)) {
     // One that leaves may be a step ahead of those that stay, and would take that step along.
     uint64_t kept = 0;
@@ -105,6 +106,12 @@ GroupPicker::Pick GroupPicker::Choose(const Scene& scene, bool may_grow, Time no
     });
     if (std::ranges::any_of(pick.members, is_barred) && alone != pick.members.end()) {
       pick.members = {*alone};
+    } else if (std::ranges::any_of(pick.members, is_barred)) {
+      split_since_ = std::min(split_since, now);
+      const Duration patience = scene.members.timeouts().stuck;
+      pick.is_split = now - split_since_ > patience;
+      // The next generation's first group must form without it.
+      for (auto& [instance, until] : barred_until_) until = pick.is_split ? now + patience : until;
     }
   }
   pick.donors = pick.members.size();

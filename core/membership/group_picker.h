@@ -26,6 +26,8 @@ class GroupPicker {
   struct Pick {
     std::vector<const Member*> members;
     uint32_t donors = 0;
+    // They have long been out of each other's reach, and none has all the state.
+    bool is_split = false;
   };
 
   // The workers that answer and have the state of the opened group, by their rank in it.
@@ -50,6 +52,7 @@ class GroupPicker {
   void BarUnreachable(const Scene& scene, Time now);
 
   std::map<uint64_t, Time> barred_until_;  // By instance.
+  Time split_since_ = kNever;
 };
 
 // That member of a group, if it is connected.
