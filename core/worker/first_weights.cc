@@ -21,11 +21,14 @@ bool AreOfUse(const DeclaredModel& model, const pb::JobSpec& spec) {
 void FirstWeights::Advance(Trainer& trainer, const pb::JobSpec& spec, bool may_ask) {
   if (const std::optional<uint64_t> sum = summing_.Take()) checksum_ = *sum;
   if (working_ == &trainer && trainer.process().task() == nullptr) working_ = nullptr;
-  if (has_asked_ || is_taken_ || !may_ask || !trainer.idle()) return;
-  has_asked_ = true;
-  if (!AreOfUse(*trainer.process().model(), spec)) return;
-  trainer.process().Run(InitializeTask(spec), {});
+  if (has_asked_ || is_taken_ || !may_ask || !trainer.ready()) return;
+  if (!AreOfUse(*trainer.process().model(), spec)) {
+    has_asked_ = true;
+    return;
+  }
   working_ = &trainer;
+  has_asked_ = trainer.idle();
+  if (has_asked_) trainer.process().Run(InitializeTask(spec), {});
 }
 
 void FirstWeights::OnInitialized(const Trainer& trainer, const pb::JobSpec& spec,

@@ -29,7 +29,7 @@ class FirstWeights {
   Slice Take(const pb::Plan& plan);
 
  private:
-  const Trainer* working_ = nullptr;
+  const Trainer* working_ = nullptr;  // It has been asked, or is to be once it is idle.
   bool has_asked_ = false;
   bool is_taken_ = false;
   Slice arrays_;

@@ -105,4 +105,4 @@ def test_the_librarys_lack_of_memory_names_what_it_was_for(place, start):
         pytest.skip("only the stand-in's memory can be limited")
     run = start(on_the_device, backoffLimit=0, env={"PACELINE_STAND_IN_MEMORY": 50_000})
 
-    assert "use accumulate= in place of microBatches, or add trainers" in failure(run)
+    assert "out of memory for the all-reduce's tables: it takes" in failure(run)

@@ -197,10 +197,11 @@ def with_a_frozen_base(is_alike):
     model, inputs = make(1024)
     model[0].requires_grad_(False)
     model[1].weight.requires_grad_(False)
-    if not is_alike and launch.trainer.job.trainer == 1:
+    if launch.trainer.job.trainer == 1:
         while not Path("begun").exists():
             time.sleep(0.01)
-        nn.init.zeros_(model[0].weight)
+        if not is_alike:
+            nn.init.zeros_(model[0].weight)
     optimizer = OPTIMIZERS["sgd"](model.parameters())
     job = paceline.distribute(model, optimizer)
     for step in job.steps(TensorDataset(inputs), len(inputs), steps=10**6):
