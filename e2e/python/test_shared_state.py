@@ -1,6 +1,7 @@
 """Workers share out the optimizer's state of a script with two loops, which cannot tell."""
 
 import random
+import time
 from signal import SIGKILL, SIGTERM
 
 import pytest
@@ -10,7 +11,7 @@ torch = pytest.importorskip("torch")
 from safetensors.torch import load_file  # noqa: E402
 
 import paceline  # noqa: E402
-from e2e.harness import program  # noqa: E402
+from e2e.harness import program, scripted  # noqa: E402
 from e2e.harness.copies import kill_and_recover, wait_for_all_copies  # noqa: E402
 from e2e.harness.run import failure  # noqa: E402
 from e2e.python import calls  # noqa: E402
@@ -90,6 +91,23 @@ def test_many_deaths_change_no_bit(start, tmp_path, kind, transport):
         wait_for_all_copies(run)
         run[name].process.family()[1].signal(SIGKILL)
         run.wait_for(lambda: run.status()["groupWorkers"] < 4, "its worker to leave the group")
+    (tmp_path / "stop").touch()
+
+    assert run.finish() == calm_digest(start, kind, run.out.result()["step"])
+    assert run.out.result()["rollbacks"] == 0
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_workers_trainers_share_its_part_and_outlive_each_other(start, launch, tmp_path, kind):
+    command = calls.command(meddle, tmp_path, kind=kind)
+    spec = scripted.spec(command, workers=2, stateCopies=1, **FIELDS)
+    spec["workers"]["trainers"] = 2
+    run = launch(spec)
+    run.wait_for_trainers(range(4), since=time.time())
+    run["worker-0"].process.family()[1].signal(SIGKILL)
+    run.wait_for_step(run.out.step() + meddling.Meddler.HABITS)
+    run.wait_for_trainers(range(4), since=time.time())
     (tmp_path / "stop").touch()
 
     assert run.finish() == calm_digest(start, kind, run.out.result()["step"])
