@@ -43,7 +43,9 @@ api_server_is_ready() { kubectl get --raw=/readyz --request-timeout=5s; }
 start_controllers() {
   local options=()
   # Nodes are there to be cut off, so that is noticed sooner than after the usual 50 s.
-  ((FURTHER_NODES == 0)) || options=(--node-monitor-grace-period=15s --node-eviction-rate=1)
+  # The rate must not be 1. A controller that first sees only unready nodes stops all evictions with
+  # a limiter that reports a rate of 1, and later replaces it only if the rate that it wants differs.
+  ((FURTHER_NODES == 0)) || options=(--node-monitor-grace-period=15s --node-eviction-rate=2)
   start kube-controller-manager kube-controller-manager "${options[@]}" --kubeconfig="$KUBECONFIG" \
     --leader-elect=false --secure-port=0 --kube-api-qps=200 --kube-api-burst=400 \
     --use-service-account-credentials --service-account-private-key-file=tokens.key \
