@@ -193,6 +193,61 @@ def test_frozen_weights_are_stored_once_until_they_thaw(start, form):
     assert from_the_checkpoint_before(longer, start, partly_frozen, arguments, fields) == digest
 
 
+def set_trained(layer, is_trained):
+    for parameter in layer.parameters():
+        parameter.requires_grad = is_trained
+
+
+def thaws_in_16_bits(form):
+    model, inputs = make(256, "bfloat16")
+    set_trained(model[0], False)
+    optimizer = OPTIMIZERS["sgd"](model.parameters())
+    job = paceline.distribute(model, optimizer)
+    run_loop(job, form, model, optimizer, inputs, steps=4)
+    set_trained(model[0], True)
+    run_loop(job, form, model, optimizer, inputs, steps=STEPS - 4)
+    return model.state_dict()
+
+
+def thawed_with_plain_masters():
+    model, inputs = make(256, "bfloat16")
+    masters = [parameter.detach().float() for parameter in model.parameters()]
+    optimizer = OPTIMIZERS["sgd"](masters)
+    for step in range(STEPS):
+        gradients = torch.autograd.grad(loss_of(model, inputs), list(model.parameters()))
+        for place, (master, gradient) in enumerate(zip(masters, gradients, strict=True)):
+            master.grad = gradient.float() if step >= 4 or place >= 2 else None
+        optimizer.step()
+        for parameter, master in zip(model.parameters(), masters, strict=True):
+            parameter.data.copy_(master)
+    return model.state_dict()
+
+
+@pytest.mark.parametrize(("form", "servers"), [("batches", 1), ("steps", 0)])
+@pytest.mark.usefixtures("no_last_words")
+def test_16_bit_parameters_thaw(start, form, servers):
+    run = start(thaws_in_16_bits, {"form": form}, workers=1, servers=servers, microBatches=1)
+    run.finish()
+
+    assert_within_one_place(load_file(run.out.model), thawed_with_plain_masters())
+    assert_within_one_place(thaws_in_16_bits(form), thawed_with_plain_masters())
+
+
+def keeps_a_16_bit_base_frozen(form):
+    model, inputs = make(256, "bfloat16")
+    model[0].requires_grad_(True).requires_grad_(False)
+    optimizer = OPTIMIZERS["sgd"](model.parameters())
+    run_loop(paceline.distribute(model, optimizer), form, model, optimizer, inputs)
+
+
+def test_a_script_that_never_thaws_has_no_master_weights_for_what_is_frozen(start):
+    run = start(keeps_a_16_bit_base_frozen, {"form": "steps"}, workers=1, servers=0, checkpoint={})
+    run.finish()
+
+    initial = run.out.checkpoint(0) / "arrays.bin"
+    assert initial.stat().st_size / (256 * 256) == pytest.approx(2 + 4, rel=0.1)
+
+
 def with_a_frozen_base(is_alike):
     model, inputs = make(1024)
     model[0].requires_grad_(False)

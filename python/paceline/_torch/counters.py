@@ -10,8 +10,7 @@ import types
 from collections.abc import Iterator
 
 from paceline._core.errors import UsageError
-from paceline._torch.syntax import blocks_of, place_of
-from paceline._torch.variables import own_frames
+from paceline._torch.syntax import blocks_of, own_frames, place_of
 
 
 def check_no_count_in_loss() -> None:

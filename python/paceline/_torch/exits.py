@@ -8,8 +8,7 @@ import ast
 import inspect
 
 from paceline._core.errors import UsageError
-from paceline._torch.syntax import exits_of, place_of
-from paceline._torch.variables import own_frames
+from paceline._torch.syntax import exits_of, own_frames, place_of
 
 _WAY_OUT = (
     "which a trainer that starts after it could not follow. Give job.steps() `steps=N`, or set a "

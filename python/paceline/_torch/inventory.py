@@ -1,5 +1,6 @@
 """Every tensor of a model, and what the job is to do with it."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from paceline._core.trainer import TensorInfo
 from paceline._torch.optimizers import JobOptimizer
 from paceline._torch.sparsity import SparseWeights
 from paceline._torch.tables import Table
+from paceline._torch.thawing import script_may_thaw
 
 TRAINABLE = ("float32", "bfloat16", "float16")
 # Of torch.ao.quantization. The observers with moving averages are averaged, as BatchNorm is.
@@ -33,6 +35,8 @@ class Entry:
     sparse: bool = False
     # Whether several optimizers have it, as for phases. Its group is that of the first.
     is_shared: bool = False
+    # Whether it is a parameter that the script trains, or seems likely to later.
+    may_train: bool = False
 
     def follow_second_rules(self) -> None:
         """Of `spec.scriptRules`."""
@@ -50,6 +54,7 @@ def take_inventory(
 ) -> list[Entry]:
     """In the order of their kinds: trained parameters, constants, buffers, and tables."""
     entries: dict[int, Entry] = {}
+    may_thaw = functools.cache(script_may_thaw)
 
     def add(name: str, tensor: torch.Tensor, kind: Kind) -> Entry:
         if id(tensor) not in entries:
@@ -57,7 +62,9 @@ def take_inventory(
             dtype = str(tensor.dtype).removeprefix("torch.")
             info = TensorInfo(name, tuple(tensor.shape), dtype, kind, hidden=True)
             info.frozen = not tensor.requires_grad
-            entries[id(tensor)] = Entry(tensor, info)
+            can_thaw = isinstance(tensor, nn.Parameter) and dtype in TRAINABLE
+            may_train = tensor.requires_grad or (can_thaw and may_thaw())
+            entries[id(tensor)] = Entry(tensor, info, may_train=may_train)
         return entries[id(tensor)]
 
     for name, parameter in model.named_parameters():
@@ -81,7 +88,7 @@ def take_inventory(
     for number, (optimizer, group) in enumerate(groups):
         for index, parameter in enumerate(group["params"]):
             entry = add(f"parameter {index} of group {number}", parameter, Kind.CONSTANT)
-            if parameter.dtype != torch.float32 and not parameter.requires_grad:
+            if parameter.dtype != torch.float32 and not entry.may_train:
                 continue  # No optimizer changes it while it is frozen.
             if _is_anothers(entry, optimizer, optimizers):
                 entry.is_shared = True
@@ -143,14 +150,10 @@ def refuse_training(info: TensorInfo) -> NoReturn:
             f"{info.name} is {info.dtype}, but a job trains float32, bfloat16 and float16. Use "
             "model.float(), or keep it frozen"
         )
-    if info.dtype == "float32":
-        raise UsageError(
-            f"{info.name} was frozen and in no optimizer when the job began, so the GPUs have no "
-            "room for its gradient. Give it to the optimizer from the start"
-        )
+    lack = "room for its gradient on the GPUs" if info.dtype == "float32" else "master weights"
     raise UsageError(
-        f"{info.name} was frozen when the job began, so it has no master weights and stays "
-        f"{info.dtype}. To thaw it later, make it float32, or freeze it only in the loop"
+        f"{info.name} was frozen when the job began, and nothing in the script showed that it "
+        f"would thaw, so it has no {lack}. Call requires_grad_() in the script's own loop"
     )
 
 

@@ -25,9 +25,10 @@ class LoneReplica:
         self._keyed = {k: LoneRows(t) for k, t in self._tables.items() if isinstance(t, KeyedTable)}
         self._weights = [e.tensor for e in entries if e.info.kind < Kind.BUFFER]
         self.parameters = [
-            tensor
-            for tensor in (entry.tensor for entry in entries if entry.info.kind != Kind.BUFFER)
-            if tensor.dtype == torch.float32 or (is_narrow(tensor) and tensor.requires_grad)
+            entry.tensor
+            for entry in entries
+            if entry.info.kind != Kind.BUFFER
+            and (entry.info.dtype == "float32" or (is_narrow(entry.tensor) and entry.may_train))
         ]
         self.masters = Masters(self.parameters)
         self.held = set(self._tables)

@@ -246,11 +246,10 @@ class Replica:
                 info.group = 1 + self._held_groups.index(group)
                 continue
             info.group = 0
-            # An optimizer may get it later. A frozen one would take room in a GPU's mean, or
-            # twice its own for master weights.
-            may_thaw = info.dtype == "float32" and not self._resident
-            may_train = isinstance(entry.tensor, nn.Parameter) and info.dtype in TRAINABLE
-            if may_train and (entry.tensor.requires_grad or may_thaw):
+            # An optimizer may get it later: see thawing.py.
+            has_free_room = info.dtype == "float32" and not self._resident
+            can_train = isinstance(entry.tensor, nn.Parameter) and info.dtype in TRAINABLE
+            if can_train and (entry.may_train or has_free_room):
                 info.kind = Kind.PARAMETER
         return sorted(entries, key=lambda entry: (entry.info.kind, entry.info.group == 0))
 
@@ -298,6 +297,7 @@ class Replica:
             for index in self._frozen
             if entries[index].tensor.nbytes >= _FEWEST_SHARED_BYTES
             and storages.can_move(entries[index].tensor)
+            and entries[index].tensor not in self.masters
         }
         if shared:
             copy = self._trainer.copy_on_write(self._mapped.ctypes.data)

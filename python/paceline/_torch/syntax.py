@@ -3,9 +3,12 @@
 import ast
 import functools
 import linecache
+import sys
 import types
 from collections.abc import Iterator
 from typing import NamedTuple
+
+from paceline._core.sources import is_programs
 
 _LOOPS = (ast.For, ast.While)
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -15,6 +18,19 @@ class Place(NamedTuple):
     statement: ast.stmt
     # What its function may run after it, which includes the loops that it is in.
     rest: list[ast.stmt]
+
+
+def own_frames() -> Iterator[types.FrameType]:
+    frame: types.FrameType | None = sys._getframe()
+    while frame is not None:
+        if is_own_file(frame.f_code.co_filename):
+            yield frame
+        frame = frame.f_back
+
+
+@functools.cache
+def is_own_file(path: str) -> bool:
+    return is_programs(path) and not path.startswith("<frozen ")
 
 
 def place_of(frame: types.FrameType) -> Place | None:

@@ -17,8 +17,8 @@ from torch import nn
 from torch.optim import Optimizer
 
 from paceline._core.plain_data import CODE
-from paceline._core.sources import is_programs
 from paceline._torch.lent_state import LentState
+from paceline._torch.syntax import is_own_file, own_frames
 
 _DEEPEST_ATTRIBUTE = 2
 _NO_VARIABLES = (*CODE, LentState)
@@ -74,19 +74,6 @@ def define(key: str, value: object) -> None:
             frame.f_globals[name] = value
 
 
-def own_frames() -> Iterator[types.FrameType]:
-    frame: types.FrameType | None = sys._getframe()
-    while frame is not None:
-        if _is_own_file(frame.f_code.co_filename):
-            yield frame
-        frame = frame.f_back
-
-
-@functools.cache
-def _is_own_file(path: str) -> bool:
-    return is_programs(path) and not path.startswith("<frozen ")
-
-
 def _is_function(frame: types.FrameType) -> bool:
     return bool(frame.f_code.co_flags & inspect.CO_OPTIMIZED)
 
@@ -101,7 +88,7 @@ def _is_own_object(value: object) -> bool:
     """Whether it is only a home for variables."""
     module = sys.modules.get(type(value).__module__)
     path = getattr(module, "__dict__", {}).get("__file__")
-    is_own = _is_own_file(path) if path else type(value).__module__ == "__main__"
+    is_own = is_own_file(path) if path else type(value).__module__ == "__main__"
     is_bag = isinstance(value, types.SimpleNamespace | argparse.Namespace)
     return (is_own or is_bag) and hasattr(value, "__dict__")
 
