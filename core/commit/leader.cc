@@ -123,10 +123,12 @@ bool Leader::CheckRoom(const pb::Allowance& allowance) {
                     uint64_t{open_step()}, need, FormatBytes(room), halt_->step(), remedy));
   };
   uint64_t stored = 0;
+  bool is_copied = snapshotter_.IsUnderWay(decision_);
   std::map<std::string_view, std::tuple<uint32_t, uint64_t, uint64_t>> needs;  // By process.
   for (size_t i = 0; i < (servers_ > 0 ? servers_ : voters_.size()); ++i) {
     const pb::Ready ready = voters_[i].ready.value_or(pb::Ready());
     stored += ready.stored_table_bytes();
+    is_copied = is_copied || ready.lacks_rows();
     auto& [server, tables, kept] = needs[voters_[i].name];
     server = voters_[i].server;
     tables += ready.table_bytes();
@@ -149,7 +151,7 @@ bool Leader::CheckRoom(const pb::Allowance& allowance) {
     halt(FormatBytes(stored) + " of each checkpoint", allowance.disk(),
          "raise coordinator.diskBudget or lower checkpoint.keep");
   }
-  return !stopped() && !(crowded && snapshotter_.IsUnderWay(decision_));
+  return !stopped() && !(crowded && is_copied);
 }
 
 void Leader::Commit(uint64_t steps) {
@@ -207,7 +209,11 @@ std::string Leader::Awaited() const {
   };
   if (pause_ != 0 && stopped()) return awaits("a checkpoint, for a process that is about to exit");
   if (!ledger_has_room_) return awaits("the coordinator, which has to store the ledger first");
-  if (tables_lack_room_) return awaits("the checkpoint that is being written, for room in memory");
+  if (tables_lack_room_) {
+    return awaits(snapshotter_.IsUnderWay(decision_)
+                      ? "the checkpoint that is being written, for room in memory"
+                      : "a newcomer's copy of the tables, for room in memory");
+  }
   for (const Voter& voter : std::span(voters_).subspan(1)) {
     if (voter.link != LinkId::kNone) continue;
     return awaits(fmt::format("{}, which is not connected to {}", voter.name, self));

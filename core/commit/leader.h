@@ -95,7 +95,7 @@ class Leader {
 
   void OnRoster(LinkId link, const pb::Roster& roster);
   // Halts the job if the open step would take its tables past a budget. Returns false then, and
-  // while only a checkpoint that is being written is in the way.
+  // while only the rows that are kept for a checkpoint or for a newcomer are in the way.
   bool CheckRoom(const pb::Allowance& allowance);
   void Commit(uint64_t steps);
   void MaybeOrderSnapshot(const pb::Plan& plan, uint64_t just_committed);

@@ -25,12 +25,11 @@ std::vector<Range> ServerChunks(const pb::Plan& plan) {
 // first has a replica write the weights that are not the job's to update.
 void ShareCheckpointsOut(ChunkMap& map, const Layout& layout, Range divided) {
   std::vector<RangeSet> shares(map.size());
-  const std::vector<Range> own_chunks = layout.OwnChunks(map.size());
+  const std::vector<RangeSet> chunks = layout.StateChunks(map.size());
   RangeSet unsaved = divided;
   for (size_t rank = 0; rank < map.size(); ++rank) {
     const HolderSpec& member = map[rank];
-    const RangeSet chunk = (member.summed - RangeSet(layout.own())) | own_chunks[member.chunk];
-    shares[rank] = member.held & chunk & unsaved;
+    shares[rank] = member.held & chunks[member.chunk] & unsaved;
     unsaved = unsaved - shares[rank];
   }
   const Range flat = divided.Intersect(layout.stateful());

@@ -44,14 +44,12 @@ void SetTargets(const Layout& layout, Range divided, uint32_t copies,
   }
 
   const CopyPlacement placement = PlaceCopies(nodes, std::max(copies, 1U));
-  const std::vector<Range> chunks = layout.Chunks(staying.size());
-  const std::vector<Range> own_chunks = layout.OwnChunks(staying.size());
+  const std::vector<RangeSet> chunks = layout.StateChunks(staying.size());
   std::vector<RangeSet> targets(staying.size(), copies == 0 ? divided : Range());
   for (uint32_t chunk = 0; chunk < chunks.size(); ++chunk) {
     const uint32_t first = placement.ring[chunk];
     staying[first]->set_chunk(chunk);
-    const RangeSet floats =
-        ((chunks[chunk] - RangeSet(layout.own())) | own_chunks[chunk]) & divided;
+    const RangeSet floats = chunks[chunk] & divided;
     for (const uint32_t holder : placement.holders[first]) targets[holder] |= floats;
   }
   for (size_t i = 0; i < staying.size(); ++i) targets[i].WriteBounds(*staying[i]->mutable_target());

@@ -86,6 +86,15 @@ std::vector<Range> Layout::Chunks(size_t count, uint64_t from) const {
   return chunks;
 }
 
+std::vector<RangeSet> Layout::StateChunks(size_t count) const {
+  const std::vector<Range> own_chunks = OwnChunks(count);
+  std::vector<RangeSet> chunks;
+  for (const Range chunk : Chunks(count)) {
+    chunks.push_back((chunk - RangeSet(own())) | own_chunks[chunks.size()]);
+  }
+  return chunks;
+}
+
 // A tensor goes to the chunk that its middle would be in.
 std::vector<Range> Layout::OwnChunks(size_t count) const {
   const auto weight = [](const Segment& each) {

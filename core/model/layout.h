@@ -73,6 +73,8 @@ class Layout {
   [[nodiscard]] std::vector<Range> Chunks(size_t count, uint64_t from = 0) const;
   // Cuts own() likewise, but only between tensors.
   [[nodiscard]] std::vector<Range> OwnChunks(size_t count) const;
+  // The floats whose optimizer state goes with each chunk: OwnChunks() in own(), and else Chunks().
+  [[nodiscard]] std::vector<RangeSet> StateChunks(size_t count) const;
   // The tensors of own() that begin within those floats.
   [[nodiscard]] std::vector<uint32_t> OwnTensorsIn(const RangeSet& floats) const;
 

@@ -63,6 +63,10 @@ std::optional<pb::Vote> SyncReducer::Vote(LinkId leader) {
       !expected) {
     has_news_ = true;
   }
+  if (ready_ && ready_->lacks_rows() != shard.lacks_rows()) {
+    ready_->set_lacks_rows(shard.lacks_rows());
+    has_news_ = true;
+  }
   if (std::exchange(told_, leader) != leader) {
     if (started_) unannounced_ = accumulator_.Held();
   } else if (!has_news_) {

@@ -29,15 +29,18 @@ class OwnStates {
   }
 
   [[nodiscard]] bool Has(uint32_t tensor) const { return records_.contains(tensor); }
-  // Nothing unless it has them all. Those that it lacks are then wanted().
+  // Adds those that it lacks to wanted().
+  void Want(std::span<const uint32_t> tensors) {
+    for (const uint32_t tensor : tensors) {
+      if (!Has(tensor)) wanted_.insert(tensor);
+    }
+  }
+  // Wants them, and returns nothing unless it has them all.
   std::optional<std::vector<Slice>> Find(std::span<const uint32_t> tensors) {
+    Want(tensors);
     std::vector<Slice> found;
     for (const uint32_t tensor : tensors) {
-      if (Has(tensor)) {
-        found.push_back(records_[tensor]);
-      } else {
-        wanted_.insert(tensor);
-      }
+      if (Has(tensor)) found.push_back(records_[tensor]);
     }
     return found.size() == tensors.size() ? std::optional(found) : std::nullopt;
   }

@@ -134,6 +134,7 @@ const pb::Ready* Shard::Reduce(const Slice& mean, bool counts_rows) {
   });
   if (!reduced_) return nullptr;
   pb::Ready& ready = *reduced_;
+  ready.set_kept_bytes(row_log_.bytes());
   for (size_t i = 0; i < tables_.size(); ++i) {
     if (!tables_[i]) continue;
     const TableSize size = tables_[i]->SizeAfter(accumulator_.reduced_rows(i).ids.size());
@@ -282,7 +283,7 @@ void Shard::UpdateTable(size_t table, const ParameterGroups& groups, kernels::Cl
   const RowList gradient = accumulator_.reduced_rows(table);
   if (!row_log_.open()) return update(gradient);
   const std::span values(gradient.values, gradient.ids.size() * Width(info));
-  row_log_.Add(values.size_bytes(),
+  row_log_.Add(values.size_bytes() + gradient.ids.size_bytes(),
                [update, ids = std::vector(gradient.ids.begin(), gradient.ids.end()),
                 kept = std::vector(values.begin(), values.end())] {
                  update({ids, kept.data()});

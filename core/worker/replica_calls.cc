@@ -30,7 +30,7 @@ bool ReplicaCalls::Advance() {
     if (!site().HasState(trainer.local_rank())) continue;
     // The end of a loop may be the end of the program, and a checkpoint would come too late.
     if (shares_own_ && trainer.program().has_closed_loop()) {
-      shard->own_states().Find(shard->layout().OwnTensorsIn(shard->held()));
+      shard->own_states().Want(shard->layout().OwnTensorsIn(shard->held()));
     }
     AskForStates(trainer, shard->own_states());
   }

@@ -67,6 +67,19 @@ std::string WorkerRemedy(const pb::JobSpec& spec, const pb::Forecast& forecast) 
                                     : ", or lower microBatches");
 }
 
+// A group is one short before a worker has joined and after one has died. The others then compute
+// and save more, and keep the buffers of either group for some steps into the other.
+pb::Footprint WorkerOfAChangingGroup(Prospect prospect, pb::Footprint need) {
+  pb::Workers& workers = *prospect.spec.mutable_workers();
+  workers.set_replicas(std::max(workers.replicas() - 1, 1));
+  const pb::Footprint::Parts fewer = Forecast(prospect).worker().parts();
+  pb::Footprint::Parts& parts = *need.mutable_parts();
+  parts.set_optimizer_state(std::max(parts.optimizer_state(), fewer.optimizer_state()));
+  parts.set_gradients(parts.gradients() + fewer.gradients());
+  parts.set_checkpoint_copy(std::max(parts.checkpoint_copy(), fewer.checkpoint_copy()));
+  return need;
+}
+
 }  // namespace
 
 uint64_t BudgetOf(pb::Role role, const pb::JobSpec& spec, uint64_t memory_bytes) {
@@ -137,7 +150,9 @@ pb::Allowance Allow(Prospect prospect, const pb::Budgets& budgets) {
     allowance.add_memory(budget == 0 ? 0 : std::max<uint64_t>(room, 1));
   };
   for (int i = 0; i < budgets.servers_size(); ++i) allow(forecast.servers(i), budgets.servers(i));
-  if (budgets.servers().empty()) allow(forecast.worker(), budgets.worker());
+  if (budgets.servers().empty()) {
+    allow(WorkerOfAChangingGroup(prospect, forecast.worker()), budgets.worker());
+  }
 
   if (const pb::DiskNeed& disk = forecast.disk(); budgets.disk() > 0) {
     const uint64_t taken = disk.total() + budgets.disk() / kMarginDivisor;
