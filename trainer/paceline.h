@@ -46,6 +46,8 @@ typedef struct {
   uint32_t threads; /* How many threads to compute with. Another number may change the bits. */
   const char* spec; /* The job's spec as JSON, valid until paceline_close(). */
   uint32_t micro_batches;
+  uint64_t declared;   /* The job had begun when this trainer started, so its model is settled. */
+  uint64_t replicated; /* As in that declaration. */
 } paceline_job;
 
 enum {

@@ -74,10 +74,11 @@ void Read(Reader& in, device::Reduction& reduction) {
 
 Welcome ReadWelcome(Reader in) {
   namespace f = field::Welcome;
-  return ReadMessage(in, Member(f::kSeed, &Welcome::seed), Member(f::kTrainer, &Welcome::trainer),
-                     Member(f::kThreads, &Welcome::threads), Member(f::kSpec, &Welcome::spec),
-                     Member(f::kMicroBatches, &Welcome::micro_batches),
-                     Member(f::kPrograms, &Welcome::programs));
+  return ReadMessage(
+      in, Member(f::kSeed, &Welcome::seed), Member(f::kTrainer, &Welcome::trainer),
+      Member(f::kThreads, &Welcome::threads), Member(f::kSpec, &Welcome::spec),
+      Member(f::kMicroBatches, &Welcome::micro_batches), Member(f::kPrograms, &Welcome::programs),
+      Member(f::kDeclared, &Welcome::declared), Member(f::kReplicated, &Welcome::replicated));
 }
 
 Placement ReadPlacement(Reader in) {

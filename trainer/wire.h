@@ -24,6 +24,8 @@ struct Welcome {
   std::string spec;
   uint32_t micro_batches = 0;
   std::vector<std::string> programs;
+  bool declared = false;
+  bool replicated = false;
 };
 
 struct Placement {

@@ -20,7 +20,7 @@ constexpr const char* kNeverBegan =
 Trainer::Trainer(Environment& env, TrainerHost& host, uint32_t index, uint32_t local_rank)
     : around_{env, host, TrainerRecord(env, index), TrainerMemory(env), TaskWatch(env)},
       local_rank_(local_rank),
-      process_(std::in_place, around_, LinkId::kNone, pb::JobSpec::default_instance()) {}
+      process_(std::in_place, around_, LinkId::kNone, pb::Plan::default_instance()) {}
 
 Time Trainer::Supervise(const pb::Plan& plan) {
   if (std::exchange(under_review_, plan.under_review()) != plan.under_review() &&
@@ -30,7 +30,7 @@ Time Trainer::Supervise(const pb::Plan& plan) {
   if (around_.record.given_up() || done_) return kNever;
   if (is(State::kExited)) {
     if (around_.env.Now() < start_at_) return start_at_;
-    Start(plan.spec());
+    Start(plan);
   }
   if (ready()) {
     const absl::Status fits = process_->model()->CheckAgainst(plan);
@@ -131,10 +131,10 @@ void Trainer::FillReport(pb::Report& report) const {
   }
 }
 
-void Trainer::Start(const pb::JobSpec& spec) {
-  const absl::StatusOr<LinkId> link = around_.host.Start(index(), spec);
+void Trainer::Start(const pb::Plan& plan) {
+  const absl::StatusOr<LinkId> link = around_.host.Start(index(), plan.spec());
   if (!link.ok()) return process_->Refuse(link.status());
-  process_.emplace(around_, *link, spec);
+  process_.emplace(around_, *link, plan);
   killed_ = Killed::kNo;
 }
 

@@ -81,7 +81,7 @@ class Trainer {
   enum class Killed : uint8_t { kNo, kStuck, kToStartOver };
 
   [[nodiscard]] bool is(State state) const { return process_->state() == state; }
-  void Start(const pb::JobSpec& spec);
+  void Start(const pb::Plan& plan);
   void Restart(pb::Restart::Cause cause, const std::string& why, const pb::JobSpec& spec,
                Step furthest);
 

@@ -20,19 +20,22 @@ constexpr const char* kOutOfTurn = "it spoke out of turn";
 
 }  // namespace
 
-TrainerProcess::TrainerProcess(Surroundings& around, LinkId link, const pb::JobSpec& spec)
+TrainerProcess::TrainerProcess(Surroundings& around, LinkId link, const pb::Plan& plan)
     : around_(around),
       link_(link),
-      spec_(spec),
+      spec_(plan.spec()),
       state_(link == LinkId::kNone ? State::kExited : State::kStarting),
       since_(around.env.Now()) {
   if (link == LinkId::kNone) return;
+  const pb::JobSpec& spec = plan.spec();
   pb::Message message;
   pb::Welcome& welcome = *message.mutable_welcome();
   welcome.set_seed(spec.seed());
   welcome.set_trainer(around.record.index());
   welcome.set_threads(spec.workers().threads());
   welcome.set_micro_batches(spec.micro_batches());
+  welcome.set_declared(plan.has_declaration());
+  welcome.set_replicated(plan.declaration().replicated());
   for (std::string& path : ProgramFiles(spec.workers())) welcome.add_programs(std::move(path));
   std::ignore = google::protobuf::util::MessageToJsonString(spec, welcome.mutable_spec());
   around.env.Send(link, message);

@@ -58,7 +58,7 @@ class TrainerProcess {
   };
 
   // Welcomes the process on that link. Without a link, it stands for one that has exited.
-  TrainerProcess(Surroundings& around, LinkId link, const pb::JobSpec& spec);
+  TrainerProcess(Surroundings& around, LinkId link, const pb::Plan& plan);
 
   // Buckets that it offers go to `outbox`, unless that is null.
   std::optional<TaskResult> OnMessage(const pb::Message& message, Slice payload, Outbox* outbox);

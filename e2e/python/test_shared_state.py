@@ -159,6 +159,54 @@ def test_each_tensor_of_an_own_optimizer_is_stepped_only_by_its_holders(start, t
     assert sum(stepped) == len(list(meddling.make("stock")[0].parameters()))
 
 
+class Signs(torch.optim.Optimizer):
+    """Its step needs a closure, as some do."""
+
+    def __init__(self, parameters):
+        super().__init__(parameters, {})
+
+    def step(self, closure):
+        assert closure() > 0
+        parameters = self.param_groups[0]["params"]
+        calls.publish(f"stepped-{launch.trainer.job.trainer}", str(len(parameters)))
+        for parameter in parameters:
+            momentum = self.state[parameter].setdefault("momentum", torch.zeros_like(parameter))
+            parameter.data.sub_(momentum.lerp_(parameter.grad.sign(), 0.1), alpha=0.01)
+
+
+def in_one_loop(steps):
+    model, _, data = meddling.make("stock")
+    optimizer = Signs(model.parameters())
+    job = paceline.distribute(model, optimizer, clip_grad_norm=0.1)
+    for _ in range(steps // 10):
+        for inputs, _ in job.batches(data, len(data), steps=10):
+            optimizer.zero_grad()
+            loss = model(inputs).square().mean()
+            loss.backward()
+            optimizer.step(lambda loss=loss: loss)
+
+
+def test_one_loop_shares_an_own_optimizer_out_and_keeps_its_bits(start, tmp_path):
+    whole = start(in_one_loop, {"steps": 10}, out="whole", workers=1, **FIELDS).finish()
+    shared = start(in_one_loop, {"steps": 10}, workers=2, stateCopies=1, **FIELDS).finish()
+
+    stepped = [int((tmp_path / f"stepped-{trainer}").read_text()) for trainer in range(2)]
+    assert min(stepped) > 0
+    assert sum(stepped) == len(list(meddling.make("stock")[0].parameters()))
+    assert shared == whole
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize(("first", "then"), [({}, {"stateCopies": 2}), ({"stateCopies": 2}, {})])
+def test_one_loop_resumes_with_and_without_copies(start, first, then):
+    run = start(in_one_loop, {"steps": 300}, workers=1, **first, **FIELDS)
+    run.wait_for_step(15)
+    run.interrupt()
+    digest = start(in_one_loop, {"steps": 300}, workers=2, **then, **FIELDS).finish()
+
+    assert digest == start(in_one_loop, {"steps": 300}, out="calm", workers=1, **FIELDS).finish()
+
+
 def test_an_own_optimizer_that_draws_random_numbers_cannot_be_shared_out(start):
     run = start(counts, {"is_noisy": True}, workers=1, stateCopies=2, **FIELDS)
 

@@ -112,8 +112,10 @@ void BudgetPlanner::Describe(pb::Status& status) const {
   if (AllReduces(prospect_.spec) && prospect_.divided.empty() &&
       prospect_.spec.has_state_copies() && !prospect_.declaration.replicated()) {
     status.add_warnings(
-        "stateCopies saves the workers no memory, since each one's trainers run the optimizer. "
-        "Loop over job.steps(), or give distribute() keep={}");
+        "stateCopies saves the workers no memory, since each one's trainers run the whole "
+        "optimizer. A loop over job.batches() shares it out only if the job began with "
+        "stateCopies, "
+        "and has no gradient scaler or step hook");
   }
   if (!status.has_checkpoint_step() || !forecast_.has_worker()) return;
   for (const pb::Role role : {pb::ROLE_COORDINATOR, pb::ROLE_PS, pb::ROLE_WORKER}) {

@@ -48,6 +48,7 @@ class Job(ctypes.Structure):
         *_each(c_uint32, "trainer threads"),
         ("spec", c_char_p),
         ("micro_batches", c_uint32),
+        *_each(c_uint64, "declared replicated"),
     )
 
 

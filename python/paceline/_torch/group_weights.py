@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import torch
 
+from paceline._core.errors import UsageError
 from paceline._core.memory import FLOAT_BYTES, Bytes, bytes_at
 from paceline._core.trainer import LaunchedTrainer
 from paceline._torch import storages
@@ -29,6 +30,7 @@ class GroupWeights:
         """`weights` are a task's, and this takes them over."""
         self._trainer, self._masters = trainer, masters
         self._tensors = {index: arrays.entries[index].tensor for index in indices}
+        self._names = {index: arrays.entries[index].info.name for index in indices}
         # Nothing ever writes to this one, so it shows what the worker has.
         self.jobs = bytes_at(
             trainer.copy_on_write(weights.ctypes.data), len(weights) // FLOAT_BYTES
@@ -59,6 +61,11 @@ class GroupWeights:
         changed = {}
         for index, tensor in self._tensors.items():
             jobs = self._jobs[index]
+            if tensor.shape != jobs.shape:
+                raise UsageError(
+                    f"{self._names[index]} had the shape {list(jobs.shape)} when the job began, "
+                    f"and now has {list(tensor.shape)}. Resize it before the first loop"
+                )
             if not self._is_view(index):
                 self._take_back_view(index)
             elif not was_written:
@@ -68,7 +75,7 @@ class GroupWeights:
                     continue
                 self._masters.adopt(tensor, jobs)
             values = self._masters.value_of(tensor)
-            if values.shape == jobs.shape and not has_same_bits(values.float(), jobs):
+            if not has_same_bits(values.float(), jobs):
                 changed[index] = values
         return changed
 

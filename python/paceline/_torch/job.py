@@ -16,6 +16,7 @@ from paceline._core.loop import whole_number
 from paceline._core.mode import Mode, has_first_rules, shared_names
 from paceline._core.program import Batches
 from paceline._torch import kept, loading
+from paceline._torch.choice import needs_replicas
 from paceline._torch.devices import device_of
 from paceline._torch.exchange import Clipping
 from paceline._torch.inventory import take_inventory
@@ -116,7 +117,7 @@ class Job:
         )
         # The job learns which it is only when the script begins its first stage.
         self._program: TorchProgram = OneLoop(self._parts)
-        if keep is not None:
+        if keep is not None or needs_replicas(self._parts, entries):
             self._two_loops("keep=")
         for optimizer in job_optimizers:
             optimizer.optimizer.step = self._step_of(optimizer)  # type: ignore[method-assign]

@@ -12,7 +12,7 @@ from paceline._torch import options
 from paceline._torch.gradients import Gradients
 from paceline._torch.kernels import step_with_kernels
 from paceline._torch.lone_replica import LoneReplica
-from paceline._torch.optimizers import JobOptimizer
+from paceline._torch.optimizers import Closure, JobOptimizer
 from paceline._torch.parts import Parts
 from paceline._torch.replica import Replica
 from paceline._torch.stand_ins import StandIn
@@ -61,6 +61,10 @@ class Stepper:
                 return optimizer.real_step(with_model(closure))  # It may make any number of passes.
         with torch.enable_grad():
             loss = closure() if closure else None
+        returned = self._step(optimizer, None)
+        return loss if closure else returned
+
+    def _step(self, optimizer: JobOptimizer, replayed: Closure | None) -> Any:
         parameters = optimizer.parameters()
         if any(id(p) not in self._known and p.requires_grad for p in parameters):
             raise UsageError(
@@ -71,21 +75,21 @@ class Stepper:
         self._clip_once()
         held = self._gradients.held_of(parameters)
         if not self._gradients.is_finite and (held or not _are_finite(parameters)):
-            return loss
+            return None
         if held:
             self._step_held(optimizer, held)
         for parameter in held:
             parameter.grad = None
-        returned = self._replica.state.step(optimizer, lambda: self._step_here(optimizer))
+        returned = self._replica.state.step(optimizer, lambda: self._step_here(optimizer, replayed))
         for parameter, stand_in in held.items():
             parameter.grad = stand_in
-        return loss if closure else returned
+        return returned
 
-    def _step_here(self, optimizer: JobOptimizer) -> Any:
+    def _step_here(self, optimizer: JobOptimizer, replayed: Closure | None) -> Any:
         with self._replica.masters.in_place(optimizer.optimizer):
             if self._uses_kernels and step_with_kernels(optimizer):
                 return None
-            return optimizer.real_step()
+            return optimizer.step(replayed, self._device) if replayed else optimizer.real_step()
 
     def _step_held(self, optimizer: JobOptimizer, held: Mapping[torch.Tensor, StandIn]) -> None:
         if hasattr(optimizer.optimizer, "found_inf"):
@@ -135,12 +139,12 @@ class Stepper:
                 "distribute(), or loop over job.steps()"
             )
 
-    def step_as_noted(self, noted: Noted) -> None:
+    def step_as_noted(self, noted: Noted, losses: Mapping[int, float]) -> None:
         for number, texts in noted.items():
             optimizer = self._parts.optimizers[number]
             for group, text in zip(optimizer.optimizer.param_groups, texts, strict=True):
                 group.update(options.decode(text, like=group))
-            self.step(optimizer, None)
+            self._step(optimizer, Closure(losses[number]) if number in losses else None)
         for parameter in self._replica.parameters:
             parameter.grad = None
 

@@ -22,6 +22,7 @@ class Tally:
     )  # Of dense tensors' gradients.
     # In the body of a loop over job.batches(): each stepped optimizer's hyperparameters.
     stepped: dict[int, list[bytes]] = field(default_factory=dict)
+    losses: dict[int, float] = field(default_factory=dict)  # What their closures have returned.
 
     def log(self, numbers: Mapping[str, float], weight: float) -> None:
         for name, number in numbers.items() if weight > 0 else ():
@@ -36,10 +37,13 @@ class Tally:
 
     @classmethod
     def of_pass(cls, micro_batches: Iterable["Tally"]) -> "Tally":
-        whole = cls()
+        micro_batches = list(micro_batches)
+        whole = cls(weight=sum(each.weight for each in micro_batches))
         logged, collected, rows = (collections.defaultdict[Any, list[Any]](list) for _ in range(3))
         for each in micro_batches:
-            whole.weight += each.weight
+            for number, loss in each.losses.items() if each.weight > 0 else ():
+                share = loss * each.weight / whole.weight
+                whole.losses[number] = whole.losses.get(number, 0.0) + share
             whole.cleared |= each.cleared
             for name, sums in each.logged.items():
                 logged[name].append(sums)

@@ -34,7 +34,7 @@ from paceline._torch.habits import Habits
 from paceline._torch.inventory import Entry, refuse_training
 from paceline._torch.iterators import advance_enumerations
 from paceline._torch.lone_replica import LoneReplica
-from paceline._torch.optimizers import JobOptimizer
+from paceline._torch.optimizers import Closure, JobOptimizer
 from paceline._torch.parts import Parts
 from paceline._torch.program import TorchProgram
 from paceline._torch.replica import Replica
@@ -146,7 +146,7 @@ class TwoLoops(TorchProgram):
         with contextlib.closing(self.steps(source, 1)) as steps:
             for step in steps:
                 yield from step
-                self._stepper.step_as_noted(self._tally.stepped)
+                self._stepper.step_as_noted(self._tally.stepped, self._tally.losses)
         self._is_one_loop = False
 
     def on_step(self, optimizer: JobOptimizer, closure: Callable[[], Any] | None) -> Any:
@@ -169,6 +169,8 @@ class TwoLoops(TorchProgram):
             loss = closure() if closure else None
         self._habits.check_gradients()
         self._stepper.note(optimizer, self._tally.stepped, self._taken)
+        if closure and optimizer.is_own:
+            self._tally.losses[self._optimizers.index(optimizer)] = Closure.of(loss).loss
         return loss
 
     def log(self, **numbers: SupportsFloat) -> None:
