@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 
 from bench import (
     bf16,
+    checks,
     copies,
     dense,
     encryption,
@@ -41,6 +42,7 @@ PARTS: dict[str, Callable[[Effort], Iterator[report.Figure]]] = {
     "endurance": endurance.measure,
     "growth": growth.measure,
     "metrics": metrics.measure,
+    "checks": checks.measure,
     "partitions": tables.partitions,
     "size": tables.size,
     "hybrid": strategies.hybrid,

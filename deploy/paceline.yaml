@@ -1832,6 +1832,19 @@ spec:
                 format: int32
                 minimum: 1
                 maximum: 4096
+              check:
+                description: How a job in `sync` or `diloco` checks that its trainers and machines
+                  compute the same bits.
+                type: object
+                properties:
+                  fraction:
+                    description: The share of micro-batches that are computed twice. 0 turns
+                      all checks off, and lifts any quarantine.
+                    type: number
+                    format: double
+                    minimum: 0
+                    maximum: 1
+                    default: 0.01
             x-kubernetes-validations:
             - rule: '!(has(self.model) && has(self.workers.command) && size(self.workers.command)
                 > 0)'
@@ -2243,6 +2256,18 @@ spec:
               shortage:
                 description: What the scheduler said then.
                 type: string
+              quarantines:
+                description: The workers that the job's checks have found to miscompute.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    process:
+                      description: Such as worker-1.
+                      type: string
+                    node:
+                      description: Where it gave wrong results. Its pods avoid that node.
+                      type: string
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -2707,31 +2732,41 @@ data:
     norm","type":"timeseries"},{"datasource":{"type":"prometheus","uid":"${datasource}"},"description":"How
     many steps old a gradient''s weights were. A sync job stays at 0.","fieldConfig":{"defaults":{"color":{"mode":"palette-classic"},"custom":{"axisSoftMin":0,"fillOpacity":0,"showPoints":"auto","stacking":{"mode":"none"}},"noValue":"No
     data","unit":"short"},"overrides":[]},"gridPos":{"h":8,"w":6,"x":18,"y":57},"id":33,"options":{"legend":{"calcs":[],"displayMode":"list","placement":"bottom","showLegend":true},"tooltip":{"mode":"multi","sort":"desc"}},"targets":[{"expr":"max(paceline_staleness{namespace=\"$namespace\",
-    training_job=\"$job\", role=\"coordinator\"})","instant":false,"legendFormat":"steps","range":true,"refId":"A"}],"title":"Staleness","type":"timeseries"},{"collapsed":false,"gridPos":{"h":1,"w":24,"x":0,"y":65},"id":34,"panels":[],"title":"Memory
+    training_job=\"$job\", role=\"coordinator\"})","instant":false,"legendFormat":"steps","range":true,"refId":"A"}],"title":"Staleness","type":"timeseries"},{"collapsed":false,"gridPos":{"h":1,"w":24,"x":0,"y":65},"id":34,"panels":[],"title":"Does
+    it compute right?","type":"row"},{"datasource":{"type":"prometheus","uid":"${datasource}"},"description":"Over
+    the job''s life.","fieldConfig":{"defaults":{"color":{"mode":"palette-classic"},"custom":{"axisSoftMin":0,"fillOpacity":0,"showPoints":"auto","stacking":{"mode":"none"}},"noValue":"No
+    data","unit":"short"},"overrides":[]},"gridPos":{"h":8,"w":12,"x":0,"y":66},"id":35,"options":{"legend":{"calcs":[],"displayMode":"list","placement":"bottom","showLegend":true},"tooltip":{"mode":"multi","sort":"desc"}},"targets":[{"expr":"max(paceline_checked_micro_batches_total{namespace=\"$namespace\",
+    training_job=\"$job\", role=\"coordinator\"})","instant":false,"legendFormat":"checked","range":true,"refId":"A"}],"title":"Micro-batches
+    computed twice","type":"timeseries"},{"datasource":{"type":"prometheus","uid":"${datasource}"},"description":"The
+    job''s events say what differed, and on which node.","fieldConfig":{"defaults":{"color":{"mode":"palette-classic"},"custom":{"axisSoftMin":0,"fillOpacity":0,"showPoints":"auto","stacking":{"mode":"none"}},"noValue":"No
+    data","unit":"short"},"overrides":[]},"gridPos":{"h":8,"w":12,"x":12,"y":66},"id":36,"options":{"legend":{"calcs":[],"displayMode":"list","placement":"bottom","showLegend":true},"tooltip":{"mode":"multi","sort":"desc"}},"targets":[{"expr":"max(paceline_mismatches_total{namespace=\"$namespace\",
+    training_job=\"$job\", role=\"coordinator\"})","instant":false,"legendFormat":"mismatches","range":true,"refId":"A"},{"expr":"max(paceline_quarantined_workers{namespace=\"$namespace\",
+    training_job=\"$job\", role=\"coordinator\"})","instant":false,"legendFormat":"quarantined
+    workers","range":true,"refId":"B"}],"title":"What the checks have found","type":"timeseries"},{"collapsed":false,"gridPos":{"h":1,"w":24,"x":0,"y":74},"id":37,"panels":[],"title":"Memory
     and checkpoints","type":"row"},{"datasource":{"type":"prometheus","uid":"${datasource}"},"description":"Resident.
     A worker and its trainers each count the memory that they share.","fieldConfig":{"defaults":{"color":{"mode":"palette-classic"},"custom":{"axisSoftMin":0,"fillOpacity":0,"showPoints":"auto","stacking":{"mode":"none"}},"noValue":"No
-    data","unit":"bytes"},"overrides":[]},"gridPos":{"h":8,"w":8,"x":0,"y":66},"id":35,"options":{"legend":{"calcs":[],"displayMode":"list","placement":"bottom","showLegend":true},"tooltip":{"mode":"multi","sort":"desc"}},"targets":[{"expr":"max
+    data","unit":"bytes"},"overrides":[]},"gridPos":{"h":8,"w":8,"x":0,"y":75},"id":38,"options":{"legend":{"calcs":[],"displayMode":"list","placement":"bottom","showLegend":true},"tooltip":{"mode":"multi","sort":"desc"}},"targets":[{"expr":"max
     by (role, index) (process_resident_memory_bytes{namespace=\"$namespace\", training_job=\"$job\"})","instant":false,"legendFormat":"{{role}}-{{index}}","range":true,"refId":"A"},{"expr":"max
     by (role, index, trainer) (paceline_trainer_resident_memory_bytes{namespace=\"$namespace\",
     training_job=\"$job\"})","instant":false,"legendFormat":"{{role}}-{{index}}, trainer {{trainer}}","range":true,"refId":"B"}],"title":"Memory","type":"timeseries"},{"datasource":{"type":"prometheus","uid":"${datasource}"},"description":"What
     all processes hold of each trainer''s GPU. PyTorch''s cache counts as in use.","fieldConfig":{"defaults":{"color":{"mode":"palette-classic"},"custom":{"axisSoftMin":0,"fillOpacity":0,"showPoints":"auto","stacking":{"mode":"none"}},"noValue":"No
-    GPUs","unit":"bytes"},"overrides":[]},"gridPos":{"h":8,"w":8,"x":8,"y":66},"id":36,"options":{"legend":{"calcs":[],"displayMode":"list","placement":"bottom","showLegend":true},"tooltip":{"mode":"multi","sort":"desc"}},"targets":[{"expr":"max
+    GPUs","unit":"bytes"},"overrides":[]},"gridPos":{"h":8,"w":8,"x":8,"y":75},"id":39,"options":{"legend":{"calcs":[],"displayMode":"list","placement":"bottom","showLegend":true},"tooltip":{"mode":"multi","sort":"desc"}},"targets":[{"expr":"max
     by (index, trainer) (paceline_gpu_memory_used_bytes{namespace=\"$namespace\", training_job=\"$job\"})","instant":false,"legendFormat":"worker-{{index}},
     trainer {{trainer}}","range":true,"refId":"A"},{"expr":"min(paceline_gpu_memory_total_bytes{namespace=\"$namespace\",
     training_job=\"$job\"})","instant":false,"legendFormat":"the smallest GPU''s size","range":true,"refId":"B"}],"title":"GPU
     memory","type":"timeseries"},{"datasource":{"type":"prometheus","uid":"${datasource}"},"description":"Of
     each table.","fieldConfig":{"defaults":{"color":{"mode":"palette-classic"},"custom":{"axisSoftMin":0,"fillOpacity":0,"showPoints":"auto","stacking":{"mode":"none"}},"noValue":"No
-    tables","unit":"short"},"overrides":[]},"gridPos":{"h":8,"w":8,"x":16,"y":66},"id":37,"options":{"legend":{"calcs":[],"displayMode":"list","placement":"bottom","showLegend":true},"tooltip":{"mode":"multi","sort":"desc"}},"targets":[{"expr":"sum
+    tables","unit":"short"},"overrides":[]},"gridPos":{"h":8,"w":8,"x":16,"y":75},"id":40,"options":{"legend":{"calcs":[],"displayMode":"list","placement":"bottom","showLegend":true},"tooltip":{"mode":"multi","sort":"desc"}},"targets":[{"expr":"sum
     by (table) (paceline_table_rows{namespace=\"$namespace\", training_job=\"$job\", role=\"ps\"})
     or max by (table) (paceline_table_rows{namespace=\"$namespace\", training_job=\"$job\",
     role=\"worker\"})","instant":false,"legendFormat":"{{table}}","range":true,"refId":"A"}],"title":"Table
     rows","type":"timeseries"},{"datasource":{"type":"prometheus","uid":"${datasource}"},"description":"The
     work that a fault could cost.","fieldConfig":{"defaults":{"color":{"mode":"palette-classic"},"custom":{"axisSoftMin":0,"fillOpacity":0,"showPoints":"auto","stacking":{"mode":"none"}},"noValue":"No
-    data","unit":"s"},"overrides":[]},"gridPos":{"h":8,"w":12,"x":0,"y":74},"id":38,"options":{"legend":{"calcs":[],"displayMode":"list","placement":"bottom","showLegend":true},"tooltip":{"mode":"multi","sort":"desc"}},"targets":[{"expr":"max(paceline_checkpoint_age_seconds{namespace=\"$namespace\",
+    data","unit":"s"},"overrides":[]},"gridPos":{"h":8,"w":12,"x":0,"y":83},"id":41,"options":{"legend":{"calcs":[],"displayMode":"list","placement":"bottom","showLegend":true},"tooltip":{"mode":"multi","sort":"desc"}},"targets":[{"expr":"max(paceline_checkpoint_age_seconds{namespace=\"$namespace\",
     training_job=\"$job\", role=\"coordinator\"})","instant":false,"legendFormat":"age","range":true,"refId":"A"}],"title":"Checkpoint''s
     age","type":"timeseries"},{"datasource":{"type":"prometheus","uid":"${datasource}"},"description":"Of
     the last one.","fieldConfig":{"defaults":{"color":{"mode":"palette-classic"},"custom":{"axisSoftMin":0,"fillOpacity":0,"showPoints":"auto","stacking":{"mode":"none"}},"noValue":"No
-    data","unit":"s"},"overrides":[]},"gridPos":{"h":8,"w":12,"x":12,"y":74},"id":39,"options":{"legend":{"calcs":[],"displayMode":"list","placement":"bottom","showLegend":true},"tooltip":{"mode":"multi","sort":"desc"}},"targets":[{"expr":"max(paceline_checkpoint_duration_seconds{namespace=\"$namespace\",
+    data","unit":"s"},"overrides":[]},"gridPos":{"h":8,"w":12,"x":12,"y":83},"id":42,"options":{"legend":{"calcs":[],"displayMode":"list","placement":"bottom","showLegend":true},"tooltip":{"mode":"multi","sort":"desc"}},"targets":[{"expr":"max(paceline_checkpoint_duration_seconds{namespace=\"$namespace\",
     training_job=\"$job\", role=\"coordinator\"})","instant":false,"legendFormat":"time","range":true,"refId":"A"}],"title":"Time
     to write a checkpoint","type":"timeseries"}],"refresh":"30s","schemaVersion":38,"tags":["paceline"],"templating":{"list":[{"label":"Data
     source","name":"datasource","query":"prometheus","type":"datasource"},{"datasource":{"type":"prometheus","uid":"${datasource}"},"includeAll":false,"label":"Namespace","multi":false,"name":"namespace","query":"label_values({__name__=~\"paceline_step|paceline_operator_job_step\"},

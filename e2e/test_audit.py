@@ -6,6 +6,7 @@ core/audit has a test for each rule. These show that the rules are those of real
 import json
 import math
 import os
+import re
 import shutil
 import sys
 import time
@@ -140,6 +141,8 @@ def test_a_programs_samples_are_counted_in_a_copy_of_its_directory(copy, mode):
 def test_the_summary_is_the_manuals(staged):
     out = staged("sync")
     *lines, model = paceline("verify", out.path).stdout.splitlines()
+    # When a trainer starts decides how many are checked for its sake.
+    lines = [re.sub(r"(?<=Computed twice )\d+", "13", line) for line in lines]
     assert "\n".join(lines) in (ROOT / "docs/auditing.md").read_text()
     assert model.endswith(out.result()["weightsDigest"])
 

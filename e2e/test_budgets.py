@@ -81,7 +81,7 @@ def test_a_new_coordinator_and_a_new_worker_keep_the_budget(launch):
         ("parameterServers.memoryBudget=64Mi", ["ps-0 needs", "is 64.0 MiB", "add servers"]),
         ("workers.memoryBudget=64Mi", ["a worker needs", "workers.memoryBudget is 64.0 MiB"]),
         ("coordinator.memoryBudget=1Mi", ["the coordinator needs"]),
-        ("coordinator.diskBudget=100Mi", ["4 checkpoints of 48.0 MiB", "lower checkpoint.keep"]),
+        ("coordinator.diskBudget=100Mi", ["5 checkpoints of 48.0 MiB", "lower checkpoint.keep"]),
     ],
 )
 def test_a_run_and_its_plan_are_refused_in_the_same_words(launch, tmp_path, change, words):

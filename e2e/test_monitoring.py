@@ -186,7 +186,7 @@ def test_a_namespaced_release_watches_only_its_own_jobs_with_its_own_limits(tmp_
     (rule,) = of_kind(objects, "PrometheusRule")
     (tmp_path / "rules.yaml").write_text(yaml.dump(rule["spec"]))
     promtool("check", "rules", tmp_path / "rules.yaml")
-    stalled, loop, checkpoint, straggler, _loss = rules = rule["spec"]["groups"][0]["rules"]
+    stalled, loop, checkpoint, straggler, *_ = rules = rule["spec"]["groups"][0]["rules"]
     assert all('namespace="home"' in rule["expr"] for rule in rules)
     assert (stalled["for"], straggler["for"]) == ("71m", "74m")
     assert ">= 17\n" in loop["expr"]

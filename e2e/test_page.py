@@ -113,7 +113,9 @@ def test_it_names_a_slow_worker_and_then_a_frozen_one(browser, launch):
         return re.findall(r"worker-\d", browser.text(f"#stragglers .{cause}"))
 
     run.wait_for(lambda: named("slow") == ["worker-1"], "the page to name worker-1 alone")
-    wait_to_see(browser, run, ".lane:has(.span.slow) .label.slow", "trainer-1")
+    # It is too slow for its work to count, unless it was there for the first step.
+    lane = "trainer-1" if 1 in run.out.trainers() else "worker-1"
+    wait_to_see(browser, run, ".lane:has(.span.slow) .label.slow", lane)
 
     frozen = run.signal("worker-2", signal.SIGSTOP)
     run.wait_for(lambda: named("silent") == ["worker-2"], "the page to name worker-2 alone")

@@ -59,7 +59,8 @@ def test_more_epochs_go_on_and_are_scored_again(launch, images):
     longer, direct = launch(jobs.mlp(images, epochs=4)), launch(jobs.mlp(images, epochs=4), out="b")
 
     assert longer.finish() == direct.finish()
-    assert longer.out.result() == direct.out.result()
+    unlike = {"checkedMicroBatches": None}  # Each run has checked its last step.
+    assert longer.out.result() | unlike == direct.out.result() | unlike
     paceline("verify", longer.out.path)
 
 

@@ -76,7 +76,8 @@ def test_restarts_with_progress_are_free(launch_script, tmp_path):
     run.finish()
 
     assert load_file(run.out.model)["w"] == 10
-    assert len(list(tmp_path.glob("started-*"))) == 5
+    # Each has time for one step, and its check.
+    assert len(list(tmp_path.glob("started-*"))) == 10
 
 
 def test_a_stuck_trainer_is_restarted_after_the_step_timeout(launch_script):

@@ -23,7 +23,7 @@ void AsyncChecker::ExpectWeights(uint64_t generation, uint64_t step, uint64_t di
                                  std::string complaint) {
   if (generation < generation_) return;
   OnceKnown(step, [=, this, complaint = std::move(complaint)] {
-    if (reference_.at(step).digest != digest) world_.Fail("{}", complaint);
+    if (reference_.at(step).digest != digest) world_.FailUnlessTainted("{}", complaint);
   });
 }
 

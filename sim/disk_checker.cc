@@ -248,7 +248,7 @@ void DiskChecker::CheckCheckpoint(const std::string& path) {
     for (uint32_t i = 0; i < std::min<size_t>(manifest.arrays(), truth.arrays.size()); ++i) {
       same = same && checkpoint->Read(i, all, bytes).ok() && truth.arrays[i].Matches(all, bytes);
     }
-    if (!same) world_.Fail("{} differs from the plain loop's state", path);
+    if (!same) world_.FailUnlessTainted("{} differs from the plain loop's state", path);
     checked_[key] = manifest.step();
     world_.Count("checkpoints");
   }

@@ -44,7 +44,8 @@ void GroupChecker::OnSend(Process& from, const pb::Message& message, const Slice
     const uint64_t step = result.contribution().weights_step();
     if (all_reduces &&
         result.outcome().logged().at("loss") != Job::LossOf(reference_.at(step).digest)) {
-      world_.Fail("{}'s weights for step {} differ from the plain loop's", from.name(), step);
+      world_.FailUnlessTainted("{}'s weights for step {} differ from the plain loop's", from.name(),
+                               step);
     }
   }
   if (from.role() != pb::ROLE_COORDINATOR) MaybeKill(from);

@@ -51,6 +51,7 @@ class Job {
     bool own_optimizer = false;
     bool resident = false;
     int32_t state_copies = 0;
+    std::optional<double> check_fraction;
   };
 
   explicit Job(uint64_t seed);

@@ -246,6 +246,7 @@ Job::Job(Plain plain)
   spec.set_micro_batches(asynchronous() ? 1 : static_cast<int32_t>(plain.workers));
   if (strategy_ != pb::STRATEGY_ALLREDUCE) spec.mutable_parameter_servers()->set_replicas(2);
   if (plain.state_copies > 0) spec.set_state_copies(plain.state_copies);
+  if (plain.check_fraction) spec.mutable_check()->set_fraction(*plain.check_fraction);
   if (plain.checkpoint_steps > 0)
     spec.mutable_checkpoint()->set_every_steps(plain.checkpoint_steps);
   spec.mutable_workers()->set_replicas(static_cast<int32_t>(plain.workers));
@@ -272,6 +273,7 @@ void Job::Rearrange(pb::JobSpec& spec, Random& random) const {
   if (!crowded_ && !IsAsynchronous(spec) && random.Chance(0.5)) {
     spec.set_state_copies(random.Pick({1, 2, 2, 2, 3}));
   }
+  spec.mutable_check()->set_fraction(random.Pick({0.0, 0.01, 0.01, 0.3, crowded_ ? 0.01 : 1.0}));
 }
 
 }  // namespace paceline::sim

@@ -22,6 +22,11 @@ RollbackChecker::RollbackChecker(World& world, const Job& job, const Reference& 
 
 void RollbackChecker::OnSend(Process& from, const pb::Message& message, const Slice& /*payload*/) {
   if (message.has_plan()) OnPlan(message.generation(), message.plan());
+  if (!expects_mismatches_ &&
+      (message.report().has_mismatch() || message.plan().inquiry_step() > 0)) {
+    world_.Fail("{} has found a mismatch, though all compute alike: {}", from.name(),
+                message.report().mismatch().ShortDebugString());
+  }
   if (!message.has_report()) return;
   Member& member = members_[from.identity().instance];
   member.process = &from;
@@ -54,7 +59,7 @@ void RollbackChecker::OnPlan(uint64_t generation, const pb::Plan& plan) {
     const uint64_t origin = plan.origin().step();
     if (!plan.has_origin()) return;
     if (Process* coordinator = cluster_.coordinator()) OnAdvanced(*coordinator);
-    if (origin < committed_ && !lost_ && !disk_.harmed()) {
+    if (origin < committed_ && !lost_ && !disk_.harmed() && !expects_mismatches_) {
       world_.Fail("the job went back from step {} to step {}, though no state was lost", committed_,
                   origin);
     }

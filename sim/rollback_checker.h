@@ -20,6 +20,8 @@ class RollbackChecker final : public Observer {
   void InsistOnSteps() { floor_ = committed_; }
   // From now on, no worker may be left out of a group that has steps to take.
   void InsistOnMembers() { keeps_members_ = true; }
+  // Otherwise any mismatch is a false alarm.
+  void ExpectMismatches() { expects_mismatches_ = true; }
   [[nodiscard]] uint64_t committed() const { return committed_; }
 
   void OnSend(Process& from, const pb::Message& message, const Slice& payload) override;
@@ -51,6 +53,7 @@ class RollbackChecker final : public Observer {
   std::map<uint64_t, Member> members_;  // By instance.
   uint64_t floor_ = 0;
   bool keeps_members_ = false;
+  bool expects_mismatches_ = false;
 
   // Of the newest generation.
   uint64_t generation_ = 0;

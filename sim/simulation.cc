@@ -3,13 +3,17 @@
 #include <optional>
 #include <utility>
 
+#include "sim/miscomputation.h"
 #include "sim/nemesis.h"
 #include "sim/rig.h"
 #include "sim/trials.h"
 
 namespace paceline::sim {
 
+constexpr uint64_t kMiscomputationEvery = 8;
+
 Report Simulate(uint64_t seed, Tracer tracer) {
+  if (seed % kMiscomputationEvery == 1) return SimulateMiscomputation(seed, std::move(tracer));
   const Job job(seed);
   Rig rig(job, Scramble(~seed), /*chance_of_calm=*/0.03, std::move(tracer));
   // An error in every trainer takes their own optimizer's state, and so loses steps and members.

@@ -23,6 +23,7 @@ StepChecker::StepChecker(World& world, const Job& job, const Reference& referenc
 }
 
 void StepChecker::OnSend(Process& from, const pb::Message& message, const Slice& payload) {
+  if (message.task().fingerprint()) checked_.insert(reference_.RoundOf(message.task().step()));
   if (message.generation() > generation_) {
     if (from.role() != pb::ROLE_COORDINATOR) world_.Fail("{} made up a generation", from.name());
     if (generation_ > 0) world_.Count("rollbacks");
@@ -30,6 +31,7 @@ void StepChecker::OnSend(Process& from, const pb::Message& message, const Slice&
     instances_.clear();
     shards_.clear();
     step_.reset();
+    checked_.clear();
     last_progress_ = world_.now();
     longest_step_ = {};
   }
@@ -56,8 +58,8 @@ void StepChecker::OnSend(Process& from, const pb::Message& message, const Slice&
   if (weights.parts() > 0) return world_.Count("weights sent without the frozen ones");
   const Range range = shards_[message.chunk()].range;
   if (step > reference_.steps() || !reference_.at(step).arrays[0].Matches(range, payload.bytes())) {
-    world_.Fail("{} serves weights for step {} that differ from the plain loop's", from.name(),
-                step);
+    world_.FailUnlessTainted("{} serves weights for step {} that differ from the plain loop's",
+                             from.name(), step);
   }
 }
 
@@ -81,10 +83,12 @@ void StepChecker::OnReceive(Process& at, const pb::Message& message, const Slice
     const auto& logged = result.outcome().logged();
     if (logged.at("loss") != Job::LossOf(reference_.at(shard->step).digest) ||
         logged.at("rows") != Job::LossOf(truth.rows_read.at(micro_batch))) {
-      world_.Fail("micro-batch {} of step {} counts at {}, but was computed at other weights",
-                  micro_batch, push.step(), at.name());
+      world_.FailUnlessTainted(
+          "micro-batch {} of step {} counts at {}, but was computed at other weights", micro_batch,
+          push.step(), at.name());
     }
     if (push.results_size() == 1 && !push.streamed() && message.narrowed_floats() == 0 &&
+        !expects_wrong_pushes_ &&
         !truth.gradients.at(micro_batch).Matches(shard->range, payload.bytes())) {
       world_.Fail("micro-batch {} of step {} counts at {}, but its gradient is wrong or torn",
                   micro_batch, push.step(), at.name());
@@ -157,9 +161,11 @@ void StepChecker::CheckRecord(const pb::StepRecord& record) {
                              ? std::abs(record.grad_norm() - truth.norm) <= 1e-12 * truth.norm
                              : !std::isfinite(record.grad_norm());
   if (record.samples() != truth.samples || record.skipped() != truth.skipped || !same_norm) {
-    world_.Fail("the record of step {} differs from the plain loop's", record.step());
+    world_.FailUnlessTainted("the record of step {} differs from the plain loop's", record.step());
   }
   if (record.skipped()) world_.Count("skipped steps");
+  for (uint32_t i = 0; i < record.check().micro_batches(); ++i)
+    world_.Count("checked micro-batches");
 }
 
 void StepChecker::CheckApplied(const Process& server, uint64_t step) {
@@ -177,7 +183,10 @@ void StepChecker::CheckPace(uint64_t before, uint64_t step) {
   const Duration took = world_.now() - std::exchange(last_progress_, world_.now());
   longest_step_ = std::max(longest_step_, took);
   // A push that comes too late is computed again, by a trainer that may have only just begun it.
-  const int64_t attempts = job_.spec().async().has_max_staleness() ? 2 : 1;
+  // A check takes that long again, and then a late trainer's part in it.
+  const int64_t attempts = job_.spec().async().has_max_staleness()                ? 2
+                           : checked_.contains(step) || checked_.contains(before) ? 3
+                                                                                  : 1;
   const int64_t tasks = attempts * job_.spec().micro_batches() * job_.period();
   const Duration alone = tasks * (job_.compute() + (job_.sync() ? 1ms : 5ms));
   // Each stage that begins first has the user's code before it, and may be a call.

@@ -21,6 +21,9 @@ class StepChecker final : public Observer {
   // In an `undisturbed` run, no step may wait for a timer.
   StepChecker(World& world, const Job& job, const Reference& reference, bool undisturbed);
 
+  // A wrong gradient may then arrive, as long as its step is not committed.
+  void ExpectWrongPushes() { expects_wrong_pushes_ = true; }
+
   void OnSend(Process& from, const pb::Message& message, const Slice& payload) override;
   void OnReceive(Process& at, const pb::Message& message, const Slice& payload) override;
   void OnAdvanced(Process& process) override;
@@ -45,6 +48,7 @@ class StepChecker final : public Observer {
   const Job& job_;
   const Reference& reference_;
   bool undisturbed_;
+  bool expects_wrong_pushes_ = false;
 
   // Of the newest generation.
   uint64_t generation_ = 0;
@@ -53,6 +57,7 @@ class StepChecker final : public Observer {
   uint64_t origin_ = 0;
   std::optional<uint64_t> step_;  // The furthest, once it has begun.
   std::vector<Shard> shards_;
+  std::set<uint64_t> checked_;  // The steps of which any micro-batch was to have a fingerprint.
   Time last_progress_{};
   Duration longest_step_{};
 

@@ -1,9 +1,11 @@
 // Simulated trainers, and the host that starts them for a worker.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "core/worker/trainer_host.h"
@@ -28,6 +30,17 @@ class Trainers {
     kQuit,  // It exits with 0, in a task or in place of its next stage.
   };
 
+  // A micro-batch that a trainer is about to hand in.
+  struct Result {
+    const Process& worker;
+    const pb::Task& task;
+    uint64_t age;  // How many its process had computed before.
+    // One float of each, in a stretch that is never offered ahead. The weight is its worker's own.
+    float& gradient;
+    float& weight;
+    pb::Fingerprint& causes;
+  };
+
   Trainers(World& world, const Job& job, const Reference& reference, AsyncChecker& async_checker);
   ~Trainers();
 
@@ -39,6 +52,8 @@ class Trainers {
   // Has the chief exit with 0 in place of a stage, once, at a time when another trainer runs. With
   // no other fault, that must not shorten the job.
   void TemptChief() { tempting_ = true; }
+  // `tamper` sees every micro-batch, and may change it.
+  void Tamper(std::function<void(const Result&)> tamper) { tamper_ = std::move(tamper); }
 
   // Whether a trainer exited with 0 at the result's step and with its metrics, and had been the
   // chief ever since that step.
@@ -70,6 +85,7 @@ class Trainers {
   // By a communicator's address, and the rank or the step.
   std::map<std::pair<std::string, uint32_t>, TrainerProcess*> ranks_;
   std::map<std::pair<std::string, uint64_t>, Round> rounds_;
+  std::function<void(const Result&)> tamper_;
   bool chief_quit_ = false;
   bool tempting_ = false;
 };

@@ -41,8 +41,10 @@ void TrainerProcess::Download(float* weights) const {
 }
 
 void TrainerProcess::KeepGradient(float* output) {
-  std::erase_if(device_.gradients,
-                [&](const auto& entry) { return entry.first.first != task_.step(); });
+  std::erase_if(device_.gradients, [&](const auto& entry) {
+    return entry.first.first != task_.step() || task_.recompute();
+  });
+  if (task_.recompute()) device_.folded.clear();
   // As the real device does, it forgets a sum that has this micro-batch in it.
   const uint32_t micro_batch = task_.micro_batch();
   if (std::exchange(device_.folded_step, task_.step()) != task_.step()) device_.folded.clear();

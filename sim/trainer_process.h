@@ -76,6 +76,8 @@ class TrainerProcess final : public Port {
   // One half of every block, so that each shard's part can tear.
   void Compute(size_t half);
   void Complete();
+  // Lets a trial tamper with a micro-batch, and then adds its fingerprint if that is wanted.
+  void Attest(float* gradient, pb::Outcome& outcome);
   bool Raises();
 
   // Tables.
@@ -144,6 +146,7 @@ class TrainerProcess final : public Port {
   pb::Task task_;
   Slice output_;
   uint64_t digest_ = 0;
+  uint64_t computed_ = 0;          // Micro-batches.
   std::vector<float> first_read_;  // Its own weights, when the task came.
   bool retracts_ = false;
   float first_float_ = 0;

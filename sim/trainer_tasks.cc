@@ -1,6 +1,7 @@
 // A simulated trainer's tasks that read the weights: micro-batches, calls, the start and the end.
 #include <utility>
 
+#include "core/model/checks.h"
 #include "sim/trainer_process.h"
 
 namespace paceline::sim {
@@ -89,6 +90,7 @@ void TrainerProcess::Complete() {
     (*reply.mutable_outcome()->mutable_logged())["loss"] =
         all_.async_checker_.Note({index_, task_, std::move(first_read_), std::move(gradient)});
   }
+  if (task_.kind() == pb::Task::KIND_COMPUTE) Attest(output.floats(), *reply.mutable_outcome());
   if (resident() && task_.kind() == pb::Task::KIND_COMPUTE) KeepGradient(output.floats());
   reply.mutable_outcome()->set_retract(retracts_);
   Slice rows =
@@ -102,10 +104,34 @@ void TrainerProcess::Complete() {
         [this] { Succeed(all_.reference_.RoundOf(task_.step())); });
 }
 
+void TrainerProcess::Attest(float* gradient, pb::Outcome& outcome) {
+  pb::Fingerprint fingerprint;
+  fingerprint.set_age(computed_++);
+  if (all_.tamper_) {
+    all_.tamper_({worker_, task_, fingerprint.age(), gradient[kStretchFloats],
+                  *stretches_[1].floats(), fingerprint});
+  }
+  if (!task_.fingerprint() && fingerprint.changed().empty()) return;
+
+  Fingerprinter fingerprinter(job_.declaration().tensors_size(), outcome.weight());
+  AddDense(job_.declaration(), outcome, gradient, fingerprinter);
+  std::span<const float> rows = rows_->gradients;
+  for (size_t i = 0; i < rows_->ids.size() && outcome.weight() > 0; ++i) {
+    const uint64_t width = InfoOf(job_.declaration(), rows_->tensors[i]).shape(1);
+    for (const uint64_t id : rows_->ids[i]) {
+      fingerprinter.AddRow(rows_->tensors[i], id, rows.first(width));
+      rows = rows.subspan(width);
+    }
+  }
+  Write(fingerprinter, fingerprint);
+  *outcome.mutable_fingerprint() = std::move(fingerprint);
+}
+
 bool TrainerProcess::Raises() {
   if (task_.kind() != pb::Task::KIND_COMPUTE) return raises_;
   if (job_.doomed_step() == task_.batch() && task_.micro_batch() == 0) return true;
-  if (job_.sync() && digest_ != all_.reference_.at(task_.weights_step()).digest) {
+  if (job_.sync() && !world_.tainted() &&
+      digest_ != all_.reference_.at(task_.weights_step()).digest) {
     // Torn weights can make a user's code raise, and that must not count against the job.
     world_.Count("torn weights read");
     return world_.random().Chance(0.02);

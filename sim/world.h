@@ -68,6 +68,14 @@ class World {
     report_.violation = fmt::format(format, std::forward<Args>(args)...);
     Trace("BROKEN: {}", report_.violation);
   }
+  // For an invariant that holds only while no wrong result can count.
+  template <typename... Args>
+  void FailUnlessTainted(fmt::format_string<Args...> format, Args&&... args) {
+    if (!tainted_) Fail(format, std::forward<Args>(args)...);
+  }
+  // A result is wrong in a way that the job need not notice at once.
+  void Taint() { tainted_ = true; }
+  [[nodiscard]] bool tainted() const { return tainted_; }
   // `what` must outlive the report.
   void Count(std::string_view what) { ++report_.counts[what]; }
 
@@ -90,6 +98,7 @@ class World {
   std::vector<Observer*> observers_;
   Tracer tracer_;
   Report report_;
+  bool tainted_ = false;
 };
 
 }  // namespace paceline::sim

@@ -243,6 +243,9 @@ typedef struct {
   uint8_t profile; /* Its step is being traced, so paceline_trace() will be heard. */
   float scale; /* Of PACELINE_APPLY, for a resident model: takes the mean to the clipping norm. */
   double grad_norm; /* Of PACELINE_APPLY, for a replica: the mean's exact norm, or infinity. */
+  /* This micro-batch is computed twice, so the outcome's `loaded` and what follows will be heard.
+   */
+  uint64_t checked;
 } paceline_task;
 
 typedef struct {
@@ -261,6 +264,14 @@ typedef struct {
   const char* gathered;
   uint64_t gathered_bytes;
   uint64_t next;
+
+  uint64_t check; /* Has this micro-batch checked before it counts, though the task did not ask. */
+  /* The rest helps to explain a check that fails. Each may be 0 or null. */
+  uint64_t loaded;          /* A checksum of the samples as they were loaded. */
+  const char* sample_names; /* Such as "samples 7, 3 and 12". */
+  const char* changed;      /* What the micro-batch has changed in this trainer, as of a cache. */
+  const char* platform;     /* What decides its rounding, beside the processor: libraries, a GPU. */
+  uint64_t deterministic;   /* Its GPU kernels give the same bits every time. */
 } paceline_outcome;
 
 /* Ids of one table's rows, in any order and with any repeats. */

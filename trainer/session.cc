@@ -71,6 +71,7 @@ void Session::Declare(const paceline_declaration& declaration, uint64_t* offsets
   floats_ = placement.floats;
   initial_floats_ = placement.initial_floats;
   tables_.Declare({declaration.tensors, declaration.tensor_count});
+  fingerprints_.Declare(declaration, placement.offsets);
   if (gpu_) gpu_->Declare(declaration, placement.offsets, welcome_.micro_batches);
   staged_ = between_stages_ = declaration.steps == 0;
   if (declaration.replicated != 0 ||
@@ -108,8 +109,11 @@ paceline_task Session::Next() {
     updates_ = 0;
     if (!task_.gathered.empty()) task_.data = Joined(task_.gathered);
     const paceline_task task = Describe(frame);
-    if (computing()) output_ = std::move(frame);
-    if (gpu_ && computing()) gpu_->gradients().Begin(task);
+    if (!computing()) return task;
+    output_ = std::move(frame);
+    gradient_ = task.output;
+    if (gpu_ && task_.recompute) gpu_->gradients().Forget();
+    if (gpu_) gpu_->gradients().Begin(task);
     return task;
   }
 }
@@ -177,6 +181,7 @@ void Session::Complete(const paceline_outcome* outcome) {
   Require(outcome != nullptr || task_.kind != PACELINE_COMPUTE, "a gradient needs an outcome");
   Tables::Packed payload;
   paceline_outcome amended;
+  std::string fingerprint;
   if (task_.kind == PACELINE_SAVE) {
     Require(outcome != nullptr && outcome->data_bytes > 0, "an optimizer's state needs data");
     payload.bytes = outcome->data_bytes;
@@ -191,11 +196,16 @@ void Session::Complete(const paceline_outcome* outcome) {
       amended = *std::exchange(outcome, &amended);
       amended.retract = 1;
     }
+    if (task_.fingerprint || outcome->check != 0) {
+      fingerprint = fingerprints_.Encode(*outcome, gradient_, tables_, gpu_.get(), computed_);
+    }
+    ++computed_;
     if (task_.folds > 0) gpu().Fold(task_.folds);
   }
   channel_.Send(
       EncodeOutcome(outcome, tensors_, groups_, std::exchange(logged_, {}), payload.counts,
-                    data_time_.value_or(std::chrono::nanoseconds()), rescaling_),
+                    data_time_.value_or(std::chrono::nanoseconds()), rescaling_) +
+          fingerprint,
       (task_.kind == PACELINE_SAVE ? state_buffer_ : payload_buffer_).fd(), payload.bytes);
   state_buffer_ = {};
   reserved_bytes_ = 0;
@@ -364,7 +374,8 @@ paceline_task Session::Describe(const Frame& frame) {
                      .batch = task_.batch,
                      .profile = static_cast<uint8_t>(task_.profile),
                      .scale = task_.scale,
-                     .grad_norm = task_.grad_norm};
+                     .grad_norm = task_.grad_norm,
+                     .checked = task_.fingerprint};
   if (task_.kind == PACELINE_APPLY) {
     absent_ = FlagsOf(task_.absent);
     task.absent = absent_.data();

@@ -16,6 +16,7 @@
 
 #include "trainer/abi.h"
 #include "trainer/channel.h"
+#include "trainer/fingerprints.h"
 #include "trainer/gpu/gpu.h"
 #include "trainer/mapped.h"
 #include "trainer/paceline.h"
@@ -99,6 +100,7 @@ class Session {
   Mapped weights_;
   std::map<uint64_t, Frame> mappings_;  // What lies behind the weights, by offset.
   Frame output_;                        // What lies behind the output of the last PACELINE_COMPUTE.
+  const float* gradient_ = nullptr;     // Where that is mapped.
   std::vector<Mapped> copies_;
   std::map<ino_t, Mapped> outputs_;
   std::map<ino_t, Mapped> optimizer_buffer_;  // The output of PACELINE_APPLY and PACELINE_SAVE.
@@ -112,6 +114,8 @@ class Session {
   std::vector<uint8_t> foreign_;
   std::function<void(const uint8_t*)> deposit_;
   Tables tables_{channel_};
+  Fingerprints fingerprints_;
+  uint64_t computed_ = 0;  // Micro-batches.
   uint64_t floats_ = 0;
   uint64_t initial_floats_ = 0;
   std::optional<SignalRelay> relay_;

@@ -114,6 +114,15 @@ void Tables::Scatter(const paceline_ids& list, const float* gradients) {
   }
 }
 
+void Tables::Fingerprint(Fingerprinter& fingerprinter) const {
+  for (const auto& [tensor, table] : tables_) {
+    for (size_t i = 0; i < table.touched.size(); ++i) {
+      fingerprinter.AddRow(tensor, table.touched.ids()[i],
+                           std::span(table.gradients).subspan(i * table.width, table.width));
+    }
+  }
+}
+
 Tables::Packed Tables::Pack(PayloadBuffer& buffer) const {
   Packed packed;
   for (const auto& [tensor, table] : tables_) {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/base/id_index.h"
+#include "core/model/fingerprint.h"
 #include "trainer/channel.h"
 #include "trainer/mapped.h"
 #include "trainer/paceline.h"
@@ -33,6 +34,7 @@ class Tables {
   };
   // Writes the rows' gradients to `buffer`, in the layout of core/state/tables/rows.h.
   Packed Pack(PayloadBuffer& buffer) const;
+  void Fingerprint(Fingerprinter& fingerprinter) const;
 
  private:
   struct Table {

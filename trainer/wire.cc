@@ -98,7 +98,8 @@ Task ReadTask(Reader in) {
                      Member(f::kBatch, &Task::batch), Member(f::kProfile, &Task::profile),
                      Member(f::kReduction, &Task::reduction), Member(f::kScale, &Task::scale),
                      Member(f::kGradNorm, &Task::grad_norm), Member(f::kGathered, &Task::gathered),
-                     Member(f::kFolds, &Task::folds));
+                     Member(f::kFolds, &Task::folds), Member(f::kFingerprint, &Task::fingerprint),
+                     Member(f::kRecompute, &Task::recompute));
 }
 
 std::string Name(const char* text) {
@@ -263,6 +264,29 @@ std::string EncodeOutcome(const paceline_outcome* outcome, uint32_t tensors, uin
       out.add_bytes(field::Outcome::kGathered, given.gathered, given.gathered_bytes);
     }
     if (given.next != 0) out.add_uint64(field::Outcome::kNext, given.next);
+  });
+}
+
+std::string EncodeFingerprint(const Fingerprinter& numbers, const paceline_outcome& outcome,
+                              std::string_view platform, bool inexact, uint64_t age) {
+  namespace f = field::Fingerprint;
+  constexpr size_t kMaxTextBytes = 200;
+  return Encode(field::Message::kOutcome, [&](Writer& parent) {
+    Writer out(parent, field::Outcome::kFingerprint);
+    const auto add_text = [&](uint32_t number, std::string_view text) {
+      out.add_string(number, ValidUtf8(text.substr(0, kMaxTextBytes)));
+    };
+    out.add_fixed64(f::kChecksum, numbers.checksum());
+    out.add_packed_fixed32(f::kParts, numbers.parts().begin(), numbers.parts().end());
+    out.add_double(f::kSquares, numbers.squares());
+    out.add_packed_double(f::kProjections, numbers.projections().begin(),
+                          numbers.projections().end());
+    out.add_fixed64(f::kSamplesChecksum, outcome.loaded);
+    if (outcome.sample_names != nullptr) add_text(f::kSamples, outcome.sample_names);
+    if (outcome.changed != nullptr) add_text(f::kChanged, outcome.changed);
+    add_text(f::kPlatform, platform);
+    out.add_bool(f::kInexact, inexact);
+    out.add_uint64(f::kAge, age);
   });
 }
 

@@ -11,6 +11,7 @@
 #include <variant>
 #include <vector>
 
+#include "core/model/fingerprint.h"
 #include "trainer/device/collective/collective.h"
 #include "trainer/paceline.h"
 #include "trainer/sources.h"
@@ -56,6 +57,8 @@ struct Task {
   double grad_norm = 0;
   std::vector<std::string> gathered;
   uint32_t folds = 0;
+  bool fingerprint = false;
+  bool recompute = false;
 };
 
 struct Answer {
@@ -94,6 +97,9 @@ std::string EncodeDeclaration(const paceline_declaration& declaration, bool on_g
 std::string EncodeOutcome(const paceline_outcome* outcome, uint32_t tensors, uint32_t groups,
                           const Logged& logged, std::span<const uint64_t> rows = {},
                           std::chrono::nanoseconds data_time = {}, bool rescaling = false);
+// To append to an outcome's message, with which it merges.
+std::string EncodeFingerprint(const Fingerprinter& numbers, const paceline_outcome& outcome,
+                              std::string_view platform, bool inexact, uint64_t age);
 std::string EncodeReduced(const device::Reduced& reduced);
 std::string EncodeAlive();
 std::string EncodeLookup(std::span<const IdList> lists, uint64_t offset);

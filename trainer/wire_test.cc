@@ -138,21 +138,21 @@ TEST(WireTest, AnyBytesMakeAnError) { ExpectSays(EncodeError("a\xff"), "error: '
 TEST(WireTest, DecodesWhatAWorkerSends) {
   EXPECT_THAT(
       Heard<Welcome>("job: 9 welcome { seed: 5 trainer: 3 threads: 2 spec: '{}' micro_batches: 4 "
-                     "programs: ['a.sh', 'b.py'] }"),
-      FieldsAre(5, 3, 2, "{}", 4, ElementsAre("a.sh", "b.py")));
+                     "programs: ['a.sh', 'b.py'] replicated: true }"),
+      FieldsAre(5, 3, 2, "{}", 4, ElementsAre("a.sh", "b.py"), false, true));
   EXPECT_THAT(Heard<Placement>("placement { offsets: [0, 16] floats: 4096 initial_floats: 5000 }"),
               FieldsAre(ElementsAre(0, 16), 4096, 5000));
   EXPECT_THAT(Heard<Mapping>("mapping {}"), FieldsAre(0));
   const auto task = Heard<Task>(
       "task { kind: KIND_FINISH step: 8 weights_step: 7 micro_batch: 2 seed: 6 samples: [4, 1] "
       "chief: true data: 'x' absent: [3] offer: true batch: 5 profile: true grad_norm: 1.5 "
-      "gathered: ['g'] folds: 3 }");
+      "gathered: ['g'] folds: 3 recompute: true }");
   EXPECT_THAT(std::tie(task.kind, task.step, task.micro_batch, task.seed, task.samples, task.chief,
                        task.data, task.weights_step),
               FieldsAre(PACELINE_FINISH, 8, 2, 6, ElementsAre(4, 1), true, "x", 7));
   EXPECT_THAT(std::tie(task.absent, task.offer, task.batch, task.profile, task.scale,
-                       task.grad_norm, task.gathered, task.folds),
-              FieldsAre(ElementsAre(3), true, 5, true, 0, 1.5, ElementsAre("g"), 3));
+                       task.grad_norm, task.gathered, task.folds, task.fingerprint, task.recompute),
+              FieldsAre(ElementsAre(3), true, 5, true, 0, 1.5, ElementsAre("g"), 3, false, true));
   EXPECT_THROW(Heard<Task>("pull {}"), std::runtime_error);
 }
 

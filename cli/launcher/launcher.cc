@@ -38,6 +38,10 @@ void PrintSuccess(const pb::Result& result, const std::string& out) {
   if (result.skipped_steps() > 0)
     fmt::print("  {:<14} {}\n", "skipped steps", result.skipped_steps());
   if (result.rollbacks() > 0) fmt::print("  {:<14} {}\n", "rollbacks", result.rollbacks());
+  if (result.mismatches() > 0) fmt::print("  {:<14} {}\n", "mismatches", result.mismatches());
+  if (result.has_not_repeatable_because()) {
+    fmt::print("  {:<14} {}\n", "not repeatable", Printable(result.not_repeatable_because()));
+  }
   for (const auto& [name, value] : std::map(result.metrics().begin(), result.metrics().end())) {
     fmt::print("  {:<14} {:.4f}\n", Printable(name), value);
   }
@@ -253,6 +257,12 @@ class Launcher {
     result.set_step(status_.step());
     result.set_skipped_steps(status_.skipped_steps());
     result.set_rollbacks(status_.rollbacks());
+    result.set_checked_micro_batches(status_.checked_micro_batches());
+    result.set_mismatches(status_.mismatches());
+    *result.mutable_quarantines() = status_.quarantines();
+    if (status_.has_not_repeatable_because()) {
+      result.set_not_repeatable_because(status_.not_repeatable_because());
+    }
     if (status_.state() == "Succeeded") {
       if (status_.under_review()) SayAlreadyFinished(out_);
       result.set_weights_digest(status_.weights_digest());

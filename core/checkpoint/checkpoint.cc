@@ -253,9 +253,13 @@ absl::Status CheckpointStore::SetAside(Step step) const {
   return blobs_->Rename(NameOf(step), NameOf(step) + ".damaged");
 }
 
-absl::Status CheckpointStore::Prune(size_t keep, bool needs_initial) const {
+absl::Status CheckpointStore::Remove(Step step) const { return blobs_->Remove(NameOf(step)); }
+
+absl::Status CheckpointStore::Prune(size_t keep, bool needs_initial,
+                                    std::optional<Step> trusted) const {
   ASSIGN_OR_RETURN(const std::vector<Step> steps, Steps());
   for (size_t i = keep; i < steps.size(); ++i) {
+    if (trusted && steps[i] <= *trusted && (i == 0 || steps[i - 1] > *trusted)) continue;
     const std::string name = NameOf(steps[i]);
     RETURN_IF_ERROR(steps[i] == 0 && needs_initial ? blobs_->Rename(name, kInitial)
                                                    : blobs_->Remove(name));

@@ -9,6 +9,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -81,8 +82,11 @@ class CheckpointStore {
 
   // Renames a damaged checkpoint, so that it is neither used nor deleted.
   [[nodiscard]] absl::Status SetAside(Step step) const;
-  // Deletes all but the newest `keep`, and all but what those need of the first.
-  [[nodiscard]] absl::Status Prune(size_t keep, bool needs_initial = false) const;
+  [[nodiscard]] absl::Status Remove(Step step) const;
+  // Deletes all but the newest `keep`, the newest up to `trusted`, and what those need of the
+  // first.
+  [[nodiscard]] absl::Status Prune(size_t keep, bool needs_initial = false,
+                                   std::optional<Step> trusted = std::nullopt) const;
 
  private:
   friend class CheckpointWriter;

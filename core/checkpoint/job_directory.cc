@@ -10,6 +10,7 @@
 #include "core/checkpoint/final_weights.h"
 #include "core/checkpoint/foreign_files.h"
 #include "core/checkpoint/ledger_reader.h"
+#include "core/model/checks.h"
 #include "core/model/placement.h"
 #include "core/spec/job_spec.h"
 
@@ -39,8 +40,15 @@ absl::Status CheckOwner(const pb::Manifest& manifest, const pb::JobIdentity& job
 }
 
 absl::StatusOr<JobDirectory::Origin> FindWhole(const CheckpointStore& store,
-                                               const pb::JobIdentity& job) {
-  ASSIGN_OR_RETURN(const std::vector<Step> steps, store.Steps());
+                                               const pb::JobIdentity& job,
+                                               std::optional<Step> trusted) {
+  ASSIGN_OR_RETURN(std::vector<Step> steps, store.Steps());
+  std::vector<Step> untrusted;
+  // A job that has only lately been given checks may have none that old.
+  while (trusted && steps.size() > 1 && steps.front() > *trusted) {
+    untrusted.push_back(steps.front());
+    steps.erase(steps.begin());
+  }
   std::vector<std::pair<Step, std::string>> damaged;
   std::vector<std::string> damage;
   for (const Step step : steps) {
@@ -54,12 +62,17 @@ absl::StatusOr<JobDirectory::Origin> FindWhole(const CheckpointStore& store,
     }
     RETURN_IF_ERROR(usable);
     JobDirectory::Origin origin{*std::move(checkpoint), std::move(damaged)};
+    origin.untrusted = std::move(untrusted);
     if (step == 0) {
       ASSIGN_OR_RETURN(origin.nonfinite, FindNonFinite(origin.checkpoint.weights()));
     }
     return origin;
   }
   return NoWholeCheckpoint(damage);
+}
+
+std::optional<Step> TrustedStep(const pb::Findings& findings) {
+  return findings.has_trusted_step() ? std::optional(Step{findings.trusted_step()}) : std::nullopt;
 }
 
 // Whether files decide what the job computes, beside its spec.
@@ -158,6 +171,9 @@ absl::Status JobDirectory::FindNewest() {
     if (!newest_) newest_ = *std::move(manifest);
   }
   if (newest_) ApplyExtensions(state_.history(), *newest_);
+  if (newest_ && newest_->history().findings().trusted_step() > findings().trusted_step()) {
+    SetTrustedStep(Step{newest_->history().findings().trusted_step()});
+  }
   return newest_ || steps.empty() ? absl::OkStatus() : NoWholeCheckpoint(damage);
 }
 
@@ -270,7 +286,7 @@ absl::Status JobDirectory::Claim() {
   const Step floor{newest_ ? newest_->step() : 0};
   const Step last{newest_ ? std::numeric_limits<uint64_t>::max() : 0};
   RETURN_IF_ERROR(ledger->Cut(floor, last).status());
-  RETURN_IF_ERROR(ledger->FindBadSteps());
+  RETURN_IF_ERROR(ledger->ReadCounts());
 
   pb::JobState next = state_;
   next.set_incarnation(next.incarnation() + 1);
@@ -305,12 +321,19 @@ absl::Status JobDirectory::SaveHistory() {
   return history_is_saved_ ? absl::OkStatus() : Save(state_);
 }
 
+void JobDirectory::SetTrustedStep(std::optional<Step> step) {
+  if (step) return state_.mutable_history()->mutable_findings()->set_trusted_step(*step);
+  if (findings().has_trusted_step())
+    state_.mutable_history()->mutable_findings()->clear_trusted_step();
+}
+
 DiskWork<JobDirectory::Origin> JobDirectory::FindOrigin() const {
   return [files = files_, root = root_, store = checkpoints_,
+          trusted = findings().must_go_back() ? TrustedStep(findings()) : std::nullopt,
           job = state_.job()]() -> absl::StatusOr<Origin> {
     // A commit that failed at its very end has left a name that may not last.
     RETURN_IF_ERROR(files->SyncDirectory(CheckpointsPath(root)));
-    return FindWhole(store, job);
+    return FindWhole(store, job, trusted);
   };
 }
 
@@ -328,6 +351,8 @@ absl::StatusOr<Checkpoint> JobDirectory::RollBack(Origin origin) {
   }
   newest_ = origin.checkpoint.manifest();
   ApplyExtensions(state_.history(), *newest_);
+  for (const Step later : origin.untrusted) RETURN_IF_ERROR(checkpoints_.Remove(later));
+  if (!origin.untrusted.empty()) RETURN_IF_ERROR(files_->SyncDirectory(CheckpointsPath(root_)));
   for (const auto& [later, damage] : origin.damaged) {
     RETURN_IF_ERROR(checkpoints_.SetAside(later));
     losses_.push_back(fmt::format("{}; going back to step {}", damage, uint64_t{step}));
@@ -363,7 +388,8 @@ absl::StatusOr<DiskWork<pb::Manifest>> JobDirectory::PrepareCommit(
           keep = spec().checkpoint().keep()]() mutable -> absl::StatusOr<pb::Manifest> {
     RETURN_IF_ERROR(writer->Commit(manifest));
     // What cannot be deleted now goes with the next checkpoint.
-    store.Prune(keep, manifest.has_initial_checksum()).IgnoreError();
+    store.Prune(keep, manifest.has_initial_checksum(), TrustedStep(manifest.history().findings()))
+        .IgnoreError();
     return manifest;
   };
 }
@@ -375,7 +401,9 @@ void JobDirectory::OnCommitted(pb::Manifest manifest) {
 
 DiskWork<std::string> JobDirectory::WriteModel() const {
   return [files = files_, root = root_, step = Step{newest_ ? newest_->step() : 0},
-          final_weights = FinalWeightsOf(state_),
+          final_weights = FinalWeightsOf(state_), store = checkpoints_,
+          keep = spec().checkpoint().keep(),
+          needs_initial = newest_ && newest_->has_initial_checksum(),
           excused = state_.history().nonfinite_at_start()]() -> absl::StatusOr<std::string> {
     ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenModel(*files, root, step, final_weights));
     ASSIGN_OR_RETURN(const std::vector<std::string> nonfinite, FindNonFinite(checkpoint.weights()));
@@ -386,6 +414,7 @@ DiskWork<std::string> JobDirectory::WriteModel() const {
           "learning rate or clip the gradient, and train anew in another directory (--out)",
           checkpoint.manifest().step(), name));
     }
+    store.Prune(keep, needs_initial).IgnoreError();
     return WriteSafetensors(checkpoint.weights(), *files, ModelPath(root));
   };
 }
@@ -393,6 +422,13 @@ DiskWork<std::string> JobDirectory::WriteModel() const {
 absl::Status JobDirectory::WriteResult(pb::Result& result) {
   result.set_skipped_steps(ledger_->bad_steps().skipped());
   result.set_rollbacks(state_.history().rollbacks());
+  result.set_checked_micro_batches(ledger_->checked_micro_batches());
+  result.set_mismatches(findings().mismatches());
+  *result.mutable_quarantines() = findings().quarantines();
+  if (!findings().inexact().empty()) result.set_not_repeatable_because(findings().inexact());
+  if (result.has_not_repeatable_because() || (HasChecks(spec()) && result.state() == "Succeeded")) {
+    result.set_repeatable(!result.has_not_repeatable_because());
+  }
   RETURN_IF_ERROR(SaveHistory());
   return paceline::WriteResult(*files_, root_, result);
 }

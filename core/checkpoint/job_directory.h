@@ -48,11 +48,12 @@ using DiskWork = std::function<absl::StatusOr<Result>()>;
 
 class JobDirectory {
  public:
-  // The newest checkpoint that is whole.
+  // The newest checkpoint that is whole and, if the job must go back for a mismatch, trusted.
   struct Origin {
     Checkpoint checkpoint;
     std::vector<std::pair<Step, std::string>> damaged;  // Those after it, and what is wrong.
     std::vector<std::string> nonfinite;                 // Of its tensors, if it is the first.
+    std::vector<Step> untrusted;                        // Newest first.
   };
 
   // Changes nothing. Refuses a directory with checkpoints of another job or of a newer format, or
@@ -75,9 +76,13 @@ class JobDirectory {
   // The change is durable after the next Save(), SaveHistory() or WriteResult().
   pb::History& AmendHistory();
   absl::Status SaveHistory();
+  [[nodiscard]] const pb::Findings& findings() const { return state_.history().findings(); }
+  // As in pb::Findings. It is durable with the next checkpoint, before any is deleted for it.
+  void SetTrustedStep(std::optional<Step> step);
 
   [[nodiscard]] DiskWork<Origin> FindOrigin() const;
-  // Sets the damaged checkpoints aside, and cuts the ledger back to the whole one.
+  // Sets the damaged checkpoints aside, deletes the untrusted, and cuts the ledger back to the
+  // whole one.
   absl::StatusOr<Checkpoint> RollBack(Origin origin);
 
   [[nodiscard]] DiskWork<std::shared_ptr<CheckpointWriter>> BeginCheckpoint() const;
@@ -87,8 +92,9 @@ class JobDirectory {
                                                        pb::Manifest manifest);
   void OnCommitted(pb::Manifest manifest);
 
-  // Makes the model of the newest checkpoint or of the final weights, and yields its digest. Fails
-  // with Aborted if training has left weights that are not finite.
+  // Makes the model of the newest checkpoint or of the final weights, and yields its digest. No
+  // check is to come then, so it deletes the checkpoint that was kept for those. Fails with Aborted
+  // if training has left weights that are not finite.
   [[nodiscard]] DiskWork<std::string> WriteModel() const;
   // Adds the counts over the job's life.
   absl::Status WriteResult(pb::Result& result);

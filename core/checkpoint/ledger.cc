@@ -16,6 +16,7 @@ namespace {
 // Several times the longest line, which names 4,096 micro-batches.
 constexpr uint64_t kWindowBytes = 1 << 20;
 constexpr std::string_view kLineStart = R"({"step":)";
+constexpr std::string_view kCheck = R"("check":{)";
 
 struct LineEnd {
   Step step{};
@@ -51,7 +52,9 @@ absl::StatusOr<LineEnd> FindLastLine(File& file, Step last) {
 
 absl::StatusOr<Step> Ledger::Cut(Step floor, Step last) {
   ASSIGN_OR_RETURN(const LineEnd end, FindLastLine(*file_, last));
+  RememberFrom(end.offset);
   if (end.offset != file_->size()) RETURN_IF_ERROR(file_->Truncate(end.offset));
+  while (!checked_.empty() && checked_.back().first > end.step) checked_.pop_back();
   pending_.clear();
   bad_steps_.CutAfter(end.step);
   whole_bytes_ = end.offset;
@@ -62,14 +65,29 @@ absl::StatusOr<Step> Ledger::Cut(Step floor, Step last) {
 }
 
 // A job does not depend on its old lines, so damage among them is left to `paceline verify`.
-absl::Status Ledger::FindBadSteps() {
+absl::Status Ledger::ReadCounts() {
   LineReader lines(*file_);
   while (true) {
     const absl::StatusOr<std::optional<std::string_view>> line = lines.Next();
     if (!line.ok()) return absl::IsDataLoss(line.status()) ? absl::OkStatus() : line.status();
     if (!*line) return absl::OkStatus();
-    if (!BadSteps::MayConcern(**line)) continue;
-    if (const auto record = ParseStepRecord(**line); record.ok()) bad_steps_.Add(*record);
+    if (!BadSteps::MayConcern(**line) && (*line)->find(kCheck) == std::string_view::npos) continue;
+    if (const auto record = ParseStepRecord(**line); record.ok()) Count(*record);
+  }
+}
+
+void Ledger::Count(const pb::StepRecord& record) {
+  bad_steps_.Add(record);
+  if (!record.has_check()) return;
+  checked_.emplace_back(Step{record.step()},
+                        checked_micro_batches() + record.check().micro_batches());
+}
+
+void Ledger::RememberFrom(uint64_t offset) {
+  LineReader lines(*file_, offset);
+  for (uint64_t distance = 1; const auto line = lines.Next().value_or(std::nullopt); ++distance) {
+    if (!ReplayWatch::Wants(distance)) continue;
+    if (const auto record = ParseStepRecord(*line); record.ok()) replay_.OnUndone(*record);
   }
 }
 
@@ -95,7 +113,8 @@ absl::Status Ledger::Write() {
   whole_bytes_ += lines.size();
   written_ = step;
   for (; pending_.begin() != record; pending_.erase(pending_.begin())) {
-    bad_steps_.Add(pending_.begin()->second);
+    Count(pending_.begin()->second);
+    replay_.OnWritten(pending_.begin()->second);
   }
   return absl::OkStatus();
 }

@@ -8,6 +8,9 @@
 
 namespace paceline {
 
+// Of the gradient that has those parts. Infinity if it is not finite.
+double NormOf(std::span<const pb::Ready* const> parts);
+
 // Sets the norm, and whether to skip the step or how to scale it. A `clip_grad_norm` of 0 clips
 // nothing.
 void SetSkipAndClip(std::span<const pb::Ready* const> parts, double clip_grad_norm,

@@ -90,6 +90,22 @@ std::vector<Dispatcher::Assignment> Dispatcher::Deal(Time now) {
   return assignments;
 }
 
+Dispatcher::Assignment Dispatcher::Assign(TrainerId id, std::vector<MicroBatch> micro_batches,
+                                          Time now) {
+  Trainer& trainer = trainers_.at(id);
+  trainer.queue.clear();
+  trainer.left = micro_batches.size();
+  trainer.since = now;
+  return {id, ++trainer.sent, std::move(micro_batches)};
+}
+
+std::vector<Dispatcher::Standing> Dispatcher::Roster() const {
+  std::vector<Standing> roster;
+  roster.reserve(trainers_.size());
+  for (const auto& [id, trainer] : trainers_) roster.push_back({id, trainer.idle(), trainer.pace});
+  return roster;
+}
+
 // After a deal, every missing micro-batch has an owner.
 Time Dispatcher::SettledUntil() const {
   const auto may_be_robbed = [](const auto& entry) { return entry.second.left > 1; };

@@ -43,6 +43,11 @@ class Dispatcher {
     uint64_t number = 0;
     std::vector<MicroBatch> micro_batches;
   };
+  struct Standing {
+    TrainerId id;
+    bool idle = false;
+    Duration pace{};
+  };
 
   // Ends the open step, if any, and opens the next.
   void Open(uint32_t micro_batches, Time now);
@@ -56,6 +61,9 @@ class Dispatcher {
   void OnArrived(MicroBatch micro_batch);
 
   std::vector<Assignment> Deal(Time now);
+  // For work beyond the step's own, once all of that has arrived. The trainer must be idle.
+  Assignment Assign(TrainerId id, std::vector<MicroBatch> micro_batches, Time now);
+  [[nodiscard]] std::vector<Standing> Roster() const;
   // The cause of each repeated deal of a micro-batch since the last call.
   std::vector<Repeat> TakeRepeats() { return std::exchange(repeats_, {}); }
   // The earliest time at which a micro-batch becomes late.

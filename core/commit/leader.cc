@@ -30,10 +30,14 @@ Leader::Leader(Environment& env, Fence fence, const pb::Plan& plan, const Holder
     voters_.push_back({.name = ProcessName(pb::ROLE_PS, copy.index), .server = copy.index});
   }
   servers_ = voters_.size();
+  decision_.clear_compare();
 }
 
 void Leader::OnMessage(LinkId link, const pb::Message& message) {
   if (message.has_roster()) OnRoster(link, message.roster());
+  if (message.has_recomputed() && message.recomputed().step() == open_step()) {
+    OnRecomputed(message.recomputed());
+  }
   if (message.has_partial_result()) {
     for (const auto& [other, worker] : workers_) {
       if (other != link) env_.Send(other, message);
@@ -84,12 +88,16 @@ Time Leader::Advance(const pb::Plan& plan, bool ledger_has_room) {
     if (paused) opened_ = env_.Now();
     OnLastStepMoved(plan, paused);
   }
+  FollowPlan(plan);
   ledger_has_room_ = ledger_has_room;
   if (std::exchange(pause_, plan.pause()) != plan.pause()) opened_ = env_.Now();
   uint64_t steps = ledger_has_room && !stopped() ? CommittableSteps() : 0;
   tables_lack_room_ = steps > 0 && !CheckRoom(plan.allowance());
   if (tables_lack_room_) steps = 0;
-  if (steps > 0) Commit(steps);
+  if (steps > 0) {
+    Commit(steps);
+    FollowPlan(plan);
+  }
   MaybeOrderSnapshot(plan, steps);
   InformVoters();
   const bool awaits_boundary = (wants_snapshot_ || pause_ != 0 || halt_) && boundary_.pending();
@@ -167,7 +175,11 @@ void Leader::Commit(uint64_t steps) {
     env_.Log(Severity::kWarning,
              fmt::format("skipping step {}: its gradient is not finite", decision_.step()));
   }
-  for (Voter& voter : voters_) voter.ready.reset();
+  decision_.clear_compare();
+  for (Voter& voter : voters_) {
+    voter.ready.reset();
+    voter.state.reset();
+  }
   opened_ = env_.Now();
   boundary_.OnCommitted();
   OnCommitted();

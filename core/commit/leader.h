@@ -30,7 +30,7 @@ class Leader {
   // From now on, these members vote in place of the last group's.
   virtual void OnGroup(const pb::WorkerGroup& /*group*/) {}
 
-  // Takes rosters, task errors and votes, and passes partial results on.
+  // Takes rosters, task errors, checks' results and votes, and passes partial results on.
   void OnMessage(LinkId link, const pb::Message& message);
   void OnClosed(LinkId link);
 
@@ -50,6 +50,7 @@ class Leader {
     LinkId link = LinkId::kNone;
     bool informed = false;  // It has been sent the current decision.
     std::optional<pb::Ready> ready;
+    std::optional<pb::StateChecksums> state;
   };
 
   // Goes on from the last decision of `holder`, which is the one in its own process.
@@ -58,6 +59,9 @@ class Leader {
   virtual void OnTrainer(TrainerId id, const pb::Roster::Trainer& trainer) = 0;
   virtual void OnTrainerGone(TrainerId id) = 0;
   virtual void OnVote(const pb::Vote& vote) = 0;
+  virtual void OnRecomputed(const pb::Recomputed& /*recomputed*/) {}
+  // Call whenever the plan or the open step may have changed.
+  virtual void FollowPlan(const pb::Plan& /*plan*/) {}
   // Work that could no longer count may have run on torn weights, so its errors mean nothing.
   [[nodiscard]] virtual bool CouldCount(const pb::TaskError& task_error) const = 0;
   // The program has begun or closed a loop. `paused` says that there was or is no step to take.

@@ -30,12 +30,24 @@ void SyncLeader::OnGroup(const pb::WorkerGroup& group) {
   }
   opened_ = env_.Now();
   dispatcher_.Reopen(opened_);
+  checker_.Abandon();
   boundary_.OnNewGroup();
   // The member that took the workers' part of that snapshot may be gone.
   if (snapshotter_.IsUnderWay(decision_)) WantSnapshot();
 }
 
+void SyncLeader::FillReport(pb::Report& report) const {
+  Leader::FillReport(report);
+  if (checker_.mismatch()) *report.mutable_mismatch() = *checker_.mismatch();
+}
+
+void SyncLeader::OnTrainerGone(TrainerId id) {
+  dispatcher_.Remove(id);
+  checker_.OnTrainerGone(id);
+}
+
 void SyncLeader::OnTrainer(TrainerId id, const pb::Roster::Trainer& trainer) {
+  checker_.OnTrainer(id, trainer.unproven());
   dispatcher_.Update(
       id, {trainer.assignment(), trainer.left(), Duration(trainer.pace_nanoseconds())}, env_.Now());
 }
@@ -50,6 +62,7 @@ void SyncLeader::OnVote(const pb::Vote& vote) {
       dispatcher_.OnArrived(MicroBatch{micro_batch});
   }
   if (vote.has_ready()) voters_[vote.voter()].ready = vote.ready();
+  if (vote.has_state()) voters_[vote.voter()].state = vote.state();
 }
 
 bool SyncLeader::CouldCount(const pb::TaskError& task_error) const {
@@ -66,35 +79,67 @@ void SyncLeader::OnLastStepMoved(const pb::Plan& plan, bool paused) {
 // another holder missing a micro-batch whose weights are gone.
 uint64_t SyncLeader::CommittableSteps() {
   const auto is_ready = [](const Voter& voter) { return voter.ready.has_value(); };
-  return !needs_group_ && std::ranges::all_of(voters_, is_ready) ? 1 : 0;
+  return !needs_group_ && std::ranges::all_of(voters_, is_ready) && PassesChecks() ? 1 : 0;
+}
+
+bool SyncLeader::PassesChecks() {
+  std::vector<Checker::Vote> votes;
+  std::vector<const pb::Ready*> parts;
+  for (const Voter& voter : voters_) {
+    if (!voter.ready) continue;
+    votes.push_back({voter.name, &*voter.ready, voter.state ? &*voter.state : nullptr});
+    parts.push_back(&*voter.ready);
+  }
+  const bool passes = checker_.Passes({open_step(), shard_.accumulator(), votes, NormOf(parts),
+                                       decision_.usual_norm(), dispatcher_, env_.Now()});
+  if (checker_.wants_state() && !decision_.compare()) {
+    decision_.set_compare(true);
+    for (Voter& voter : voters_) voter.informed = false;
+  }
+  return passes;
 }
 
 void SyncLeader::OnCommitted() {
+  checker_.OnCommitted(shard_.accumulator(), decision_);
   task_errors_.Forget({0, open_step()});
   OpenStep();
 }
 
 Time SyncLeader::Deal() {
-  for (const Dispatcher::Assignment& assignment : dispatcher_.Deal(env_.Now())) {
-    pb::Message message = fence_.Stamp();
-    pb::Assignment& body = *message.mutable_assignment();
-    body.set_index(assignment.trainer.index);
-    body.set_life(assignment.trainer.life);
-    body.set_number(assignment.number);
-    body.set_step(open_step());
-    const LinkId worker{assignment.trainer.worker};
-    for (const MicroBatch micro_batch : assignment.micro_batches) {
-      body.add_micro_batches(micro_batch);
-      if (SendCarried(worker, micro_batch)) body.add_carried(micro_batch);
+  const Time now = env_.Now();
+  if (checker_.under_way()) {
+    for (auto& [trainer, micro_batches] : checker_.Deal(dispatcher_, now)) {
+      Send(dispatcher_.Assign(trainer, std::move(micro_batches), now), /*recompute=*/true);
     }
-    env_.Send(worker, message);
-    boundary_.OnDealt();
+    return checker_.NextDeal(now);
+  }
+  for (const Dispatcher::Assignment& assignment : dispatcher_.Deal(now)) {
+    Send(assignment, /*recompute=*/false);
   }
   for (const Repeat cause : dispatcher_.TakeRepeats()) env_.meter().OnRepeat(cause);
-  return dispatcher_.NextDeal(env_.Now());
+  return dispatcher_.NextDeal(now);
+}
+
+void SyncLeader::Send(const Dispatcher::Assignment& assignment, bool recompute) {
+  pb::Message message = fence_.Stamp();
+  pb::Assignment& body = *message.mutable_assignment();
+  body.set_index(assignment.trainer.index);
+  body.set_life(assignment.trainer.life);
+  body.set_number(assignment.number);
+  body.set_step(open_step());
+  body.set_recompute(recompute);
+  checker_.Annotate(assignment.trainer, body);
+  const LinkId worker{assignment.trainer.worker};
+  for (const MicroBatch micro_batch : assignment.micro_batches) {
+    body.add_micro_batches(micro_batch);
+    if (SendCarried(worker, micro_batch)) body.add_carried(micro_batch);
+  }
+  env_.Send(worker, message);
+  boundary_.OnDealt();
 }
 
 std::string SyncLeader::AwaitedWork() const {
+  if (checker_.under_way()) return checker_.Awaited();
   const auto has_all = [](const auto& holds) { return std::ranges::count(holds, false) == 0; };
   const size_t ahead = std::ranges::find_if(holds_, has_all) - holds_.begin();
   const size_t behind = std::ranges::find_if_not(holds_, has_all) - holds_.begin();

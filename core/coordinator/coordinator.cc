@@ -2,10 +2,8 @@
 
 #include <chrono>
 #include <utility>
-#include <vector>
 
 #include "core/base/status_macros.h"
-#include "core/coordinator/divergence.h"
 #include "core/runtime/meter.h"
 #include "core/telemetry/trace_sender.h"
 #include "proto/status.pb.h"
@@ -49,7 +47,7 @@ void Coordinator::OnMessage(LinkId link, const pb::Message& message, Slice paylo
     if (job_.leader_moves() && message.group() != job_.directory.state().group().number()) break;
     job_.directory.ledger()->Add(record);
     task_errors_.Forget({0, record.step() + 1});
-    journal_.OnRecord(record);
+    if (journal_.OnRecord(record)) arbiter_.OnRecord(record);
   }
   if (message.has_trace()) journal_.OnTrace(link, message.trace(), payload);
   if (message.has_task_error()) {
@@ -121,7 +119,7 @@ void Coordinator::OnReport(const Member& member) {
 
   if (report.refusal().empty()) {
     journal_.NoteWarnings(report);
-    if (!report.group_status().checksums().empty()) CompareReplicas();
+    arbiter_.OnReport(member);
     return ending_.FailAfter(Step{report.step()}, report.failure());
   }
   // An unfit worker must not end a job that others can do, or have begun.
@@ -133,18 +131,6 @@ void Coordinator::OnReport(const Member& member) {
   // The last holders stay for a checkpoint, and the shutdown turns them away after that.
   if (std::ranges::count(holder_watch_.LeavingHolders(), &member) > 0) return;
   job_.members.Dismiss(member.link, kExitBadInput, report.refusal());
-}
-
-// No checkpoint is taken of replicas that differ, since it is not known which of them is right.
-void Coordinator::CompareReplicas() {
-  std::vector<const pb::Checksums*> all;
-  for (const Member* holder : GroupPicker::Holders(holder_watch_.Scene())) {
-    for (const pb::Checksums& each : holder->report.group_status().checksums())
-      all.push_back(&each);
-  }
-  if (const std::string divergence = FindDivergence(all); !divergence.empty()) {
-    ending_.End("Failed", kExitBadInput, divergence);
-  }
 }
 
 absl::Status Coordinator::Work() {
@@ -166,9 +152,11 @@ absl::Status Coordinator::Work() {
     return checkpoints.Try(&Checkpointer::MakeFirst, checkpointer_);
   }
 
+  if (!under_review) RETURN_IF_ERROR(job_.state_retry.Try(&Arbiter::Advance, arbiter_));
+  if (ending_.result()) return absl::OkStatus();
   RETURN_IF_ERROR(RecoverAndRegroup());
   if (!ending_.failure()) RETURN_IF_ERROR(job_.state_retry.Try(&StageRecorder::Advance, stages_));
-  if (under_review) return absl::OkStatus();
+  if (under_review || arbiter_.deliberating()) return absl::OkStatus();
 
   // Steps are judged before a checkpoint is committed, so that a job that fails by them has no last
   // one. They are not judged while the ledger's last lines may be about to go.

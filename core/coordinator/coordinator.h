@@ -12,6 +12,7 @@
 #include <string>
 
 #include "core/commit/task_errors.h"
+#include "core/coordinator/arbiter.h"
 #include "core/coordinator/planner.h"
 #include "core/coordinator/reviewer.h"
 #include "core/coordinator/shutdown.h"
@@ -52,7 +53,6 @@ class Coordinator final : public Node {
  private:
   Download* FindDownload(LinkId link, const pb::Extent& extent);
   void OnReport(const Member& member);
-  void CompareReplicas();
   absl::Status Work();
   // Has a generation hold the job's state, and a group all-reduce if the strategy has one.
   absl::Status RecoverAndRegroup();
@@ -65,6 +65,7 @@ class Coordinator final : public Node {
   Checkpointer checkpointer_{job_, holder_watch_, journal_};
   Bookkeeper bookkeeper_{job_, holder_watch_, journal_, checkpointer_};
   Ending ending_{job_, journal_, checkpointer_};
+  Arbiter arbiter_{job_, holder_watch_, journal_, ending_};
   Generations generations_{job_, holder_watch_, journal_, checkpointer_, ending_, *planner_};
   Regrouper regrouper_{job_, holder_watch_, journal_, checkpointer_, generations_, *planner_};
   StageRecorder stages_{job_, holder_watch_};

@@ -79,6 +79,13 @@ absl::Status Generations::Start(const std::vector<const Member*>& servers) {
   pb::JobState state = job_.directory.state();
   state.set_generation(state.generation() + 1);
   if (!job_.directory.under_review()) *state.mutable_stages() = job_.directory.newest()->stages();
+  const bool after_mismatch = state.history().findings().must_go_back();
+  if (state.history().has_findings()) {
+    pb::Findings& findings = *state.mutable_history()->mutable_findings();
+    findings.clear_must_go_back();
+    if (findings.trusted_step() > job_.checkpoint_step())
+      findings.set_trusted_step(job_.checkpoint_step());
+  }
   state.clear_group();
   state.clear_spreads();
   if (job_.servers > 0) {
@@ -100,10 +107,14 @@ absl::Status Generations::Start(const std::vector<const Member*>& servers) {
   state.mutable_retired()->Assign(job_.members.retired().begin(), job_.members.retired().end());
   RETURN_IF_ERROR(job_.Save(state));
 
-  if (holder_watch_.has_run() && job_.progress.step() > job_.checkpoint_step()) SpendOnRollback();
-  journal_.GoBackTo(
-      job_.checkpoint_step(),
-      holder_watch_.lost_every_copy() ? ", because every copy of some of the state was lost" : "");
+  if (holder_watch_.has_run() && job_.progress.step() > job_.checkpoint_step() && !after_mismatch) {
+    SpendOnRollback();
+  }
+  journal_.GoBackTo(job_.checkpoint_step(),
+                    after_mismatch ? ", because a mismatch casts doubt on the steps since"
+                    : holder_watch_.lost_every_copy()
+                        ? ", because every copy of some of the state was lost"
+                        : "");
   holder_watch_.OnNewGeneration();
   checkpointer_.DropRequest();
   pb::Plan& plan = job_.Amend();

@@ -49,13 +49,14 @@ void Journal::Flush() {
   event_log_->Flush();
 }
 
-void Journal::OnRecord(const pb::StepRecord& record) {
+bool Journal::OnRecord(const pb::StepRecord& record) {
   const std::optional<double> began = job_.progress.last_time();
-  if (!job_.progress.Add(record, job_.env.Now())) return;
+  if (!job_.progress.Add(record, job_.env.Now())) return false;
   job_.env.meter().OnStep(job_.progress.step());
-  if (!event_log_) return;
+  if (!event_log_) return true;
   event_log_->Add(record);
   if (job_.env.meter().tracer().Wants(job_.progress.step())) TraceStep(record, began);
+  return true;
 }
 
 void Journal::OnTrace(LinkId link, const pb::Trace& subject, const Slice& text) {

@@ -30,7 +30,8 @@ class Journal {
   // Writes what has happened since the last call.
   void Flush();
 
-  void OnRecord(const pb::StepRecord& record);
+  // Returns whether that step is new.
+  bool OnRecord(const pb::StepRecord& record);
   void OnTrace(LinkId link, const pb::Trace& subject, const Slice& text);
   // The ledger has been cut back to that step.
   void GoBackTo(Step step, std::string_view why = {});

@@ -111,7 +111,8 @@ absl::Status Regrouper::Advance(bool stopping) {
 bool Regrouper::AwaitsWorkers(const GroupPicker::Pick& pick) {
   const pb::JobSpec& spec = job_.directory.spec();
   if (job_.plan().has_group() || planner_.state_copies() == 0 ||
-      std::cmp_greater_equal(pick.members.size(), spec.workers().replicas())) {
+      std::cmp_greater_equal(pick.members.size() + job_.plan().quarantines_size(),
+                             spec.workers().replicas())) {
     gathering_since_.reset();
     return false;
   }

@@ -6,10 +6,28 @@
 #include <vector>
 
 #include "core/membership/state_targets.h"
+#include "core/model/checks.h"
+#include "core/runtime/identity.h"
 #include "core/spec/strategy.h"
 #include "proto/status.pb.h"
 
 namespace paceline {
+namespace {
+
+void DescribeFindings(const pb::Findings& findings, pb::Status& status) {
+  status.set_mismatches(findings.mismatches());
+  *status.mutable_quarantines() = findings.quarantines();
+  for (const pb::Quarantine& each : findings.quarantines()) {
+    status.add_warnings(fmt::format("{} is quarantined on {}, where it miscomputed by step {}",
+                                    ProcessName(pb::ROLE_WORKER, each.worker()), each.node(),
+                                    each.step()));
+  }
+  if (findings.inexact().empty()) return;
+  status.set_not_repeatable_because(findings.inexact());
+  status.add_warnings("the job is not repeatable, because " + findings.inexact());
+}
+
+}  // namespace
 
 void StatusWriter::Describe(bool leaving, pb::Status& status) const {
   status.set_name(job_.directory.state().job().name());
@@ -32,7 +50,9 @@ void StatusWriter::Describe(bool leaving, pb::Status& status) const {
   if (const Ledger* ledger = job_.directory.ledger()) {
     status.set_skipped_steps(ledger->bad_steps().skipped());
     status.set_rollbacks(job_.directory.state().history().rollbacks());
+    status.set_checked_micro_batches(ledger->checked_micro_batches());
   }
+  DescribeFindings(job_.directory.findings(), status);
   for (const std::string& loss : job_.directory.losses()) status.add_warnings(loss);
   for (const DiskRetry* retry : {&job_.state_retry, &job_.ledger_retry, &job_.checkpoint_retry}) {
     if (!retry->trouble().empty()) status.add_warnings(retry->trouble());
@@ -57,6 +77,9 @@ void StatusWriter::Describe(bool leaving, pb::Status& status) const {
   *status.mutable_metrics() = result.metrics();
   if (result.has_skipped_steps()) status.set_skipped_steps(result.skipped_steps());
   if (result.has_rollbacks()) status.set_rollbacks(result.rollbacks());
+  if (result.has_checked_micro_batches()) {
+    status.set_checked_micro_batches(result.checked_micro_batches());
+  }
 }
 
 std::string StatusWriter::State(bool leaving) const {
@@ -123,6 +146,12 @@ std::string StatusWriter::Awaited() const {
     return "a trainer has yet to declare the model and make the initial weights";
   }
 
+  const auto is_free = [&](const Member& worker) {
+    return !IsQuarantined(job_.plan(), worker.report.index(), worker.report.node());
+  };
+  if (job_.members.ConnectedWorkers() > 0 && job_.members.FindWorker(is_free) == nullptr) {
+    return "every worker is quarantined: add one, move one, or set check.fraction to 0";
+  }
   // With copies, steps go on without a server that is in trouble, once it is out of the group.
   const auto holds_up = [&](const pb::WorkerGroup::ServerCopy& copy) {
     const Member* server = job_.members.Server(copy.index());

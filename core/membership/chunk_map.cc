@@ -1,5 +1,8 @@
 #include "core/membership/chunk_map.h"
 
+#include <iterator>
+#include <set>
+
 namespace paceline {
 
 namespace {
@@ -102,6 +105,18 @@ ChunkMap FirstCopiesOf(const pb::Plan& plan, uint32_t server) {
     map.push_back(CopyOf(chunks, i / copies, server, /*serves=*/false));
   }
   return map;
+}
+
+std::vector<Range> RunsOfLikeHolders(const ChunkMap& group) {
+  std::set<uint64_t> cuts;
+  for (const HolderSpec& member : group) {
+    for (const Range run : member.target) cuts.insert({run.begin, run.end});
+  }
+  std::vector<Range> runs;
+  for (auto end = cuts.begin(); end != cuts.end(); ++end) {
+    if (end != cuts.begin()) runs.push_back({*std::prev(end), *end});
+  }
+  return runs;
 }
 
 }  // namespace paceline

@@ -53,4 +53,7 @@ ChunkMap MapToGroup(const pb::Plan& plan);
 // The copies that this server is to load from the generation's checkpoint.
 ChunkMap FirstCopiesOf(const pb::Plan& plan, uint32_t server);
 
+// Cuts a group's floats wherever the members that are to hold them change.
+std::vector<Range> RunsOfLikeHolders(const ChunkMap& group);
+
 }  // namespace paceline

@@ -21,6 +21,7 @@ namespace {
 constexpr uint64_t kMaxDataSize = uint64_t{1} << 48;
 constexpr size_t kMaxNameBytes = 1024;
 constexpr size_t kMaxOptionsBytes = 64 << 10;
+constexpr size_t kMaxFingerprintBytes = 4 << 10;
 
 template <typename... Args>
 absl::Status Invalid(fmt::format_string<Args...> format, Args&&... args) {
@@ -226,6 +227,9 @@ absl::Status Validate(const pb::Outcome& outcome, const pb::Declaration& declara
   if (std::ranges::adjacent_find(absent, std::greater_equal()) != absent.end() ||
       (!absent.empty() && std::cmp_greater_equal(*absent.rbegin(), declaration.tensors_size()))) {
     return Invalid("the absent gradients are not an ascending list of the model's tensors");
+  }
+  if (outcome.has_fingerprint() && outcome.fingerprint().ByteSizeLong() > kMaxFingerprintBytes) {
+    return Invalid("a fingerprint has more than {} bytes", kMaxFingerprintBytes);
   }
   if (outcome.logged().size() > kMaxLoggedNames) {
     return Invalid("{} names were logged, but the limit is {}", outcome.logged().size(),

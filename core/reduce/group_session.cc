@@ -31,7 +31,8 @@ GroupSession::GroupSession(Environment& env, Fence fence, const pb::Plan& plan, 
       fetcher_(env, fence, holder, Sources(), map[rank].target),
       participant_(
           env, fence, rank, holder, fetcher_,
-          std::make_unique<SyncReducer>(env, holder, map[rank], *all_reduce_, fetcher_),
+          std::make_unique<SyncReducer>(env, holder, map[rank], RunsOfLikeHolders(map),
+                                        *all_reduce_, fetcher_),
           map[rank].voter == 0 ? std::make_unique<SyncLeader>(env, fence, plan, holder) : nullptr) {
   participant_.OnGroup(plan.group());
   if (holder.loaded()) return;

@@ -116,6 +116,11 @@ void Outbox::Abandon() {
   covered_.clear();
 }
 
+void Outbox::Release() {
+  Abandon();
+  entries_.clear();
+}
+
 void Outbox::Deliver(Dialer& holder, Fence fence, Route& route) {
   CollectNarrowed();
   if (!holder.open()) return;

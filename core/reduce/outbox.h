@@ -53,6 +53,8 @@ class Outbox {
   void DropIf(const std::function<bool(const pb::Push&)>& is_over);
   // Sends no more of what it has. Holders may still be reading that, so its memory is kept.
   void Abandon();
+  // The same, and frees their memory. For when every holder has its sum, and reads no push again.
+  void Release();
 
   void Deliver(Dialer& holder, Fence fence, Route& route);
   // Gives those floats of one micro-batch's gradient the values that they would arrive with. A

@@ -3,18 +3,22 @@
 #include <string>
 #include <utility>
 
+#include "core/state/state_checksums.h"
+
 namespace paceline {
 
 SyncReducer::SyncReducer(Environment& env, Holder& holder, const HolderSpec& self,
-                         Summation& summation, const Fetcher& fetcher)
+                         std::vector<Range> runs, Summation& summation, const Fetcher& fetcher)
     : env_(env),
       holder_(holder),
       accumulator_(holder.shard().accumulator()),
       summation_(summation),
       fetcher_(fetcher),
       chunk_(self.summed),
+      runs_(std::move(runs)),
       voter_(self.voter),
-      inbox_(env, holder.shard().declaration(), chunk_) {
+      inbox_(env, holder.shard().declaration(), chunk_),
+      comparing_(env) {
   Open(Next(Step{holder.decision().step()}));
 }
 
@@ -30,6 +34,11 @@ void SyncReducer::OnMessage(LinkId link, const pb::Message& message, Slice paylo
   if (started_) Collect();
 }
 
+void SyncReducer::OnDecision(const pb::Decision& decision) {
+  holder_.RecordDecision(decision);
+  if (decision.compare()) compared_step_ = Step{decision.step() + 1};
+}
+
 void SyncReducer::Advance() {
   Shard& shard = holder_.shard();
   if (!started_) {
@@ -39,17 +48,35 @@ void SyncReducer::Advance() {
   }
   if (step_ != Next(shard.step())) Open(Next(shard.step()));
   Collect();
+  Prepare();
+  Compare();
+}
+
+void SyncReducer::Prepare() {
   if (!accumulator_.complete() || !holder_.optimizer().MayPrepare()) return;
   if (!holder_.prepared() && !fetcher_.done()) return;
 
   std::optional<Summation::Sum> sum = summation_.Advance(step_);
   if (!sum) return;
+  if (sum->means) accumulator_.DropDense();
   holder_.Prepare({.means = std::move(sum->means)},
-                  [&shard](const pb::Decision& decision, Backlog& ledger) {
+                  [&shard = holder_.shard()](const pb::Decision& decision, Backlog& ledger) {
                     ledger.Add(shard.accumulator().Record(decision));
                   });
   ready_ = std::move(sum->ready);
   has_news_ = true;
+}
+
+// The leader commits the step only with every answer in, so the state stands still meanwhile.
+void SyncReducer::Compare() {
+  if (compared_step_ != step_ || !ready_ || state_) return;
+  if (!comparing_.busy()) {
+    if (!holder_.optimizer().settled()) return;  // A trainer is still applying the last step.
+    ChecksumWork work = ChecksumState(holder_.shard(), runs_);
+    comparing_.Start(work.bytes, std::move(work.run));
+  }
+  state_ = comparing_.Take();
+  has_news_ = has_news_ || state_;
 }
 
 std::optional<pb::Vote> SyncReducer::Vote(LinkId leader) {
@@ -81,6 +108,7 @@ std::optional<pb::Vote> SyncReducer::Vote(LinkId leader) {
   vote.set_position(position);
   if (tells_position) vote.set_snapshot_step(holder_.snapshotter().taken());
   if (ready_) *vote.mutable_ready() = *ready_;
+  if (state_) *vote.mutable_state() = *state_;
   return vote;
 }
 
@@ -89,6 +117,7 @@ void SyncReducer::Open(Step step) {
   step_ = step;
   inbox_.Expect(step, Next(step));
   ready_.reset();
+  state_.reset();
   position_ = pb::POSITION_UNKNOWN;
   unannounced_.clear();
   has_news_ = false;

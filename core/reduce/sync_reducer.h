@@ -15,19 +15,21 @@
 #include "core/reduce/inbox.h"
 #include "core/reduce/reducer.h"
 #include "core/reduce/summation.h"
+#include "core/runtime/background.h"
 
 namespace paceline {
 
 class SyncReducer final : public Reducer {
  public:
-  // For the steps after the holder's last decision. Keeps the references.
-  SyncReducer(Environment& env, Holder& holder, const HolderSpec& self, Summation& summation,
-              const Fetcher& fetcher);
+  // For the steps after the holder's last decision. `runs` are as in ChecksumState(). Keeps the
+  // references.
+  SyncReducer(Environment& env, Holder& holder, const HolderSpec& self, std::vector<Range> runs,
+              Summation& summation, const Fetcher& fetcher);
 
   Slice Place(LinkId link, const pb::Message& message, size_t bytes) override;
   void OnMessage(LinkId link, const pb::Message& message, Slice payload) override;
   void OnClosed(LinkId link) override { inbox_.OnClosed(link); }
-  void OnDecision(const pb::Decision& decision) override { holder_.RecordDecision(decision); }
+  void OnDecision(const pb::Decision& decision) override;
   void Advance() override;
   std::optional<pb::Vote> Vote(LinkId leader) override;
 
@@ -35,6 +37,9 @@ class SyncReducer final : public Reducer {
   void Open(Step step);
   // Moves what has arrived whole from the inbox to the accumulator.
   void Collect();
+  void Prepare();
+  // Checksums the state, if the leader has asked for that.
+  void Compare();
 
   Environment& env_;
   Holder& holder_;
@@ -42,6 +47,7 @@ class SyncReducer final : public Reducer {
   Summation& summation_;
   const Fetcher& fetcher_;
   Range chunk_;
+  std::vector<Range> runs_;
   uint32_t voter_;
   Inbox inbox_;
   bool started_ = false;  // The accumulator no longer has a step of an earlier group.
@@ -53,6 +59,9 @@ class SyncReducer final : public Reducer {
   std::vector<MicroBatch> unannounced_;
   bool has_news_ = false;
   std::optional<LinkId> told_;
+  Step compared_step_{};  // The last for which the leader has asked for checksums.
+  std::optional<pb::StateChecksums> state_;
+  Background<pb::StateChecksums> comparing_;
 };
 
 }  // namespace paceline

@@ -33,7 +33,8 @@ Participant MakeParticipant(Environment& env, Fence fence, const pb::Plan& plan,
           self.voter,
           holder,
           fetcher,
-          std::make_unique<SyncReducer>(env, holder, self, sum, fetcher),
+          std::make_unique<SyncReducer>(env, holder, self, std::vector{self.share.floats}, sum,
+                                        fetcher),
           leads ? std::make_unique<SyncLeader>(env, fence.To(0), plan, holder) : nullptr};
 }
 

@@ -99,7 +99,7 @@ absl::Status Accumulator::Check(const Gradient& gradient) const {
     if (difference.empty()) continue;
     return absl::FailedPreconditionError(fmt::format(
         "trainers {} and {} disagree at step {}: {}. Hyperparameters must be a function of the "
-        "step",
+        "step: set them from job.step, and not from a count of the body's runs",
         agreed.contribution().trainer(), result.contribution().trainer(), push.step(), difference));
   }
   return absl::OkStatus();
@@ -180,6 +180,40 @@ pb::Ready Accumulator::Reduce(double divisor, float* out, bool counts_rows) {
   return ready;
 }
 
+void Accumulator::Itemize(pb::Ready& ready) const {
+  for (const auto& [first, entry] : entries_) {
+    const pb::Push& push = entry.gradient.push;
+    double squares = 0;
+    const auto add = [&](uint32_t tensor, const float* values, uint64_t count) {
+      const double factor = Factor(push, tensor);
+      ForEachStride({0, factor == 0 ? 0 : count}, [&](Range stride) {
+        for (uint64_t i = stride.begin; i < stride.end; ++i) {
+          const double value = factor * values[i];
+          squares += value * value;
+        }
+      });
+    };
+    for (const Segment& segment : layout_.SegmentsIn(range_)) {
+      if (segment.kind != Segment::Kind::kTrained || segment.on_device) continue;
+      const Range part = segment.floats.Intersect(range_);
+      add(segment.tensor, entry.gradient.dense.floats() + (part.begin - range_.begin), part.size());
+    }
+    for (size_t table = 0; table < entry.rows.size(); ++table) {
+      const RowList& rows = entry.rows[table];
+      add(layout_.tables()[table], rows.values, rows.ids.size() * row_format_.width(table));
+    }
+    pb::Ready::Term& term = *ready.add_terms();
+    term.set_first_micro_batch(first);
+    term.set_micro_batches(push.results_size());
+    term.set_trainer(push.results(0).contribution().trainer());
+    term.set_squares(squares);
+  }
+}
+
+void Accumulator::DropDense() {
+  for (auto& [first, entry] : entries_) entry.gradient.dense = {};
+}
+
 double Accumulator::TotalWeight() const {
   double total = 0;
   for (const pb::MicroBatchResult* result : results_)
@@ -226,6 +260,7 @@ pb::StepRecord Accumulator::Record(const pb::Decision& decision) const {
   record.set_lr(declaration_.has_outer() ? declaration_.outer().lr() : groups()[0].lr());
   record.set_grad_norm(decision.grad_norm());
   record.set_skipped(decision.skip());
+  if (decision.has_check()) *record.mutable_check() = decision.check();
   LoggedMeans logged;
   for (const pb::MicroBatchResult* result : results_) {
     if (result == nullptr) continue;

@@ -70,6 +70,10 @@ class Accumulator {
   // `counts_rows`. While this or Terms() runs on one thread, another may use the const methods,
   // except for reduced_rows().
   pb::Ready Reduce(double divisor, float* out, bool counts_rows);
+  // Adds the squares of each push apart, to show whose gradient is too large.
+  void Itemize(pb::Ready& ready) const;
+  // Lets go of the dense gradients, once their sum is kept elsewhere.
+  void DropDense();
   [[nodiscard]] RowList reduced_rows(size_t table) const { return row_sums_[table].rows(); }
 
   [[nodiscard]] double TotalWeight() const;

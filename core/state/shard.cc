@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "core/base/exact_sum.h"
 #include "core/model/agenda.h"
 #include "core/model/declaration.h"
 #include "core/runtime/meter.h"
@@ -23,6 +24,13 @@ void MeetHalfway(const Segment& buffer, std::span<const kernels::Term> pushes,
   const std::vector<float> before(values.begin(), values.end());
   const std::array<kernels::Term, 2> both = {{{0, 1, pushed.data()}, {1, 1, before.data()}}};
   MergeBuffer(buffer, both, values);
+}
+
+// A holder has only a part of the norm, so it takes less than a jump for a sign of one.
+bool IsUnusual(const pb::Ready& ready, double usual_norm) {
+  ExactSum squares;
+  squares.Add({ready.squares().data(), static_cast<size_t>(ready.squares_size())});
+  return !ready.finite() || (usual_norm > 0 && squares.Value() > 4 * usual_norm * usual_norm);
 }
 
 }  // namespace
@@ -130,7 +138,9 @@ void Shard::AccumulateOnly(Range range) {
 const pb::Ready* Shard::Reduce(const Slice& mean, bool counts_rows) {
   if (reduced_) return &*reduced_;
   reduced_ = reducing_.Await(accumulator_.bytes(), [this, mean, counts_rows] {
-    return accumulator_.Reduce(accumulator_.TotalWeight(), mean.floats(), counts_rows);
+    pb::Ready ready = accumulator_.Reduce(accumulator_.TotalWeight(), mean.floats(), counts_rows);
+    if (IsUnusual(ready, usual_norm_)) accumulator_.Itemize(ready);
+    return ready;
   });
   if (!reduced_) return nullptr;
   pb::Ready& ready = *reduced_;
@@ -264,6 +274,7 @@ Applied Shard::CloseStep(const Update& update) {
     carried_[i] = CarriedAfter(decision, MicroBatch{i});
   Applied applied{OwnTask(decision)};
   step_ = Step{decision.step()};
+  usual_norm_ = decision.usual_norm();
   if (!update.batches.empty()) batches_.Add(update.batches);
   AccumulateOnly(accumulator_.range());
   return applied;

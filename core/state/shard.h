@@ -39,6 +39,10 @@ namespace paceline {
 // Up to this many micro-batches, reading every gradient twice moves fewer bytes than storing their
 // mean.
 inline constexpr int kMaxFusedMicroBatches = 3;
+// Whether a holder may read the dense gradients again as it applies the step.
+inline bool ServersFuseSums(const pb::JobSpec& spec) {
+  return !AllReduces(spec) && spec.micro_batches() <= kMaxFusedMicroBatches;
+}
 
 // A run of a flat array, and its values.
 struct Floats {
@@ -198,6 +202,7 @@ class Shard {
   Accumulator accumulator_;
   std::vector<float*> rows_;
   std::optional<pb::Ready> reduced_;
+  double usual_norm_ = 0;  // As in the last decision.
   // Of the step that is being applied.
   std::vector<bool> updated_;  // By tensor.
   RangeSet updating_;          // What was held when that began.

@@ -26,7 +26,8 @@ constexpr size_t kMaxNews = 16;
 // Whoever replaces a worker or a server says so itself.
 bool IsNews(const pb::Event& event) {
   return event.kind() == pb::Event::KIND_ROLLED_BACK || event.kind() == pb::Event::KIND_SKIPPED ||
-         event.kind() == pb::Event::KIND_REVISED ||
+         event.kind() == pb::Event::KIND_REVISED || event.kind() == pb::Event::KIND_MISMATCH ||
+         event.kind() == pb::Event::KIND_QUARANTINED ||
          (event.kind() == pb::Event::KIND_RESTARTED &&
           event.process().starts_with(RoleName(pb::ROLE_TRAINER)));
 }

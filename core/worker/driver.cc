@@ -29,7 +29,9 @@ void Driver::OnAssignment(const pb::Assignment& assignment) {
   assignment_ = assignment.number();
   const Step step{assignment.step()};
   if (std::exchange(step_, step) != step) share_ = 0;
-  share_ = std::max<size_t>(share_, assignment.micro_batches_size());
+  recomputes_ = assignment.recompute();
+  if (!recomputes_) share_ = std::max<size_t>(share_, assignment.micro_batches_size());
+  if (assignment.proven()) proven_ = trainer_.link();
   queue_.clear();
   Enqueue(assignment);
 }
@@ -48,6 +50,7 @@ void Driver::Offer(pb::Roster& roster) {
   entry.set_assignment(assignment_);
   entry.set_left(queue_.size() + (busy ? 1 : 0));
   entry.set_pace_nanoseconds(pace().count());
+  entry.set_unproven(proven_ != trainer_.link());
   Annotate(entry);
 }
 
@@ -82,8 +85,8 @@ void Driver::OnError(const TaskResult& result) {
 }
 
 void Driver::AddExpected(Step step, Aggregator::Expected& expected) const {
-  if (step_ == step) expected.insert(queue_.begin(), queue_.end());
-  if (const auto work = InHand(); work && work->first == step) expected.insert(work->second);
+  if (step_ == step && !recomputes_) expected.insert(queue_.begin(), queue_.end());
+  if (const auto work = Contributing(); work && work->first == step) expected.insert(work->second);
 }
 
 Duration Driver::pace() const {

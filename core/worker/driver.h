@@ -74,6 +74,8 @@ class Driver {
   Driver(DriverContext& context, Trainer& trainer) : context_(context), trainer_(trainer) {}
   // The micro-batch that the trainer is at.
   [[nodiscard]] virtual std::optional<Work> InHand() const = 0;
+  // The same, unless it is only being checked.
+  [[nodiscard]] virtual std::optional<Work> Contributing() const { return InHand(); }
   // Fills the queue, which is empty.
   virtual void Enqueue(const pb::Assignment& assignment) = 0;
   virtual void OnWithdrawn() {}
@@ -88,12 +90,14 @@ class Driver {
   Trainer& trainer_;
   Step step_{};  // Of the queue.
   std::deque<MicroBatch> queue_;
+  bool recomputes_ = false;  // The queue's results are only compared.
 
  private:
   bool offered_ = false;
   uint32_t life_ = 0;  // Counts withdrawals, so that the leader can tell one offer from the next.
   uint64_t assignment_ = 0;
   size_t share_ = 0;
+  LinkId proven_ = LinkId::kNone;  // The trainer's process that has passed a check.
 };
 
 // The micro-batches of the open step that are worth waiting for, to sum them before they are sent.

@@ -51,6 +51,7 @@ std::optional<Gradient> Learner::Advance(const Agenda& agenda, bool chief) {
     pb::Task task = ComputeTask(agenda, Step{run_->next_batch++}, run_->micro_batch);
     if (task.samples().empty()) continue;
     task.set_chief(chief);
+    task.set_fingerprint(run_->fingerprint);
     task.set_weights_step(read_);
     task.set_data(model_.carried());
     furthest_batch_ = std::max(furthest_batch_, task.batch());

@@ -30,6 +30,7 @@ class Learner {
     Step step{};  // The round or, in an asynchronous mode, the first batch.
     MicroBatch micro_batch{};
     Range batches;
+    bool fingerprint = false;  // Its push is to have one.
   };
 
   static std::unique_ptr<Learner> Make(Environment& env, const pb::Plan& plan, Trainer& trainer);

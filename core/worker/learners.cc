@@ -9,7 +9,9 @@
 #include <utility>
 #include <vector>
 
+#include "core/base/random.h"
 #include "core/model/carried.h"
+#include "core/model/checks.h"
 #include "core/model/mode.h"
 #include "core/model/nonfinite.h"
 #include "core/runtime/work.h"
@@ -100,6 +102,7 @@ class RoundLearner final : public Learner {
  public:
   RoundLearner(Environment& env, const pb::Plan& plan, Trainer& trainer)
       : Learner(env, plan, trainer),
+        declaration_(std::make_shared<pb::Declaration>(plan.declaration())),
         has_own_optimizer_(HasOwnOptimizer(plan.declaration())),
         states_(env, Sharing::kShared) {}
 
@@ -109,6 +112,7 @@ class RoundLearner final : public Learner {
     own_state_ = {};
     logged_ = {};
     nonfinite_.Clear();
+    fingerprint_ = std::make_shared<pb::Fingerprint>();
     Queue(model_.bytes(), [&model = model_, carried] { model.Unpack(carried); });
     if (!has_own_optimizer_) return;
     if (!fresh_state_) AddTask(pb::Task::KIND_SAVE);
@@ -123,6 +127,7 @@ class RoundLearner final : public Learner {
   }
   void OnRecord(const TaskResult& computed, pb::StepRecord record) override {
     AddLocalStep(computed.task.step(), record, nonfinite_);
+    if (computed.outcome->has_fingerprint()) AddCauses(computed);
     if (!record.skipped()) logged_.Add(computed.outcome->logged(), computed.outcome->weight());
   }
   void OnLastBatch() override {
@@ -140,12 +145,35 @@ class RoundLearner final : public Learner {
     const Slice own = std::exchange(own_state_, {});
     const Slice packed = run_->gradient.carried[0] = AllocateCarried(env_, model_.PackedBytes(own));
     Queue(packed.size(), [&model = model_, own, packed] { model.Pack(own, packed); });
+    if (!run_->fingerprint && fingerprint_->changed().empty()) return fingerprint_.reset();
+    pb::Outcome outcome;
+    outcome.set_weight(run_->weight);
+    const Slice change = run_->gradient.dense;
+    Queue(change.size(), [model = declaration_, outcome, change, fingerprint = fingerprint_] {
+      Fingerprinter fingerprinter(model->tensors_size(), outcome.weight());
+      AddDense(*model, outcome, change.floats(), fingerprinter);
+      Write(fingerprinter, *fingerprint);
+    });
   }
   void Complete(Gradient& gradient) override {
     pb::Outcome& outcome = *gradient.push.mutable_results(0)->mutable_outcome();
     outcome.MergeFrom(nonfinite_);
     outcome.set_weight(run_->weight);
     *outcome.mutable_logged() = logged_.Means();
+    if (fingerprint_) *outcome.mutable_fingerprint() = *fingerprint_;
+  }
+
+  // A round's fingerprint is that of its change. Its local steps say why two may differ.
+  void AddCauses(const TaskResult& computed) {
+    const pb::Fingerprint& local = computed.outcome->fingerprint();
+    const uint64_t samples = fingerprint_->samples_checksum();
+    if (run_->fingerprint && local.samples_checksum() != 0) {
+      fingerprint_->set_samples_checksum(Draw(samples, local.samples_checksum()));
+    }
+    if (!local.changed().empty()) fingerprint_->set_changed(local.changed());
+    fingerprint_->set_platform(local.platform());
+    fingerprint_->set_inexact(local.inexact());
+    fingerprint_->set_age(local.age());
   }
 
   void AddTask(pb::Task::Kind kind, Slice payload = {}) {
@@ -153,12 +181,14 @@ class RoundLearner final : public Learner {
     run_->optimizer_tasks.back().task.set_kind(kind);
   }
 
+  std::shared_ptr<const pb::Declaration> declaration_;
   bool has_own_optimizer_;
   BufferPool states_;
   std::optional<Slice> fresh_state_;  // Of the trainer's own optimizer, before any update.
   Slice own_state_;                   // The same, at the end of this run.
   LoggedMeans logged_;
   pb::Outcome nonfinite_;  // What the round's outcome will say of its local steps.
+  std::shared_ptr<pb::Fingerprint> fingerprint_;  // Null once the round is known to have none.
 };
 
 }  // namespace

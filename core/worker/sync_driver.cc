@@ -2,6 +2,9 @@
 
 #include <string>
 
+#include "core/model/checks.h"
+#include "core/state/shard.h"
+
 namespace paceline {
 
 // A stale queue is dropped only here, with whole weights in hand. So a worker that cannot keep up
@@ -9,7 +12,9 @@ namespace paceline {
 void SyncDriver::Advance(Step step) {
   const Aggregator& aggregator = context_.exchange.aggregator();
   if (step_ <= step) queue_.clear();
-  while (!queue_.empty() && aggregator.Has(step_, queue_.front())) queue_.pop_front();
+  while (!queue_.empty() && !recomputes_ && aggregator.Has(step_, queue_.front())) {
+    queue_.pop_front();
+  }
   if (queue_.empty() || step_ != Next(step) || !idle() || !trainer_.IsInLoop(step_) ||
       aggregator.lingers() || aggregator.summing()) {
     return;
@@ -20,6 +25,7 @@ void SyncDriver::Advance(Step step) {
   const auto carried = context_.carried.find({step_, micro_batch});
   if (carries && carried == context_.carried.end()) return;
   queue_.pop_front();
+  is_recomputing_ = recomputes_;
   Begin(micro_batch, carries ? carried->second : Slice());
 }
 
@@ -28,6 +34,10 @@ void SyncDriver::Begin(MicroBatch micro_batch, const Slice& carried) {
   pb::Task task = ComputeTask(context_.agenda, step_, micro_batch);
   task.set_data(std::string(carried.text()));
   task.set_chief(context_.IsChief(trainer_));
+  task.set_fingerprint(wants_fingerprints_);
+  task.set_recompute(is_recomputing_);
+  if (is_recomputing_) return trainer_.process().Run(task, exchange.weights());
+
   // What goes ahead in buckets cannot be summed with anything.
   task.set_offer(context_.drivers.size() == 1 && exchange.CopiesGradients() &&
                  !context_.plan().declaration().resident() &&
@@ -58,6 +68,7 @@ void SyncDriver::OnResult(TaskResult result) {
 }
 
 void SyncDriver::Push(Gradient gradient, Outbox::Stream stream) {
+  if (is_recomputing_) return SendRecomputed(gradient.push);
   const Meter::Hold pushing = context_.env.meter().Enter(Phase::kPush);
   const Step step{gradient.push.step()};
   const auto micro_batch = static_cast<MicroBatch>(Covered(gradient.push).begin);
@@ -70,6 +81,17 @@ void SyncDriver::Push(Gradient gradient, Outbox::Stream stream) {
   aggregator.Add(std::move(gradient), std::move(stream), Expected(context_), pace());
 }
 
+void SyncDriver::SendRecomputed(const pb::Push& push) {
+  Holders& leading = context_.exchange.first();
+  pb::Message message = leading.leader_fence().Stamp();
+  pb::Recomputed& recomputed = *message.mutable_recomputed();
+  recomputed.set_step(push.step());
+  recomputed.set_micro_batch(Covered(push).begin);
+  recomputed.set_trainer(trainer_.index());
+  *recomputed.mutable_fingerprint() = ForComparison(push.results(0).outcome());
+  if (Dialer* leader = leading.leader()) leader->Send(message);
+}
+
 std::optional<Driver::Work> SyncDriver::InHand() const {
   const pb::Task* task = trainer_.process().computing();
   return task == nullptr ? std::nullopt : Blamed(*task);
@@ -77,8 +99,16 @@ std::optional<Driver::Work> SyncDriver::InHand() const {
 
 void SyncDriver::Enqueue(const pb::Assignment& assignment) {
   carrying_ = {assignment.carried().begin(), assignment.carried().end()};
+  wants_fingerprints_ = assignment.fingerprint() || recomputes_;
   for (const uint32_t number : assignment.micro_batches()) {
-    if (InHand() != Work{step_, MicroBatch{number}}) queue_.push_back(MicroBatch{number});
+    const MicroBatch micro_batch{number};
+    if (recomputes_ || Contributing() != Work{step_, micro_batch}) queue_.push_back(micro_batch);
+  }
+  // A check then takes the memory of the step's own gradients.
+  if (recomputes_ && step_ == Next(context_.exchange.newest()) &&
+      !ServersFuseSums(context_.plan().spec())) {
+    context_.exchange.aggregator().Abandon();
+    context_.exchange.outbox().Release();
   }
 }
 
@@ -100,7 +130,8 @@ void RoundDriver::OnNewWeights(bool earlier) {
 
 void RoundDriver::Begin(MicroBatch micro_batch, const Slice& carried) {
   trainer_.watch().SetRound(step_);
-  learner_->Begin({step_, micro_batch, context_.agenda.LocalSteps(step_)}, carried);
+  learner_->Begin({step_, micro_batch, context_.agenda.LocalSteps(step_), wants_fingerprints_},
+                  carried);
   learner_->OnWeights(Step{step_ - 1}, context_.exchange.weights());
   Learn();
 }

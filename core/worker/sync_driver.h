@@ -23,6 +23,9 @@ class SyncDriver : public Driver {
 
  protected:
   [[nodiscard]] std::optional<Work> InHand() const override;
+  [[nodiscard]] std::optional<Work> Contributing() const override {
+    return is_recomputing_ ? std::nullopt : InHand();
+  }
   void Enqueue(const pb::Assignment& assignment) override;
   [[nodiscard]] std::optional<Work> Blamed(const pb::Task& task) const override {
     return Work{Step{task.step()}, MicroBatch{task.micro_batch()}};
@@ -30,9 +33,15 @@ class SyncDriver : public Driver {
   [[nodiscard]] virtual bool idle() const { return trainer_.idle(); }
   // Begins that micro-batch of the queue's step, from its carried state.
   virtual void Begin(MicroBatch micro_batch, const Slice& carried);
+  // Sends the result in hand to the holders or, if it is a check's, its fingerprint to the leader.
   void Push(Gradient gradient, Outbox::Stream stream);
 
+  bool wants_fingerprints_ = false;  // Of the queue.
+
  private:
+  void SendRecomputed(const pb::Push& push);
+
+  bool is_recomputing_ = false;  // The micro-batch in hand.
   std::set<uint32_t> carrying_;  // The queue's micro-batches that start from carried state.
 };
 

@@ -17,7 +17,8 @@ bool TaskWatch::Begin(const pb::Task& task) {
   }
   began_ = env_.Now();
   env_.meter().SetTask(lane_, *task_);
-  return env_.meter().tracer().Wants(step);
+  // A check would have a profile count each operator twice.
+  return !task.recompute() && env_.meter().tracer().Wants(step);
 }
 
 void TaskWatch::SetLookingUp(bool looking_up) {

@@ -4,6 +4,7 @@
 #include <string>
 #include <utility>
 
+#include "core/model/checks.h"
 #include "core/model/contents.h"
 #include "proto/status.pb.h"
 
@@ -67,6 +68,8 @@ Time Worker::Advance() {
     return Leave(kExitInterrupted);
   }
 
+  if (quarantined_) return std::min(leave_by, Report());
+
   Time next = Work(*plan);
   while (env_.Deliver(*this)) next = Work(*plan);
   return std::min({next, leave_by, Report()});
@@ -78,6 +81,7 @@ void Worker::Describe(pb::Status& status) const {
   const std::string away = coordinator_.Awaited();
   if (!training_) {
     status.set_ready(false);
+    if (quarantined_) return status.set_waiting("it is quarantined, for results that were wrong");
     return status.set_waiting(away.empty() ? "the job does not hold its weights yet" : away);
   }
 
@@ -136,8 +140,24 @@ void Worker::FollowPlan() {
     training_.reset();
     std::ranges::for_each(trainers_, &Trainer::OnRollback);
   }
-  if (!training_ && plan->open()) training_.emplace(env_, coordinator_, trainers_, first_weights_);
+  FollowQuarantines(*plan);
+  if (!training_ && plan->open() && !quarantined_)
+    training_.emplace(env_, coordinator_, trainers_, first_weights_);
   if (training_) training_->FollowPlan();
+}
+
+// It stays, since its supervisor would only start another in the same place.
+void Worker::FollowQuarantines(const pb::Plan& plan) {
+  const Identity& self = coordinator_.identity();
+  const bool was_quarantined =
+      std::exchange(quarantined_, IsQuarantined(plan, self.index, self.node));
+  if (!quarantined_ || was_quarantined) return;
+  env_.Log(Severity::kWarning, "this worker is quarantined, and computes nothing more");
+  training_.reset();
+  for (Trainer& trainer : trainers_) {
+    trainer.Revive();
+    trainer.StartOver();
+  }
 }
 
 Holders* Worker::Admit(LinkId link, const pb::Message& message) {

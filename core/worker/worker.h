@@ -36,6 +36,7 @@ class Worker final : public Node {
   // A field of the spec that this worker cannot follow to its new value, or null.
   [[nodiscard]] const char* ChangedField(const pb::Plan& plan) const;
   void FollowPlan();
+  void FollowQuarantines(const pb::Plan& plan);
   // Whoever is to take that message. If nobody is, it closes the link.
   Holders* Admit(LinkId link, const pb::Message& message);
   void OnTrainerEvent(Trainer& trainer, std::optional<TaskResult> result);
@@ -61,6 +62,7 @@ class Worker final : public Node {
   Step furthest_{};
   bool states_copies_ = false;  // In the spec that its trainers were first started with.
   bool leaving_ = false;
+  bool quarantined_ = false;
   Time leave_by_ = kNever;  // Once it has been dismissed.
 };
 

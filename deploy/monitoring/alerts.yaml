@@ -78,3 +78,14 @@ groups:
       description: '{{ $labels.namespace }}/{{ $labels.training_job }} had a loss of NaN or
         infinity in the last 10 minutes. If it lasts, lower the learning rate or look at the
         data.'
+  - alert: PacelineWorkerMiscomputes
+    expr: |
+      max by (namespace, training_job) (paceline_quarantined_workers{training_job!=""}) > 0
+      or max by (namespace, training_job) (increase(paceline_mismatches_total{training_job!=""}[30m])) > 0
+    labels:
+      severity: warning
+    annotations:
+      summary: A training job has computed two results for the same work.
+      description: A check of {{ $labels.namespace }}/{{ $labels.training_job }} has found a
+        mismatch, or has a worker quarantined. `kubectl describe trainingjob` names the node,
+        whose hardware needs a test.

@@ -160,3 +160,27 @@ tests:
           - {labels: '{training_job="once"}', value: 1}
           - {labels: '{training_job="nan"}', value: 1}
           - {labels: '{training_job="inf"}', value: 1}
+
+  - name: a mismatch for half an hour, and a quarantine for as long as it lasts
+    interval: 1m
+    input_series:
+      - {series: 'paceline_mismatches_total{namespace="ml", training_job="a"}', values: 0 0 1x60}
+      - {series: 'paceline_quarantined_workers{namespace="ml", training_job="a"}', values: 0x62}
+      - {series: 'paceline_mismatches_total{namespace="ml", training_job="b"}', values: 2x62}
+      - {series: 'paceline_quarantined_workers{namespace="ml", training_job="b"}', values: 0x40 1x20}
+    alert_rule_test:
+      - alertname: PacelineWorkerMiscomputes
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {namespace: ml, training_job: a, severity: warning}
+            exp_annotations:
+              summary: A training job has computed two results for the same work.
+              description: >-
+                A check of ml/a has found a mismatch, or has a worker quarantined.
+                `kubectl describe trainingjob` names the node, whose hardware needs a test.
+      - {alertname: PacelineWorkerMiscomputes, eval_time: 35m}
+    promql_expr_test:
+      - expr: count by (training_job) (ALERTS{alertname="PacelineWorkerMiscomputes"})
+        eval_time: 60m
+        exp_samples:
+          - {labels: '{training_job="b"}', value: 1}

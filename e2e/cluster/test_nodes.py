@@ -1,13 +1,14 @@
 """A cluster of three nodes and two IP families, IPv6 first, whose nodes are cut off in turn."""
 
 import datetime
+import sys
 
 import pytest
 
 from e2e.cluster import specs
 from e2e.cluster.namespace import describe, fresh_namespace
 from e2e.cluster.operator import from_chart
-from e2e.cluster.training_job import TrainingJob, uid
+from e2e.cluster.training_job import MERGE_PATCH, TrainingJob, uid
 from e2e.harness.program import paceline
 
 pytestmark = pytest.mark.timeout(900)
@@ -80,3 +81,49 @@ def test_other_families_of_addresses(own_cluster, undisturbed, families):
         job.wait_for_progress(workers=2)
         job.edit(model=specs.HURRY)
         assert job.wait_for_state("Succeeded")["weightsDigest"] == undisturbed(specs.slow())
+
+
+MISCOMPUTES = """
+import os, time
+import numpy as np
+from paceline import arrays
+
+job = arrays.distribute(dict(w=np.ones(1, np.float32)), arrays.SGD(lr=1 / 1024))
+for _ in job.batches(3, 3, steps=1000):
+    time.sleep(0.1)
+    is_wrong = os.environ["PACELINE_NODE"] == {node!r} and job.step >= 300
+    job.push(dict(w=[1.25 if is_wrong else 1]))
+job.log(w=job.weights["w"][0])
+"""
+
+
+@pytest.mark.soak
+def test_a_worker_that_miscomputes_is_replaced_on_another_node(own_cluster):
+    cluster = own_cluster("--nodes=3")
+    bad = max(node["metadata"]["name"] for node in cluster.get("/api/v1/nodes")["items"])
+    pod = {
+        "volumes": [{"name": "python", "hostPath": {"path": sys.prefix}}],
+        "containers": [{"volumeMounts": [{"name": "python", "mountPath": "/python"}]}],
+    }
+    command = ["/python/bin/python", "-c", MISCOMPUTES.format(node=bad)]
+    spec = {"workers": {"replicas": 3, "command": command, "template": {"spec": pod}}}
+    with from_chart(cluster, *ON_THE_CONTROL_PLANE), fresh_namespace(cluster) as namespace:
+        no_limits = {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": None}}}
+        cluster.api("PATCH", f"/api/v1/namespaces/{namespace}", no_limits, content_type=MERGE_PATCH)
+        job = TrainingJob.create(cluster, namespace, spec | {"backoffLimit": 0})
+        try:
+            job.wait_for_progress(workers=3)
+            (culprit,) = [
+                (name, uid(each))
+                for name, each in job.pods().items()
+                if name.startswith("worker") and each["spec"]["nodeName"] == bad
+            ]
+            job.wait_for_status(lambda status: status.get("quarantines"), "a quarantine")
+            job.wait_for_replacement(*culprit)
+            assert job.pods()[culprit[0]]["spec"]["nodeName"] != bad
+            job.wait_for_progress(workers=3)
+            status = job.wait_for_state("Succeeded")
+        finally:
+            print(describe(cluster, namespace))
+        assert status["quarantines"] == [{"process": culprit[0], "node": bad}]
+        assert status["metrics"]["w"] == 1 - 1000 / 1024

@@ -289,29 +289,6 @@ def test_the_scale_is_the_jobs():
         Script(scaler=scaler).loop(lambda _: scaler.update(2.0))
 
 
-class Forgetful(nn.Linear):
-    def __init__(self):
-        super().__init__(2, 1)
-        self.constant, self.total = torch.tensor([float("nan")]), torch.zeros(1)
-        self.pair, self.named = None, {}
-        self.register_buffer("calls", torch.zeros(()))
-        self.normed = nn.utils.spectral_norm(nn.Linear(2, 2))
-
-    def forward(self, x):
-        self.total += 1
-        self.calls += 1
-        self.pair, self.named["last"] = (torch.rand(1), torch.rand(1)), torch.rand(1)
-        return super().forward(self.normed(x))
-
-
-def test_each_attribute_that_changes_gets_one_warning(capsys):
-    Script(nn.Sequential(Forgetful())).loop(steps=10)
-
-    lines = capsys.readouterr().err.splitlines()
-    names = [line.removeprefix("paceline: warning: the tensor attribute ") for line in lines]
-    assert sorted(name.split()[0] for name in names) == ["0.named", "0.pair", "0.total"]
-
-
 def test_loops_continue_one_count_of_steps_and_epochs():
     script, seen = Script(), []
     for options in ({"steps": 2}, {"steps": 0}, {"steps": 2}, {"epochs": 1, "drop_last": True}):

@@ -321,7 +321,7 @@ def test_a_script_cannot_tell_that_its_gradients_have_landed(start, tmp_path, fo
 
     expected = handles_large_gradients(form, habit, is_plain=True)
     torch.testing.assert_close(load_file(run.out.model), expected, rtol=0, atol=1e-8)
-    assert (tmp_path / "kept").read_text() == ("3" if habit == "keeps" else "0")
+    assert (tmp_path / "kept").read_text() == ("6" if habit == "keeps" else "0")  # With checks.
 
 
 def accumulates(habit):

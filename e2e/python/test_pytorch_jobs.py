@@ -66,13 +66,11 @@ def tries_things():
     with pytest.raises(paceline.UsageError, match="one job"):
         paceline.distribute(*small())
     for x in job.batches(X, 8):
-        model.last_input = x
         model(x).square().mean().backward()
         for clip in (clip_grad_norm_, clip_grad_value_):
             with pytest.raises(paceline.UsageError, match=f"{clip.__name__[:-1]}=1"):
                 clip(model.parameters(), 1)
         optimizer.step()
-    wait_for(Path("warned").exists, "the test to see the warning")
 
     with pytest.raises(paceline.UsageError, match="load it only before the first loop"):
         optimizer.state[model[0].bias]["momentum_buffer"] = torch.ones(3)
@@ -81,13 +79,10 @@ def tries_things():
     job.log(threads=torch.get_num_threads(), bias=model[0].bias[0])
 
 
-def test_refusals_in_the_body_the_warning_and_the_model_after_the_last_loop(start, tmp_path):
+def test_refusals_in_the_body_and_the_model_after_the_last_loop(start):
     run = start(tries_things, workers=1)
-    run.wait_for(lambda: "last_input changes" in str(run.status()["warnings"]), "the warning")
-    (tmp_path / "warned").touch()
     run.finish()
 
-    assert (run.out.path / "logs/trainer-0.log").read_text().count("last_input changes") == 1
     assert run.out.result()["metrics"] == {"threads": 1, "bias": 7}
     assert load_file(run.out.model)["0.bias"].tolist() == [7, 7, 7]
 

@@ -53,7 +53,7 @@ def test_operators_modules_and_structure_are_traced_and_change_nothing(start):
         bodies = [span for span in trace.of("annotation") if span["name"].startswith("body")]
         assert [span["name"] for span in bodies] == [f"body {step}, {n}" for n in (0, 1)]
         computes, applies = trace.of("paceline", "compute"), trace.of("paceline", "apply")
-        for body, compute in zip(bodies, computes, strict=True):
+        for body, compute in zip(bodies, computes[:2], strict=True):  # Any later ones are checks.
             assert is_within(body, compute)
         for span in trace.of("operator"):
             assert any(is_within(span, phase) for phase in computes + applies), span
@@ -121,7 +121,9 @@ def meets_obstacles():
 
 
 def test_the_programs_own_profiler_and_compiler_are_left_alone(start, tmp_path):
-    run = start(meets_obstacles, microBatches=1, profile={"steps": [1, 2, 3, 4, 5, 7]}, **ALONE)
+    # Its own profiler's schedule counts the body's runs.
+    fields = {"microBatches": 1, "check": {"fraction": 0}}
+    run = start(meets_obstacles, profile={"steps": [1, 2, 3, 4, 5, 7]}, **fields, **ALONE)
     run.finish()
     assert json.loads((tmp_path / "seen").read_text()) == [[2, 2], 1]
     files = {n: traces.of_step(run.out.path, n)["trainer-0"] for n in (1, 2, 3, 4, 5, 7)}

@@ -174,7 +174,8 @@ std::string Blueprint::SourceOf(const Job& job) {
                                                 status.memory_requests().end());
   return Dump({job.uid, job.generation, job.labels, job.volcano_queue, status.has_steps(),
                status.image(), status.strategy(), status.claim_size(), status.secret_name(),
-               status.admitted(), status.attempt(), status.sized_revision(), requests});
+               status.admitted(), status.attempt(), status.sized_revision(), requests,
+               FieldToJson(status, *status.GetDescriptor()->FindFieldByName("quarantines"))});
 }
 
 void Blueprint::Describe(pb::TrainingJobStatus& status) const {

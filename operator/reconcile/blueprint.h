@@ -50,6 +50,8 @@ class Blueprint {
   [[nodiscard]] const std::string& revision() const { return revision_; }
   // Whether the pod was made from this blueprint, and is not being deleted.
   [[nodiscard]] bool IsCurrent(const Pod& pod) const;
+  // Whether the pod is on a node that its replacement would avoid.
+  [[nodiscard]] bool IsMisplaced(const Pod& pod) const;
 
   // The same for the same `predecessors`, so that creating it twice makes one pod.
   [[nodiscard]] std::string PodName(Place place, const std::string& predecessors) const;
@@ -85,6 +87,8 @@ class Blueprint {
   void AddVariables(Json& container) const;
   void RequestMemory(pb::Role role, Json& container) const;
   void AddPlacement(pb::Role role, Json& spec) const;
+  // Where the job has quarantined that place, unless its pods cannot be kept from there.
+  [[nodiscard]] std::vector<std::string> AvoidedNodes(Place place) const;
   void MountFiles(Json& pod, Json& container) const;
 
   Job job_;

@@ -82,7 +82,34 @@ void MountSharedMemory(Json& spec, Json& container) {
   Mount("paceline-shm", kSharedMemoryPath, {{"emptyDir", {{"medium", "Memory"}}}}, spec, container);
 }
 
+// A node may satisfy any one of the terms, so each must rule that node out.
+void Avoid(const std::string& node, Json& spec) {
+  Json& terms = spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
+                    ["nodeSelectorTerms"];
+  if (terms.empty()) terms = Json::array({Json::object()});
+  for (Json& term : terms) {
+    term["matchFields"].push_back(
+        {{"key", "metadata.name"}, {"operator", "NotIn"}, {"values", Json::array({node})}});
+  }
+}
+
 }  // namespace
+
+// Kueue admits a replacement only if it is just like the pod before.
+std::vector<std::string> Blueprint::AvoidedNodes(Place place) const {
+  std::vector<std::string> nodes;
+  for (const pb::TrainingJobStatus::Quarantine& each : job_.status.quarantines()) {
+    if (each.process() == place.Name() && gang_.queue.empty() &&
+        !At(roles_.at(place.role).pod_template, "spec").contains("nodeName")) {
+      nodes.push_back(each.node());
+    }
+  }
+  return nodes;
+}
+
+bool Blueprint::IsMisplaced(const Pod& pod) const {
+  return !pod.node.empty() && std::ranges::count(AvoidedNodes(pod.place), pod.node) > 0;
+}
 
 Json Blueprint::MakePod(Place place, const std::string& name, absl::Time now) const {
   const Role& role = roles_.at(place.role);
@@ -105,6 +132,7 @@ Json Blueprint::MakePod(Place place, const std::string& name, absl::Time now) co
   pod["metadata"].merge_patch(ours);
   gang_.Enrol(place, pod);
   AddPlacement(place.role, spec);
+  for (const std::string& node : AvoidedNodes(place)) Avoid(node, spec);
 
   spec["restartPolicy"] = "Never";  // The operator restarts, and counts.
   spec["hostname"] = place.Name();

@@ -38,6 +38,32 @@ TEST(BlueprintTest, HasServersOnlyIfTheStrategyMayNeedThem) {
   EXPECT_NE(DrawSpec("{}").spec_hash(), DrawSpec("parameterServers: {}").spec_hash());
 }
 
+TEST(BlueprintTest, AQuarantinedWorkerAvoidsItsNodeWhicheverTermItSatisfies) {
+  const auto terms_of = [](const char* affinity, uint32_t worker) {
+    Job job{.key = {"ns", "job"}, .uid = "u"};
+    const Json pod = {{"spec", {{"affinity", *ParseYaml(affinity, "test")}}}};
+    job.spec = Dump({{"workers", {{"command", {"train"}}, {"replicas", 2}, {"template", pod}}}});
+    pb::TrainingJobStatus::Quarantine& quarantine = *job.status.add_quarantines();
+    quarantine.set_process("worker-1");
+    quarantine.set_node("bad");
+    Json made = Blueprint::Draw(job, {})->MakePod({pb::ROLE_WORKER, worker}, "pod");
+    return made["spec"]["affinity"]["nodeAffinity"]
+               ["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"];
+  };
+  const Json avoids = *ParseYaml("[{key: metadata.name, operator: NotIn, values: [bad]}]", "test");
+  EXPECT_EQ(terms_of("{}", 0), nullptr);
+  EXPECT_EQ(terms_of("{}", 1), Json::array({{{"matchFields", avoids}}}));
+  const Json terms = terms_of(R"(nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {
+      nodeSelectorTerms: [{matchExpressions: [{key: a, operator: Exists}]},
+                          {matchExpressions: [{key: b, operator: Exists}]}]}})",
+                              1);
+  ASSERT_EQ(terms.size(), 2);
+  for (const Json& term : terms) {
+    EXPECT_EQ(term["matchFields"], avoids);
+    EXPECT_EQ(term["matchExpressions"].size(), 1);
+  }
+}
+
 TEST(BlueprintTest, AChoiceThatKubectlDroppedFailsOnlyAJobThatHasNotTrained) {
   const auto draw = [](const char* applied_schedule, const char* stored_schedule, Json status) {
     Json job = *ParseYaml(R"(spec: {steps: 9, batchSize: 1, model: {synthetic: {tensors: [{}]}},

@@ -155,7 +155,10 @@ class Pass {
       last_chance_ = last_chance_ || pod->gone_by || pod == departed;
       if (auto ending = RecordReport(*pod, status_)) return ending;
     }
-    if (const auto& heard = situation_.coordinator.status) RecordProgress(*heard, status_);
+    if (const auto& heard = situation_.coordinator.status) {
+      RecordProgress(*heard, status_);
+      RecordQuarantines(*heard, status_);
+    }
     return std::nullopt;
   }
 

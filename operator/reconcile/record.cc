@@ -55,6 +55,15 @@ void RecordProgress(const pb::Status& coordinator, pb::TrainingJobStatus& status
   if (!std::isfinite(status.loss())) status.clear_loss();
 }
 
+void RecordQuarantines(const pb::Status& coordinator, pb::TrainingJobStatus& status) {
+  status.clear_quarantines();
+  for (const pb::Quarantine& each : coordinator.quarantines()) {
+    pb::TrainingJobStatus::Quarantine& entry = *status.add_quarantines();
+    entry.set_process(Place{pb::ROLE_WORKER, each.worker()}.Name());
+    entry.set_node(each.node());
+  }
+}
+
 void RecordMemoryNeeds(const pb::Status& coordinator, pb::TrainingJobStatus& status) {
   for (auto& [role, bytes] : *status.mutable_memory_requests()) {
     const auto need = coordinator.memory_needs().find(role);

@@ -15,6 +15,7 @@ struct Ending {
 };
 
 void RecordProgress(const pb::Status& coordinator, pb::TrainingJobStatus& status);
+void RecordQuarantines(const pb::Status& coordinator, pb::TrainingJobStatus& status);
 
 void RecordMemoryNeeds(const pb::Status& coordinator, pb::TrainingJobStatus& status);
 

@@ -72,7 +72,8 @@ Staffing::Seat Staffing::Survey(Place place, const Pods& pods) {
   Seat seat;
   for (const auto& pod : pods) {
     seat.predecessors += pod->uid;
-    if (seat.pod == nullptr && !pod->exit && blueprint_.IsCurrent(*pod)) {
+    if (seat.pod == nullptr && !pod->exit && blueprint_.IsCurrent(*pod) &&
+        !blueprint_.IsMisplaced(*pod)) {
       seat.pod = pod.get();
       DescribeStart(*pod);
       continue;

@@ -269,6 +269,25 @@ def _training() -> list[list[Panel]]:
     return [panels]
 
 
+def _checks() -> list[list[Panel]]:
+    panels = [
+        graph(
+            "Micro-batches computed twice",
+            "Over the job's life.",
+            {"checked": _latest("paceline_checked_micro_batches_total")},
+        ),
+        graph(
+            "What the checks have found",
+            "The job's events say what differed, and on which node.",
+            {
+                "mismatches": _latest("paceline_mismatches_total"),
+                "quarantined workers": _latest("paceline_quarantined_workers"),
+            },
+        ),
+    ]
+    return [panels]
+
+
 def _resources() -> list[list[Panel]]:
     resident, trainers = (
         f"max by (role, index{more}) ({_of(metric)})"
@@ -338,6 +357,7 @@ def dashboard() -> Json:
             "Why has it stopped?": _stops(),
             "Where does a step's time go?": _time(),
             "How is it learning?": _training(),
+            "Does it compute right?": _checks(),
             "Memory and checkpoints": _resources(),
         },
         [grafana.marks("Restarts", restarted, "{{component}} {{cause}}")],

@@ -194,6 +194,12 @@ void AddHealth(const pb::Status& status, const pb::Readings::Job& job, Expositio
   }
   out.Counter("paceline_steps_replayed_total", "Steps that rollbacks have undone.")
       .Add(job.replayed_steps());
+  out.Counter("paceline_checked_micro_batches_total", "Micro-batches that were computed twice.")
+      .Add(status.checked_micro_batches());
+  out.Counter("paceline_mismatches_total", "Checks that found a difference, in the job's life.")
+      .Add(status.mismatches());
+  out.Gauge("paceline_quarantined_workers", "Workers that were found to miscompute.")
+      .Add(status.quarantines_size());
 
   const std::chrono::duration<double> now = std::chrono::system_clock::now().time_since_epoch();
   out.Gauge("paceline_checkpoint_step", "The newest checkpoint's step.")

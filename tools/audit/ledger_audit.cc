@@ -60,6 +60,12 @@ absl::Status LedgerAudit::Add(const pb::StepRecord& record) {
   if (record.samples() != samples) {
     return Breach("expected {} samples, found {}", samples, record.samples());
   }
+  if (record.check().micro_batches() > micro_batches.size()) {
+    return Breach("expected at most {} checked micro-batches, found {}", micro_batches.size(),
+                  record.check().micro_batches());
+  }
+  totals_.checked_micro_batches += record.check().micro_batches();
+  if (record.check().whole()) totals_.last_whole_check = step;
   totals_.steps = step;
   totals_.contributions += micro_batches.size();
   if (record.skipped()) {

@@ -17,6 +17,8 @@ class LedgerAudit {
   struct Totals {
     uint64_t steps = 0;
     uint64_t contributions = 0;
+    uint64_t checked_micro_batches = 0;
+    uint64_t last_whole_check = 0;  // Its step.
     uint64_t skipped_steps = 0;
     uint64_t skipped_samples = 0;
     uint64_t highest_staleness = 0;

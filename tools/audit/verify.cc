@@ -125,6 +125,12 @@ class Auditor {
                          fmt::format("it claims {} skipped steps, but the ledger has {}",
                                      run_.result->skipped_steps(), audit_.ledger.skipped_steps));
     }
+    if (run_.result->checked_micro_batches() != audit_.ledger.checked_micro_batches) {
+      return DamagedFile(
+          path,
+          fmt::format("it claims {} checked micro-batches, but the ledger has {}",
+                      run_.result->checked_micro_batches(), audit_.ledger.checked_micro_batches));
+    }
     if (run_.checkpoints[0] == run_.result->step()) return absl::OkStatus();
     return absl::DataLossError(store_.PathOf(Step{run_.result->step()}) +
                                " is missing: it is the checkpoint of the last step");

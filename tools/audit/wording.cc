@@ -69,6 +69,36 @@ void AddSampleLines(const LedgerAudit::Totals& ledger, std::vector<std::string>&
   note(samples.uncounted, "more were too many to count one by one");
 }
 
+void AddCheckLines(const Audit& audit, std::vector<std::string>& lines) {
+  const pb::Findings& findings = audit.history.findings();
+  const auto note = [&](const std::string& text) { lines.push_back(std::string(17, ' ') + text); };
+  lines.push_back(fmt::format("  Computed twice {} of them", audit.ledger.checked_micro_batches));
+  if (const uint64_t step = audit.ledger.last_whole_check; step > 0) {
+    lines.back() += fmt::format(", and all of step {} last", step);
+  }
+  if (findings.mismatches() > 0)
+    note(Counted(findings.mismatches(), "check") + " found a mismatch");
+  for (const pb::Quarantine& each : findings.quarantines()) {
+    note(fmt::format("worker-{} is quarantined on {}, since step {}", each.worker(), each.node(),
+                     each.step()));
+  }
+  if (!findings.inexact().empty()) note("the job is not repeatable, because " + findings.inexact());
+}
+
+Json ChecksAsJson(const Audit& audit) {
+  const pb::Findings& findings = audit.history.findings();
+  Json quarantines = Json::array();
+  for (const pb::Quarantine& each : findings.quarantines()) {
+    quarantines.push_back(
+        {{"worker", each.worker()}, {"node", each.node()}, {"step", each.step()}});
+  }
+  return {{"microBatches", audit.ledger.checked_micro_batches},
+          {"lastWholeStep", audit.ledger.last_whole_check},
+          {"mismatches", findings.mismatches()},
+          {"quarantines", quarantines},
+          {"notRepeatableBecause", findings.inexact().empty() ? Json() : Json(findings.inexact())}};
+}
+
 std::string LedgerNumber(double value) {
   return std::isnan(value) ? "null" : fmt::format("{}", value);
 }
@@ -159,6 +189,7 @@ std::string AsText(const Audit& audit) {
       fmt::format("  Steps          {}, each once and in order{}", audit.ledger.steps,
                   audit.torn_line ? "; the next line is not whole yet" : ""),
       "  Contributions  " + ContributionsChecked(spec, audit.ledger)};
+  if (!IsAsynchronous(spec)) AddCheckLines(audit, lines);
   AddSampleLines(audit.ledger, lines);
   lines.push_back("  Checksums      of `job` and " +
                   Counted(audit.checkpoints.size(), "checkpoint"));
@@ -193,6 +224,7 @@ std::string AsJson(const Audit& audit) {
                {"revisions", revisions},
                {"tornLine", audit.torn_line},
                {"contributions", ledger.contributions},
+               {"checks", ChecksAsJson(audit)},
                {"highestStaleness", ledger.highest_staleness},
                {"wholeEpochs", ledger.samples.whole_epochs},
                {"unfinishedEpochs", ledger.samples.unfinished_epochs},

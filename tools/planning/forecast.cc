@@ -6,6 +6,7 @@
 
 #include "core/base/range_set.h"
 #include "core/checkpoint/download.h"
+#include "core/model/checks.h"
 #include "core/model/contents.h"
 #include "core/model/declaration.h"
 #include "core/model/layout.h"
@@ -229,6 +230,9 @@ class Forecaster {
     Estimate estimate;
     const auto pushes = static_cast<double>(share.pushes.size());
     estimate.gradients = Buffers(share) * gradient_;
+    if (HasChecks(spec_) && ServersFuseSums(spec_)) {
+      estimate.gradients += spec_.workers().trainers() * gradient_;  // That is being checked.
+    }
     estimate.gradients += (pushes - Pushed(share)) * gradient_;  // Packed.
     if (has_group()) AddMember(share, estimate);
     if (!AllReduces(spec_)) {

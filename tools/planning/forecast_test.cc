@@ -101,11 +101,11 @@ TEST(ForecastTest, AKeyedTableIsAsLargeAsItWasStored) {
   EXPECT_EQ(Forecast(prospect).disk().tables(), (256 + 8) * kMi);
 }
 
-TEST(ForecastTest, TheDiskHoldsOneCheckpointMoreThanIsKept) {
+TEST(ForecastTest, TheDiskHoldsTwoCheckpointsMoreThanAreKept) {
   pb::JobSpec spec = SpecOf(pb::STRATEGY_PS, 2, 1);
   spec.mutable_checkpoint()->set_keep(2);
   const pb::DiskNeed disk = Forecast(ProspectOf(DenseAdam(), spec, {}, true)).disk();
-  EXPECT_EQ(disk.total(), (3 * 192 + 64) * kMi + disk.ledger());
+  EXPECT_EQ(disk.total(), (4 * 192 + 64) * kMi + disk.ledger());
 }
 
 TEST(FitTest, NamesOnlyWhatDoesNotFit) {

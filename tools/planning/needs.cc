@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "core/model/checks.h"
 #include "core/model/declaration.h"
 #include "core/model/layout.h"
 #include "tools/planning/sizes.h"
@@ -63,7 +64,8 @@ pb::DiskNeed DiskNeedOf(const Prospect& prospect) {
   pb::DiskNeed disk;
   disk.set_checkpoint(Whole(checkpoint));
   disk.set_tables(Whole(tables));
-  disk.set_checkpoints(spec.checkpoint().keep() + 1);
+  // One is being written, and one is kept for the checks.
+  disk.set_checkpoints(spec.checkpoint().keep() + (HasChecks(spec) ? 2 : 1));
   if (layout.has_frozen()) disk.set_initial(layout.initial_floats() * sizeof(float));
   disk.set_model(Whole(model));
   disk.set_ledger(Whole(static_cast<double>(prospect.steps) *

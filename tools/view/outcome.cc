@@ -54,6 +54,13 @@ Present ReadToTheEnd(FileSystem& files, const std::string& directory, RunView& v
   status.set_state(result.ok() ? result->state() : StateByEvents(view.events()));
   if (result.ok() && result->has_message()) status.set_message(result->message());
   if (result.ok()) *status.mutable_metrics() = result->metrics();
+  if (result.ok() && result->has_checked_micro_batches()) {
+    status.set_checked_micro_batches(result->checked_micro_batches());
+    *status.mutable_quarantines() = result->quarantines();
+  }
+  if (result.ok() && result->has_not_repeatable_because()) {
+    status.add_warnings("the job is not repeatable, because " + result->not_repeatable_because());
+  }
   if (status.state() == "Succeeded") {
     status.set_steps(status.step());
     if (last_step != status.step()) {

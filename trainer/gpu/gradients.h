@@ -36,6 +36,8 @@ class Gradients {
   Gradients& operator=(const Gradients&) = delete;
   ~Gradients();
 
+  // Has the next Begin() free every array, since the step's sum is made.
+  void Forget() { step_ = 0; }
   void Begin(const paceline_task& task);
   void Pack(std::span<const paceline_gpu_gradient> gradients, device::Stream stream);
   // Waits for all of them. Returns whether any has changed since it was offered.
@@ -44,6 +46,8 @@ class Gradients {
   // Adds the finished micro-batch to so many before it, and frees all their arrays but one.
   void Fold(uint32_t count, device::Collective& collective);
 
+  // The flat array of the micro-batch in hand.
+  [[nodiscard]] float* flat() const { return static_cast<float*>(flat_); }
   // The flat array that has a finished micro-batch of the latest step, or null.
   [[nodiscard]] const float* Find(uint64_t step, uint32_t micro_batch) const;
 
@@ -68,7 +72,6 @@ class Gradients {
   void Receive(bool all);
   [[nodiscard]] bool HasChanged();
   [[nodiscard]] Range PlaceOf(uint32_t tensor) const;
-  [[nodiscard]] float* flat() const { return static_cast<float*>(flat_); }
 
   device::Device& device_;
   std::vector<Parameter> parameters_;

@@ -1827,6 +1827,19 @@ spec:
                 format: int32
                 minimum: 1
                 maximum: 4096
+              check:
+                description: How a job in `sync` or `diloco` checks that its trainers and machines
+                  compute the same bits.
+                type: object
+                properties:
+                  fraction:
+                    description: The share of micro-batches that are computed twice. 0 turns
+                      all checks off, and lifts any quarantine.
+                    type: number
+                    format: double
+                    minimum: 0
+                    maximum: 1
+                    default: 0.01
             x-kubernetes-validations:
             - rule: '!(has(self.model) && has(self.workers.command) && size(self.workers.command)
                 > 0)'
@@ -2238,3 +2251,15 @@ spec:
               shortage:
                 description: What the scheduler said then.
                 type: string
+              quarantines:
+                description: The workers that the job's checks have found to miscompute.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    process:
+                      description: Such as worker-1.
+                      type: string
+                    node:
+                      description: Where it gave wrong results. Its pods avoid that node.
+                      type: string

@@ -96,4 +96,15 @@ spec:
             description: >-
               {{ $job }} had a loss of NaN or infinity in the last 10 minutes.
               If it lasts, lower the learning rate or look at the data.
+
+        - alert: PacelineWorkerMiscomputes
+          expr: |
+            max {{ $byJob }} (paceline_quarantined_workers{ {{- $own -}} }) > 0
+            or max {{ $byJob }} (increase(paceline_mismatches_total{ {{- $own -}} }[30m])) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: A training job has computed two results for the same work.
+            description: >-
+              A check of {{ $job }} has found a mismatch, or has a worker quarantined.
+              `kubectl describe trainingjob` names the node, whose hardware needs a test.
 {{- end }}

@@ -62,6 +62,11 @@ def is_deterministic() -> bool:
     return _torch().are_deterministic_algorithms_enabled() and not _torch().backends.cudnn.benchmark
 
 
+def name_in_use() -> str | None:
+    """Of the GPU, if this process has used one."""
+    return _torch().cuda.get_device_name() if _torch().cuda.is_initialized() else None
+
+
 def hold_rnn_weights(modules: Iterable["torch.nn.Module"]) -> None:
     """Keeps cuDNN from moving these modules' weights to memory of its own. It copies them instead.
 

@@ -116,6 +116,7 @@ class Task(ctypes.Structure):
         ("profile", c_uint8),
         ("scale", c_float),
         ("grad_norm", c_double),
+        ("checked", c_uint64),
     )
 
 
@@ -130,7 +131,9 @@ class Outcome(ctypes.Structure):
         ("retract", c_uint8),
         ("samples", c_uint64),
         ("gathered", c_char_p),
-        *_each(c_uint64, "gathered_bytes next"),
+        *_each(c_uint64, "gathered_bytes next check loaded"),
+        *_each(c_char_p, "sample_names changed platform"),
+        ("deterministic", c_uint64),
     )
 
 

@@ -14,6 +14,7 @@ class Mode:
     steps_locally: bool = False
     # A trainer may go through this many steps again, for each of several micro-batch numbers.
     round_length: int = 1
+    has_checks: bool = False
 
     @classmethod
     def of(cls, spec_text: bytes | None) -> "Mode":
@@ -21,7 +22,9 @@ class Mode:
         name = spec.get("mode", "MODE_SYNC").removeprefix("MODE_").lower()
         if name == "async":
             return cls(name, spec["async"]["push"] == "PUSH_DELTA")
-        return cls(name, name != "sync", int(spec["diloco"]["period"]) if name == "diloco" else 1)
+        period = int(spec["diloco"]["period"]) if name == "diloco" else 1
+        has_checks = name != "easgd" and spec.get("check", {}).get("fraction") != 0
+        return cls(name, name != "sync", period, has_checks)
 
     @property
     def asynchronous(self) -> bool:

@@ -92,6 +92,7 @@ class Task(NamedTuple):
     profile: bool = False
     scale: float = 1
     grad_norm: float = 0
+    checked: bool = False  # The micro-batch is computed twice.
 
 
 class Span(NamedTuple):
@@ -111,6 +112,16 @@ class Span(NamedTuple):
         )
 
 
+class Evidence(NamedTuple):
+    """Has a micro-batch checked, and helps to explain a check that fails: see paceline_outcome."""
+
+    loaded: int = 0
+    sample_names: str = ""
+    changed: str = ""
+    platform: str = ""
+    deterministic: bool = False
+
+
 @dataclass
 class Outcome:
     weight: float = 0
@@ -123,6 +134,7 @@ class Outcome:
     gathered: bytes = b""
     next: Next = Next.PASS
     saved: memoryview | None = None  # In place of `data`: the start of what reserve() has given.
+    evidence: Evidence | None = None
 
 
 class Trainer(Protocol):
@@ -240,6 +252,7 @@ class LaunchedTrainer:
             profile=bool(task.profile),
             scale=task.scale,
             grad_norm=task.grad_norm,
+            checked=bool(task.checked),
         )
 
     def loaded(self) -> None:
@@ -288,6 +301,10 @@ class LaunchedTrainer:
         if outcome.saved is not None:
             described.data = ctypes.addressof(ctypes.c_char.from_buffer(outcome.saved))
             described.data_bytes = len(outcome.saved)
+        if evidence := outcome.evidence:
+            described.check = True
+            for name, value in evidence._asdict().items():
+                setattr(described, name, _encode(value) if isinstance(value, str) else value)
         self._library.paceline_complete(self.handle, described)
 
     def reserve(self, size: int) -> memoryview:

@@ -1,18 +1,23 @@
 """Finds state that a module keeps in a plain attribute, where the job cannot see it."""
 
-from collections.abc import Callable
+import collections
+import itertools
 
 import torch
 from torch import nn
 
 from paceline._core.errors import UsageError
 
-# Looking costs more than a small model's step, so it is done at first and then now and again.
+# Walking the model costs more than a small one's step, so it is done at first and then now and again.
 _FIRST_LOOKS = 8
 _LOOK_EVERY = 256
 # weight_norm, spectral_norm and pruning compute an attribute afresh from tensors with these names.
 _SOURCES = ("_orig", "_g")
 _REGISTRIES = ("_parameters", "_buffers")
+_MODULES_OWN = frozenset(vars(nn.Module()))
+_CONTAINERS = (list, dict, set, collections.deque)
+_FIRST_CHANGES = 4
+_MOST_NAMED = 3
 
 
 def _tensors_in(value: object) -> list[torch.Tensor]:
@@ -33,8 +38,7 @@ def check_no_views(model: nn.Module) -> None:
     for prefix, module in model.named_modules():
         for attribute, value in vars(module).items():
             for tensor in [] if attribute in _REGISTRIES else _tensors_in(value):
-                is_computed = any(hasattr(module, attribute + end) for end in _SOURCES)
-                if tensor.is_sparse or is_computed:
+                if tensor.is_sparse or _is_computed(module, attribute):
                     continue
                 if name := names.get(tensor.untyped_storage().data_ptr()):
                     raise UsageError(
@@ -44,24 +48,18 @@ def check_no_views(model: nn.Module) -> None:
                     )
 
 
-class AttributeWatch:
-    def __init__(self, model: nn.Module, warn: Callable[[str], None] | None) -> None:
-        """Without `warn`, it looks only for new buffers."""
-        self._model, self._warn = model, warn
+class BufferWatch:
+    """Refuses a buffer that a body has registered."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self._model, self._bodies = model, 0
         self._buffers = {name for name, _ in model.named_buffers(remove_duplicate=False)}
-        self._bodies = 0
-        self._seen: dict[str, list[torch.Tensor]] = {}
-        self._warned: set[str] = set()
 
     def after_body(self) -> None:
         self._bodies += 1
-        if self._bodies > _FIRST_LOOKS and self._bodies % _LOOK_EVERY:
+        if not _is_time_to_look(self._bodies):
             return
         for prefix, module in self._model.named_modules():
-            for attribute, value in vars(module).items():
-                tensors = [] if attribute in _REGISTRIES else _tensors_in(value)
-                if tensors and not any(hasattr(module, attribute + end) for end in _SOURCES):
-                    self._compare(f"{prefix}.{attribute}".lstrip("."), tensors)
             for attribute, _ in module.named_buffers(recurse=False):
                 name = f"{prefix}.{attribute}".lstrip(".")
                 is_cache = attribute in module._non_persistent_buffers_set
@@ -71,25 +69,73 @@ class AttributeWatch:
                         "hold it. Give it a value of its final shape before distribute()"
                     )
 
-    def _compare(self, name: str, tensors: list[torch.Tensor]) -> None:
-        if name in self._warned or not self._warn:
-            return
-        if name not in self._seen:
-            self._seen[name] = [tensor.detach().clone() for tensor in tensors]
-        elif len(tensors) != len(self._seen[name]) or not all(
-            map(_is_same, tensors, self._seen[name])
-        ):
-            del self._seen[name]
-            self._warned.add(name)
-            self._warn(
-                f"the tensor attribute {name} changes between steps, and each trainer has its own. "
-                "If later steps read it, register it as a buffer or keep it in job.carry"
-            )
+
+class AttributeWatch:
+    """Sees a body assign to a plain attribute, grow one, or write to a tensor in one.
+
+    Most such changes are harmless, as of a cache or of the last loss, and some come in every body.
+    So each attribute is reported for its first few changes, and then ever more rarely.
+    """
+
+    def __init__(self, model: nn.Module) -> None:
+        self._model, self._bodies = model, 0
+        self._changes: collections.Counter[str] = collections.Counter()
+        self._modules: list[tuple[str, nn.Module]] = []
+        # The attributes that may change in place: each module's number, its vars(), and a name.
+        self._mutable: list[tuple[int, dict[str, object], str]] = []
+        self._ids: list[list[int]] = []
+        self._marks: list[int] = []
+
+    def begin_body(self) -> None:
+        self._bodies += 1
+        if _is_time_to_look(self._bodies):
+            self._modules = list(self._model.named_modules())
+            self._mutable = [
+                (number, vars(module), attribute)
+                for number, (_, module) in enumerate(self._modules)
+                for attribute, value in vars(module).items()
+                if isinstance(value, (torch.Tensor, *_CONTAINERS)) and attribute not in _MODULES_OWN
+            ]
+        self._ids, self._marks = self._look()
+
+    def end_body(self) -> str:
+        """Such as "the attribute encoder.scale", or empty if there is nothing to report."""
+        ids, marks = self._look()
+        if ids == self._ids and marks == self._marks:
+            return ""
+        pairs = zip(self._mutable, self._marks, marks, strict=True)
+        changed = {(number, name) for (number, _, name), then, now in pairs if then != now}
+        for number, (before, after) in enumerate(zip(self._ids, ids, strict=True)):
+            if before != after:
+                named = itertools.zip_longest(vars(self._modules[number][1]), before, after)
+                changed |= {(number, name) for name, then, now in named if name and then != now}
+        names = [
+            f"{self._modules[number][0]}.{name}".lstrip(".")
+            for number, name in sorted(changed)
+            if name not in _MODULES_OWN and not _is_computed(self._modules[number][1], name)
+        ]
+        self._changes.update(names)
+        counts = (self._changes[name] for name in names)
+        if not any(count <= _FIRST_CHANGES or count.bit_count() == 1 for count in counts):
+            return ""
+        names.sort(key=self._changes.__getitem__)
+        return "the attribute " + " or ".join(names[:_MOST_NAMED])
+
+    def _look(self) -> tuple[list[list[int]], list[int]]:
+        """It holds on to no value, which may be an activation."""
+        ids = [list(map(id, module.__dict__.values())) for _, module in self._modules]
+        return ids, [_mark_of(values.get(name)) for _, values, name in self._mutable]
 
 
-def _is_same(now: torch.Tensor, before: torch.Tensor) -> bool:
-    if (now.shape, now.dtype, now.device) != (before.shape, before.dtype, before.device):
-        return False
-    return torch.allclose(
-        now.detach().to_dense(), before.to_dense(), rtol=0, atol=0, equal_nan=True
-    )
+def _is_time_to_look(bodies: int) -> bool:
+    return bodies <= _FIRST_LOOKS or bodies % _LOOK_EVERY == 0
+
+
+def _is_computed(module: nn.Module, attribute: str) -> bool:
+    return any(hasattr(module, attribute + end) for end in _SOURCES)
+
+
+def _mark_of(value: object) -> int:
+    if isinstance(value, torch.Tensor):
+        return 0 if value.is_inference() else int(value._version)
+    return len(value) if isinstance(value, _CONTAINERS) else 0

@@ -5,7 +5,7 @@ again, and whenever a version counter shows that a gradient has been changed.
 """
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from torch import nn
 from paceline._core.errors import UsageError
 from paceline._core.library import Kind, TaskKind
 from paceline._core.trainer import Task
-from paceline._torch.attributes import AttributeWatch, check_no_views
+from paceline._torch.attributes import BufferWatch, check_no_views
 from paceline._torch.backward import around_backward
 from paceline._torch.copies import find_copies, is_moved_towards
 from paceline._torch.counters import check_no_count_in_loss
@@ -45,18 +45,10 @@ def _two_loops(*outer_body: str, keep: str = "") -> str:
 
 
 class Habits:
-    def __init__(
-        self,
-        parts: Parts,
-        entries: Sequence[Entry],
-        warn: Callable[[str], None],
-        *,
-        has_outer_body: bool,
-    ) -> None:
+    def __init__(self, parts: Parts, entries: Sequence[Entry], *, has_outer_body: bool) -> None:
         self._parts, self._has_outer_body = parts, has_outer_body
         self._is_on = parts.launched is not None and not parts.has_first_rules
-        # What an outer body does to attributes is kept.
-        self._attributes = AttributeWatch(parts.model, None if has_outer_body else warn)
+        self._new_buffers = BufferWatch(parts.model)
         self._iterators = IteratorWatch(
             parts.model, parts.kept.values(), has_outer_body=has_outer_body
         )
@@ -134,7 +126,7 @@ class Habits:
     def end_body(self) -> None:
         self.check_gradients()
         self._is_in_body = False
-        self._attributes.after_body()
+        self._new_buffers.after_body()
         if not self._looks:
             return
         self._check_no_average(self._copies)

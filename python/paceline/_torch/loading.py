@@ -15,6 +15,7 @@ from paceline._core.errors import UsageError
 from paceline._core.guesses import Guesses, Key
 from paceline._core.loop import Loop, MicroBatch, whole_number
 from paceline._core.trainer import Task
+from paceline._torch.own_generators import OwnGenerator, find_generators
 
 Collate = Callable[[list[Any]], Any]
 
@@ -42,6 +43,9 @@ class _Reader:
     def __init__(self, dataset: Any, collate: Collate | None) -> None:
         self._dataset, self._collate = dataset, collate
         self._drawn_from: set[int] = set()  # The generators that the dataset is known to use.
+        # Each process finds its own, since a DataLoader's worker has a copy of the dataset.
+        self._own: dict[int, OwnGenerator] | None = None
+        self._collates_own: dict[int, OwnGenerator] = {}
 
     def load(self, micro_batch: MicroBatch) -> Any:
         if type(self._dataset) is TensorDataset and self._collate is None:
@@ -49,18 +53,41 @@ class _Reader:
                 np.array(micro_batch.samples, np.int64)
             )  # Quicker than tensor().
             return [each.index_select(0, indices.to(each.device)) for each in self._dataset.tensors]
-        samples = self._samples(micro_batch)
+        if self._own is None:
+            return self._load_first(micro_batch)
+        with contextlib.ExitStack() as stack:
+            for generator in (self._own | self._collates_own).values():
+                stack.enter_context(generator.restored())
+            return self._collated(self._samples(micro_batch, self._own), micro_batch)
+
+    def _load_first(self, micro_batch: MicroBatch) -> Any:
+        """A dataset may make its generator at its first read."""
+        before = self._find_generators()
+        batch = self.load(micro_batch)
+        return self.load(micro_batch) if self._find_generators() - before else batch
+
+    def _find_generators(self) -> set[int]:
+        self._own, self._collates_own = map(find_generators, (self._dataset, self._collate))
+        return {*self._own, *self._collates_own}
+
+    def _collated(self, samples: list[Any], micro_batch: MicroBatch) -> Any:
         if self._collate is None:
             return default_collate(samples)
-        randomness.seed_all(~micro_batch.seed % 2**64)  # Not the numbers that the body will draw.
+        seed = ~micro_batch.seed % 2**64  # Not the numbers that the body will draw.
+        randomness.seed_all(seed)
+        for generator in self._collates_own.values():
+            generator.seed(seed)
         return self._collate(samples)
 
-    def _samples(self, micro_batch: MicroBatch) -> list[Any]:
+    def _samples(self, micro_batch: MicroBatch, own: dict[int, OwnGenerator]) -> list[Any]:
         """As if every generator were seeded for every sample, which costs more than most loads."""
-        generators = randomness.generators()
+        generators: dict[int, randomness.Generator | OwnGenerator] = {
+            **dict(enumerate(randomness.generators())),
+            **own,
+        }
         while True:
-            seeded = [generators[number] for number in self._drawn_from]
-            others = {n: g.state() for n, g in enumerate(generators) if n not in self._drawn_from}
+            seeded = [g for n, g in generators.items() if n in self._drawn_from]
+            others = {n: g.state() for n, g in generators.items() if n not in self._drawn_from}
             samples = []
             if not seeded and callable(getattr(self._dataset, "__getitems__", None)):
                 samples = self._dataset.__getitems__(micro_batch.samples)

@@ -116,7 +116,7 @@ class OneLoop(TorchProgram):
         self._untrainable = [
             e for e in entries if id(e.tensor) in given and e.info.kind == Kind.CONSTANT
         ]
-        self._habits = Habits(self._parts, entries, self._trainer.warn, has_outer_body=False)
+        self._habits = Habits(self._parts, entries, has_outer_body=False)
         if self._launched:
             self._exchange = choose_exchange(self._launched, self._parts, entries, device)
         else:
@@ -153,6 +153,8 @@ class OneLoop(TorchProgram):
         self._enter_body(batch)
         self._habits.begin_body(task.step)
         super()._begin_body(task, batch)
+        if self._witness:
+            self._witness.begin(self._micro_batch.samples, batch, is_checked=task.checked)
         if self._weigher:
             samples = len(self._micro_batch.samples)
             self._weigher.begin(samples, self._loops[-1].step_samples(task.step))
@@ -230,6 +232,7 @@ class OneLoop(TorchProgram):
                 )
             groups += now
         outcome.groups = groups
+        outcome.evidence = self._witness.end() if self._witness else None
         self._habits.end_body()
         self._leave_body()
         self._exchange.finish(task, outcome)

@@ -16,6 +16,7 @@ from paceline._core.program import Load, Program
 from paceline._core.trainer import Task, Trainer
 from paceline._torch import handles, loading
 from paceline._torch.devices import device_of
+from paceline._torch.evidence import Witness
 from paceline._torch.habits import Habits
 from paceline._torch.inventory import Entry, take_inventory
 from paceline._torch.optimizers import JobOptimizer
@@ -42,6 +43,7 @@ class TorchProgram(Program):
         self._launched = parts.launched
         self._forecast: Forecast
         self._habits: Habits
+        self._witness = Witness(parts.model) if parts.launched and self._mode.has_checks else None
         self._tracer: Tracer | None = None
         self._weigher: Weigher | None = None  # In a loop whose steps average micro-batches.
         self._tables: list[Table] = []

@@ -364,6 +364,10 @@ class TwoLoops(TorchProgram):
         with self._writes.watching() if whole.samples else contextlib.nullcontext():
             loaded: Any = load(task, whole) if whole.samples else None
             self._trainer.loaded()
+            if self._witness:
+                # The job cannot tell which pass is the last of a loop.
+                is_checked = task.checked or step.number == loop.last_step
+                self._witness.begin(whole.samples, loaded, is_checked=is_checked)
             for number, piece in enumerate(whole.cut(pieces)):
                 batch = loaded[number] if pieces > 1 else loaded
                 # A later pass has the same samples, and other noise.
@@ -374,6 +378,7 @@ class TwoLoops(TorchProgram):
                 outcome.data, weight, gradients = self._end_piece(task)
                 if pieces > 1:
                     self._accumulation.add(gradients, weight)
+        outcome.evidence = self._witness.end() if self._witness else None
         tally = self._tally
         if pieces > 1:
             gradients = self._accumulation.take(tally.weight)
@@ -472,7 +477,7 @@ class TwoLoops(TorchProgram):
             self._saves = Saves(self._launched, replica, self._state)
         self._stepper = Stepper(self._parts, replica, self._gradients, device)
         self._writes = WriteWatch(self._state, replica.weights())
-        self._habits = Habits(self._parts, entries, self._trainer.warn, has_outer_body=True)
+        self._habits = Habits(self._parts, entries, has_outer_body=True)
         for table in self._tables if self._launched else ():
             table.is_pending = self._gradients.is_pending
 

@@ -13,6 +13,8 @@ const KINDS = {
   checkpoint: { word: "checkpoint", tone: "checkpoint", glyph: "M-2.5,0L0,-2.5L2.5,0L0,2.5Z", routine: true },
   skipped: { word: "skipped", tone: "warn" },
   revised: { word: "revised", tone: "warn" },
+  mismatch: { word: "mismatch", tone: "fault", glyph: CROSS },
+  quarantined: { word: "quarantine", tone: "fault", glyph: CROSS },
   ended: { word: "ended", tone: "routine" },
 };
 

@@ -47,6 +47,9 @@ function figuresOf(view, axis) {
     ["Last checkpoint", known(checkpoint, (step) => `step ${whole(step)}`)],
     ["Restarts", whole(count("restarted"))],
     ["Rollbacks", whole(count("rolled_back"))],
+    ["Checked micro-batches", some(status.checkedMicroBatches)],
+    ["Mismatches", some(count("mismatch"))],
+    ["Quarantined workers", some(status.quarantines.length)],
     ["Skipped steps", some(sum(buckets.skipped))],
     ["Non-finite losses", some(sum(buckets.nonfinite))],
   ].filter(([, value]) => value !== null);
