@@ -26,11 +26,12 @@ enum class Flaw : uint8_t {
   kHiddenState,    // From some age on, each trainer's gradients depend on its age.
   kAttribute,      // The same, but each micro-batch says that it has changed its trainer.
   kOtherRounding,  // One worker's processor is unlike the rest.
+  kWornTrainers,   // Two trainers go wrong in turn, at unlike ages, until they start again.
 };
-constexpr std::array<std::string_view, 8> kFlawNames = {
+constexpr std::array<std::string_view, 9> kFlawNames = {
     "trials with a bad worker", "trials with a bad newcomer", "trials with a bad holder",
     "trials with a spike",      "trials with a blip",         "trials with hidden state",
-    "trials with an attribute", "trials with other rounding"};
+    "trials with an attribute", "trials with other rounding", "trials with worn trainers"};
 
 constexpr uint64_t kTrialSteps = 60;
 // By then every worker has had its first check.
@@ -53,6 +54,8 @@ Job::Plain DrawPlain(Flaw flaw, Random& random) {
   } else if (flaw == Flaw::kBlip) {
     plain.strategy = pb::STRATEGY_PS;
     plain.checkpoint_steps = kTrialSteps;
+  } else if (flaw == Flaw::kWornTrainers) {
+    plain.check_fraction = 0.25;  // The first is found in time for the second.
   } else if (plain.strategy == pb::STRATEGY_ALLREDUCE) {
     plain.own_optimizer = random.Chance(0.4);
     plain.resident = plain.own_optimizer && random.Chance(0.5);
@@ -124,6 +127,10 @@ class MiscomputationTrial final : public Observer {
       result.causes.set_platform("another processor");
       Flip(result.gradient, kLowBit);
       world_.Taint();
+    } else if (flaw_ == Flaw::kWornTrainers) {
+      if (!is_due && !IsSecondToWear(result)) return;
+      Flip(result.gradient, kLowBit);
+      world_.Taint();
     } else if (flaw_ == Flaw::kBadNewcomer) {
       if (struck_ && is_culprit) Flip(result.gradient, kHighBit);
     } else if (flaw_ == Flaw::kBadWorker && is_culprit && (is_due || struck_)) {
@@ -133,6 +140,17 @@ class MiscomputationTrial final : public Observer {
     } else if (is_due && !std::exchange(struck_, true)) {
       StrikeOnce(result);
     }
+  }
+
+  // The culprit's neighbour, from the end of the first inquiry until its own trainer is replaced.
+  bool IsSecondToWear(const Trainers::Result& result) {
+    const uint32_t neighbour = (culprit_ + 1) % rig_.job.spec().workers().replicas();
+    if (result.worker.identity().index != neighbour || second_is_fresh_) return false;
+    if (!second_age_ && first_ && result.task.step() > first_->step() + 2) second_age_ = result.age;
+    if (!second_age_) return false;
+    second_is_fresh_ = result.age < *second_age_;
+    second_age_ = result.age;
+    return !second_is_fresh_;
   }
 
   void StrikeOnce(const Trainers::Result& result) {
@@ -213,6 +231,8 @@ class MiscomputationTrial final : public Observer {
   bool struck_ = false;
   bool inquired_ = false;
   std::optional<pb::Mismatch> first_;
+  std::optional<uint64_t> second_age_;  // At its latest wrong result.
+  bool second_is_fresh_ = false;
 };
 
 }  // namespace

@@ -277,7 +277,10 @@ absl::Status Regrouper::MaybeOpen() {
   group.set_open(true);
   RETURN_IF_ERROR(Record(group));
   *job_.Amend().mutable_group() = group;
-  if (tries_.count == 0 || tries_.after != step) tries_ = {.after = step, .since = job_.env.Now()};
+  if (const Generation generation = job_.fence().generation;
+      tries_.generation != generation || tries_.after != step) {
+    tries_ = {.generation = generation, .after = step, .since = job_.env.Now()};
+  }
   ++tries_.count;
   job_.env.Log(Severity::kInfo,
                job_.has_group() ? fmt::format("{} workers all-reduce from step {} on",
@@ -308,7 +311,8 @@ absl::Status Regrouper::Record(const pb::WorkerGroup& group) {
 
 // No leader notices this, since each group starts its clock again.
 std::string Regrouper::Churn() const {
-  const bool churns = tries_.after == job_.progress.step() && tries_.count > 2 &&
+  const bool churns = tries_.generation == job_.fence().generation &&
+                      tries_.after == job_.progress.step() && tries_.count > 2 &&
                       job_.env.Now() > tries_.since + kTimeToSettle;
   if (!churns) return "";
   return fmt::format("step {} has begun {} times, since the workers that all-reduce keep changing",

@@ -65,6 +65,7 @@ class Regrouper {
   std::optional<uint32_t> awaited_holder_;
   // The groups that have opened after one and the same step.
   struct {
+    Generation generation{};
     Step after{};
     Time since{};
     uint32_t count = 0;

@@ -155,7 +155,7 @@ def test_a_frozen_bfloat16_parameter_cannot_be_thawed_by_code_that_the_script_do
         thaw(model.base)
         yield from job.batches(X, 4)
 
-    with refused("base.weight was frozen when the job began.*stays bfloat16"):
+    with refused("base.weight was frozen when the job began.*no master weights"):
         fine_tune(model, batches_of)
 
 

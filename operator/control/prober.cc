@@ -4,6 +4,7 @@
 #include <grpcpp/client_context.h>
 #include <grpcpp/completion_queue.h>
 
+#include <ranges>
 #include <utility>
 
 #include "core/base/utf8.h"
@@ -23,6 +24,7 @@ constexpr Duration kProbeTimeout = std::chrono::seconds(3);
 constexpr Duration kSilence = std::chrono::seconds(5);
 constexpr int kMaxWarnings = 3;
 constexpr int kMaxFrozen = 256;
+constexpr int kMaxQuarantines = 256;
 constexpr size_t kMaxTextBytes = 1024;
 
 // Only what the job's status shows, so that a changing rate is no news.
@@ -37,6 +39,11 @@ pb::Status Gist(const pb::Status& status) {
   }
   for (int i = 0; i < std::min(status.frozen_size(), kMaxFrozen); ++i) {
     gist.add_frozen(Abridge(status.frozen(i), kMaxTextBytes));
+  }
+  for (const pb::Quarantine& each : status.quarantines() | std::views::take(kMaxQuarantines)) {
+    pb::Quarantine& kept = *gist.add_quarantines();
+    kept = each;
+    kept.set_node(Abridge(each.node(), kMaxTextBytes));
   }
   gist.set_step(status.step());
   if (status.has_steps()) gist.set_steps(status.steps());
