@@ -4,8 +4,8 @@ FUZZ_SECONDS ?= 30
 GPU_KIT ?= build/gpu-kit
 
 .DEFAULT_GOAL := build
-.PHONY: build demo image generate check test test-sanitized test-examples test-asan test-tsan lint format bench soak \
-  fuzz gpu-kit test-gpu bench-gpu clean help
+.PHONY: build demo image generate check test test-sanitized test-examples test-integrations test-asan test-tsan \
+  lint format bench soak fuzz gpu-kit test-gpu bench-gpu clean help
 # Targets share build directories, and Ninja already uses every core.
 .NOTPARALLEL:
 
@@ -53,6 +53,12 @@ test-examples: ## Test the examples that need Hugging Face's models or TensorFlo
 	@scripts/install-packages build test
 	@$(call compile,release,all)
 	$(with_program) scripts/python --frameworks -m pytest e2e/python/test_examples.py -m slow
+
+test-integrations: ## Test with the newest and oldest supported Transformers, Lightning and datasets
+	@scripts/install-packages build test
+	@$(call compile,release,all)
+	$(with_program) scripts/python --integrations -m pytest e2e/python -m integration
+	$(with_program) scripts/python --oldest-integrations -m pytest e2e/python -m integration
 
 test-sanitized: ## A short set under both sanitizers: seeds, and real jobs with faults
 	@scripts/install-packages build test
