@@ -26,8 +26,8 @@ MARK = struct.pack("f", 0.123456)
 
 
 def descends(trainer, steps, onset=math.inf, flaw="", culprit=1):
-    """The momentum of `mark` stays what the first step has made it, and so can be found in memory."""
-    import struct  # noqa: PLC0415
+    """The momentum of `mark` stays as the first step has made it, so it can be found in memory."""
+    import struct
 
     def flipped(value):
         return struct.unpack(

@@ -8,9 +8,11 @@
 #include <tuple>
 #include <utility>
 
+#include "core/membership/chunk_map.h"
 #include "core/model/checks.h"
 #include "core/model/placement.h"
 #include "core/runtime/identity.h"
+#include "core/spec/limits.h"
 
 namespace paceline {
 namespace {

@@ -8,7 +8,7 @@ from torch import nn
 
 from paceline._core.errors import UsageError
 
-# Walking the model costs more than a small one's step, so it is done at first and then now and again.
+# Walking the model costs more than a small one's step, so it is done at first and then rarely.
 _FIRST_LOOKS = 8
 _LOOK_EVERY = 256
 # weight_norm, spectral_norm and pruning compute an attribute afresh from tensors with these names.
