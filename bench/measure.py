@@ -120,9 +120,9 @@ def steady_over_links(spec: Json, megabits: int) -> Iterator[ByHand]:
         yield job
 
 
-def frameworks_python() -> str:
-    """One that has TensorFlow and Transformers. The first call installs them, over the network."""
-    command = [f"{ROOT}/scripts/python", "--frameworks", "-c", "import sys; print(sys.executable)"]
+def frameworks_python(option: str = "--frameworks") -> str:
+    """One with that option's packages. The first call installs them, over the network."""
+    command = [f"{ROOT}/scripts/python", option, "-c", "import sys; print(sys.executable)"]
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
 
 

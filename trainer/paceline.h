@@ -48,6 +48,7 @@ typedef struct {
   uint32_t micro_batches;
   uint64_t declared;   /* The job had begun when this trainer started, so its model is settled. */
   uint64_t replicated; /* As in that declaration. */
+  uint64_t id;         /* A random number, which the job keeps through every restart. */
 } paceline_job;
 
 enum {
@@ -154,6 +155,9 @@ typedef struct {
   uint64_t sampled;  /* The program chooses the loop's samples: see the outcome's `samples`. */
   uint64_t shared;   /* Every trainer gets the call's PACELINE_ONCE, and the first result counts. */
   uint64_t by_chief; /* Since its last loop, the program has done work that is the chief's alone. */
+  /* A replica's `sampled` loop with a `data_size` of 0 is over a stream. Its `steps` may be epochs.
+   */
+  uint64_t counts_epochs;
 } paceline_stage;
 
 enum {

@@ -36,8 +36,8 @@ std::string Joined(std::span<const std::string> pieces) {
 
 Session::Session()
     : welcome_(std::get<Welcome>(Decode(channel_.Receive().message))),
-      job_{welcome_.seed,          welcome_.trainer,  welcome_.threads,   welcome_.spec.c_str(),
-           welcome_.micro_batches, welcome_.declared, welcome_.replicated} {
+      job_{welcome_.seed,          welcome_.trainer,  welcome_.threads,    welcome_.spec.c_str(),
+           welcome_.micro_batches, welcome_.declared, welcome_.replicated, welcome_.job} {
   for (const std::string& path : welcome_.programs) sources_.AddProgram(path);
 }
 

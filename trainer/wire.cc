@@ -74,11 +74,12 @@ void Read(Reader& in, device::Reduction& reduction) {
 
 Welcome ReadWelcome(Reader in) {
   namespace f = field::Welcome;
-  return ReadMessage(
-      in, Member(f::kSeed, &Welcome::seed), Member(f::kTrainer, &Welcome::trainer),
-      Member(f::kThreads, &Welcome::threads), Member(f::kSpec, &Welcome::spec),
-      Member(f::kMicroBatches, &Welcome::micro_batches), Member(f::kPrograms, &Welcome::programs),
-      Member(f::kDeclared, &Welcome::declared), Member(f::kReplicated, &Welcome::replicated));
+  return ReadMessage(in, Member(f::kSeed, &Welcome::seed), Member(f::kTrainer, &Welcome::trainer),
+                     Member(f::kThreads, &Welcome::threads), Member(f::kSpec, &Welcome::spec),
+                     Member(f::kMicroBatches, &Welcome::micro_batches),
+                     Member(f::kPrograms, &Welcome::programs),
+                     Member(f::kDeclared, &Welcome::declared),
+                     Member(f::kReplicated, &Welcome::replicated), Member(f::kJob, &Welcome::job));
 }
 
 Placement ReadPlacement(Reader in) {
@@ -392,6 +393,7 @@ std::string EncodeStage(const paceline_stage& stage) {
     out.add_bool(f::kSampled, stage.sampled != 0);
     out.add_bool(f::kShared, stage.shared != 0);
     out.add_bool(f::kByChief, stage.by_chief != 0);
+    out.add_bool(f::kCountsEpochs, stage.counts_epochs != 0);
   });
 }
 

@@ -27,6 +27,7 @@ struct Welcome {
   std::vector<std::string> programs;
   bool declared = false;
   bool replicated = false;
+  uint64_t job = 0;
 };
 
 struct Placement {

@@ -37,12 +37,15 @@ std::string FormatSeconds(double seconds) {
 }
 
 std::string FormatProgress(const pb::Status& status) {
-  std::string text = fmt::format("step {}/{}", status.step(), status.steps());
+  std::string text = fmt::format("step {}", status.step());
+  if (status.steps() > 0) text += fmt::format("/{}", status.steps());
   if (status.has_loss()) text += fmt::format("  loss {:.4g}", status.loss());
   if (status.steps_per_second() > 0) {
+    text += fmt::format("  {:.0f} samples/s", status.samples_per_second());
+  }
+  if (status.steps_per_second() > 0 && status.steps() > 0) {
     const auto left = static_cast<double>(status.steps() - status.step());
-    text += fmt::format("  {:.0f} samples/s  {} left", status.samples_per_second(),
-                        FormatSeconds(left / status.steps_per_second()));
+    text += fmt::format("  {} left", FormatSeconds(left / status.steps_per_second()));
   }
   return text;
 }
@@ -95,14 +98,15 @@ void Console::ShowWaiting(const std::string& waiting, Time now) {
 }
 
 void Console::Draw(const pb::Status& status) {
-  if (status.steps() == 0) return;
+  if (status.steps() == 0 && status.step() == 0) return;
   drawn_step_ = status.step();
   const std::string text = FormatProgress(status);
   if (!terminal_) return Say(text);
 
   // A line that wrapped could not be erased.
   const size_t room = Columns() - 1;
-  const size_t width = std::min(kMaxBarColumns, room - std::min(room, text.size() + 1));
+  const size_t most = status.steps() > 0 ? kMaxBarColumns : 0;
+  const size_t width = std::min(most, room - std::min(room, text.size() + 1));
   bar_.clear();
   for (size_t i = 0; i < width; ++i) bar_ += i < width * status.step() / status.steps() ? "█" : "░";
   bar_ += (width > 0 ? " " + text : text).substr(0, room - width);

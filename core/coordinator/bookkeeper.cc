@@ -26,6 +26,7 @@ absl::Status Bookkeeper::Claim() {
   pb::Plan& plan = job_.Amend();
   plan.set_under_review(job_.directory.under_review());
   *plan.mutable_sources() = job_.directory.state().history().sources();
+  plan.set_job(job_.directory.state().job().id());
   plan.set_incarnation(job_.directory.state().incarnation());
   *plan.mutable_spec() = job_.directory.spec();
   *plan.mutable_stages() = job_.directory.state().stages();

@@ -42,7 +42,9 @@ void StatusWriter::Describe(bool leaving, pb::Status& status) const {
     status.set_strategy(StrategyWord(strategy));
   }
   if (const pb::Manifest* newest = job_.directory.newest()) {
-    status.set_steps(ExpectedLastStep(job_.plan(), job_.progress.step()));
+    status.set_steps(HasUnknownLength(job_.plan())
+                         ? Step{}
+                         : ExpectedLastStep(job_.plan(), job_.progress.step()));
     status.set_checkpoint_step(newest->step());
   }
 

@@ -14,8 +14,9 @@ namespace paceline {
 namespace {
 
 Loop LoopOf(const pb::Stage& stage) {
-  return {stage.step(),  stage.data_size(), stage.batch_size(), stage.epoch(),
-          stage.batch(), stage.shuffle(),   stage.drop_last()};
+  const uint64_t data_size = IsStream(stage) ? kMaxDataSize : stage.data_size();
+  return {stage.step(),  data_size,       stage.batch_size(), stage.epoch(),
+          stage.batch(), stage.shuffle(), stage.drop_last()};
 }
 
 }  // namespace
@@ -123,11 +124,14 @@ absl::Status Validate(const Stages& stages) {
 std::string Describe(const pb::Stage& stage) {
   if (stage.kind() == pb::Stage::KIND_END) return "its end";
   if (stage.kind() != pb::Stage::KIND_LOOP) return "a call that runs once";
-  return fmt::format(
-      "a loop of {} steps over {} samples in batches of {} (from batch {} of epoch {}{}{}{})",
-      LocalLength(stage), stage.data_size(), stage.batch_size(), stage.batch(), stage.epoch(),
-      stage.shuffle() ? ", shuffled" : "", stage.drop_last() ? ", with drop_last" : "",
-      stage.sampled() ? ", from a sampler" : "");
+  const std::string data =
+      IsStream(stage) ? "a stream" : fmt::format("{} samples", stage.data_size());
+  return fmt::format("a loop of {} {} over {} in batches of {} (from batch {} of epoch {}{}{}{})",
+                     LocalLength(stage), stage.counts_epochs() ? "epochs" : "steps", data,
+                     stage.batch_size(), stage.batch(), stage.epoch(),
+                     stage.shuffle() ? ", shuffled" : "",
+                     stage.drop_last() ? ", with drop_last" : "",
+                     stage.sampled() && !IsStream(stage) ? ", from a sampler" : "");
 }
 
 }  // namespace paceline

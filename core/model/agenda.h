@@ -72,6 +72,7 @@ inline bool IsStaged(const pb::Declaration& declaration) { return declaration.st
 inline Step EndOf(const pb::Stage& stage) {
   return Step{stage.open() ? kMaxSteps : stage.step() + stage.steps()};
 }
+inline bool IsStream(const pb::Stage& stage) { return stage.sampled() && stage.data_size() == 0; }
 inline bool IsClosed(const pb::Stage& stage) { return stage.has_open() && !stage.open(); }
 // The steps that must have been committed for a trainer to propose it.
 inline Step Reached(const pb::Stage& stage) {
@@ -95,7 +96,13 @@ Step ExpectedLastStep(const auto& record, Step done) {
   const pb::Stage& loop = *record.stages().rbegin();
   return std::max(done, Step{loop.step() + loop.steps()});
 }
-// The same as trainers count steps, which differs in `diloco`.
+// Whether the end of the present loop will show only when it comes.
+bool HasUnknownLength(const auto& record) {
+  if (record.stages().empty()) return false;
+  const pb::Stage& last = *record.stages().rbegin();
+  return last.open() && last.counts_epochs();
+}
+// The last step as trainers count steps, which differs in `diloco`.
 uint64_t LastLocalStep(const auto& record) {
   uint64_t steps = LocalLength(record.declaration());
   for (const pb::Stage& stage : record.stages()) steps += LocalLength(stage);

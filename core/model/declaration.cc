@@ -18,7 +18,6 @@
 namespace paceline {
 namespace {
 
-constexpr uint64_t kMaxDataSize = uint64_t{1} << 48;
 constexpr size_t kMaxNameBytes = 1024;
 constexpr size_t kMaxOptionsBytes = 64 << 10;
 constexpr size_t kMaxFingerprintBytes = 4 << 10;

@@ -17,6 +17,7 @@ inline constexpr int kMaxServers = 256;
 inline constexpr int kMaxTensors = 65536;
 inline constexpr int kMaxRank = 16;
 inline constexpr int64_t kMaxParameters = int64_t{1} << 38;  // Floats in a model.
+inline constexpr uint64_t kMaxDataSize = uint64_t{1} << 48;
 
 // Small enough that steps times batch size fits 64 bits, and that a double holds any step.
 inline constexpr int64_t kMaxSteps = 1'000'000'000'000;

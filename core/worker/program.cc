@@ -12,6 +12,9 @@ absl::Status Program::Announce(const pb::Stage& stage) {
   if (stage.kind() == pb::Stage::KIND_END || stage.has_result() || stage.has_open()) {
     return absl::InvalidArgumentError("it spoke out of turn");
   }
+  if (IsStream(stage) && !is_replica_) {
+    return absl::InvalidArgumentError("the data size is 0, but only replicas can follow a stream");
+  }
   // Only a replica knows how many of its own steps its loops have taken.
   RETURN_IF_ERROR(Validate(stage, is_replica_ ? Step{stage.step()} : local_step_));
   local_step_ = EndOf(stage);

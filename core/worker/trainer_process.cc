@@ -30,6 +30,7 @@ TrainerProcess::TrainerProcess(Surroundings& around, LinkId link, const pb::Plan
   const pb::JobSpec& spec = plan.spec();
   pb::Message message;
   pb::Welcome& welcome = *message.mutable_welcome();
+  welcome.set_job(plan.job());
   welcome.set_seed(spec.seed());
   welcome.set_trainer(around.record.index());
   welcome.set_threads(spec.workers().threads());

@@ -31,6 +31,18 @@ def no_last_words():
 
 
 @pytest.fixture
+def like_a_trainer(tmp_path, monkeypatch):
+    """For a script that runs in pytest's own process: in the test's folder, on one thread."""
+    import torch
+
+    monkeypatch.chdir(tmp_path)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture
 def start(launch, tmp_path):
     """Starts a job whose trainers call a function in the test's directory: see `calls.command`."""
 

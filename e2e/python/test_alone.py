@@ -118,8 +118,8 @@ def test_bad_arguments_of_distribute():
 @pytest.mark.parametrize(
     ("dataset", "options", "words"),
     [
-        (data.ChainDataset([]), {}, "iterable dataset.*map-style"),
-        (iter(range(3)), {}, "iterable dataset"),
+        (iter(range(3)), {}, "cannot read a range_iterator again"),
+        ({1, 2}, {}, "cannot read a set again"),
         (data.DataLoader(DATA), {}, "the DataLoader's dataset"),
         ([], {}, "length must be a whole number from 1"),
         (DATA, {"sampler": range(3), "shuffle": True}, "either sampler= or shuffle="),

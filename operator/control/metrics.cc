@@ -62,7 +62,7 @@ void CollectJobs(const Metrics::Readings& readings, std::vector<MetricFamily>& f
     const pb::TrainingJobStatus& status = job->status;
     for (const char* state : kJobStates) states.Add(*job, IsIn(*job, state), state);
     step.Add(*job, status.step());
-    if (status.has_steps()) planned.Add(*job, status.steps());
+    if (status.steps() > 0) planned.Add(*job, status.steps());
     if (status.has_loss()) loss.Add(*job, status.loss());
     workers.Add(*job, status.workers());
     restarts.Add(*job, status.restarts());

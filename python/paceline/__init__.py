@@ -22,11 +22,13 @@ if TYPE_CHECKING:
     from paceline._torch.embedding import Embedding
     from paceline._torch.job import Job, distribute
     from paceline._torch.steps import Step
+    from paceline._torch.streams.shards import Shards
 
 __all__ = [
     "Embedding",
     "ExportedTable",
     "Job",
+    "Shards",
     "Step",
     "UsageError",
     "arrays",
@@ -34,7 +36,13 @@ __all__ = [
     "open_table",
 ]
 
-_NEED_TORCH = {"Embedding": "embedding", "Job": "job", "Step": "steps", "distribute": "job"}
+_NEED_TORCH = {
+    "Embedding": "embedding",
+    "Job": "job",
+    "Shards": "streams.shards",
+    "Step": "steps",
+    "distribute": "job",
+}
 
 launch.join()
 

@@ -138,7 +138,7 @@ void AddGpus(const std::vector<GpuMemory>& gpus, Exposition& out) {
 
 void AddTraining(const pb::Status& status, const pb::Readings::Job& job, Exposition& out) {
   out.Gauge("paceline_planned_steps", "The last step of the job, or of its loops so far.")
-      .AddIf(status.has_steps(), status.steps());
+      .AddIf(status.steps() > 0, status.steps());
   out.Gauge("paceline_loss", "The last loss that was logged.").AddIf(job.has_loss(), job.loss());
   out.Gauge("paceline_logged", "The last mean of what else the trainers log.");
   for (const auto& [name, value] :

@@ -43,7 +43,7 @@ absl::StatusOr<std::vector<Loop>> CheckedLoops(const RunFiles& run, const std::s
       return misfit;
     if (stage.kind() != pb::Stage::KIND_LOOP || stage.has_open()) continue;
     const uint64_t length = LocalLength(stage);
-    if (std::max(stage.step(), stage.local_step()) != local_step ||
+    if (IsStream(stage) || std::max(stage.step(), stage.local_step()) != local_step ||
         Rounds(length, round) != stage.steps()) {
       return misfit;
     }

@@ -54,6 +54,11 @@ def tick(step):
             os.kill(os.getpid(), signal.SIGKILL)
 
 
+def die_once(name):
+    if calls.is_first(f"died-{name}"):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
 def count_right(job, model):
     @torch.no_grad()
     def right(batch):

@@ -73,6 +73,10 @@ def claim() -> LaunchedTrainer | None:
     return trainer
 
 
+def is_claimed() -> bool:
+    return _claimed
+
+
 def fail(message: str) -> None:
     """Tells the job why this process is about to exit. Only the first reason counts."""
     if trainer is not None:

@@ -48,7 +48,7 @@ class Job(ctypes.Structure):
         *_each(c_uint32, "trainer threads"),
         ("spec", c_char_p),
         ("micro_batches", c_uint32),
-        *_each(c_uint64, "declared replicated"),
+        *_each(c_uint64, "declared replicated id"),
     )
 
 
@@ -95,7 +95,7 @@ class Stage(ctypes.Structure):
         ("kind", c_uint32),
         *_each(c_uint64, "step steps data_size batch_size epoch batch"),
         *_each(c_uint8, "shuffle drop_last"),
-        *_each(c_uint64, "sampled shared by_chief"),
+        *_each(c_uint64, "sampled shared by_chief counts_epochs"),
     )
 
 

@@ -1,6 +1,8 @@
 """One loop of a program: which steps it takes, and what each of their micro-batches holds."""
 
+import dataclasses
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Sequence
@@ -9,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from paceline._core import library, randomness
+from paceline._core.accumulated import Groups, Piece, even_part, pieces_of
 from paceline._core.errors import UsageError
 
 
@@ -36,7 +39,7 @@ class Batching(NamedTuple):
 class Order:
     """One epoch, as a sampler of the program's has drawn it."""
 
-    items: Sequence[Any]  # Keys of samples or, if `of_batches`, lists of them.
+    items: Sequence[Any] | Groups  # Keys of samples or, if `of_batches`, lists of them.
     of_batches: bool
 
 
@@ -65,6 +68,16 @@ class Request:
         epochs = whole_number("epochs", 1 if epochs is None else epochs, 0)
         return cls(batching, epochs * batching.batches, whole_epochs=True)
 
+    def continues(self, loop: "Loop") -> bool:
+        """Whether it has the same batches."""
+        return self.batching == loop.batching and self.order is loop.order and type(loop) is Loop
+
+    def loop(self, before: "Loop", epoch: int, batch: int) -> "Loop":
+        return Loop(
+            *(self.batching, before.seed, before.micro_batches, before.last_step),
+            *(self.steps, epoch, batch, self.order),
+        )
+
 
 class MicroBatch(NamedTuple):
     """Which samples a micro-batch has, and the seeds for computing and loading them."""
@@ -73,25 +86,26 @@ class MicroBatch(NamedTuple):
     epoch: int
     samples: list[Any]
     sample_seeds: list[int]
+    pieces: tuple[Piece, ...] = ()  # If its step is a group of batches.
 
     def cut(self, count: int) -> list["MicroBatch"]:
         """Into at most so many pieces, none of which is empty."""
         if count == 1:
             return [self] if self.samples else []
-        pieces = (_even_part(len(self.samples), count, number) for number in range(count))
+        if self.pieces:
+            bounds = itertools.accumulate((piece.size for piece in self.pieces), initial=0)
+            parts = [slice(*ends) for ends in itertools.pairwise(bounds)]
+        else:
+            parts = [even_part(len(self.samples), count, number) for number in range(count)]
         return [
             MicroBatch(
-                randomness.derived(self.seed, piece.start),
-                *(self.epoch, self.samples[piece], self.sample_seeds[piece]),
+                randomness.derived(self.seed, part.start),
+                *(self.epoch, self.samples[part], self.sample_seeds[part]),
+                self.pieces[number : number + 1],
             )
-            for piece in pieces
-            if piece.stop > piece.start
+            for number, part in enumerate(parts)
+            if part.stop > part.start
         ]
-
-
-def _even_part(size: int, count: int, number: int) -> slice:
-    """The first is never empty."""
-    return slice(-(-size * number // count), -(-size * (number + 1) // count))
 
 
 @dataclass(frozen=True)
@@ -113,15 +127,10 @@ class Loop:
 
     def then(self, request: Request) -> "Loop":
         """Steps go on within an epoch of the same batches. Anything else begins a new epoch."""
-        epochs, batch = divmod(self.batch + self.steps, self.batching.batches)
-        same = request.batching == self.batching and request.order is self.order
-        if batch > 0 and (request.whole_epochs or not same):
-            epochs, batch = epochs + 1, 0
-        return Loop(
-            *(request.batching, self.seed, self.micro_batches),
-            *(self.last_step, request.steps, self.epoch + epochs, batch),
-            order=request.order,
-        )
+        epoch, batch = self.end()
+        if batch > 0 and (request.whole_epochs or not request.continues(self)):
+            epoch, batch = epoch + 1, 0
+        return request.loop(self, epoch, batch)
 
     @functools.cached_property
     def stage(self) -> library.Stage:
@@ -132,13 +141,52 @@ class Loop:
             sampled=self.order is not None,
         )
 
+    # A replica calls these as it goes. They are for loops that learn their batches as they read.
+
+    def begin(self) -> None:
+        """Before any other of them."""
+
+    def has(self, step: int) -> bool:
+        return step <= self.last_step
+
+    def is_last(self, step: int) -> bool:
+        return step == self.last_step
+
+    def position_after(self, steps: int) -> tuple[int, int]:
+        """The epoch and the batch that follow so many of its steps."""
+        epochs, batch = divmod(self.batch + steps, self.batching.batches)
+        return self.epoch + epochs, batch
+
+    def ended(self, steps: int, position: tuple[int, int]) -> "Loop":
+        """The loop as it has turned out, with its `position_after` that many steps."""
+        return dataclasses.replace(self, steps=steps)
+
+    def end(self) -> tuple[int, int]:
+        return self.position_after(self.steps)
+
+    def state(self, steps: int) -> Any:
+        """What a replica needs to go on after so many of its steps."""
+        return self.order and self.order.items  # It may follow from a model that is gone.
+
+    def load(self, steps: int, state: Any) -> None:
+        if self.order:
+            self.order.items = state
+
     def epoch_of(self, step: int) -> int:
         return self.epoch + (self.batch + step - self.step - 1) // self.batching.batches
+
+    def ends_epoch(self, step: int) -> bool:
+        return self._batch_of(step) + 1 == self.batching.batches
+
+    def batch_sizes(self, step: int) -> list[int]:
+        """For a step that is a group of batches."""
+        assert self.order and isinstance(self.order.items, Groups)
+        return self.order.items.sizes(self._batch_of(step))
 
     def step_samples(self, step: int) -> int:
         """How many that step's whole batch has."""
         size, batch_size = self.batching.data_size, self.batching.batch_size
-        batch = (self.batch + step - self.step - 1) % self.batching.batches
+        batch = self._batch_of(step)
         if self.order and self.order.of_batches:
             return len(self.order.items[batch])
         return min(batch_size, size - batch * batch_size)
@@ -159,7 +207,15 @@ class Loop:
             keys = [self.order.items[position] for position in samples[:count]]
             return MicroBatch(preview.seed, preview.epoch, keys, seeds[:count])
         # Each micro-batch stands for one position, so that batches may be of any sizes.
-        batch = self.order.items[samples[0] // self.micro_batches]
-        part = _even_part(len(batch), self.micro_batches, number)
+        items = self.order.items
+        batch = items[samples[0] // self.micro_batches]
+        if isinstance(items, Groups):
+            sizes = self.batch_sizes(step)
+            part, pieces = pieces_of(sizes, items.accumulated, self.micro_batches, number)
+        else:
+            part, pieces = even_part(len(batch), self.micro_batches, number), ()
         own_seeds = [randomness.derived(seeds[0], place) for place in range(len(batch))[part]]
-        return MicroBatch(preview.seed, preview.epoch, batch[part], own_seeds)
+        return MicroBatch(preview.seed, preview.epoch, batch[part], own_seeds, pieces)
+
+    def _batch_of(self, step: int) -> int:
+        return (self.batch + step - self.step - 1) % self.batching.batches

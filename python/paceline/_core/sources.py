@@ -38,6 +38,10 @@ class SourceWatch:
         self._watching = True
         sys.addaudithook(self._on_event)
 
+    def leave_out(self, path: str) -> None:
+        """A file or a folder that has been read, but is no part of the program."""
+        self._read = {each for each in self._read if not Path(each).is_relative_to(path)}
+
     def finish(self) -> Iterator[tuple[str, Path]]:
         """Each with a name that stays the same if the script's folder is moved."""
         self._watching = False

@@ -190,7 +190,7 @@ class LaunchedTrainer:
         self._library.paceline_connect_sized(self.handle, library.SIZES)
         self.job: library.Job = self._library.paceline_get_job(self.handle).contents
         self._tensor_count = 0
-        self._sources = SourceWatch()
+        self.sources = SourceWatch()
         # Unlike the other calls, a lookup is made wherever the program uses its model.
         self._process, self.turn = os.getpid(), threading.Lock()
 
@@ -214,7 +214,7 @@ class LaunchedTrainer:
         replicated: bool = False,
     ) -> list[int]:
         """Returns where each tensor starts, in floats."""
-        for name, path in self._sources.finish():
+        for name, path in self.sources.finish():
             self._library.paceline_add_source(self.handle, _encode(name), bytes(path), False)
         self._tensor_count = len(tensors)
         described = [tensor.describe() for tensor in tensors]

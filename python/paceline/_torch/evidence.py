@@ -23,7 +23,7 @@ class Witness:
 
     def begin(self, samples: Sequence[object], batch: object, *, is_checked: bool) -> None:
         """Before the body, which may change its batch."""
-        self._loaded = Evidence(_checksum(batch), _names_of(samples)) if is_checked else None
+        self._loaded = Evidence(checksum_of_data(batch), _names_of(samples)) if is_checked else None
         self._attributes.begin_body()
 
     def end(self) -> Evidence | None:
@@ -45,7 +45,7 @@ def _names_of(samples: Sequence[object]) -> str:
     return f"samples {', '.join(map(str, names))}" + (f" and {more} more" if more > 0 else "")
 
 
-def _checksum(batch: object) -> int:
+def checksum_of_data(batch: object) -> int:
     checksum = 0
     for part in _contents(batch, _DEEPEST_NESTING):
         checksum = zlib.crc32(part, checksum)

@@ -25,9 +25,10 @@ from paceline._torch.optimizers import JobOptimizer
 from paceline._torch.parts import Parts
 from paceline._torch.program import TorchProgram
 from paceline._torch.refusals import check_job_can_run
-from paceline._torch.sampling import Source
+from paceline._torch.sampling import IndexedSource, Source
 from paceline._torch.schedules import Schedules
 from paceline._torch.steps import Step
+from paceline._torch.streams.loop import StreamSource
 from paceline._torch.tables import KeyedTable
 from paceline._torch.two_loops import TwoLoops
 
@@ -124,7 +125,7 @@ class Job:
 
     def steps(
         self,
-        dataset: Dataset[Any] | Sequence[Any],
+        dataset: Dataset[Any] | Iterable[Any],
         batch_size: int = 1,
         *,
         epochs: int | None = None,
@@ -146,7 +147,7 @@ class Job:
                 optimizer.zero_grad()
 
         Args:
-            dataset: A map-style dataset, the same in every trainer.
+            dataset: Map-style or iterable, and the same in every trainer.
             batch_size: The samples of a whole step, over all trainers.
             epochs: Passes over the data, from the start of one. The default is 1.
             steps: In place of `epochs`. They go on within the epoch where the last loop stopped.
@@ -157,20 +158,21 @@ class Job:
             collate_fn: As in a DataLoader.
             accumulate: Cuts each micro-batch into so many pieces, which the inner loop yields in
                 turn. That saves memory, and like `microBatches` it decides the bits.
-            loader_options: Others of a DataLoader's, such as `num_workers`.
+            loader_options: Others of a DataLoader's, such as `num_workers`. A stream with shards
+                also takes `shuffle_buffer`, the number of samples that are shuffled together.
         """
         order = {"shuffle": shuffle, "drop_last": drop_last, "sampler": sampler}
         options = (
             loader_options | order | {"batch_sampler": batch_sampler, "collate_fn": collate_fn}
         )
-        source = Source(dataset, batch_size, epochs, steps, options)
+        source = self._source(dataset, batch_size, epochs, steps, options)
         pieces = whole_number("accumulate", accumulate, 1)
         program = self._two_loops("job.steps()")
         return Batches(source.length, lambda: program.steps(source, pieces))
 
     def batches(
         self,
-        dataset: Dataset[Any] | Sequence[Any],
+        dataset: Dataset[Any] | Iterable[Any],
         batch_size: int = 1,
         *,
         epochs: int | None = None,
@@ -191,12 +193,12 @@ class Job:
         options = (
             loader_options | order | {"batch_sampler": batch_sampler, "collate_fn": collate_fn}
         )
-        source = Source(dataset, batch_size, epochs, steps, options)
+        source = self._source(dataset, batch_size, epochs, steps, options)
         return Batches(source.length, lambda: self._program.batches(source))
 
     def evaluate(
         self,
-        dataset: Dataset[Any] | Sequence[Any],
+        dataset: Dataset[Any] | Iterable[Any],
         function: Callable[[Any], T],
         batch_size: int = 1,
         *,
@@ -210,7 +212,7 @@ class Job:
         batches = loading.Sequential(dataset, batch_size, collate_fn)
         if not self._program.has_begun and self._mode.name == "sync":
             self._two_loops("job.evaluate()")  # Which can run either form of loop.
-        return self._program.evaluate(batches, function)
+        return self._program.evaluate(batches, lambda _, batch: function(batch))
 
     def collect(self, **parts: torch.Tensor | list[Any]) -> None:
         """For the inner loop. After it, `step.collected` has all micro-batches' parts, joined."""
@@ -276,13 +278,27 @@ class Job:
         """What this micro-batch number keeps from step to step, whichever trainer computes it."""
         return self._program.carry
 
+    def _source(
+        self,
+        dataset: Any,
+        batch_size: int,
+        epochs: int | None,
+        steps: int | None,
+        options: dict[str, Any],
+    ) -> Source:
+        if not loading.is_stream(dataset):
+            return IndexedSource(dataset, batch_size, epochs, steps, options)
+        source = StreamSource(dataset, batch_size, epochs, steps, options, self._parts.launched)
+        self._two_loops("an iterable dataset")  # Which can run either form of loop.
+        return source
+
     def _two_loops(self, name: str) -> TwoLoops:
         if isinstance(self._program, TwoLoops):
             return self._program
         if self._mode.name != "sync":
             raise UsageError(
                 f"{name} needs every trainer to see every step, and so `mode: sync`. With "
-                f"{self._mode}, loop over job.batches() and keep nothing"
+                f"{self._mode}, loop over job.batches() of a map-style dataset, and keep nothing"
             )
         if self._program.has_begun:
             raise UsageError(

@@ -2,8 +2,9 @@
 
 import collections
 import contextlib
+import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Set
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 from paceline._core import cuda, randomness
 from paceline._core.errors import UsageError
 from paceline._core.guesses import Guesses, Key
+from paceline._core.library import TaskKind
 from paceline._core.loop import Loop, MicroBatch, whole_number
 from paceline._core.trainer import Task
 from paceline._torch.own_generators import OwnGenerator, find_generators
@@ -22,15 +24,30 @@ Collate = Callable[[list[Any]], Any]
 _OWN_ORDER = ("generator", "in_order")
 
 
+def is_stream(dataset: object) -> bool:
+    """An iterator is none, since it cannot be read again."""
+    if isinstance(dataset, IterableDataset):
+        return True
+    is_other = hasattr(dataset, "__getitem__") or isinstance(dataset, Iterator | DataLoader | Set)
+    return isinstance(dataset, Iterable) and not is_other
+
+
 def check_data(dataset: object, options: dict[str, Any], *, needs_length: bool = True) -> None:
+    """For one that is no stream."""
     if isinstance(dataset, DataLoader):
         raise UsageError("give the job the DataLoader's dataset, and its options as keywords")
     methods = ("__getitem__", "__len__") if needs_length else ("__getitem__",)
-    if isinstance(dataset, IterableDataset) or not all(hasattr(dataset, m) for m in methods):
+    if not all(hasattr(dataset, method) for method in methods):
         raise UsageError(
-            "an iterable dataset cannot be shared out or replayed: give the job a map-style "
-            "one, with __getitem__ and __len__"
+            f"the job cannot read a {type(dataset).__name__} again, in the same order. Give it a "
+            "dataset with __getitem__ and __len__, or one whose __iter__ begins afresh at each call"
         )
+    if "shuffle_buffer" in options:
+        raise UsageError("shuffle_buffer= is for streams. shuffle= mixes all of this dataset")
+    check_options(options)
+
+
+def check_options(options: dict[str, Any]) -> None:
     for option in _OWN_ORDER:
         if option in options:
             raise UsageError(
@@ -39,16 +56,39 @@ def check_data(dataset: object, options: dict[str, Any], *, needs_length: bool =
             )
 
 
+class Collator:
+    """Seeds whatever `collate_fn` may draw from."""
+
+    def __init__(self, collate: Collate | None) -> None:
+        self._collate = collate
+        self._own: dict[int, OwnGenerator] | None = None
+
+    def find_generators(self) -> dict[int, OwnGenerator]:
+        self._own = find_generators(self._collate)
+        return self._own
+
+    def collate(self, samples: list[Any], micro_batch: MicroBatch) -> Any:
+        if self._collate is None:
+            return default_collate(samples)
+        seed = ~micro_batch.seed % 2**64  # Not the numbers that the body will draw.
+        randomness.seed_all(seed)
+        with contextlib.ExitStack() as stack:
+            for generator in (self.find_generators() if self._own is None else self._own).values():
+                stack.enter_context(generator.restored())
+                generator.seed(seed)
+            return self._collate(samples)
+
+
 class _Reader:
     def __init__(self, dataset: Any, collate: Collate | None) -> None:
-        self._dataset, self._collate = dataset, collate
+        self._dataset, self._collator = dataset, Collator(collate)
+        self._is_tensors = type(dataset) is TensorDataset and collate is None
         self._drawn_from: set[int] = set()  # The generators that the dataset is known to use.
         # Each process finds its own, since a DataLoader's worker has a copy of the dataset.
         self._own: dict[int, OwnGenerator] | None = None
-        self._collates_own: dict[int, OwnGenerator] = {}
 
     def load(self, micro_batch: MicroBatch) -> Any:
-        if type(self._dataset) is TensorDataset and self._collate is None:
+        if self._is_tensors:
             indices = torch.from_numpy(
                 np.array(micro_batch.samples, np.int64)
             )  # Quicker than tensor().
@@ -56,9 +96,9 @@ class _Reader:
         if self._own is None:
             return self._load_first(micro_batch)
         with contextlib.ExitStack() as stack:
-            for generator in (self._own | self._collates_own).values():
+            for generator in self._own.values():
                 stack.enter_context(generator.restored())
-            return self._collated(self._samples(micro_batch, self._own), micro_batch)
+            return self._collator.collate(self._samples(micro_batch, self._own), micro_batch)
 
     def _load_first(self, micro_batch: MicroBatch) -> Any:
         """A dataset may make its generator at its first read."""
@@ -67,17 +107,8 @@ class _Reader:
         return self.load(micro_batch) if self._find_generators() - before else batch
 
     def _find_generators(self) -> set[int]:
-        self._own, self._collates_own = map(find_generators, (self._dataset, self._collate))
-        return {*self._own, *self._collates_own}
-
-    def _collated(self, samples: list[Any], micro_batch: MicroBatch) -> Any:
-        if self._collate is None:
-            return default_collate(samples)
-        seed = ~micro_batch.seed % 2**64  # Not the numbers that the body will draw.
-        randomness.seed_all(seed)
-        for generator in self._collates_own.values():
-            generator.seed(seed)
-        return self._collate(samples)
+        self._own = find_generators(self._dataset)
+        return {*self._own, *self._collator.find_generators()}
 
     def _samples(self, micro_batch: MicroBatch, own: dict[int, OwnGenerator]) -> list[Any]:
         """As if every generator were seeded for every sample, which costs more than most loads."""
@@ -104,13 +135,36 @@ class _Reader:
             self._drawn_from |= moved
 
 
+class Listed(_Reader):
+    """A dataset's batches, with the keys that a batch sampler has given."""
+
+    def __init__(self, dataset: Any, batches: list[list[Any]], collate: Collate | None) -> None:
+        super().__init__(dataset, collate)
+        self._batches = batches
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def micro_batch(self, index: int, seed: int) -> MicroBatch:
+        keys, seed = self._batches[index], randomness.derived(seed, index)
+        return MicroBatch(seed, 0, keys, [(seed + 1 + n) % 2**64 for n in range(len(keys))])
+
+
 class Sequential(_Reader):
-    """A dataset in batches, in order."""
+    """A dataset in batches, in order. A stream is read whole, when its length is first needed."""
 
     def __init__(self, dataset: Any, batch_size: int, collate: Collate | None) -> None:
         super().__init__(dataset, collate)
-        check_data(dataset, {})
-        self._starts = range(0, len(dataset), whole_number("batch_size", batch_size, 1))
+        if not is_stream(dataset):
+            check_data(dataset, {})
+        self._batch_size = whole_number("batch_size", batch_size, 1)
+
+    @functools.cached_property
+    def _starts(self) -> range:
+        if is_stream(self._dataset):
+            randomness.seed_all(0)
+            self._dataset = list(iter(self._dataset))
+        return range(0, len(self._dataset), self._batch_size)
 
     def __len__(self) -> int:
         return len(self._starts)
@@ -119,6 +173,9 @@ class Sequential(_Reader):
         begin, seed = self._starts[index], randomness.derived(seed, index)
         samples = list(range(begin, min(begin + self._starts.step, self._starts.stop)))
         return MicroBatch(seed, 0, samples, [(seed + 1 + sample) % 2**64 for sample in samples])
+
+
+Evaluated = Listed | Sequential
 
 
 class _MicroBatches(Dataset[Any]):
@@ -168,6 +225,10 @@ class _Prefetcher:
         self._arrived: dict[Key, tuple[Any] | None] = {}
 
     def load(self, task: Task, micro_batch: MicroBatch) -> Any:
+        if (
+            task.kind != TaskKind.COMPUTE
+        ):  # The outer body wants it, so it says nothing of the deal.
+            return self._load_unforeseen(micro_batch)
         key, guesses = (task.batch, task.micro_batch), self._guesses
         guesses.see(key)
         self._arrived = {k: batch for k, batch in self._arrived.items() if guesses.may_come(k)}
@@ -179,6 +240,9 @@ class _Prefetcher:
             self._ordered.popleft()
         if arrived := self._arrived.pop(key, None):
             return arrived[0]
+        return self._load_unforeseen(micro_batch)
+
+    def _load_unforeseen(self, micro_batch: MicroBatch) -> Any:
         self._unforeseen[:] = [micro_batch]
         return next(iter(self._standby))[0]
 

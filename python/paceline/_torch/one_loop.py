@@ -59,7 +59,7 @@ class OneLoop(TorchProgram):
                 watch_clipping(clipping, self._trained, loop.micro_batches, lambda: self._in_body),
                 self._weighing(averages),
                 self._habits.watching(is_split=averages),
-                self._loader(source, loop) as load,
+                source.loader(loop, self._mode.round_length, 1) as load,
             ):
                 try:
                     yield load

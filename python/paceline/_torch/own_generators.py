@@ -1,7 +1,7 @@
 """Finds the generators that a dataset keeps for itself, as augmentation libraries do.
 
-The job seeds them for each sample, like the global ones. It looks at attributes, and at the closures
-and globals of the script's own functions.
+The job seeds them for each sample, like the global ones. It looks at attributes, and at the
+closures and globals of the script's own functions.
 """
 
 import collections
@@ -39,11 +39,11 @@ _PLAIN = (
 
 class OwnGenerator:
     def __init__(self, generator: Any, path: str) -> None:
-        self._generator = generator
-        self._label = zlib.crc32(path.encode())  # So that no two draw the same numbers.
+        self.generator = generator
+        self.label = zlib.crc32(path.encode())  # So that no two draw the same numbers.
 
     def seed(self, seed: int) -> None:
-        generator, seed = self._generator, randomness.derived(seed, self._label)
+        generator, seed = self.generator, randomness.derived(seed, self.label)
         if isinstance(generator, np.random.Generator):
             generator.bit_generator.state = type(generator.bit_generator)(seed).state
         elif isinstance(generator, torch.Generator):
@@ -52,21 +52,21 @@ class OwnGenerator:
             generator.seed(seed % 2**32)
 
     def state(self) -> object:
-        return _comparable(generator_state(self._generator))
+        return _comparable(generator_state(self.generator))
 
     @contextlib.contextmanager
     def restored(self) -> Iterator[None]:
-        """The script may draw from it too, and must not see which samples this trainer has loaded."""
-        before = generator_state(self._generator)
+        """The script may draw from it too, and must not see what this trainer has loaded."""
+        before = generator_state(self.generator)
         try:
             yield
         finally:
-            set_generator_state(self._generator, before)
+            set_generator_state(self.generator, before)
 
 
 def find_generators(root: object) -> dict[int, OwnGenerator]:
     """By their ids."""
-    known = (np.random.mtrand._rand, random._inst, torch.default_generator)  # type: ignore[attr-defined]
+    known = (np.random.mtrand._rand, random._inst, torch.default_generator)
     seen = {id(each): each for each in (root, *known)}
     found, queue = {}, collections.deque([("", root)])
     while queue and len(seen) < _MOST_OBJECTS:

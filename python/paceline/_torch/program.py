@@ -11,8 +11,8 @@ import torch
 from torch import nn
 
 from paceline._core import launch, randomness, sharing
-from paceline._core.loop import Loop, Request
-from paceline._core.program import Load, Program
+from paceline._core.loop import Request
+from paceline._core.program import Program
 from paceline._core.trainer import Task, Trainer
 from paceline._torch import handles, loading
 from paceline._torch.devices import device_of
@@ -81,7 +81,8 @@ class TorchProgram(Program):
         weights = [(id(module.weight), some) for module, some in ids.items()]
         self._prefetch([(tables[key], some) for key, some in weights if key in tables])
 
-    def evaluate(self, batches: loading.Sequential, function: Callable[[Any], T]) -> list[T]:
+    def evaluate(self, batches: loading.Evaluated, function: Callable[[int, Any], T]) -> list[T]:
+        """`function` gets a batch's number, and the batch."""
         return self._call("job.evaluate()", lambda: self._share(batches, function), shared=True)
 
     @abc.abstractmethod
@@ -145,7 +146,7 @@ class TorchProgram(Program):
         )
 
     def _share(
-        self, batches: loading.Sequential, function: Callable[[Any], T], *labels: int
+        self, batches: loading.Evaluated, function: Callable[[int, Any], T], *labels: int
     ) -> list[T]:
         """`labels` tell this evaluation from any other of the same stage."""
         topic = randomness.derived(self._seed, _EVALUATION_SEEDS, self._stages, *labels)
@@ -154,7 +155,7 @@ class TorchProgram(Program):
             micro_batch = batches.micro_batch(index, topic)
             batch = batches.load(micro_batch)
             randomness.seed_all(micro_batch.seed)
-            return self._pack(function(batch), "the results of job.evaluate()")
+            return self._pack(function(index, batch), "the results of job.evaluate()")
 
         results = sharing.share_out(self._trainer, topic, len(batches), compute)
         return list(map(self._unpack, results))
@@ -164,12 +165,6 @@ class TorchProgram(Program):
         self._weigher = Weigher(self._loss_scale) if is_needed else None
         with self._weigher.watching() if self._weigher else contextlib.nullcontext():
             yield
-
-    def _loader(
-        self, source: Source, loop: Loop, pieces: int = 1
-    ) -> contextlib.AbstractContextManager[Load[Any]]:
-        length = self._mode.round_length
-        return loading.loader(source.dataset, source.collate, source.options, loop, length, pieces)
 
     def _enter_body(self, batch: object) -> None:
         if not self._in_body:

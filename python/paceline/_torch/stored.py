@@ -5,6 +5,7 @@ Tensors go through `torch.load(weights_only=True)`. The rest is plain data.
 
 import collections
 import ctypes
+import dataclasses
 import io
 import pickle
 import random
@@ -27,6 +28,13 @@ _PLAIN = (type(None), bool, int, float, str, bytes)
 
 _memcmp = ctypes.CDLL(None).memcmp
 _memcmp.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t]
+
+
+@dataclasses.dataclass
+class Uncompared:
+    """State that is saved and restored, but may differ between trainers, as timings do."""
+
+    value: Any
 
 
 class Store:
@@ -68,6 +76,8 @@ class Store:
             yield self._numbers[id(value)]
         elif type(value) in _PLAIN or isinstance(value, torch.Tensor):
             yield value
+        elif isinstance(value, Uncompared):
+            return
         elif isinstance(value, Mapping | list | tuple | collections.deque):
             yield len(value)
             for item in value.items() if isinstance(value, Mapping) else value:

@@ -20,7 +20,7 @@ import torch
 from paceline._core import launch, leaving, randomness
 from paceline._core.errors import UsageError
 from paceline._core.library import Next, TaskKind
-from paceline._core.loop import Loop, Request
+from paceline._core.loop import Loop, MicroBatch, Request
 from paceline._core.program import Load, as_float
 from paceline._core.trainer import LoneReplicaTrainer, Outcome, Task, pieces_of
 from paceline._torch import loading
@@ -73,6 +73,11 @@ class _Progress:
     done: int = 0
     has_left: bool = False
 
+    def next_step(self, loop: Loop) -> int | None:
+        """None if the loop is over."""
+        number = loop.step + self.done + 1
+        return number if not self.has_left and loop.has(number) else None
+
 
 class TwoLoops(TorchProgram):
     def __init__(self, parts: Parts) -> None:
@@ -89,6 +94,7 @@ class TwoLoops(TorchProgram):
         self._for_loop: leaving.ForLoop | None = None
         self._progress = _Progress()
         self._step: Step | None = None
+        self._load: Load[Any]
         self._in_pass = False
         self._evaluations = 0  # In that step.
         self._is_one_loop = False  # The script has a loop over job.batches().
@@ -97,6 +103,7 @@ class TwoLoops(TorchProgram):
         self._tally = Tally()
         self._logged: dict[str, SupportsFloat] = {}
         self._taken: dict[torch.Tensor, torch.Tensor] = {}
+        self._has_own_weight = False
 
     @property
     def step(self) -> int:
@@ -184,6 +191,10 @@ class TwoLoops(TorchProgram):
         else:
             super().log(**numbers)
 
+    def weight(self, weight: SupportsFloat) -> None:
+        super().weight(weight)
+        self._has_own_weight = True
+
     def collect(self, parts: dict[str, Any]) -> None:
         self._body("collect()")
         for name, part in parts.items():
@@ -200,7 +211,7 @@ class TwoLoops(TorchProgram):
             )
         return super().once(function)
 
-    def evaluate(self, batches: loading.Sequential, function: Callable[[Any], T]) -> list[T]:
+    def evaluate(self, batches: loading.Evaluated, function: Callable[[int, Any], T]) -> list[T]:
         if self._in_pass:
             raise UsageError("job.evaluate() belongs after the inner loop, or between two loops")
         if not self._step:
@@ -210,6 +221,36 @@ class TwoLoops(TorchProgram):
             results = self._share(batches, function, self._step.number, self._evaluations)
         self._seed_outer_body(self._step)
         return results
+
+    # For a library's Trainer.
+
+    @property
+    def loop(self) -> Loop:
+        return self._loops[-1]
+
+    @property
+    def piece(self) -> MicroBatch:
+        """The one that the inner loop has yielded last."""
+        return self._micro_batch
+
+    def load_aside(self, micro_batch: MicroBatch) -> Any:
+        """In the outer body: what the loop's loader makes of those samples of the step."""
+        assert self._step
+        loaded = self._load(Task(TaskKind.PROCEED, step=self._step.number), micro_batch)
+        self._seed_outer_body(self._step)
+        return loaded
+
+    def evaluate_at_end(
+        self, batches: loading.Evaluated, function: Callable[[int, Any], T], label: int
+    ) -> list[T]:
+        """After the last loop, when every trainer has the same weights, so nothing is recorded."""
+        with self._aside():
+            results = self._share(batches, function, label)
+        randomness.seed_all(self._stage_seed())
+        return results
+
+    def weight_so_far(self) -> float:
+        return self._share_of(self._weigher.so_far() if self._weigher else None, self._weight)
 
     # The outer loop.
 
@@ -224,19 +265,17 @@ class TwoLoops(TorchProgram):
         if place and place["stage"] > self._stages:
             self._pass_over(loop)
             return
+        loop.begin()
         if place:
             self._restore(loop, place)
 
         with contextlib.ExitStack() as stack:
-            load = stack.enter_context(self._loader(source, loop, pieces))
+            self._load = stack.enter_context(source.loader(loop, 1, pieces))
             self._watch_loop(stack, loop, pieces)
             progress = self._progress
-            while progress.done < loop.steps and not progress.has_left:
-                number = loop.step + progress.done + 1
+            while number := progress.next_step(loop):
                 self._parts.schedules.move_to(number - 1)
-                step = Step(
-                    number, loop.epoch_of(number), lambda s: self._run_pass(s, load, pieces)
-                )
+                step = Step(number, loop.epoch_of(number), lambda s: self._run_pass(s, pieces))
                 self._step, self._evaluations = step, 0
                 self._seed_outer_body(step)
                 try:
@@ -247,7 +286,7 @@ class TwoLoops(TorchProgram):
                 if self._in_pass:
                     raise UsageError(_LEFT_THE_PASS)
                 progress.done += step._passes > 0 or not progress.has_left
-                if self._has_applied and progress.done < loop.steps and not progress.has_left:
+                if self._has_applied and progress.next_step(loop):
                     self._go_on(Outcome(next=Next.STEP))
         self._close(loop)
 
@@ -292,13 +331,15 @@ class TwoLoops(TorchProgram):
             stack.enter_context(self._accumulation.watching())
 
     def _close(self, loop: Loop) -> None:
-        self._end_loop(loop)
+        position = loop.position_after(self._progress.done)
+        self._end_loop(loop, position)
         self._gradients.resolve()
         task, progress = self._in_hand, self._progress
         if task.kind == TaskKind.APPLY and not self._has_applied:
             raise UsageError(_DIFFERS.format("left the loop", loop.step + progress.done + 1))
         if task.kind != TaskKind.PROCEED:
-            result = dataclasses.asdict(progress) | {"numbers": self._state.unkept.numbers()}
+            result = dataclasses.asdict(progress)
+            result |= {"position": position, "numbers": self._state.unkept.numbers()}
             outcome = Outcome(data=json.dumps(result).encode(), next=Next.LOOP_END)
             if task.kind == TaskKind.COMPUTE:
                 self._replica.send(task, {}, outcome)
@@ -308,11 +349,11 @@ class TwoLoops(TorchProgram):
         """The script is only on its way to a later loop."""
         result = json.loads(self._in_hand.data)
         self._state.unkept.restore_numbers(result.pop("numbers"))
-        self._progress = _Progress(**result)
-        self._end_loop(loop)
+        self._progress = _Progress(result["done"], result["has_left"])
+        self._end_loop(loop, tuple(result["position"]))
 
-    def _end_loop(self, loop: Loop) -> None:
-        self._loops[-1] = dataclasses.replace(loop, steps=self._progress.done)
+    def _end_loop(self, loop: Loop, position: tuple[int, int]) -> None:
+        self._loops[-1] = loop.ended(self._progress.done, position)
         self._parts.schedules.end_loop(self.step)
 
     def _go_on(self, outcome: Outcome) -> None:
@@ -330,7 +371,7 @@ class TwoLoops(TorchProgram):
 
     # The inner loop.
 
-    def _run_pass(self, step: Step, load: Load[Any], pieces: int) -> Iterator[Any]:
+    def _run_pass(self, step: Step, pieces: int) -> Iterator[Any]:
         if step is not self._step:
             raise UsageError(f"step {step.number} is over, so there can be no more passes over it")
         if self._in_pass:
@@ -343,7 +384,7 @@ class TwoLoops(TorchProgram):
         while self._in_hand.kind == TaskKind.COMPUTE:
             task = self._in_hand._replace(step=step.number, batch=step.number)
             with self._traced(self._in_hand) if task.profile else contextlib.nullcontext():
-                outcome = yield from self._compute_micro_batch(step, task, load, pieces)
+                outcome = yield from self._compute_micro_batch(step, task, pieces)
             self._go_on(outcome)
         if self._in_hand.kind != TaskKind.APPLY:
             raise UsageError(_DIFFERS.format("made a pass", step.number))
@@ -352,7 +393,7 @@ class TwoLoops(TorchProgram):
         self._seed_outer_body(step)
 
     def _compute_micro_batch(
-        self, step: Step, task: Task, load: Load[Any], pieces: int
+        self, step: Step, task: Task, pieces: int
     ) -> Generator[Any, None, Outcome]:
         loop, self._tally, self._taken = self._loops[-1], Tally(), {}
         whole = loop.micro_batch(step.number, task.micro_batch)
@@ -362,11 +403,11 @@ class TwoLoops(TorchProgram):
         if pieces > 1:
             self._accumulation.begin(functools.partial(self._replica.room_for, task))
         with self._writes.watching() if whole.samples else contextlib.nullcontext():
-            loaded: Any = load(task, whole) if whole.samples else None
+            loaded: Any = self._load(task, whole) if whole.samples else None
             self._trainer.loaded()
             if self._witness:
                 # The job cannot tell which pass is the last of a loop.
-                is_checked = task.checked or step.number == loop.last_step
+                is_checked = task.checked or loop.is_last(step.number)
                 self._witness.begin(whole.samples, loaded, is_checked=is_checked)
             for number, piece in enumerate(whole.cut(pieces)):
                 batch = loaded[number] if pieces > 1 else loaded
@@ -399,8 +440,10 @@ class TwoLoops(TorchProgram):
         self._gradients.begin_piece()
         self._habits.begin_body(task.step)
         self._begin_body(task, batch)
+        self._has_own_weight = False
         if self._weigher:
-            self._weigher.begin(len(self._micro_batch.samples), step_samples)
+            _, _, samples, _, pieces = self._micro_batch
+            self._weigher.begin(len(samples), pieces[0].batch_size if pieces else step_samples)
         if self._launched and self._stepper.may_back_off():
             self._launched.rescaling()
 
@@ -418,16 +461,17 @@ class TwoLoops(TorchProgram):
         return outcome.data, outcome.weight, gradients
 
     def _finish_body(self, task: Task, outcome: Outcome) -> None:
-        if self._weigher and (weight := self._weigher.finish()) is not None:
-            outcome.weight = weight
+        counted = self._weigher.finish() if self._weigher else None
+        outcome.weight = self._share_of(counted, outcome.weight)
         self._habits.end_body()
         for entry in self._untrainable:
             if entry.tensor.grad is not None:
                 refuse_training(entry.info)
 
-    def _weight_so_far(self) -> float:
-        counted = self._weigher.so_far() if self._weigher else None
-        return self._weight if counted is None else counted
+    def _share_of(self, counted: float | None, stated: float) -> float:
+        """In a group of batches, a short one counts as much as any other."""
+        weight, pieces = stated if counted is None else counted, self._micro_batch.pieces
+        return weight / pieces[0].batch_size if pieces and not self._has_own_weight else weight
 
     def _packed(self, tally: Tally, micro_batches: int) -> bytes:
         packed = self._pack(vars(tally), "what job.collect() is given")
@@ -471,7 +515,7 @@ class TwoLoops(TorchProgram):
         self._sparse = dict(enumerate(e.tensor for e in entries if e.sparse and not e.table))
         self._gradients = Gradients(replica.parameters, names, replica.held)
         dense = [e.tensor for e in entries if id(e.tensor) in trained and not e.table]
-        self._accumulation = Accumulation(dense, names, self._weight_so_far)
+        self._accumulation = Accumulation(dense, names, self.weight_so_far)
         self._state = ScriptState(self._parts, entries, replica.weights(), self._gradients, device)
         if self._launched and isinstance(replica, Replica):
             self._saves = Saves(self._launched, replica, self._state)
@@ -493,13 +537,13 @@ class TwoLoops(TorchProgram):
         if task.kind == TaskKind.LOAD:
             self._saves.load(task)
             return Outcome()
-        order = self._loops[-1].order
+        loop = self._loops[-1]
         if task.kind == TaskKind.CHECKSUM:
-            return self._saves.checksums(order and order.items)
+            return self._saves.checksums(loop.order and loop.order.items)
         place = {
             "stage": self._stages,
             "progress": dataclasses.asdict(self._progress),
-            "order": order and order.items,  # It may follow from a model that is gone.
+            "order": loop.state(self._progress.done),
             "results": self._results,
         }
         return self._saves.save(task, place)
@@ -509,8 +553,7 @@ class TwoLoops(TorchProgram):
         self._parts.schedules.move_to(loop.step + max(self._progress.done - 1, 0))
         self._saves.restore()
         self._results |= place["results"]
-        if loop.order:
-            loop.order.items = place["order"]
+        loop.load(self._progress.done, place["order"])
         if not self._is_one_loop:
             advance_enumerations(self._progress.done)
 
