@@ -67,7 +67,7 @@ def quarantined(run):
     return [each["worker"] for each in run.out.result()["quarantines"]]
 
 
-@pytest.mark.parametrize("servers", [pytest.param(0, marks=pytest.mark.sanitize), 2])
+@pytest.mark.parametrize("servers", [0, 2])
 def test_a_worker_that_begins_to_flip_a_bit_is_named_and_undone(launch_script, sound, servers):
     arguments = {"steps": STEPS, "onset": ONSET, "flaw": "flips"}
     run = launch_script(descends, arguments, **FIELDS | {"servers": servers})

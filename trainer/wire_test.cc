@@ -138,8 +138,8 @@ TEST(WireTest, AnyBytesMakeAnError) { ExpectSays(EncodeError("a\xff"), "error: '
 TEST(WireTest, DecodesWhatAWorkerSends) {
   EXPECT_THAT(
       Heard<Welcome>("job: 9 welcome { seed: 5 trainer: 3 threads: 2 spec: '{}' micro_batches: 4 "
-                     "programs: ['a.sh', 'b.py'] replicated: true }"),
-      FieldsAre(5, 3, 2, "{}", 4, ElementsAre("a.sh", "b.py"), false, true));
+                     "programs: ['a.sh', 'b.py'] replicated: true job: 7 }"),
+      FieldsAre(5, 3, 2, "{}", 4, ElementsAre("a.sh", "b.py"), false, true, 7));
   EXPECT_THAT(Heard<Placement>("placement { offsets: [0, 16] floats: 4096 initial_floats: 5000 }"),
               FieldsAre(ElementsAre(0, 16), 4096, 5000));
   EXPECT_THAT(Heard<Mapping>("mapping {}"), FieldsAre(0));
