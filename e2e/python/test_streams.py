@@ -22,8 +22,9 @@ def write_shards(folder, most):
 
 def calm_run(start, folder, arguments, samples):
     """Returns its digest and its order."""
-    digest = start(streamed.train, arguments, out="calm", workers=1, **FIELDS).finish()
-    epochs = streamed.used(folder)
+    run = start(streamed.train, arguments, out="calm", workers=1, **FIELDS)
+    run.patience = 300  # The longest has thousands of steps.
+    digest, epochs = run.finish(), streamed.used(folder)
     assert [sorted(each) for each in epochs] == [list(range(samples))] * len(epochs)
     (folder / "used.json").unlink()
     (folder / "opened").unlink(missing_ok=True)
@@ -103,7 +104,8 @@ def test_the_same_bits_through_scaling_twenty_kills_and_a_resume(start, tmp_path
     expected = calm_run(start, tmp_path, arguments, write_shards(tmp_path, 600))
 
     draw, fields = random.Random(1), FIELDS | {"backoffLimit": 100}
-    run = start(streamed.train, arguments | {"pause": 0.03}, workers=2, **fields)
+    arguments |= {"pause": 0.03}
+    run = start(streamed.train, arguments, workers=2, **fields)
     for workers, kills in ((2, 6), (5, 10), (1, 4)):
         run.wait_for_step(1)
         program.paceline("scale", run.out.path, "--workers", workers)
@@ -115,4 +117,5 @@ def test_the_same_bits_through_scaling_twenty_kills_and_a_resume(start, tmp_path
     run.wait_for_step(run.out.step() + 40)
     run.interrupt()
     run = start(streamed.train, arguments, workers=3, **fields)
+    run.patience = 300
     assert (run.finish(), streamed.used(tmp_path)) == expected
