@@ -59,6 +59,12 @@ def test_a_job_agrees_with_the_stock_trainer(run_script, tmp_path, name):
         check_close(load_file(out.model), loaded.state_dict())
 
 
+def test_a_loss_that_is_a_sum_is_the_whole_batchs(run_script, tmp_path):
+    scripts.train("summed", "stock", is_stock=True)
+    run_script("summed", "ours", 1)
+    check_close(weights_of(tmp_path / "ours/final"), weights_of(tmp_path / "stock/final"))
+
+
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("name", ["causal", "classifier", "lora"])
 def test_the_same_bits_and_logs_on_any_workers_with_kills(run_script, tmp_path, name):

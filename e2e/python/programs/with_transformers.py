@@ -94,6 +94,17 @@ def classifier(kinds, dropout):
     return Weighted, arguments, parts
 
 
+def summed(kinds, dropout):
+    class Summing(kinds.Trainer):
+        def compute_loss(self, model, inputs, return_outputs=False, **_):
+            outputs = model(inputs["input_ids"], inputs["attention_mask"])
+            loss = F.cross_entropy(outputs.logits, inputs["labels"], reduction="sum")
+            return (loss, outputs) if return_outputs else loss
+
+    parts = {name: classifier(kinds, dropout)[2][name] for name in ("model", "data_collator")}
+    return Summing, {"optim": "sgd", "max_grad_norm": 0, "max_steps": 8}, parts
+
+
 def lora(kinds, dropout):
     """With gradient checkpointing, and more batches in a step than it has micro-batches."""
     import peft

@@ -86,7 +86,7 @@ def _parts(path: _Path, loss_scale: torch.Tensor | None) -> list[_Path]:
             # PyTorch's own losses do this: to mix in label smoothing, and to divide by the samples.
             path = path._replace(scaled=path.scaled or name == "Div")
         elif _is_plain_number(constant):
-            path = path._replace(scaled=path.scaled or constant.item() != 1)
+            path = path._replace(scaled=True)
         elif name == "Div":
             path = path._replace(divisors=(*path.divisors, constant))
         elif loss_scale is None or constant.data_ptr() != loss_scale.data_ptr():

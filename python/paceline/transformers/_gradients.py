@@ -1,6 +1,7 @@
 """Gives a step the gradient and the loss that the stock Trainer has over the same batches."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -76,7 +77,7 @@ def _compute(trainer: Any, host: Host, inputs: Any, piece: Piece) -> _Computed:
         items.on_use = on_use
     elif items is not None:  # A compiled model cannot be watched.
         on_use()
-    with replaced(trainer, log=lambda numbers, *_, **__: logs.update(numbers)):
+    with replaced(trainer, log=lambda numbers, *_, **__: logs.update(numbers)), _undivided(trainer):
         job.log(loss=trainer.training_step(trainer.model_wrapped, inputs, items))
 
     is_summed = getattr(trainer, "loss_is_scaled_for_ga", None)
@@ -85,6 +86,26 @@ def _compute(trainer: Any, host: Host, inputs: Any, piece: Piece) -> _Computed:
         is_summed = takes_items or trainer.compute_loss_func is not None
     numbers = {name: float(number) for name, number in logs.items()}
     return _Computed(bool(uses), bool(is_summed), flos, tokens, numbers)
+
+
+@contextlib.contextmanager
+def _undivided(trainer: Any) -> Iterator[None]:
+    """The Trainer and Accelerate each divide the loss by 1, which makes a sum look like a mean."""
+    compute_loss, computed = trainer.compute_loss, list[Any]()
+
+    def noting(*arguments: Any, **named: Any) -> Any:
+        computed[:] = [compute_loss(*arguments, **named)]
+        return computed[0]
+
+    def backward(loss: Any, **named: Any) -> None:
+        if computed and torch.is_tensor(own := computed.pop()) and torch.equal(own, loss):
+            operands = [node for node, _ in loss.grad_fn.next_functions if node]
+            loss = own if operands == [own.grad_fn] else loss
+        scaler = trainer.accelerator.scaler
+        (scaler.scale(loss) if scaler else loss).backward(**named)
+
+    with replaced(trainer, compute_loss=noting), replaced(trainer.accelerator, backward=backward):
+        yield
 
 
 def _count_tokens(trainer: Any, inputs: Any) -> int:
