@@ -2081,7 +2081,8 @@ spec:
                 type: integer
                 format: int64
               steps:
-                description: The steps of the whole job.
+                description: The steps of the whole job, or 0 while it reads a stream of unknown
+                  length.
                 type: integer
                 format: int64
               loss:
