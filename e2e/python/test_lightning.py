@@ -1,5 +1,7 @@
 """Lightning's Trainer as a job, against the stock one alone."""
 
+import functools
+
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -9,7 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import paceline.lightning  # noqa: E402
 from e2e.python.comparing import check_close  # noqa: E402
-from e2e.python.libraries import FAULTS, FIELDS, check_agree, without_replays  # noqa: E402
+from e2e.python.libraries import FAULTS, check_agree, run_job, without_replays  # noqa: E402
 from e2e.python.programs import with_lightning as scripts  # noqa: E402
 from e2e.python.refusals import refused  # noqa: E402
 
@@ -32,14 +34,7 @@ def check_like_stock(folder, stock):
 
 @pytest.fixture
 def run_script(start):
-    def run_script(name, out, workers, fields=None, **arguments):
-        arguments |= {"name": name, "out": out, "workers": workers}
-        fields = FIELDS | (fields or {})
-        run = start(scripts.train, arguments, out=f"job-{out}", workers=workers, **fields)
-        run.patience = 300
-        return run.finish(), run.out
-
-    return run_script
+    return functools.partial(run_job, start, scripts.train)
 
 
 @pytest.mark.parametrize(

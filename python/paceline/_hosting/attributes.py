@@ -13,6 +13,7 @@ from torch import nn
 
 from paceline._core.errors import UsageError
 from paceline._torch import kept
+from paceline._torch.attributes import MODULES_OWN
 from paceline._torch.stored import GENERATORS
 
 _LEAVES = (
@@ -21,7 +22,6 @@ _LEAVES = (
 )
 _MUTABLE = (list, dict, set, collections.deque)
 _MOST_OPENED_ITEMS = 64  # A larger dict is taken for a table, and not for a home of lists.
-_MODULES_OWN = frozenset(vars(nn.Module()))
 
 
 def is_plain(value: object) -> bool:
@@ -111,7 +111,7 @@ class Snapshot:
 def containers_of(home: object) -> Iterator[tuple[tuple[Any, ...], Any]]:
     """Each with its path: an attribute's name, and then a key if it is inside a dict."""
     for name, value in vars(home).items():
-        if not isinstance(value, _MUTABLE) or name in _MODULES_OWN:
+        if not isinstance(value, _MUTABLE) or name in MODULES_OWN:
             continue
         if not isinstance(value, dict):
             yield (name,), value

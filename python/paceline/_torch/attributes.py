@@ -14,7 +14,7 @@ _LOOK_EVERY = 256
 # weight_norm, spectral_norm and pruning compute an attribute afresh from tensors with these names.
 _SOURCES = ("_orig", "_g")
 _REGISTRIES = ("_parameters", "_buffers")
-_MODULES_OWN = frozenset(vars(nn.Module()))
+MODULES_OWN = frozenset(vars(nn.Module()))
 _CONTAINERS = (list, dict, set, collections.deque)
 _FIRST_CHANGES = 4
 _MOST_NAMED = 3
@@ -94,7 +94,7 @@ class AttributeWatch:
                 (number, vars(module), attribute)
                 for number, (_, module) in enumerate(self._modules)
                 for attribute, value in vars(module).items()
-                if isinstance(value, (torch.Tensor, *_CONTAINERS)) and attribute not in _MODULES_OWN
+                if isinstance(value, (torch.Tensor, *_CONTAINERS)) and attribute not in MODULES_OWN
             ]
         self._ids, self._marks = self._look()
 
@@ -112,7 +112,7 @@ class AttributeWatch:
         names = [
             f"{self._modules[number][0]}.{name}".lstrip(".")
             for number, name in sorted(changed)
-            if name not in _MODULES_OWN and not _is_computed(self._modules[number][1], name)
+            if name not in MODULES_OWN and not _is_computed(self._modules[number][1], name)
         ]
         self._changes.update(names)
         counts = (self._changes[name] for name in names)

@@ -225,9 +225,8 @@ class _Prefetcher:
         self._arrived: dict[Key, tuple[Any] | None] = {}
 
     def load(self, task: Task, micro_batch: MicroBatch) -> Any:
-        if (
-            task.kind != TaskKind.COMPUTE
-        ):  # The outer body wants it, so it says nothing of the deal.
+        # A load for the outer body says nothing of what this trainer will be dealt.
+        if task.kind != TaskKind.COMPUTE:
             return self._load_unforeseen(micro_batch)
         key, guesses = (task.batch, task.micro_batch), self._guesses
         guesses.see(key)

@@ -26,6 +26,8 @@ _USED = (
     *("fit_loop.epoch_loop._build_kwargs", "fit_loop.epoch_loop.on_advance_end"),
     "fit_loop.epoch_loop.automatic_optimization._make_zero_grad_fn",
     *("test_loop._data_fetcher", "test_loop._max_batches", "test_loop._is_sequential"),
+    *("test_loop._build_kwargs", "test_loop._build_step_args_from_hook_kwargs"),
+    *("test_loop._seen_batches_per_dataloader", "fit_loop.epoch_loop._num_ready_batches_reached"),
     *("_logger_connector._first_loop_iter", "_logger_connector._callback_metrics"),
     *("_signal_connector.teardown", "_checkpoint_connector._loaded_checkpoint"),
 )
