@@ -1,56 +1,79 @@
-"""ResNet-50's step on this machine's GPUs, beside DistributedDataParallel over NCCL."""
+"""Training steps on this machine's GPUs, beside DistributedDataParallel over NCCL."""
 
 import argparse
 import contextlib
+import dataclasses
+import json
 import os
+import re
 import statistics
 import sys
 import time
-from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
 from bench import report
-from bench.measure import next_times, python_job, rate, scratch
+from bench.measure import python_job, scratch
 from bench.peers.processes import python_module
 from e2e.harness import jobs
 from e2e.harness.program import LIBRARY, ROOT
 
 _PROGRAM = "bench.peers.gpu_step"
 _PATIENCE_SECONDS = 120
-_NO_NEW_ROUND_AFTER_SECONDS = 140
-
-# Each is a job's flags. With one rank there is nothing for NCCL to add.
-_ORDERED, _UNORDERED = "all-reduce", "all-reduce, NCCL's own sum"
-_JOBS = {
-    _ORDERED: (),
-    _UNORDERED: ("--set", "spec.gpu.reduction=nccl"),
-    "2 servers": ("--ps", 2),
-}
 
 _NOTES = """\
-Figures are medians of rounds' means, with the least and the greatest round in brackets. Paceline
-and DDP take turns. Both use bfloat16 autocast, fused SGD and PyTorch's default choice of kernels,
-on images that are already on the device."""
+Figures are medians of rounds' means, with the least and the greatest round in brackets. Each line
+is a process of its own. All use bfloat16 autocast, a fused optimizer, data that is already on the
+device and, unless they say otherwise, deterministic kernels. Jobs log their loss, and their checks
+are on. Memory is all that the driver counts on the first GPU."""
 _STAND_IN_NOTES = """\
-NO GPU WAS USED. This was a narrow network on the stand-in device, beside DDP over Gloo, only to see
-that the benchmark works. Do not quote these figures."""
+NO GPU WAS USED. These were narrow networks on the stand-in device, beside DDP over Gloo, only to
+see that the benchmark works. Do not quote these figures."""
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Setup:
-    device: str
-    ranks: int
+    workload: str
     samples: int  # For each rank.
-    warm_up: int
-    steps: int
+    steps: int  # In a round.
+    device: str = "cuda"
+    ranks: int = 1
+    warm_up: int = 20
+    rounds: int = 3
 
-    def arguments(self, steps: int) -> list[str]:
-        values = vars(self) | {"steps": steps}
+    def arguments(self, result: Path) -> list[str]:
+        values = vars(self) | {"result": result}
         return [f"--{name.replace('_', '-')}={value}" for name, value in values.items()]
 
 
-def job_step_ms(setup: Setup, flags: tuple[object, ...]) -> float:
+class Contender(NamedTuple):
+    name: str
+    program: tuple[str, ...]  # Its first arguments.
+    flags: tuple[object, ...] = ()  # Of a job.
+    only_for: str = ""  # A workload.
+    fewest_ranks: int = 1
+
+
+class Result(NamedTuple):
+    ms: list[float]
+    bytes: int
+
+
+_SETUPS = (Setup("ResNet-50", samples=64, steps=50), Setup("GPT-2", samples=16, steps=25))
+_DDP = Contender("DDP", ("ddp",))
+_CONTENDERS = (
+    Contender("job.steps", ("steps",)),
+    Contender("job.batches", ("batches",)),
+    Contender("NCCL's own sum", ("steps",), ("--set", "spec.gpu.reduction=nccl"), fewest_ranks=2),
+    Contender("2 servers", ("batches",), ("--ps", 2), only_for="ResNet-50"),
+    Contender("DDP that reads its loss", ("ddp", "--reads-loss")),
+    Contender("DDP with any kernels", ("ddp", "--any-kernels")),
+)
+
+
+def as_a_job(setup: Setup, contender: Contender, result: Path) -> None:
     fields = {
         "workers.trainers": setup.ranks,
         "microBatches": setup.ranks,
@@ -60,20 +83,21 @@ def job_step_ms(setup: Setup, flags: tuple[object, ...]) -> float:
     settings = [
         part for name, value in fields.items() for part in ("--set", f"spec.{name}={value}")
     ]
-    flags = ("--workers", 1, *settings, *flags)
-    with python_job(flags, _PROGRAM, *setup.arguments(jobs.ENDLESS)) as run:
+    flags = ("--workers", 1, *settings, *contender.flags)
+    with python_job(flags, _PROGRAM, *contender.program, *setup.arguments(result)) as run:
         run.patience = _PATIENCE_SECONDS
-        run.wait_for_step(1)
-        run.wait_for_trainers(range(setup.ranks))
-        run.wait_for_step(run.out.step() + setup.warm_up)
-        return 1000 / rate(next_times(run, setup.steps))
+        run.wait_for(lambda: result.exists() and result.read_text(), "the result")
 
 
-def ddp_step_ms(setup: Setup) -> float:
-    with scratch() as folder, contextlib.ExitStack() as stack:
-        arguments = (*setup.arguments(setup.steps), f"--store={folder}/store")
-        environment = {"PYTHONPATH": str(ROOT / "python"), "NCCL_SOCKET_IFNAME": "lo"}
-        logs, ranks = [folder / f"rank-{rank}" for rank in range(setup.ranks)], []
+def as_ranks(setup: Setup, contender: Contender, result: Path) -> None:
+    arguments = (*contender.program, *setup.arguments(result))
+    environment = {
+        "PYTHONPATH": str(ROOT / "python"),
+        "NCCL_SOCKET_IFNAME": "lo",
+        "CUBLAS_WORKSPACE_CONFIG": ":4096:8",
+    }
+    logs, ranks = [result.with_name(f"rank-{rank}") for rank in range(setup.ranks)], []
+    with contextlib.ExitStack() as stack:
         for rank, path in enumerate(logs):
             log = stack.enter_context(path.open("w"))
             child = python_module(_PROGRAM, *arguments, f"--rank={rank}", log=log, **environment)
@@ -84,44 +108,62 @@ def ddp_step_ms(setup: Setup) -> float:
                 printed = "\n".join(log.read_text() for log in logs)
                 sys.exit(f"{printed}\nDDP failed or hung; its ranks' statuses are {statuses}")
             time.sleep(0.1)
-        return float((folder / "store.result").read_text())
+
+
+def measure(setup: Setup, contender: Contender) -> Result:
+    with scratch() as folder:
+        path = folder / "result.json"
+        (as_ranks if contender.program[0] == "ddp" else as_a_job)(setup, contender, path)
+        result = Result(**json.loads(path.read_text()))
+    print(f"{setup.workload}, {contender.name}: {result}", file=sys.stderr)
+    return result
+
+
+def compare(setup: Setup, pattern: str) -> list[report.Figure]:
+    chosen = [
+        each
+        for each in _CONTENDERS
+        if each.only_for in ("", setup.workload)
+        and setup.ranks >= each.fewest_ranks
+        and re.search(pattern, f"{setup.workload}, {each.name}")
+    ]
+    if not chosen:
+        return []
+    theirs, figures = measure(setup, _DDP), []
+    for contender in chosen:
+        ours = measure(setup, contender)
+        speed = statistics.median(theirs.ms) / statistics.median(ours.ms)
+        figure = report.Figure(
+            f"{setup.workload}, {setup.ranks} x {setup.samples} samples, {contender.name}",
+            f"{report.spread(ours.ms, 'ms')}, {ours.bytes / 2**30:.2f} GiB",
+            f"DDP: {report.spread(theirs.ms, 'ms')}, {theirs.bytes / 2**30:.2f} GiB",
+            f"{speed:.3f}x as fast, in {ours.bytes / theirs.bytes:.2f}x the memory",
+        )
+        figures.append(figure)
+    return figures
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.gpu", description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3, help="at most; fewer if they are slow")
-    parser.add_argument("--samples", type=int, default=64, help="in each GPU's micro-batch")
+    parser.add_argument("pattern", nargs="?", default="", help="only the lines that match it")
+    parser.add_argument("--samples", type=int, help="in each GPU's micro-batch")
     parser.add_argument("--stand-in", action="store_true", help="only to see that it works")
     options = parser.parse_args()
     if options.stand_in:
         os.environ["PACELINE_DEVICE_LIBRARY"] = str(LIBRARY.with_name("libpaceline_stand_in.so"))
-        setup, devices = Setup("cpu", ranks=2, samples=2, warm_up=1, steps=3), "No GPU"
+        setups = [Setup(each.workload, 2, 3, "cpu", ranks=2, warm_up=1) for each in _SETUPS]
+        devices = "No GPU"
     elif count := torch.cuda.device_count():
-        setup = Setup("cuda", ranks=count, samples=options.samples, warm_up=15, steps=50)
+        setups = [
+            dataclasses.replace(each, ranks=count, samples=options.samples or each.samples)
+            for each in _SETUPS
+        ]
         devices = f"{count} x {torch.cuda.get_device_name()}, CUDA {torch.version.cuda}"
     else:
         sys.exit("PyTorch sees no GPU. With --stand-in, this shows only that the benchmark works.")
 
-    hardware, began = report.hardware(), time.monotonic()
-    ours: dict[str, list[float]] = {k: [] for k in _JOBS if k != _UNORDERED or setup.ranks > 1}
-    theirs: list[float] = []
-    while len(theirs) < max(options.rounds, 1):
-        print(f"Round {len(theirs) + 1}", file=sys.stderr)
-        theirs.append(ddp_step_ms(setup))
-        for name, times in ours.items():
-            times.append(job_step_ms(setup, _JOBS[name]))
-        if time.monotonic() - began > _NO_NEW_ROUND_AFTER_SECONDS:
-            break
-
-    figures = [
-        report.Figure(
-            f"Step of {setup.ranks} x {setup.samples} images, {name}",
-            report.spread(times, "ms"),
-            f"DDP: {report.spread(theirs, 'ms')}",
-            f"{statistics.median(theirs) / statistics.median(times):.2f}x as fast",
-        )
-        for name, times in ours.items()
-    ]
+    hardware = report.hardware()
+    figures = [figure for setup in setups for figure in compare(setup, options.pattern)]
     print(f"{devices}, PyTorch {torch.__version__}; {hardware}", end="\n\n")
     print(report.table(figures), _STAND_IN_NOTES if options.stand_in else _NOTES, sep="\n\n")
 

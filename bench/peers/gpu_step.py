@@ -1,110 +1,117 @@
-"""A residual network's step on GPUs: as a job's program, or as one rank of PyTorch's own DDP.
+"""Times a workload's steps on GPUs: as a job's program, or as one rank of PyTorch's own DDP.
 
-Both have bfloat16 autocast, fused SGD with momentum, and images that are already on the device.
-The first rank leaves the mean milliseconds of a step in a file beside the store.
+The first rank writes the mean milliseconds of a step in each round, and the memory in use on its
+GPU, which is everything that the driver counts.
 """
 
 import argparse
+import itertools
+import json
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
-import torch.nn.functional as F
-from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 import paceline
-from bench.peers.resnet50 import BLOCKS_PER_STAGE, CLASSES, EXPANSION
+from bench.peers.gpu_models import WORKLOADS, Workload
 
 
-def _layer(inputs: int, outputs: int, kernel: int, stride: int = 1) -> list[nn.Module]:
-    convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
-    return [convolution, nn.BatchNorm2d(outputs)]
+class Stopwatch:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self._options, self._times = options, list[float]()
+        self.last_step = options.warm_up + options.rounds * options.steps
 
-
-class Bottleneck(nn.Module):
-    def __init__(self, inputs: int, width: int, stride: int) -> None:
-        super().__init__()
-        outputs = width * EXPANSION
-        self.body = nn.Sequential(
-            *(*_layer(inputs, width, 1), nn.ReLU(inplace=True)),
-            *(*_layer(width, width, 3, stride), nn.ReLU(inplace=True)),
-            *_layer(width, outputs, 1),
-        )
-        shortcut = _layer(inputs, outputs, 1, stride) if inputs != outputs else []
-        self.shortcut = nn.Sequential(*shortcut)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return F.relu(self.body(x) + self.shortcut(x))
-
-
-def resnet50(channels: int = 64) -> nn.Module:
-    layers = [*_layer(3, channels, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)]
-    inputs = channels
-    for stage, blocks in enumerate(BLOCKS_PER_STAGE):
-        for block in range(blocks):
-            layers.append(Bottleneck(inputs, channels << stage, 2 if stage and not block else 1))
-            inputs = (channels << stage) * EXPANSION
-    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(inputs, CLASSES))
-
-
-class Training:
-    def __init__(self, device: torch.device, samples: int) -> None:
-        is_real = device.type == "cuda"
-        side, self.device = 224 if is_real else 33, device
-        self.model = resnet50(64 if is_real else 2).to(device)
-        self.optimizer = torch.optim.SGD(self.model.parameters(), 1e-3, 0.9, fused=True)
-        self.images = torch.randn(samples, 3, side, side, device=device)
-        self.labels = torch.randint(CLASSES, (samples,), device=device)
-
-    def step(self) -> None:
-        with torch.autocast("cuda", torch.bfloat16, enabled=self.device.type == "cuda"):
-            loss = F.cross_entropy(self.model(self.images), self.labels)
-        loss.backward()
-        self.optimizer.step()
-        self.optimizer.zero_grad()
-
-
-def in_a_job(options: argparse.Namespace) -> None:
-    training = Training(torch.device(options.device), options.samples)
-    job = paceline.distribute(training.model, training.optimizer)
-    batch_size = options.samples * options.ranks
-    for _ in job.batches(range(batch_size), batch_size, steps=options.steps):
-        training.step()
-
-
-def as_a_rank(options: argparse.Namespace) -> None:
-    is_real = options.device == "cuda"
-    if is_real:
-        torch.cuda.set_device(options.rank)
-    backend, store = "nccl" if is_real else "gloo", f"file://{options.store}"
-    dist.init_process_group(backend, store, rank=options.rank, world_size=options.ranks)
-    training = Training(torch.device(options.device), options.samples)
-    training.model = DistributedDataParallel(training.model, gradient_as_bucket_view=True)
-
-    def time_after(steps: int) -> float:
-        for _ in range(steps):
-            training.step()
-        if is_real:
+    def before(self, step: int) -> None:
+        timed, options = step - self._options.warm_up, self._options
+        if timed < 0 or timed % options.steps or len(self._times) > timed // options.steps:
+            return
+        if options.device == "cuda":
             torch.cuda.synchronize()
-        return time.perf_counter()
+        self._times.append(time.perf_counter())
+        if step == self.last_step:
+            free, total = torch.cuda.mem_get_info() if options.device == "cuda" else (0, 1)
+            rounds = [1000 * (b - a) / options.steps for a, b in itertools.pairwise(self._times)]
+            self._result = {"ms": rounds, "bytes": total - free}
 
-    start = time_after(options.warm_up)
-    step_ms = 1000 * (time_after(options.steps) - start) / options.steps
+    def write(self) -> None:
+        Path(self._options.result).write_text(json.dumps(self._result))
+
+
+def _workload(options: argparse.Namespace) -> Workload:
+    if not options.any_kernels:
+        torch.use_deterministic_algorithms(True)
+        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    return WORKLOADS[options.workload](torch.device(options.device), options.samples)
+
+
+def two_loops(options: argparse.Namespace, watch: Stopwatch) -> None:
+    it, batch_size = _workload(options), options.samples * options.ranks
+    job = paceline.distribute(it.model, it.optimizer)
+    for step in job.steps(range(batch_size), batch_size, steps=watch.last_step + 1):
+        watch.before(step.number)
+        for _ in step:
+            (loss := it.loss()).backward()
+            job.log(loss=loss)
+        it.optimizer.step()
+        it.optimizer.zero_grad()
+    if job.is_chief:
+        watch.write()
+
+
+def one_loop(options: argparse.Namespace, watch: Stopwatch) -> None:
+    it, batch_size = _workload(options), options.samples * options.ranks
+    job = paceline.distribute(it.model, it.optimizer)
+    for _ in job.batches(range(batch_size), batch_size, steps=watch.last_step + 1):
+        watch.before(job.step)
+        (loss := it.loss()).backward()
+        job.log(loss=loss)
+        it.optimizer.step()
+        it.optimizer.zero_grad()
+    if job.is_chief:
+        watch.write()
+
+
+def ddp(options: argparse.Namespace, watch: Stopwatch) -> None:
+    if options.device == "cuda":
+        torch.cuda.set_device(options.rank)
+    backend, store = "nccl" if options.device == "cuda" else "gloo", f"file://{options.result}.store"
+    dist.init_process_group(backend, store, rank=options.rank, world_size=options.ranks)
+    it = _workload(options)
+    it.model = DistributedDataParallel(it.model, gradient_as_bucket_view=True)
+    for step in range(1, watch.last_step + 1):
+        watch.before(step)
+        (loss := it.loss()).backward()
+        if options.reads_loss:
+            loss.item()
+        it.optimizer.step()
+        it.optimizer.zero_grad()
     if options.rank == 0:
-        Path(f"{options.store}.result").write_text(str(step_ms))
+        watch.write()
     dist.destroy_process_group()
+
+
+_FORMS: dict[str, Callable[[argparse.Namespace, Stopwatch], None]] = {
+    "steps": two_loops,
+    "batches": one_loop,
+    "ddp": ddp,
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("form", choices=_FORMS)
+    parser.add_argument("--workload", choices=WORKLOADS, required=True)
     parser.add_argument("--device", choices=("cuda", "cpu"), required=True)
-    for name in ("ranks", "samples", "steps", "warm-up", "rank"):
+    parser.add_argument("--result", required=True)
+    for name in ("ranks", "samples", "rounds", "steps", "warm-up", "rank"):
         parser.add_argument(f"--{name}", type=int)
-    parser.add_argument("--store", help="a file at which DDP's ranks meet")
+    parser.add_argument("--any-kernels", action="store_true", help="also those that do not repeat")
+    parser.add_argument("--reads-loss", action="store_true", help="DDP waits for it in each step")
     options = parser.parse_args()
-    (as_a_rank if options.store else in_a_job)(options)
+    _FORMS[options.form](options, Stopwatch(options))
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ def place(request):
     from e2e.gpu.places import Place
 
     place = Place(request.param)
-    place.need(1)
+    place.require()
     return place
 
 
@@ -29,12 +29,11 @@ def start_in(place):
     """Starts a job whose trainers call `function(place.name, **arguments)` in a folder."""
 
     def start_in(folder, function, arguments=None, *, workers=1, trainers=1, env=None, **fields):
-        if not fields.get("gpu", {}).get("shared"):
-            place.need(workers * trainers)
+        ranks = 1 if fields.get("gpu", {}).get("shared") else workers * trainers
         command = calls.command(function, folder, place=place.name, **arguments or {})
         spec = scripted.spec(command, workers=workers, **_DEFAULTS | fields)
         spec["workers"]["trainers"] = trainers
-        return Run(spec, folder / "out", wrapper=place.wrapper(**env or {}))
+        return Run(spec, folder / "out", wrapper=place.wrapper(ranks, **env or {}))
 
     return start_in
 

@@ -10,6 +10,14 @@ from e2e.gpu import pretend
 from e2e.harness.program import LIBRARY
 
 STAND_IN = LIBRARY.with_name("libpaceline_stand_in.so")
+# A worker that is told of a device library hands out no GPUs, so every trainer takes the first.
+# NCCL lets ranks share it if it takes them for different hosts, and then joins them by sockets.
+_SHARING_A_GPU = {
+    "PACELINE_DEVICE_LIBRARY": LIBRARY.with_name("libpaceline_cuda.so"),
+    "NCCL_SOCKET_IFNAME": "lo",
+    "NCCL_IB_DISABLE": 1,
+    "NCCL_HOSTID": "shared",
+}
 
 
 @dataclass(frozen=True)
@@ -24,27 +32,26 @@ class Place:
         """The device on which plain PyTorch has the same kernels, in the test's own process."""
         return settle("cuda") if self.is_real else torch.device("cpu")
 
-    def wrapper(self, **variables):
-        """For the launcher's command."""
+    def wrapper(self, ranks=1, **variables):
+        """For the launcher's command, in a job with so many trainers that each want a GPU."""
         if not self.is_real:
-            variables = {
-                "PACELINE_DEVICE_LIBRARY": STAND_IN,
-                "PACELINE_STAND_IN_DELAYS": 1,
-            } | variables
-        return ["env", *(f"{name}={value}" for name, value in variables.items())]
+            own = {"PACELINE_DEVICE_LIBRARY": STAND_IN, "PACELINE_STAND_IN_DELAYS": 1}
+        else:
+            own = _SHARING_A_GPU if ranks > torch.cuda.device_count() else {}
+        return ["env", *(f"{name}={value}" for name, value in (own | variables).items())]
 
-    def need(self, gpus):
-        if not self.is_real or (present := torch.cuda.device_count()) >= gpus:
-            return
-        is_required = not present and os.environ.get("PACELINE_REQUIRE_GPU") == "1"
-        give_up = pytest.fail if is_required else pytest.skip
-        give_up(f"NOT TESTED ON A GPU: this needs {gpus}, and PyTorch sees {present}")
+    def require(self):
+        if self.is_real and not torch.cuda.device_count():
+            give_up = pytest.fail if os.environ.get("PACELINE_REQUIRE_GPU") == "1" else pytest.skip
+            give_up("NOT TESTED ON A GPU: PyTorch sees none")
 
 
 def settle(name):
     """In a program: returns its device, on which results repeat and have float32's precision."""
     if name != "cuda":
         return pretend.install() if pretend.IS_POSSIBLE else torch.device("cpu")
+    if os.environ.get("NCCL_HOSTID") == _SHARING_A_GPU["NCCL_HOSTID"]:
+        os.environ["NCCL_HOSTID"] = str(os.getpid())
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     torch.use_deterministic_algorithms(True, warn_only=True)
     torch.backends.cudnn.allow_tf32 = False

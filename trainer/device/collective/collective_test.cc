@@ -18,7 +18,7 @@ using testing::ThrowsMessage;
 
 class CollectiveTest : public testing::TestWithParam<std::tuple<Library, uint32_t>> {
  protected:
-  void SetUp() override { SkipWithout(library_, ranks_); }
+  void SetUp() override { SkipWithout(library_); }
 
   void Run(const std::function<void(Rank&)>& body) const {
     EXPECT_EQ(RunRanks(library_, ranks_, body).killed, 0);

@@ -1,7 +1,6 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include <algorithm>
 #include <array>
 #include <csignal>
 #include <stdexcept>
@@ -33,10 +32,7 @@ Example OnePerRank(uint32_t ranks, uint64_t seed) {
 
 class LostRankTest : public testing::TestWithParam<std::tuple<Library, Phase, int, Links>> {
  protected:
-  void SetUp() override {
-    SkipWithout(library_, 2);
-    ranks_ = std::min(CountDevices(library_), 4U);
-  }
+  void SetUp() override { SkipWithout(library_); }
 
   void Fall(Rank& rank, const Example& example) const {
     const auto fall = [&] {
@@ -85,7 +81,7 @@ class LostRankTest : public testing::TestWithParam<std::tuple<Library, Phase, in
   const Phase phase_ = std::get<1>(GetParam());
   const int signal_ = std::get<2>(GetParam());
   const Links links_ = std::get<3>(GetParam());
-  uint32_t ranks_ = 0;
+  const uint32_t ranks_ = 4;
 };
 
 TEST_P(LostRankTest, SurvivorsGetNoWrongMeanAndGoOnInANewGroup) {
@@ -138,7 +134,7 @@ INSTANTIATE_TEST_SUITE_P(Gpu, LostRankTest, Losses(Library::kGpu, {Links::kSilen
 // Rank 1 is alive, but never comes to the step.
 class AbsentRankTest : public testing::TestWithParam<Library> {
  protected:
-  void SetUp() override { SkipWithout(GetParam(), 2); }
+  void SetUp() override { SkipWithout(GetParam()); }
 
   void Run(const std::function<void(Rank&)>& alone) const {
     const Casualties casualties = RunRanks(GetParam(), 2, [&](Rank& rank) {

@@ -47,6 +47,37 @@ pid_t Fork(const std::function<int()>& run) {
   _exit(status);
 }
 
+uint32_t CountGpus() {
+  constexpr int kNone = 100;  // Apart from the statuses of failures.
+  const pid_t child = Fork([] {
+    uint32_t count = 0;
+    try {
+      for (; count < kMostRanks; ++count) OpenDevice(Library::kGpu, count);
+    } catch (const std::exception& error) {
+      if (count == 0) std::printf("No GPU: %s\n", error.what());
+    }
+    return kNone + count;
+  });
+  int status = 0;
+  waitpid(child, &status, 0);
+  const int count = WIFEXITED(status) ? WEXITSTATUS(status) - kNone : -1;
+  if (count < 0) throw std::runtime_error("opening a GPU crashed");
+  return count;
+}
+
+uint32_t CountDevices(Library library) {
+  if (library == Library::kStandIn) return kMostRanks;
+  static const uint32_t kGpus = CountGpus();
+  return kGpus;
+}
+
+// NCCL lets ranks share a GPU if it takes them for different hosts, and then joins them by sockets.
+void PassForAnotherHost() {
+  setenv("NCCL_HOSTID", std::to_string(getpid()).c_str(), /*overwrite=*/1);
+  setenv("NCCL_SOCKET_IFNAME", "lo", /*overwrite=*/1);
+  setenv("NCCL_IB_DISABLE", "1", /*overwrite=*/1);
+}
+
 bool Eventually(const std::function<bool()>& holds) {
   const Time deadline = Time::clock::now() + kAges;
   while (!holds()) {
@@ -128,32 +159,13 @@ void Finish(Device& device, Stream stream) {
   event->Wait();
 }
 
-uint32_t CountDevices(Library library) {
-  if (library == Library::kStandIn) return kMostRanks;
-  constexpr int kNone = 100;  // Apart from the statuses of failures.
-  const pid_t child = Fork([library] {
-    uint32_t count = 0;
-    try {
-      for (; count < kMostRanks; ++count) OpenDevice(library, count);
-    } catch (const std::exception& error) {
-      if (count == 0) std::printf("No GPU: %s\n", error.what());
-    }
-    return kNone + count;
-  });
-  int status = 0;
-  waitpid(child, &status, 0);
-  const int count = WIFEXITED(status) ? WEXITSTATUS(status) - kNone : -1;
-  if (count < 0) throw std::runtime_error("opening a GPU crashed");
-  return count;
-}
-
-void SkipWithout(Library library, uint32_t devices) {
-  const uint32_t present = CountDevices(library);
+void SkipWithout(Library library) {
+  if (CountDevices(library) > 0) return;
   const char* required = std::getenv("PACELINE_REQUIRE_GPU");
-  if (present == 0 && required != nullptr && std::strcmp(required, "1") == 0) {
+  if (required != nullptr && std::strcmp(required, "1") == 0) {
     FAIL() << "PACELINE_REQUIRE_GPU is set, but there is no GPU";
   }
-  if (present < devices) GTEST_SKIP() << "needs " << devices << " GPUs, and there are " << present;
+  GTEST_SKIP() << "needs a GPU";
 }
 
 Rank::Rank(Device& device, Board& shared, uint32_t rank, uint32_t ranks)
@@ -259,13 +271,15 @@ Casualties RunRanks(Library library, uint32_t ranks, const std::function<void(Ra
       mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (shared == MAP_FAILED) throw std::runtime_error("cannot map the board");
   Board& board = *new (shared) Board();
+  const uint32_t devices = CountDevices(library);
   std::set<pid_t> children;
   for (uint32_t number = 0; number < ranks; ++number) {
     children.insert(Fork([&] {
       SCOPED_TRACE("in process " + std::to_string(number));
       setenv("PACELINE_STAND_IN_DELAYS", std::to_string(number).c_str(), /*overwrite=*/0);
       for (const auto& [name, value] : environment) setenv(name.c_str(), value.c_str(), 1);
-      const std::unique_ptr<Device> device = OpenDevice(library, number);
+      if (ranks > devices) PassForAnotherHost();
+      const std::unique_ptr<Device> device = OpenDevice(library, number % devices);
       Rank rank(*device, board, number, ranks);
       body(rank);
       return testing::Test::HasFailure() ? EXIT_FAILURE : EXIT_SUCCESS;

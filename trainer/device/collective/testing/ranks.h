@@ -1,4 +1,5 @@
-// Runs a test's body in several processes, each with a device of its own from a device library.
+// Runs a test's body in several processes, each with a device from a device library. Where there
+// are too few GPUs, the ranks share them.
 //
 // The test's own process never loads one, since CUDA does not survive a fork. An expectation that
 // fails in any process fails the test.
@@ -29,10 +30,8 @@ inline constexpr Duration kAges = std::chrono::seconds(100);
 // Waits for all that is on the stream.
 void Finish(Device& device, Stream stream);
 
-// Asks in a process of its own.
-uint32_t CountDevices(Library library);
-// For SetUp(). With PACELINE_REQUIRE_GPU=1, having no GPU at all is a failure.
-void SkipWithout(Library library, uint32_t devices);
+// For SetUp(). With PACELINE_REQUIRE_GPU=1, having no GPU is a failure.
+void SkipWithout(Library library);
 
 // What the processes tell each other, in memory that they share.
 struct Board {
