@@ -3,22 +3,27 @@
 import argparse
 import contextlib
 import dataclasses
+import functools
 import json
 import os
 import re
+import signal
 import statistics
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import torch
 
 from bench import report
-from bench.measure import python_job, scratch
+from bench.measure import gaps_ms, next_times, python_job, scratch
 from bench.peers.processes import python_module
 from e2e.harness import jobs
 from e2e.harness.program import LIBRARY, ROOT
+from e2e.harness.run import Run
 
 _PROGRAM = "bench.peers.gpu_step"
 _PATIENCE_SECONDS = 120
@@ -73,17 +78,19 @@ _CONTENDERS = (
 )
 
 
-def as_a_job(setup: Setup, contender: Contender, result: Path) -> None:
+def flags_of(workers: int, trainers: int, checkpoint_steps: int = jobs.ENDLESS) -> list[object]:
     fields = {
-        "workers.trainers": setup.ranks,
-        "microBatches": setup.ranks,
+        "workers.replicas": workers,
+        "workers.trainers": trainers,
+        "microBatches": workers * trainers,
         "gpu": "{}",
-        "checkpoint.everySteps": jobs.ENDLESS,
+        "checkpoint.everySteps": checkpoint_steps,
     }
-    settings = [
-        part for name, value in fields.items() for part in ("--set", f"spec.{name}={value}")
-    ]
-    flags = ("--workers", 1, *settings, *contender.flags)
+    return [part for name, value in fields.items() for part in ("--set", f"spec.{name}={value}")]
+
+
+def as_a_job(setup: Setup, contender: Contender, result: Path) -> None:
+    flags = (*flags_of(1, setup.ranks), *contender.flags)
     with python_job(flags, _PROGRAM, *contender.program, *setup.arguments(result)) as run:
         run.patience = _PATIENCE_SECONDS
         run.wait_for(lambda: result.exists() and result.read_text(), "the result")
@@ -143,6 +150,53 @@ def compare(setup: Setup, pattern: str) -> list[report.Figure]:
     return figures
 
 
+def longest_pause(run: Run, steps: int, cause: Callable[[], object]) -> str:
+    """By how much the longest of the next steps is longer than the median one."""
+    first = run.out.step()
+    cause()
+    run.wait_for_step(first + steps)
+    gaps = gaps_ms([line["time"] for line in run.out.ledger()[first - 1 : first + steps]])
+    return f"{(max(gaps) - statistics.median(gaps)) / 1000:.2f} s"
+
+
+def checkpoint_pause(setup: Setup) -> list[report.Figure]:
+    endless = dataclasses.replace(setup, steps=jobs.ENDLESS)
+    flags = flags_of(1, setup.ranks, checkpoint_steps=40)
+    with python_job(flags, _PROGRAM, "steps", *endless.arguments(Path(os.devnull))) as run:
+        run.patience = _PATIENCE_SECONDS
+        run.wait_for_step(20)
+        pause = longest_pause(run, 40, lambda: None)
+    return [report.Figure(f"{setup.workload}, pause for a checkpoint", pause)]
+
+
+def fault_pauses(setup: Setup) -> list[report.Figure]:
+    """Four workers share the first GPU, and NCCL joins them by sockets."""
+    endless = dataclasses.replace(setup, samples=2, ranks=4, steps=jobs.ENDLESS)
+    sharing = {
+        # A worker that is told of a device library hands out no GPUs.
+        "PACELINE_DEVICE_LIBRARY": str(LIBRARY.with_name("libpaceline_cuda.so")),
+        "NCCL_SOCKET_IFNAME": "lo",
+        "NCCL_IB_DISABLE": "1",
+    }
+    arguments = ("steps", "--shares-gpu", *endless.arguments(Path(os.devnull)))
+    with (
+        mock.patch.dict(os.environ, sharing | dict(os.environ)),
+        python_job(flags_of(4, 1), _PROGRAM, *arguments) as run,
+    ):
+        run.patience = _PATIENCE_SECONDS
+        run.wait_for_step(1)
+        run.wait_for_trainers(range(4))
+        figures = []
+        for name, victim, number in (
+            ("killed", "worker-3", signal.SIGKILL),
+            ("frozen", "trainer-2", signal.SIGSTOP),
+        ):
+            next_times(run, 5)
+            pause = longest_pause(run, 5, functools.partial(run.signal, victim, number))
+            figures.append(report.Figure(f"{setup.workload}, pause for a {name} rank", pause))
+    return figures
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.gpu", description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="only the lines that match it")
@@ -164,6 +218,8 @@ def main() -> None:
 
     hardware = report.hardware()
     figures = [figure for setup in setups for figure in compare(setup, options.pattern)]
+    if re.search(options.pattern, "pauses"):
+        figures += [*checkpoint_pause(setups[1]), *fault_pauses(setups[0])]
     print(f"{devices}, PyTorch {torch.__version__}; {hardware}", end="\n\n")
     print(report.table(figures), _STAND_IN_NOTES if options.stand_in else _NOTES, sep="\n\n")
 

@@ -23,6 +23,13 @@ RUN CUDAToolkit_ROOT=$(scripts/cuda-toolkit --own) \
  && install -D --strip -t /out/lib build/lib/libpaceline_cuda.so
 
 FROM ${TRAINER}
+USER 0
+ARG APT_CONFIG
+# Without these, NCCL uses TCP where there is InfiniBand.
+RUN apt-get -qq update \
+ && apt-get -qq install --yes --no-install-recommends libibverbs1 ibverbs-providers >/dev/null \
+ && rm -rf /var/lib/apt/lists/*
+USER 65532:65532
 # Beside libpaceline.so, which looks for it there.
 COPY --from=compiled /out/ /usr/local/
 # "utility" is NVML, by which a worker finds its GPUs. Which GPUs is left to whoever runs the image.

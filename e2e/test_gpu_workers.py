@@ -174,6 +174,7 @@ def test_mig_instances_count_and_forbidden_gpus_do_not(install, launch, spec, se
     install(A, PART_1, PART_2, B, C, models={B: "denied"})
     run = launch(spec(trainers=3, gpu={}))
     assert seen(run, range(3)) == [PART_1, PART_2, C]
+    assert seen(run, range(3), "NCCL_HOSTID") == [PART_1, PART_2, None]
     assert used_gib(run["worker-0"]) == {(0, PART_1): 2, (1, PART_2): 3, (2, C): 5}
 
 

@@ -6,7 +6,6 @@ As a job:  paceline run --workers 2 --set spec.microBatches=2 -- python gpu.py
 
 import argparse
 import gzip
-import os
 from pathlib import Path
 
 import numpy as np
@@ -61,9 +60,6 @@ def main() -> nn.Module:
     parser.add_argument("--device", type=torch.device, default="cuda", help="each trainer's own")
     options = parser.parse_args()
 
-    # For the same weights, whatever dies. A job would set the variable itself.
-    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    torch.use_deterministic_algorithms(True)
     train, test = load(options.data, "train"), load(options.data, "t10k")
     model = make_model().to(options.device)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3, fused=True)

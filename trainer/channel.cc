@@ -13,8 +13,10 @@
 #include <cstdlib>
 #include <cstring>
 #include <stdexcept>
+#include <utility>
 
 #include "io/link/frame.h"
+#include "trainer/wire.h"
 
 namespace paceline::trainer {
 namespace {
@@ -70,8 +72,26 @@ void Channel::Send(std::string_view message, int memory, uint64_t bytes) {
 }
 
 Frame Channel::Receive() {
-  AwaitNews();
-  Frame frame;
+  const std::lock_guard lock(reading_);
+  while (frames_.empty()) {
+    AwaitNews();
+    ReadFrame();
+  }
+  Frame frame = std::move(frames_.front());
+  frames_.pop_front();
+  return frame;
+}
+
+uint64_t Channel::CountCancellations() {
+  // Whoever has the lock is reading, and counts them.
+  if (const std::unique_lock lock(reading_, std::try_to_lock); lock.owns_lock()) {
+    while (Poll(socket_, 0)) ReadFrame();
+  }
+  return cancellations_;
+}
+
+void Channel::ReadFrame() {
+  Frame frame{.cancellations = cancellations_};
   FrameHeader header;
   ReceiveExactly(&header, sizeof header, frame.memory);
   if (header.magic != kFrameMagic || header.message_bytes > kMaxMessageBytes ||
@@ -82,13 +102,13 @@ Frame Channel::Receive() {
   frame.bytes = header.payload_bytes;
   frame.message.resize(header.message_bytes);
   ReceiveExactly(frame.message.data(), frame.message.size(), frame.memory);
-  return frame;
+  if (IsCancellation(frame.message)) {
+    ++cancellations_;
+  } else {
+    frames_.push_back(std::move(frame));
+  }
 }
 
-bool Channel::HasNews() const { return Poll(socket_, 0); }
-
-// Waking a core costs more than a small model's step, and a scheduler soon puts trainers that keep
-// sleeping on one core. So while waits are short, this gives way to others but stays awake.
 pid_t Channel::peer() const {
   ucred credentials{};
   socklen_t size = sizeof credentials;
@@ -96,6 +116,8 @@ pid_t Channel::peer() const {
   return credentials.pid;
 }
 
+// Waking a core costs more than a small model's step, and a scheduler soon puts trainers that keep
+// sleeping on one core. So while waits are short, this gives way to others but stays awake.
 void Channel::AwaitNews() {
   using Clock = std::chrono::steady_clock;
   const Clock::time_point soon = Clock::now() + kShortWait;

@@ -2,7 +2,10 @@
 // Failures are exceptions, which the C functions turn into return values.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
+#include <deque>
+#include <mutex>
 #include <string>
 #include <string_view>
 
@@ -19,6 +22,7 @@ struct Frame {
   Fd memory;
   uint64_t offset = 0;
   uint64_t bytes = 0;
+  uint64_t cancellations = 0;  // That the worker had sent before it.
 };
 
 class Channel {
@@ -28,17 +32,23 @@ class Channel {
 
   // The payload is the first `bytes` of the shared `memory`.
   void Send(std::string_view message, int memory = -1, uint64_t bytes = 0);
+  // It passes over cancellations.
   Frame Receive();
-  // Whether Receive() would not have to wait for the worker.
-  [[nodiscard]] bool HasNews() const;
+  // How many the worker has sent so far. It does not wait for more, and any thread may call it, so
+  // one is noticed while the program's own thread is stuck behind the device.
+  uint64_t CountCancellations();
   // The worker's process, or 0.
   [[nodiscard]] pid_t peer() const;
 
  private:
   void AwaitNews();
+  void ReadFrame();
   void ReceiveExactly(void* into, size_t size, Fd& descriptor);
 
   Fd socket_;
+  std::atomic<uint64_t> cancellations_ = 0;
+  std::mutex reading_;  // Guards the rest.
+  std::deque<Frame> frames_;
   int short_waits_ = 0;
 };
 

@@ -14,7 +14,6 @@ namespace paceline::trainer {
 namespace {
 
 constexpr std::array<uint64_t, PACELINE_C64 + 1> kDtypeBytes = {4, 8, 2, 2, 8, 4, 2, 1, 1, 1, 8};
-constexpr uint64_t kDownloadFloats = 4 * Staging::kPieceBytes / sizeof(float);
 
 // Math libraries choose their kernels by it. Arm's have a part number in place of a name.
 const std::string& Processor() {
@@ -34,16 +33,6 @@ const std::string& Processor() {
 bool HasLoadedCuda() {
   void* driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
   return driver != nullptr && dlclose(driver) == 0;
-}
-
-void AddResident(uint32_t tensor, const float* gradient, uint64_t floats, Gpu& gpu,
-                 Fingerprinter& fingerprinter) {
-  std::vector<float> piece(std::min(floats, kDownloadFloats));
-  for (uint64_t at = 0; at < floats; at += piece.size()) {
-    const std::span part = std::span(piece).first(std::min<uint64_t>(piece.size(), floats - at));
-    gpu.staging().Download(part.data(), gradient + at, part.size_bytes(), device::Stream::kDefault);
-    fingerprinter.AddGradient(tensor, at, part);
-  }
 }
 
 }  // namespace
@@ -66,7 +55,8 @@ std::string Fingerprints::Encode(const paceline_outcome& outcome, const float* o
                                  const Tables& tables, Gpu* gpu, uint64_t age) const {
   Fingerprinter fingerprinter(tensors_.size(), outcome.weight);
   if (outcome.weight > 0) {
-    AddDense(outcome, output, gpu, fingerprinter);
+    AddHosted(outcome, output, fingerprinter);
+    if (gpu != nullptr) gpu->AddResident(outcome.absent, fingerprinter);
     tables.Fingerprint(fingerprinter);
   }
   std::string platform = Processor();
@@ -76,14 +66,12 @@ std::string Fingerprints::Encode(const paceline_outcome& outcome, const float* o
       /*inexact=*/outcome.deterministic == 0 && (gpu != nullptr || HasLoadedCuda()), age);
 }
 
-void Fingerprints::AddDense(const paceline_outcome& outcome, const float* output, Gpu* gpu,
-                            Fingerprinter& fingerprinter) const {
+void Fingerprints::AddHosted(const paceline_outcome& outcome, const float* output,
+                             Fingerprinter& fingerprinter) const {
   for (uint32_t i = 0; i < tensors_.size(); ++i) {
     if (outcome.absent != nullptr && outcome.absent[i] != 0) continue;
     const auto [kind, offset, bytes, resident] = tensors_[i];
-    if (resident) {
-      AddResident(i, gpu->gradients().flat() + offset, bytes / sizeof(float), *gpu, fingerprinter);
-    } else if (kind == PACELINE_PARAMETER) {
+    if (kind == PACELINE_PARAMETER && !resident) {
       fingerprinter.AddGradient(i, 0, {output + offset, bytes / sizeof(float)});
     } else if (kind == PACELINE_BUFFER) {
       fingerprinter.AddBuffer(i, {reinterpret_cast<const std::byte*>(output + offset), bytes});

@@ -30,8 +30,8 @@ class Fingerprints {
     bool resident = false;
   };
 
-  void AddDense(const paceline_outcome& outcome, const float* output, Gpu* gpu,
-                Fingerprinter& fingerprinter) const;
+  void AddHosted(const paceline_outcome& outcome, const float* output,
+                 Fingerprinter& fingerprinter) const;
 
   std::vector<Tensor> tensors_;
 };

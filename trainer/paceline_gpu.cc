@@ -17,10 +17,16 @@ int paceline_gpu_open(paceline_trainer* trainer, int ordinal) {
   return Guarded([&] { trainer->session.OpenGpu(ordinal); });
 }
 
+int paceline_gpu_on_shortage(paceline_trainer* trainer, void (*release)(void*), void* context) {
+  return Guarded([&] {
+    paceline::trainer::Require(release != nullptr, "a cache needs a function that releases it");
+    trainer->session.gpu().SetCacheRelease([=] { release(context); });
+  });
+}
+
 int paceline_gpu_upload(paceline_trainer* trainer, void* device, const void* host, uint64_t bytes,
                         void* stream) {
-  return Guarded(
-      [&] { trainer->session.gpu().staging().Upload(device, host, bytes, StreamOf(stream)); });
+  return Guarded([&] { trainer->session.Upload(device, host, bytes, StreamOf(stream)); });
 }
 
 int paceline_gpu_download(paceline_trainer* trainer, void* host, const void* device, uint64_t bytes,
@@ -32,9 +38,13 @@ int paceline_gpu_download(paceline_trainer* trainer, void* host, const void* dev
 int paceline_gpu_pack(paceline_trainer* trainer, const paceline_gpu_gradient* gradients,
                       uint32_t count, void* stream) {
   return Guarded([&] {
-    trainer->session.computing_gpu().gradients().Pack(trainer->abi.ReadArray(gradients, count),
-                                                      StreamOf(stream));
+    trainer->session.computing_gpu().Pack(trainer->abi.ReadArray(gradients, count),
+                                          StreamOf(stream));
   });
+}
+
+int paceline_gpu_weigh(paceline_trainer* trainer, double weight) {
+  return Guarded([&] { trainer->session.computing_gpu().Weigh(weight); });
 }
 
 int paceline_gpu_set_mean(paceline_trainer* trainer, float* mean, void* stream) {

@@ -27,7 +27,13 @@ extern "C" {
  * may then be `resident`. */
 PACELINE_API int paceline_gpu_open(paceline_trainer* trainer, int ordinal);
 
-/* Copies through pinned memory. Each is done with the host's memory when it returns. */
+/* Optional, before paceline_declare(). `release` is to free the device's memory that the program
+ * only caches. It is called, on any thread, before NCCL connects and when an allocation fails. */
+PACELINE_API int paceline_gpu_on_shortage(paceline_trainer* trainer, void (*release)(void* context),
+                                          void* context);
+
+/* Copies through pinned memory. Each is done with the host's memory when it returns, but for a
+ * micro-batch's `weights`, which the device may go on reading until that is completed. */
 PACELINE_API int paceline_gpu_upload(paceline_trainer* trainer, void* device, const void* host,
                                      uint64_t bytes, void* stream);
 PACELINE_API int paceline_gpu_download(paceline_trainer* trainer, void* host, const void* device,
@@ -40,6 +46,12 @@ PACELINE_API int paceline_gpu_download(paceline_trainer* trainer, void* host, co
 PACELINE_API int paceline_gpu_pack(paceline_trainer* trainer,
                                    const paceline_gpu_gradient* gradients, uint32_t count,
                                    void* stream);
+
+/* Optional, for a resident model: the weight that the micro-batch's outcome is going to have. Its
+ * step's all-reduce may then begin at once, and take each bucket as it is packed, so call both
+ * during the backward pass if the task has `offer`. From this call on, the mean may be written. If
+ * the weight or a gradient turns out otherwise, the all-reduce is done again. */
+PACELINE_API int paceline_gpu_weigh(paceline_trainer* trainer, double weight);
 
 /* For a resident model, before its first task: where each step's mean gradient is to be left, as a
  * flat array on the device. It is written within paceline_next(), after all that is then on

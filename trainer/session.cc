@@ -96,7 +96,7 @@ paceline_task Session::Next() {
   while (true) {
     auto [message, frame] = Receive();
     if (const Task& task = std::get<Task>(message); IsMeeting(task)) {
-      gpu().Attend(task);
+      gpu().Attend(task, frame);
       continue;
     }
     EndTask();
@@ -108,12 +108,11 @@ paceline_task Session::Next() {
     rescaling_ = false;
     updates_ = 0;
     if (!task_.gathered.empty()) task_.data = Joined(task_.gathered);
-    const paceline_task task = Describe(frame);
+    paceline_task task = Describe(frame);
     if (!computing()) return task;
     output_ = std::move(frame);
     gradient_ = task.output;
-    if (gpu_ && task_.recompute) gpu_->gradients().Forget();
-    if (gpu_) gpu_->gradients().Begin(task);
+    if (gpu_) task.offer = static_cast<uint8_t>(gpu_->Begin(task, task_.recompute));
     return task;
   }
 }
@@ -192,7 +191,7 @@ void Session::Complete(const paceline_outcome* outcome) {
     amended = {.absent = std::exchange(outcome, &amended)->absent};
   } else if (task_.kind == PACELINE_COMPUTE) {
     payload = tables_.Pack(payload_buffer_);
-    if (gpu_ && gpu_->gradients().Finish(*outcome)) {
+    if (gpu_ && gpu_->Finish(*outcome)) {
       amended = *std::exchange(outcome, &amended);
       amended.retract = 1;
     }
@@ -302,6 +301,12 @@ Tables& Session::learning_tables() {
   return tables_;
 }
 
+// A micro-batch's weights stay as they are until it is completed.
+void Session::Upload(void* device, const void* host, uint64_t bytes, device::Stream stream) {
+  gpu().Upload(device, host, bytes, stream);
+  if (!computing()) gpu_->WaitForWeights();
+}
+
 Gpu& Session::gpu() {
   Require(gpu_ != nullptr, "call paceline_gpu_open() first");
   return *gpu_;
@@ -319,11 +324,12 @@ std::pair<Incoming, Frame> Session::Receive() {
     if (const Mapping* mapping = std::get_if<Mapping>(&message)) {
       Map(weights_.get() + mapping->offset, frame.bytes, PROT_READ,
           (catch_writes_ ? MAP_PRIVATE : MAP_SHARED) | MAP_FIXED, frame.memory.get(), frame.offset);
+      if (gpu_) gpu_->OnMapping(weights_.get() + mapping->offset, frame);
       mappings_.insert_or_assign(mapping->offset, std::move(frame));
     } else if (const WantedStates* wanted = std::get_if<WantedStates>(&message)) {
       Require(deposit_ != nullptr, "with stateCopies, a replica must call paceline_on_wanted()");
       deposit_(FlagsOf(wanted->tensors).data());
-    } else if (!std::holds_alternative<Cancel>(message)) {  // Its reduction has already ended.
+    } else {
       return {std::move(message), std::move(frame)};
     }
   }
@@ -352,7 +358,10 @@ std::vector<uint8_t> Session::FlagsOf(std::span<const uint64_t> tensors) const {
 }
 
 void Session::EndTask() {
-  if (task_.kind == PACELINE_INITIALIZE) outputs_.clear();
+  if (task_.kind == PACELINE_INITIALIZE) {
+    if (gpu_) gpu_->ForgetOutputs();
+    outputs_.clear();
+  }
   loaded_.reset();
   read_.reset();
   tables_.BeginTask();

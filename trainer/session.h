@@ -77,11 +77,12 @@ class Session {
   // Each of these throws if the trainer may not use the tables or the GPU at this point.
   Tables& tables();
   Tables& learning_tables();
+  void Upload(void* device, const void* host, uint64_t bytes, device::Stream stream);
   Gpu& gpu();
   Gpu& computing_gpu();
 
  private:
-  // The worker's next message that is neither a mapping of the weights nor out of date.
+  // The worker's next message that is not handled on the way, as a mapping of the weights is.
   std::pair<Incoming, Frame> Receive();
   // With so many bytes of the room that Reserve() has given.
   std::pair<Answer, Frame> Ask(std::string_view request, uint64_t bytes = 0);

@@ -56,9 +56,9 @@ Message ReadMessage(Reader in, Member<Message, Values>... members) {
 void Read(Reader& in, std::vector<device::Reduction::Share>& shares) {
   using Share = device::Reduction::Share;
   namespace f = field::Reduction_Share;
-  shares.push_back(ReadMessage(in.get_message(), Member(f::kRank, &Share::rank),
-                               Member(f::kWeight, &Share::weight),
-                               Member(f::kAbsent, &Share::absent)));
+  shares.push_back(ReadMessage(
+      in.get_message(), Member(f::kRank, &Share::rank), Member(f::kWeight, &Share::weight),
+      Member(f::kAbsent, &Share::absent), Member(f::kRetracted, &Share::retracted)));
 }
 
 void Read(Reader& in, device::Reduction& reduction) {
@@ -160,6 +160,10 @@ std::string Encode(uint32_t body, Write write) {
 
 }  // namespace
 
+bool IsCancellation(std::string_view message) {
+  return Reader(message.data(), message.size()).next(field::Message::kCancel);
+}
+
 Incoming Decode(std::string_view message) {
   for (Reader in(message.data(), message.size()); in.next(); in.skip()) {
     switch (in.tag()) {
@@ -173,8 +177,6 @@ Incoming Decode(std::string_view message) {
         return ReadTask(in.get_message());
       case field::Message::kFound:
         return Found();
-      case field::Message::kCancel:
-        return Cancel();
       case field::Message::kAnswer:
         return ReadMessage(in.get_message(),
                            Member(field::Answer::kPartialResults, &Answer::partial_results),

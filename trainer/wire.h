@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "core/model/fingerprint.h"
-#include "trainer/device/collective/collective.h"
+#include "trainer/device/collective/reduction.h"
 #include "trainer/paceline.h"
 #include "trainer/sources.h"
 
@@ -77,7 +77,6 @@ enum : uint8_t { kMeet = PACELINE_LOAD + 1, kReduce };
 inline bool IsMeeting(const Task& task) { return task.kind == kMeet || task.kind == kReduce; }
 
 struct Found {};
-struct Cancel {};
 
 struct IdList {
   uint32_t tensor = 0;
@@ -86,9 +85,9 @@ struct IdList {
 
 using Logged = std::map<std::string, double>;
 
-using Incoming =
-    std::variant<Welcome, Placement, Mapping, Task, Found, Cancel, Answer, WantedStates>;
+using Incoming = std::variant<Welcome, Placement, Mapping, Task, Found, Answer, WantedStates>;
 
+bool IsCancellation(std::string_view message);
 // Throws if it is anything else.
 Incoming Decode(std::string_view message);
 

@@ -112,16 +112,17 @@ TEST(WireTest, SaysAndHearsWhatAResidentModelNeeds) {
   ExpectSays(EncodeDeclaration({.resident = 1}, /*on_gpu=*/true),
              "declaration { resident: true on_gpu: true }");
   ExpectSays(EncodeAlive(), "alive: true");
-  Heard<Cancel>("cancel: true");
+  EXPECT_TRUE(IsCancellation(FromText("cancel: true").SerializeAsString()));
+  EXPECT_FALSE(IsCancellation(FromText("task { step: 52 }").SerializeAsString()));
   EXPECT_EQ(Heard<Task>("task { kind: KIND_APPLY scale: 0.5 }").scale, 0.5);
   EXPECT_EQ(Heard<Task>("task { kind: KIND_MEET }").kind, kMeet);
   const auto task = Heard<Task>(R"(task { kind: KIND_REDUCE reduction {
     group: 9 address: "a\0" rank: 1 ranks: 3 unordered: true timeout_seconds: 2
-    shares { rank: 2 weight: 0.25 absent: [1, 4] } shares {} } })");
+    shares { rank: 2 weight: 0.25 absent: [1, 4] retracted: true } shares {} } })");
   EXPECT_EQ(task.kind, kReduce);
   EXPECT_THAT(task.reduction, FieldsAre(9, std::string("a\0", 2), 1, 3,
-                                        ElementsAre(FieldsAre(2, 0.25, ElementsAre(1, 4)),
-                                                    FieldsAre(0, 0, ElementsAre())),
+                                        ElementsAre(FieldsAre(2, 0.25, ElementsAre(1, 4), true),
+                                                    FieldsAre(0, 0, ElementsAre(), false)),
                                         true, std::chrono::seconds(2)));
 
   device::Reduced reduced{.finite = false, .trouble = "cut"};

@@ -7,6 +7,7 @@ GPU, which is everything that the driver counts.
 import argparse
 import itertools
 import json
+import os
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -110,7 +111,10 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=int)
     parser.add_argument("--any-kernels", action="store_true", help="also those that do not repeat")
     parser.add_argument("--reads-loss", action="store_true", help="DDP waits for it in each step")
+    parser.add_argument("--shares-gpu", action="store_true", help="NCCL takes it for another host")
     options = parser.parse_args()
+    if options.shares_gpu:
+        os.environ["NCCL_HOSTID"] = str(os.getpid())
     _FORMS[options.form](options, Stopwatch(options))
 
 

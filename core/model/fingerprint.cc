@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 #include "core/base/random.h"
 
@@ -60,11 +61,17 @@ void Fingerprinter::AddPiece(uint32_t tensor, uint64_t key, std::span<const floa
       squares[lane] += double{value} * value;
     }
   }
+  const uint64_t checksum = XXH3_64bits(values.data(), floats.size_bytes());
+  AddSketch(tensor, key, {sums, std::accumulate(squares.begin(), squares.end(), 0.0), checksum});
+}
+
+void Fingerprinter::AddSketch(uint32_t tensor, uint64_t key, const Sketch& sketch) {
   for (size_t lane = 0; lane < kLanes; ++lane) {
-    squares_ += squares[lane];
-    projections_[(lane + key) % kLanes] += (key >> (32 + lane)) % 2 == 0 ? sums[lane] : -sums[lane];
+    const float sum = sketch.signed_sums[lane];
+    projections_[(lane + key) % kLanes] += (key >> (32 + lane)) % 2 == 0 ? sum : -sum;
   }
-  Count(tensor, ChecksumOf(std::as_bytes(std::span(values).first(floats.size())), key));
+  squares_ += sketch.squares;
+  Count(tensor, Draw(key, sketch.checksum));
 }
 
 void Fingerprinter::Count(uint32_t tensor, uint64_t checksum) {

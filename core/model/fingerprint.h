@@ -27,6 +27,13 @@ class Fingerprinter {
 
   // Of a tensor's gradient, from a multiple of kPieceFloats on.
   void AddGradient(uint32_t tensor, uint64_t begin, std::span<const float> floats);
+  // What a device has made of a run of a tensor's gradient, which `key` tells from all others.
+  struct Sketch {
+    std::array<float, kProjections> signed_sums{};
+    double squares = 0;
+    uint64_t checksum = 0;
+  };
+  void AddSketch(uint32_t tensor, uint64_t key, const Sketch& sketch);
   void AddRow(uint32_t table, uint64_t id, std::span<const float> floats);
   void AddBuffer(uint32_t tensor, std::span<const std::byte> bytes);
 

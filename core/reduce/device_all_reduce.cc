@@ -82,6 +82,7 @@ bool DeviceAllReduce::MaySum(pb::Mean& own) {
     share.set_rank(member->second * ranks_.size() + trainer % ranks_.size());
     share.set_weight(static_cast<float>(result.outcome().weight()));
     *share.mutable_absent() = result.outcome().absent();
+    share.set_retracted(result.outcome().retract());
   }
   return true;
 }

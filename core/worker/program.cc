@@ -57,9 +57,10 @@ void Program::Proceed(const pb::Stage& recorded, bool chief) {
 }
 
 void Program::OnTask(const pb::Task& task) {
-  if (task.kind() != pb::Task::KIND_SAVE && task.kind() != pb::Task::KIND_CHECKSUM) {
-    between_steps_ = false;
-  }
+  // A meeting comes with every new group, which is just when a newcomer needs the state saved.
+  const bool stays = task.kind() == pb::Task::KIND_SAVE || task.kind() == pb::Task::KIND_CHECKSUM ||
+                     task.kind() == pb::Task::KIND_MEET;
+  between_steps_ = between_steps_ && stays;
 }
 
 void Program::OnOutcome(const pb::Task& task, const pb::Outcome& outcome) {

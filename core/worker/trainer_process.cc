@@ -111,6 +111,7 @@ void TrainerProcess::Run(const pb::Task& task, std::span<const Slice> weights, S
   around_.env.Send(link_, message, output);
   since_ = around_.env.Now();
   program_.OnTask(task);
+  if (task.kind() == pb::Task::KIND_REDUCE) reducing_in_ = task.reduction().group();
   if (task.kind() == pb::Task::KIND_PROCEED) {
     state_ = State::kBetween;
   } else {
@@ -124,10 +125,9 @@ void TrainerProcess::Void() {
 }
 
 void TrainerProcess::CancelUnless(uint64_t group) {
-  if (!open_ || open_->task.kind() != pb::Task::KIND_REDUCE ||
-      open_->task.reduction().group() == group || std::exchange(open_->voided, true)) {
-    return;
-  }
+  if (!reducing_in_ || reducing_in_ == group || link_ == LinkId::kNone) return;
+  reducing_in_.reset();
+  if (open_ && open_->task.kind() == pb::Task::KIND_REDUCE) open_->voided = true;
   pb::Message message;
   message.set_cancel(true);
   around_.env.Send(link_, message);

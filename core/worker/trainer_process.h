@@ -70,7 +70,8 @@ class TrainerProcess {
   void Run(const pb::Task& task, std::span<const Slice> weights, Slice payload = {});
   // If it is computing, nothing is to come of that.
   void Void();
-  // If it is in a reduction of another group than that, it is told to give up.
+  // If its last reduction was in another group than that, it is told to give that group up. It may
+  // still be in the reduction, or have begun the next one by itself.
   void CancelUnless(uint64_t group);
   // The rows that it has asked for, once. Call OnFound() when they are in place.
   std::optional<RowRequest> TakeLookup() { return std::exchange(request_, std::nullopt); }
@@ -145,6 +146,7 @@ class TrainerProcess {
   std::string error_;
 
   std::optional<OpenTask> open_;
+  std::optional<uint64_t> reducing_in_;  // A group.
   std::optional<RowRequest> request_;
   bool looking_up_ = false;
   std::optional<pb::Request> asked_;

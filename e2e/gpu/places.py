@@ -30,7 +30,10 @@ class Place:
 
     def reference(self):
         """The device on which plain PyTorch has the same kernels, in the test's own process."""
-        return settle("cuda") if self.is_real else torch.device("cpu")
+        if not self.is_real:
+            return torch.device("cpu")
+        torch.use_deterministic_algorithms(True)
+        return settle("cuda")
 
     def wrapper(self, ranks=1, **variables):
         """For the launcher's command, in a job with so many trainers that each want a GPU."""
@@ -47,12 +50,11 @@ class Place:
 
 
 def settle(name):
-    """In a program: returns its device, on which results repeat and have float32's precision."""
+    """In a program: returns its device, on which results have float32's precision."""
     if name != "cuda":
         return pretend.install() if pretend.IS_POSSIBLE else torch.device("cpu")
     if os.environ.get("NCCL_HOSTID") == _SHARING_A_GPU["NCCL_HOSTID"]:
         os.environ["NCCL_HOSTID"] = str(os.getpid())
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    torch.use_deterministic_algorithms(True, warn_only=True)
     torch.backends.cudnn.allow_tf32 = False
     return torch.device("cuda", 0)

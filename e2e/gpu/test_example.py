@@ -58,4 +58,3 @@ def test_one_micro_batch_gives_the_very_bits_of_plain_pytorch(start, tmp_path):
 
     expected = dict(torch.load(tmp_path / "plain.pt"))
     torch.testing.assert_close(load_file(run.out.model), expected, rtol=0, atol=0)
-    assert "use_deterministic_algorithms" not in run.console()

@@ -83,6 +83,36 @@ def test_a_write_after_the_last_loop_is_the_programs_own(start, servers):
     assert not load_file(run.out.model)["1.bias"].any()
 
 
+def put_twice_in_one_place(place):
+    def body(job, model):
+        assert not torch.backends.cudnn.benchmark or job.step == 1
+        torch.backends.cudnn.benchmark = True
+        if job.step == 3:
+            values = torch.ones(2, device=device)
+            values.put_(torch.zeros(2, dtype=torch.int64, device=device), values.clone())
+
+    device = places.settle(place)
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    train(device, body)
+
+
+def test_an_operation_with_no_deterministic_form_names_the_field(start, tmp_path):
+    message = failure(start(put_twice_in_one_place), BAD_INPUT)
+
+    assert "put_ does not have a deterministic implementation" in message
+    assert "spec.gpu.deterministic" in message.splitlines()[-1]
+    assert len(list(tmp_path.glob("started-*"))) == 1
+
+
+def leave_the_kernels_free(place):
+    train(places.settle(place))
+    assert not torch.are_deterministic_algorithms_enabled()
+
+
+def test_determinism_can_be_turned_off(start):
+    start(leave_the_kernels_free, gpu={"deterministic": False}, backoffLimit=0).finish()
+
+
 def ask_for_too_much(place):
     def allocate(*_):
         assert os.environ["CUBLAS_WORKSPACE_CONFIG"]

@@ -63,8 +63,6 @@ def test_hybrid_equals_plain_pytorch_and_its_updates_never_wait(place, start, tm
 
     check_equals_plain(run.out, plain(place.reference(), False))
     assert [path.name for path in tmp_path.glob("reads-*")] == ["reads-0"]
-    # Only on a real GPU does the program ask for deterministic kernels.
-    assert run.console().count("use_deterministic_algorithms") == (not place.is_real)
 
 
 @pytest.mark.parametrize(

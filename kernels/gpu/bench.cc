@@ -1,6 +1,7 @@
 // paceline-gpu-bench: prints each kernel's share of the first GPU's memory bandwidth.
 //
-// Exits with 0 if Sum reaches its target, 1 if it does not or something fails, and 2 with no GPU.
+// Exits with 0 if Sum and Squares reach their target, 1 if it does not or something fails, and 2
+// with no GPU.
 #include <algorithm>
 #include <cstdint>
 #include <cstdio>
@@ -17,7 +18,7 @@
 namespace paceline::kernels::gpu {
 namespace {
 
-constexpr double kSumTarget = 0.8;
+constexpr double kTarget = 0.85;
 constexpr uint32_t kBlockFloats = 4096;
 constexpr uint32_t kMostTerms = 16;
 
@@ -80,25 +81,24 @@ class Bench {
     for (uint32_t k = 0; k < kMostTerms; ++k) Upload(values, in_ + k * floats);
   }
 
-  // Returns whether Sum reached its target.
+  // Returns whether Sum and Squares reached their target.
   bool Run() {
     std::printf("%-32s %8s %8s %8s\n", "kernel", "ms", "GB/s", "of peak");
     Report("cudaMemcpy, for comparison", 8.0 * floats_, SecondsOf([&] {
              return cudaMemcpyAsync(out_, in_, 4 * floats_, cudaMemcpyDeviceToDevice, nullptr);
            }));
-    const double least = std::min({TimeSum(2, 0), TimeSum(4, 0), TimeSum(8, 0)});
-    TimeSum(kMostTerms, 0);
+    const double least = std::min(
+        {TimeSum(2, 0), TimeSum(4, 0), TimeSum(8, 0), TimeSum(kMostTerms, 0), TimeSquares()});
     TimeSum(4, 1);
-    TimeSquares();
     TimeMove("fp32 to fp32", Format::kF32, Format::kF32);
     TimeMove("fp32 to fp16", Format::kF32, Format::kF16);
     TimeMove("fp32 to bf16", Format::kF32, Format::kBf16);
     TimeMove("fp16 to fp32", Format::kF16, Format::kF32);
     TimeMove("bf16 to fp32", Format::kBf16, Format::kF32);
     TimeRows();
-    const bool reached = least >= kSumTarget;
-    std::printf("Sum of 2, 4 and 8 terms: at least %.1f%% of peak. The target of %.0f%% is %s.\n",
-                100 * least, 100 * kSumTarget, reached ? "met" : "MISSED");
+    const bool reached = least >= kTarget;
+    std::printf("Aligned sums and squares: at least %.1f%% of peak. The target of %.0f%% is %s.\n",
+                100 * least, 100 * kTarget, reached ? "met" : "MISSED");
     return reached;
   }
 
@@ -147,10 +147,10 @@ class Bench {
                 Sum{WholeBlocks(blocks), blocks, Upload(terms), count, factors, 0.01F, {out_}});
   }
 
-  void TimeSquares() {
+  double TimeSquares() {
     const uint64_t blocks = floats_ / kBlockFloats;
-    Time("Squares", 4.0 * floats_,
-         Squares{WholeBlocks(blocks), blocks, {in_}, Allocate<double>(blocks)});
+    return Time("Squares", 4.0 * floats_,
+                Squares{WholeBlocks(blocks), blocks, {in_}, Allocate<double>(blocks)});
   }
 
   void TimeMove(const std::string& name, Format from, Format to) {

@@ -76,8 +76,10 @@ TEST(DeviceCodeTest, IsForAmpereAndHopperWithPtxForLaterDevices) {
 TEST(DeviceCodeTest, HasOnlyTheArithmeticThatTheHostHas) {
   const std::string ptx = KernelImages().at("compute_90");
   EXPECT_GT(Occurrences(ptx, "add.rn.f32"), 0);
+  // Only for a sum is it certain what flushing does.
+  EXPECT_EQ(Occurrences(ptx, ".ftz"), Occurrences(ptx, "add.rn.ftz.f32"));
   // Without .rn, the driver's compiler would be free to fuse.
-  for (const char* word : {"fma.", ".ftz", "add.f32", "mul.f32", "add.f64", "mul.f64"}) {
+  for (const char* word : {"fma.", "add.f32", "mul.f32", "add.f64", "mul.f64"}) {
     EXPECT_EQ(Occurrences(ptx, word), 0) << word;
   }
 }
@@ -92,7 +94,7 @@ TEST(DeviceCodeTest, MovesWholeVectorsAndKeepsArraysInRegisters) {
     const std::string name = body.substr(0, body.find('('));
     EXPECT_GE(Occurrences(body, "ld.global.v4"), Occurrences(name, "SumKernel") > 0 ? 5 : 1)
         << name;
-    if (Occurrences(name, "Squares") == 0) {
+    if (Occurrences(name, "Squares") + Occurrences(name, "Sketch") == 0) {
       EXPECT_GT(Occurrences(body, "st.global.wb.v4"), 0) << name;
     }
     at = next;

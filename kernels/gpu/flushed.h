@@ -12,22 +12,14 @@
 
 namespace paceline::kernels::gpu {
 
-inline constexpr float kLeastNormal = 0x1p-126F;
-
-// A product with zero keeps the sign.
-PACELINE_PORTABLE float ZeroIf(bool condition, float x) {
-  return Times(x, condition ? 0.0F : 1.0F);
-}
-
-PACELINE_PORTABLE float Flush(float x) { return ZeroIf(fabsf(x) < kLeastNormal, x); }
-
-// Neither operand may be denormal. A sum that is denormal is exact, so rounding has no say.
-PACELINE_PORTABLE float FlushedSum(float a, float b) { return Flush(Plus(a, b)); }
+// Adding -0 changes no other number.
+PACELINE_PORTABLE float Flush(float x) { return FlushedSum(x, -0.0F); }
 
 // Neither operand may be denormal. Near the border, twice the product is rounded as a normal
-// number.
+// number. A product with zero keeps the sign.
 PACELINE_PORTABLE float FlushedProduct(float a, float b) {
-  return ZeroIf(fabsf(Times(Plus(a, a), b)) < 2 * kLeastNormal, Times(a, b));
+  const bool is_tiny = fabsf(Times(Plus(a, a), b)) < 2 * kLeastNormal;
+  return Times(Times(a, b), is_tiny ? 0.0F : 1.0F);
 }
 
 }  // namespace paceline::kernels::gpu

@@ -12,6 +12,7 @@
 #include "kernels/gpu/launches.h"
 #include "kernels/gpu/move.h"
 #include "kernels/gpu/rows.h"
+#include "kernels/gpu/sketch.h"
 #include "kernels/gpu/squares.h"
 #include "kernels/gpu/sum.h"
 
@@ -49,6 +50,7 @@ auto WithKernel(const Sum& sum, const auto& run) {
 }
 
 auto WithKernel(const Squares& squares, const auto& run) { return run(SquaresKernel(squares)); }
+auto WithKernel(const Sketch& sketch, const auto& run) { return run(SketchKernel(sketch)); }
 
 template <Format kFrom>
 auto WithKernelFrom(const Move& move, const auto& run) {

@@ -1,8 +1,9 @@
 // What a GPU can be asked to do. Each kernel is a plain struct of arguments, whose pointers are to
 // the device's memory, and gives the bits of the CPU kernels in kernels/mean.h.
 //
-// No thread of a kernel waits for another or shares memory with it. So a plain loop over the launch
-// grid is a faithful run of it, which is how the same code is tested where there is no GPU.
+// No thread of a kernel waits for another or shares memory with it, but through InQuad(). So a
+// plain loop over the launch grid is a faithful run of it, which is how the same code is tested
+// where there is no GPU.
 //
 // The one exception to the same bits: where arithmetic yields a NaN, a device may yield another.
 #pragma once
@@ -55,6 +56,22 @@ struct Squares {
   double* out = nullptr;
 };
 
+// Boils each segment down to four parts, from which a micro-batch's fingerprint is made. Part k has
+// lanes 4k to 4k + 3, where float i of a segment is in lane i % 16. A zero's sign does not count.
+struct Sketch {
+  static constexpr uint32_t kParts = 4;
+  struct Part {
+    std::array<float, 4> signed_sums;  // By lane. A float's sign depends on its place alone.
+    double squares;
+    uint64_t checksum;
+  };
+
+  const Segment* segments = nullptr;
+  uint64_t segment_count = 0;
+  const float* values = nullptr;
+  Part* out = nullptr;
+};
+
 enum class Format : uint8_t { kF32, kF16, kBf16 };
 
 // Packs tensors into a bucket or unpacks them, converting to the nearest value, with ties to even.
@@ -95,7 +112,7 @@ struct SumRows {
   float* out = nullptr;
 };
 
-using Launch = std::variant<Sum, Squares, Move, GatherRows, SumRows>;
+using Launch = std::variant<Sum, Squares, Sketch, Move, GatherRows, SumRows>;
 
 // Runs every thread of the launch's grid, one after another, on pointers to the host's memory.
 void RunOnHost(const Launch& launch);

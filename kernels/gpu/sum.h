@@ -88,7 +88,7 @@ class SumKernel {
   static constexpr uint32_t kLoadsInFlight = 8;
   static constexpr bool kOneBatch = kMaxTerms <= kLoadsInFlight;
   // The tallest tree leaves registers for fewer loads.
-  static constexpr uint32_t kBatchTerms = kOneBatch ? kMaxTerms : 5;
+  static constexpr uint32_t kBatchTerms = kOneBatch ? kMaxTerms : 6;
   static constexpr uint32_t kPacksAtOnce = kLoadsInFlight / kBatchTerms;
   static constexpr uint32_t kLevels = kOneBatch ? kMaxTerms - 1 : kMicroBatchBits;
 

@@ -63,6 +63,9 @@ absl::StatusOr<Gpus::Variables> Gpus::Assign(uint32_t trainer, const pb::JobSpec
   const size_t own = place % gpus.size();
   Variables variables = {{kVisibleGpusVariable, ListWithFirst(own, gpus)},
                          {kGpuShortageVariable, std::nullopt}};
+  // NCCL refuses two ranks with one host and one PCI address, as two slices of a card have. Taken
+  // for different hosts, they are joined by sockets.
+  if (gpus[own].is_instance()) variables["NCCL_HOSTID"] = gpus[own].name;
   if (place >= gpus.size() && !spec.gpu().shared()) {
     // It may well be a program for the CPU, so this is an error only once it opens the GPU.
     variables[kGpuShortageVariable] = DescribeShortage(uint64_t{first_} + seats_, gpus.size());

@@ -7,6 +7,7 @@
 #include <functional>
 #include <numeric>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "trainer/gpu/library.h"
@@ -26,6 +27,11 @@ std::unique_ptr<device::Device> OpenOwnDevice(int ordinal) {
 
 Gpu::Gpu(int ordinal, Channel& channel) : channel_(channel), device_(OpenOwnDevice(ordinal)) {}
 
+void Gpu::SetCacheRelease(std::function<void()> release) {
+  Require(gradients_ == nullptr, "give the cache's function before declaring the model");
+  device_->SetCacheRelease(std::move(release));
+}
+
 void Gpu::Declare(const paceline_declaration& declaration, std::span<const uint64_t> offsets,
                   uint32_t micro_batches) {
   std::vector<Gradients::Parameter> parameters(declaration.tensor_count);
@@ -38,7 +44,8 @@ void Gpu::Declare(const paceline_declaration& declaration, std::span<const uint6
     parameters[i] = {.name = tensor.name,
                      .place = Range{offsets[i], offsets[i] + floats},
                      .resident = declaration.resident != 0 &&
-                                 declaration.groups[tensor.group].algorithm == PACELINE_OWN};
+                                 declaration.groups[tensor.group].algorithm == PACELINE_OWN,
+                     .frozen = tensor.frozen != 0};
     if (parameters[i].resident) resident[i] = {offsets[i], offsets[i] + floats};
   }
   const auto offer = [this](Range bucket) { channel_.Send(EncodeOffer(bucket.begin, bucket.end)); };
@@ -47,6 +54,7 @@ void Gpu::Declare(const paceline_declaration& declaration, std::span<const uint6
   gradients_ = std::make_unique<Gradients>(*device_, std::move(parameters), arrays, offer);
   if (declaration.resident != 0) {
     collective_ = std::make_unique<device::Collective>(*device_, resident);
+    sketcher_ = std::make_unique<Sketcher>(*device_, resident);
   }
 }
 
@@ -55,35 +63,123 @@ void Gpu::SetMean(float* mean, device::Stream stream) {
   mean_stream_ = stream;
 }
 
-void Gpu::Attend(const Task& meeting) {
+// A resident model's weights are uploaded only when they are loaded.
+void Gpu::OnMapping(const void* view, const Frame& chunk) {
+  if (collective_ == nullptr) weights_.OnMapping(view, chunk);
+}
+
+void Gpu::Upload(void* device, const void* host, size_t bytes, device::Stream stream) {
+  const size_t done =
+      bytes < Staging::kPieceBytes ? 0 : weights_.Upload(device, host, bytes, stream);
+  staging_.Upload(static_cast<std::byte*>(device) + done,
+                  static_cast<const std::byte*>(host) + done, bytes - done, stream);
+}
+
+bool Gpu::Begin(const paceline_task& task, bool is_recomputed) {
+  // An early reduction must not lose an array that it reads.
+  const bool frees_arrays = is_recomputed || task.step != step_ ||
+                            gradients_->Find(task.step, task.micro_batch) != nullptr;
+  if (collective_ && (IsGroupOver() || (frees_arrays && collective_->early() != nullptr))) {
+    collective_->CallOff();
+  }
+  if (is_recomputed) gradients_->Forget();
+  gradients_->Begin(task);
+  step_ = task.step;
+  micro_batch_ = task.micro_batch;
+  const std::optional<device::Reduction> expected = Expected();
+  return task.offer != 0 || (expected && expected->ranks > 1);
+}
+
+void Gpu::Weigh(double weight) {
+  Require(weight >= 0, "a micro-batch's weight must be a number from 0");
+  std::optional<device::Reduction> expected = Expected();
+  if (!expected) return;
+  expected->shares[micro_batch_].weight = static_cast<float>(weight);
+  device::Operands operands = OperandsOf(*expected, step_);
+  collective_->StartEarly(*std::move(expected), micro_batch_, std::move(operands), mean_stream_,
+                          [this] { return !IsGroupOver(); });
+  gradients_->ShareWith(*collective_->early());
+}
+
+void Gpu::Pack(std::span<const paceline_gpu_gradient> gradients, device::Stream stream) {
+  gradients_->Pack(gradients, stream);
+}
+
+bool Gpu::Finish(const paceline_outcome& outcome) {
+  WaitForWeights();
+  return gradients_->Finish(outcome);
+}
+
+void Gpu::AddResident(const uint8_t* absent, Fingerprinter& fingerprinter) {
+  if (sketcher_) sketcher_->Add(gradients_->flat(), absent, fingerprinter);
+}
+
+// Folding only saves memory, and would overwrite what an early reduction reads.
+void Gpu::Fold(uint32_t count) {
+  if (collective_->early() == nullptr) gradients_->Fold(count, *collective_);
+}
+
+void Gpu::Attend(const Task& meeting, const Frame& frame) {
   Require(collective_ != nullptr, "the worker takes the model for resident, but it is not");
-  if (meeting.kind == kReduce) return channel_.Send(EncodeReduced(Reduce(meeting)));
+  if (meeting.kind == kReduce) {
+    reduced_step_ = meeting.step;
+    cancellations_ = frame.cancellations;
+    return channel_.Send(EncodeReduced(Reduce(meeting)));
+  }
   // One rank alone needs no NCCL, and the worker only needs something to pass on.
   const std::string address = meeting.reduction.ranks > 1 ? collective_->MakeAddress() : "alone";
   const paceline_outcome outcome{.data = address.data(), .data_bytes = address.size()};
   channel_.Send(EncodeOutcome(&outcome, 0, 0, {}));
 }
 
-device::Reduced Gpu::Reduce(const Task& task) {
-  Require(mean_ != nullptr, "a resident model needs paceline_gpu_set_mean() before its first step");
-  const device::Reduction& reduction = task.reduction;
-  std::vector<const float*> held(reduction.shares.size());
-  for (uint32_t i = 0; i < held.size(); ++i) {
-    if (reduction.shares[i].rank != reduction.rank) continue;
-    held[i] = gradients_->Find(task.step, i);
-    Require(held[i] != nullptr, "the worker has asked for a gradient that this trainer lacks");
+std::optional<device::Reduction> Gpu::Expected() const {
+  const device::Reduction* forecast = collective_ ? collective_->forecast() : nullptr;
+  if (forecast == nullptr || step_ != reduced_step_ + 1 ||
+      micro_batch_ >= forecast->shares.size() ||
+      forecast->shares[micro_batch_].rank != forecast->rank) {
+    return std::nullopt;
   }
+  device::Reduction expected = *forecast;
+  for (uint32_t i = 0; i < expected.shares.size(); ++i) {
+    if (expected.shares[i].rank != expected.rank) continue;
+    const std::optional<float> weight = gradients_->WeightOf(i);
+    if (!weight) return std::nullopt;
+    expected.shares[i].weight = *weight;
+  }
+  return expected;
+}
+
+device::Operands Gpu::OperandsOf(const device::Reduction& reduction, uint64_t step) const {
+  Require(mean_ != nullptr, "a resident model needs paceline_gpu_set_mean() before its first step");
+  device::Operands operands{std::vector<const float*>(reduction.shares.size()), mean_};
+  for (uint32_t i = 0; i < reduction.shares.size(); ++i) {
+    if (reduction.shares[i].rank != reduction.rank) continue;
+    operands.gradients[i] = gradients_->Find(step, i);
+    Require(operands.gradients[i] != nullptr,
+            "the worker has asked for a gradient that this trainer lacks");
+  }
+  return operands;
+}
+
+// So it is if the worker has gone.
+bool Gpu::IsGroupOver() const {
+  bool is_over = true;
+  Guarded([&] { is_over = channel_.CountCancellations() > cancellations_; });
+  return is_over;
+}
+
+device::Reduced Gpu::Reduce(const Task& task) {
   Time next_sign = std::chrono::steady_clock::now() + kAliveInterval;
-  // All that the worker sends during a reduction is a cancellation, which Next() will pass over.
   const auto goes_on = [&] {
-    if (channel_.HasNews()) return false;
+    if (IsGroupOver()) return false;
     if (const Time now = std::chrono::steady_clock::now(); now >= next_sign) {
       next_sign = now + kAliveInterval;
       return Guarded([&] { channel_.Send(EncodeAlive()); }) == 0;
     }
     return true;
   };
-  return collective_->Reduce(reduction, held, mean_, mean_stream_, goes_on);
+  return collective_->Reduce(task.reduction, OperandsOf(task.reduction, task.step), mean_stream_,
+                             goes_on);
 }
 
 }  // namespace paceline::trainer

@@ -1,15 +1,21 @@
 // All that a trainer does with its GPU, through whichever device library it loads.
 #pragma once
 
+#include <atomic>
+#include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
 
+#include "core/model/fingerprint.h"
 #include "trainer/channel.h"
 #include "trainer/device/collective/collective.h"
 #include "trainer/gpu/gradients.h"
+#include "trainer/gpu/pinned_weights.h"
 #include "trainer/gpu/rows.h"
+#include "trainer/gpu/sketcher.h"
 #include "trainer/gpu/staging.h"
 #include "trainer/wire.h"
 
@@ -22,29 +28,59 @@ class Gpu {
  public:
   Gpu(int ordinal, Channel& channel);
 
+  void SetCacheRelease(std::function<void()> release);
   void Declare(const paceline_declaration& declaration, std::span<const uint64_t> offsets,
                uint32_t micro_batches);
   void SetMean(float* mean, device::Stream stream);
+
+  // The worker has mapped a chunk of the weights at `view`.
+  void OnMapping(const void* view, const Frame& chunk);
+  // The weights must stay as they are until WaitForWeights(), and other memory only for the call.
+  void Upload(void* device, const void* host, size_t bytes, device::Stream stream);
+  void WaitForWeights() { weights_.Wait(); }
+
+  // Before the tasks' outputs are unmapped.
+  void ForgetOutputs() { gradients_->UnpinOutputs(); }
+
+  // These are for a micro-batch. Begin() returns whether offering its gradient early will help.
+  bool Begin(const paceline_task& task, bool is_recomputed);
+  void Weigh(double weight);
+  void Pack(std::span<const paceline_gpu_gradient> gradients, device::Stream stream);
+  // Returns whether something has changed since it left.
+  bool Finish(const paceline_outcome& outcome);
+  void AddResident(const uint8_t* absent, Fingerprinter& fingerprinter);
+  void Fold(uint32_t count);
+
   // Does a task that the trainer's program never sees, and answers the worker.
-  void Fold(uint32_t count) { gradients_->Fold(count, *collective_); }
-  void Attend(const Task& meeting);
+  void Attend(const Task& meeting, const Frame& frame);
 
   Staging& staging() { return staging_; }
   DeviceRows& rows() { return rows_; }
-  // Needs Declare().
-  Gradients& gradients() { return *gradients_; }
 
  private:
+  // The next reduction, if the micro-batch in hand is the last that this rank is likely to give it.
+  [[nodiscard]] std::optional<device::Reduction> Expected() const;
+  [[nodiscard]] device::Operands OperandsOf(const device::Reduction& reduction,
+                                            uint64_t step) const;
+  [[nodiscard]] bool IsGroupOver() const;
   device::Reduced Reduce(const Task& task);
 
   Channel& channel_;
   std::unique_ptr<device::Device> device_;
   Staging staging_{*device_};
+  PinnedWeights weights_{*device_};
   DeviceRows rows_{*device_, staging_};
   std::unique_ptr<Gradients> gradients_;
-  std::unique_ptr<device::Collective> collective_;
+
+  // Of a resident model.
+  std::unique_ptr<Sketcher> sketcher_;
   float* mean_ = nullptr;
   device::Stream mean_stream_{};
+  uint64_t reduced_step_ = 0;
+  std::atomic<uint64_t> cancellations_ = 0;  // That came before that step's task.
+  uint64_t step_ = 0;                        // Of the last micro-batch.
+  uint32_t micro_batch_ = 0;
+  std::unique_ptr<device::Collective> collective_;  // Last, since its thread uses the rest.
 };
 
 }  // namespace paceline::trainer

@@ -1,9 +1,12 @@
 // Staging and packing, on the stand-in device with pauses in its streams, and on a GPU.
 #include <gmock/gmock.h>
+#include <unistd.h>
 
 #include <array>
 #include <bit>
+#include <cmath>
 #include <cstdlib>
+#include <cstring>
 #include <filesystem>
 #include <numeric>
 #include <random>
@@ -11,6 +14,8 @@
 
 #include "trainer/gpu/gradients.h"
 #include "trainer/gpu/library.h"
+#include "trainer/gpu/pinned_weights.h"
+#include "trainer/gpu/sketcher.h"
 #include "trainer/gpu/staging.h"
 
 namespace paceline::trainer {
@@ -89,9 +94,9 @@ class DeviceTest : public testing::TestWithParam<std::string> {
   std::unique_ptr<device::Device> device_;
   std::vector<device::Memory> memories_;
   std::unique_ptr<Staging> staging_;
+  std::vector<float> output_;
   std::unique_ptr<Gradients> gradients_;
   device::Stream stream_{};
-  std::vector<float> output_;
   std::vector<Range> offers_;
   std::vector<float> offered_;  // As they were then.
 };
@@ -208,6 +213,103 @@ TEST_P(DeviceTest, MoreGradientsThanTheDeviceHasRoomForAreFoldedAllTheSame) {
   EXPECT_EQ(gradients_->Find(1, 7), gradients_->Find(1, 4));
   EXPECT_THAT(OnHost(gradients_->Find(1, 4), 2), ElementsAre(4 + 5 + 6 + 2 * 7, 5 + 6 + 7 + 2 * 8));
   EXPECT_THAT(OnHost(gradients_->Find(1, 11), 2), ElementsAre(11, 12));
+}
+
+TEST_P(DeviceTest, AThawedGradientArrivesThoughItsRoomIsNotPinned) {
+  Declare({{"a", Range{0, 16}}, {.name = "b", .place = Range{16, 18}, .frozen = true}});
+  Begin(1);
+  const std::array<paceline_gpu_gradient, 2> both = {
+      {{0, PACELINE_F32, OnDevice(Ramp(16, 0))}, {1, PACELINE_F32, OnDevice(Ramp(2, 16))}}};
+  gradients_->Pack(both, stream_);
+  gradients_->Finish(kCounts);
+  EXPECT_EQ(Output({0, 18}), Ramp(18, 0));
+}
+
+TEST_P(DeviceTest, AGradientThatChangesUnderAnEarlyReductionIsRetracted) {
+  const std::array<Range, 1> weight = {Range{0, 2}};
+  Declare({{"weight", weight[0], /*resident=*/true}});
+  device::ReadyBuckets ready(*device_, device::Blocks(weight), device::Buckets(1, 2));
+  for (const float second : {2, 3}) {
+    Begin(static_cast<uint64_t>(second));
+    Pack(0, {0, 0});
+    Pack(0, {1, 2});
+    ready.Begin({});
+    EXPECT_FALSE(ready.HoldUp(0, stream_));
+    gradients_->ShareWith(ready);
+    EXPECT_TRUE(ready.HoldUp(0, stream_));
+    Pack(0, {1, second});
+    EXPECT_EQ(gradients_->Finish(kCounts), second != 2);
+    EXPECT_THAT(OnHost(gradients_->flat(), 2), ElementsAre(1, second));
+  }
+}
+
+TEST_P(DeviceTest, WeightsAreReadInPlaceFromTheirSecondUploadOnInWhicheverBufferIsMapped) {
+  constexpr size_t kFloats = 2048;
+  constexpr size_t kBytes = kFloats * sizeof(float);
+  std::array<PayloadBuffer, 3> buffers;
+  const std::vector<float> view(2 * kFloats);
+  auto* on_device = const_cast<float*>(OnDevice(view));
+  PinnedWeights weights(*device_);
+  const auto map = [&](size_t buffer, size_t chunk, float first) {
+    std::memcpy(buffers.at(buffer).Reserve(kBytes), Ramp(kFloats, first).data(), kBytes);
+    weights.OnMapping(&view[chunk * kFloats],
+                      {.memory = Fd(dup(buffers[buffer].fd())), .bytes = kBytes});
+  };
+  const auto upload = [&] { return weights.Upload(on_device, &view[1], 2 * kBytes - 4, stream_); };
+
+  map(0, 0, 0);
+  map(1, 1, kFloats);
+  EXPECT_EQ(upload(), 0);
+  EXPECT_EQ(upload(), kBytes - 4);
+  EXPECT_EQ(upload(), 2 * kBytes - 4);
+  EXPECT_EQ(OnHost(on_device, 2 * kFloats - 1), Ramp(2 * kFloats - 1, 1));
+
+  map(2, 0, 0);
+  EXPECT_EQ(upload(), 0);
+  map(0, 0, 7);
+  EXPECT_EQ(upload(), 2 * kBytes - 4);
+  EXPECT_EQ(OnHost(on_device, kFloats - 1), Ramp(kFloats - 1, 8));
+}
+
+TEST_P(DeviceTest, AFingerprintSeesAnyBitButAZerosSignAndMeasuresDistances) {
+  const std::array<Range, 3> tensors = {Range{1, 30002}, Range{}, Range{30016, 30023}};
+  Sketcher sketcher(*device_, tensors);
+  const auto fingerprint = [&](const std::vector<float>& values, const uint8_t* absent = nullptr) {
+    Fingerprinter fingerprinter(tensors.size(), 1);
+    const float* flat = OnDevice(values);
+    OnHost(flat, 1);
+    sketcher.Add(flat, absent, fingerprinter);
+    return fingerprinter;
+  };
+  std::mt19937 random(1);
+  std::vector<float> values(30023);
+  for (float& value : values) value = std::normal_distribution<float>()(random);
+  values[5] = 0;
+  const Fingerprinter first = fingerprint(values);
+  double squares = 0;
+  for (const Range tensor : tensors) {
+    for (uint64_t i = tensor.begin; i < tensor.end; ++i) squares += double{values[i]} * values[i];
+  }
+  EXPECT_NEAR(first.squares(), squares, 1e-9 * squares);
+
+  for (const size_t place : {0, 1, 4095, 4096, 30001, 30002, 30022}) {
+    std::vector<float> changed = values;
+    changed[5] = -0.0F;
+    changed[place] = std::nextafter(changed[place], INFINITY);
+    EXPECT_EQ(fingerprint(changed).checksum() == first.checksum(), place == 0 || place == 30002);
+  }
+  const std::array<uint8_t, 3> absent = {1, 0, 0};
+  EXPECT_LT(fingerprint(values, absent.data()).squares(), 100);
+
+  for (float& value : values) value += 0.01F;
+  const Fingerprinter moved = fingerprint(values);
+  double distance = 0;
+  for (size_t i = 0; i < Fingerprinter::kProjections; ++i) {
+    distance += std::pow(moved.projections()[i] - first.projections()[i], 2);
+  }
+  const double actual = 0.01 * std::sqrt(30008);
+  EXPECT_THAT(std::sqrt(distance),
+              testing::AllOf(testing::Gt(actual / 2), testing::Lt(actual * 2)));
 }
 
 INSTANTIATE_TEST_SUITE_P(, DeviceTest, testing::Values("StandIn", "Gpu"),

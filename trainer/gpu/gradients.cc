@@ -1,7 +1,6 @@
 #include "trainer/gpu/gradients.h"
 
 #include <algorithm>
-#include <cstring>
 #include <iterator>
 #include <stdexcept>
 #include <utility>
@@ -50,6 +49,10 @@ Gradients::Gradients(device::Device& device, std::vector<Parameter> parameters,
   for (const Parameter& parameter : parameters_) {
     floats_ = std::max(floats_, parameter.place.value_or(Range()).end);
     keeps_ = keeps_ || parameter.resident;
+    if (!parameter.place || parameter.resident || parameter.frozen) continue;
+    const auto [begin, end] = *parameter.place;
+    pinned_ = {pinned_.empty() ? begin : std::min(pinned_.begin, begin),
+               std::max(pinned_.end, end)};
   }
 }
 
@@ -72,24 +75,37 @@ void Gradients::Begin(const paceline_task& task) {
   flat_ = array.memory.get();
   arrays_[micro_batch_] = std::move(array);
   output_ = task.output;
+  ready_ = nullptr;
   offers_ = task.offer != 0;
   has_offered_ = has_repeats_ = false;
   given_.assign(parameters_.size(), false);
   sent_.clear();
 }
 
+void Gradients::ShareWith(device::ReadyBuckets& ready) {
+  ready_ = &ready;
+  std::vector<uint32_t> given;
+  for (uint32_t i = 0; i < given_.size(); ++i) {
+    if (given_[i]) given.push_back(i);
+  }
+  packed_->HoldUp(copier_);
+  ready.Add(given, copier_);
+}
+
 void Gradients::Pack(std::span<const paceline_gpu_gradient> gradients, device::Stream stream) {
   std::vector<paceline_gpu_gradient> fresh;
   std::vector<paceline_gpu_gradient> repeated;
   std::vector<Range> leaving;
+  std::vector<uint32_t> tensors;
   std::vector<bool> here(parameters_.size());
   for (const paceline_gpu_gradient& gradient : gradients) {
     const Range place = PlaceOf(gradient.tensor);
     const Parameter& parameter = parameters_[gradient.tensor];
     if (here[gradient.tensor]) throw std::invalid_argument(parameter.name + " is given twice");
     here[gradient.tensor] = true;
+    tensors.push_back(gradient.tensor);
     if (place.empty()) continue;
-    const bool has_left = given_[gradient.tensor] && !parameter.resident;
+    const bool has_left = given_[gradient.tensor] && (!parameter.resident || ready_ != nullptr);
     (has_left ? repeated : fresh).push_back(gradient);
     if (!has_left && !parameter.resident) leaving.push_back(place);
   }
@@ -97,13 +113,14 @@ void Gradients::Pack(std::span<const paceline_gpu_gradient> gradients, device::S
   // The calls may come on several streams, and count in the order that they were made.
   packed_->HoldUp(stream);
   Move(fresh, nullptr, stream);
+  if (ready_ != nullptr) ready_->Add(tensors, stream);
   if (!repeated.empty()) {
     copied_->HoldUp(stream);
     if (!std::exchange(has_repeats_, true)) device_.Zero(changed_.get(), sizeof(uint32_t), stream);
     Move(repeated, static_cast<uint32_t*>(changed_.get()), stream);
   }
   packed_->Record(stream);
-  for (const paceline_gpu_gradient& gradient : gradients) given_[gradient.tensor] = true;
+  for (const uint32_t tensor : tensors) given_[tensor] = true;
   sent_.insert(sent_.end(), leaving.begin(), leaving.end());
   Send(Joined(std::move(leaving)));
   Receive(/*all=*/false);
@@ -120,13 +137,17 @@ bool Gradients::Finish(const paceline_outcome& outcome) {
     if (!parameters_[i].resident || given_[i] || absent) continue;
     throw std::logic_error(parameters_[i].name + " was neither packed nor marked absent");
   }
+  if (ready_ != nullptr) {
+    packed_->HoldUp(copier_);
+    ready_->Finish(copier_);
+  }
   Receive(/*all=*/true);
   packed_->Wait();
   if (!has_repeats_ || !HasChanged()) return false;
   offers_ = false;
   Send(Joined(sent_));
   Receive(/*all=*/true);
-  return has_offered_;
+  return has_offered_ || ready_ != nullptr;
 }
 
 void Gradients::Fold(uint32_t count, device::Collective& collective) {
@@ -157,6 +178,13 @@ const float* Gradients::Find(uint64_t step, uint32_t micro_batch) const {
                                                    : nullptr;
 }
 
+std::optional<float> Gradients::WeightOf(uint32_t micro_batch) const {
+  if (Find(step_, micro_batch) == nullptr) return std::nullopt;
+  const auto& [first, array] = *std::prev(arrays_.upper_bound(micro_batch));
+  if (array.on_host) return std::nullopt;
+  return array.shares[micro_batch - first].weight;
+}
+
 // A trainer that takes over others' work must not fail for that. Kernels reach pinned memory too,
 // only slowly.
 Gradients::Array Gradients::TakeArray() {
@@ -166,7 +194,7 @@ Gradients::Array Gradients::TakeArray() {
     try {
       spare_arrays_.push_back(device_.Allocate(bytes, purpose));
       --arrays_to_allocate_;
-    } catch (const std::runtime_error&) {
+    } catch (const device::OutOfMemory&) {
       if (arrays_.empty()) throw;
     }
   }
@@ -199,14 +227,11 @@ void Gradients::Move(std::span<const paceline_gpu_gradient> gradients, uint32_t*
 
 void Gradients::Send(std::vector<Range> runs) {
   if (runs.empty()) return;
-  if (!landing_) {
-    landing_ = device_.AllocatePinned(floats_ * sizeof(float), "a gradient on its way to the host");
+  if (!pinned_.empty() && !pins_.contains(output_)) {
+    pins_[output_] = device_.Pin(output_ + pinned_.begin, pinned_.bytes());
   }
   packed_->HoldUp(copier_);
-  for (const Range run : runs) {
-    device_.Copy(static_cast<float*>(landing_.get()) + run.begin, flat() + run.begin, run.bytes(),
-                 copier_);
-  }
+  for (const Range run : runs) CopyToOutput(run);
   if (spare_events_.empty()) spare_events_.push_back(device_.MakeEvent());
   buckets_.push_back({std::move(runs), std::move(spare_events_.back())});
   spare_events_.pop_back();
@@ -214,15 +239,19 @@ void Gradients::Send(std::vector<Range> runs) {
   copied_->Record(copier_);
 }
 
+void Gradients::CopyToOutput(Range run) {
+  for (const Range side : {Range{0, pinned_.begin}, pinned_, Range{pinned_.end, floats_}}) {
+    const Range part = run.Intersect(side);
+    if (!part.empty())
+      device_.Copy(output_ + part.begin, flat() + part.begin, part.bytes(), copier_);
+  }
+}
+
 void Gradients::Receive(bool all) {
   while (!buckets_.empty() && (all || buckets_.front().landed->Happened())) {
     Bucket& bucket = buckets_.front();
     bucket.landed->Wait();
-    for (const Range run : bucket.runs) {
-      std::memcpy(output_ + run.begin, static_cast<float*>(landing_.get()) + run.begin,
-                  run.bytes());
-      if (offers_) offer_(run);
-    }
+    if (offers_) std::ranges::for_each(bucket.runs, offer_);
     has_offered_ = has_offered_ || offers_;
     spare_events_.push_back(std::move(bucket.landed));
     buckets_.pop_front();

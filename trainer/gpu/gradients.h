@@ -1,6 +1,7 @@
 // A micro-batch's dense gradients, from where the backward pass leaves them to one flat array on
 // the device. Resident ones stay there until their step is summed. The others go on to the task's
-// output on a stream of their own, bucket by bucket, while the device computes the rest.
+// output, which is pinned, on a stream of their own, bucket by bucket, while the device computes
+// the rest.
 #pragma once
 
 #include <cstdint>
@@ -26,6 +27,7 @@ class Gradients {
     std::string name;
     std::optional<Range> place;  // None for a tensor of another kind.
     bool resident = false;
+    bool frozen = false;
   };
 
   // `offer` is told of each run of floats that has reached the output, if the task wants that.
@@ -38,9 +40,12 @@ class Gradients {
 
   // Has the next Begin() free every array, since the step's sum is made.
   void Forget() { step_ = 0; }
+  void UnpinOutputs() { pins_.clear(); }
   void Begin(const paceline_task& task);
+  // An early reduction reads the micro-batch in hand, and is to be told as it becomes ready.
+  void ShareWith(device::ReadyBuckets& ready);
   void Pack(std::span<const paceline_gpu_gradient> gradients, device::Stream stream);
-  // Waits for all of them. Returns whether any has changed since it was offered.
+  // Waits for all of them. Returns whether any has changed since it was offered or shared.
   bool Finish(const paceline_outcome& outcome);
 
   // Adds the finished micro-batch to so many before it, and frees all their arrays but one.
@@ -50,6 +55,9 @@ class Gradients {
   [[nodiscard]] float* flat() const { return static_cast<float*>(flat_); }
   // The flat array that has a finished micro-batch of the latest step, or null.
   [[nodiscard]] const float* Find(uint64_t step, uint32_t micro_batch) const;
+  // For a micro-batch of the latest step that is in the device's own memory. 0 until it is
+  // finished.
+  [[nodiscard]] std::optional<float> WeightOf(uint32_t micro_batch) const;
 
  private:
   // The gradient of one micro-batch, or the sum of a subtree's.
@@ -68,6 +76,7 @@ class Gradients {
   void Move(std::span<const paceline_gpu_gradient> gradients, uint32_t* changed,
             device::Stream stream);
   void Send(std::vector<Range> runs);
+  void CopyToOutput(Range run);
   // Hands on the buckets that have landed, or waits for all.
   void Receive(bool all);
   [[nodiscard]] bool HasChanged();
@@ -79,11 +88,12 @@ class Gradients {
   uint32_t arrays_to_allocate_;  // On the device.
   uint64_t floats_ = 0;
   bool keeps_ = false;  // Some are resident.
+  Range pinned_;  // Of each output. Room for frozen parameters takes no memory, unless pinned.
 
   uint64_t step_ = 0;
   std::map<uint32_t, Array> arrays_;  // Of that step, by their first micro-batch.
   std::vector<device::Memory> spare_arrays_;
-  device::Memory landing_;
+  std::map<const float*, device::Memory> pins_;  // By output.
   device::Memory changed_;
   device::Memory changed_landing_;
   device::Stream copier_;
@@ -95,6 +105,7 @@ class Gradients {
   uint32_t micro_batch_ = 0;
   void* flat_ = nullptr;
   float* output_ = nullptr;
+  device::ReadyBuckets* ready_ = nullptr;
   bool offers_ = false;
   bool has_offered_ = false;
   bool has_repeats_ = false;

@@ -30,6 +30,27 @@ def synchronize(device: "torch.device") -> None:
     _torch().cuda.synchronize(device)
 
 
+class Reading:
+    """A tensor's one number as it is now, which float() reads later.
+
+    On a GPU that waits for the work which was queued before this was made. The tensor's own item()
+    would wait for all work, and so leave the GPU with nothing to do.
+    """
+
+    def __init__(self, tensor: "torch.Tensor") -> None:
+        self._arrived = None
+        if tensor.is_cuda:
+            self._copy = tensor.detach().to("cpu", non_blocking=True)
+            self._arrived = _torch().cuda.current_stream(tensor.device).record_event()
+        else:
+            self._copy = tensor.detach().clone()
+
+    def __float__(self) -> float:
+        if self._arrived is not None:
+            self._arrived.synchronize()
+        return float(self._copy.item())
+
+
 def release_cache() -> None:
     """Lets the device library use the memory that PyTorch has freed but still holds."""
     _torch().cuda.empty_cache()
@@ -60,6 +81,21 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 def is_deterministic() -> bool:
     return _torch().are_deterministic_algorithms_enabled() and not _torch().backends.cudnn.benchmark
+
+
+def make_deterministic() -> None:
+    torch = _torch()
+    if not torch.are_deterministic_algorithms_enabled():
+        # It would add a kernel to every allocation, for a bug that a job's checks find anyway.
+        torch.utils.deterministic.fill_uninitialized_memory = False
+    elif not torch.is_deterministic_algorithms_warn_only_enabled() and is_deterministic():
+        return
+    torch.use_deterministic_algorithms(True)
+    torch.backends.cudnn.benchmark = False
+
+
+def lacks_deterministic_form(error: BaseException) -> bool:
+    return isinstance(error, RuntimeError) and "not have a deterministic implementation" in str(error)
 
 
 def name_in_use() -> str | None:

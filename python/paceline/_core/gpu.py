@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Callable, Sequence
 
-from paceline._core import library
+from paceline._core import cuda, library
 from paceline._core.errors import UsageError
 from paceline._core.memory import Bytes
 from paceline._core.trainer import Ids, LaunchedTrainer, list_of
@@ -21,6 +21,8 @@ class Gpu:
         except RuntimeError as error:
             problem = error
         else:
+            self._releaser = library.RELEASER(lambda _: cuda.release_cache())
+            self._library.paceline_gpu_on_shortage(trainer.handle, self._releaser, None)
             return
         raise UsageError(str(problem))
 
@@ -34,8 +36,12 @@ class Gpu:
 
     def pack(self, addresses: Sequence[tuple[int, int]]) -> None:
         """Takes the indices of parameters, with their gradients of contiguous float32."""
-        gradients = [library.Gradient(index, _FLOAT32, address) for index, address in addresses]
+        gradients = [(index, _FLOAT32, address) for index, address in addresses]
         self._call("pack", (library.Gradient * len(gradients))(*gradients), len(gradients))
+
+    def weigh(self, weight: float) -> None:
+        with self._trainer.turn:
+            self._library.paceline_gpu_weigh(self._trainer.handle, weight)
 
     def set_mean(self, address: int) -> None:
         self._call("set_mean", address)

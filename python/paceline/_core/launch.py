@@ -17,6 +17,10 @@ _TOO_LITTLE_MEMORY = (
     "The GPU is out of memory. Give job.steps() accumulate=, to compute fewer samples at once, "
     "or lower batch_size"
 )
+_NOT_DETERMINISTIC = (
+    "That is so because spec.gpu.deterministic is on, which gives a job the same bits whatever "
+    "dies. Replace the operation, compute it on the CPU, or set that field to false"
+)
 _TOO_FEW_SAMPLES = (
     "BatchNorm sees one micro-batch, and this one has a single sample. If it is of an epoch's last "
     "batch, give the loop drop_last=True. Otherwise lower microBatches or raise batch_size"
@@ -24,7 +28,7 @@ _TOO_FEW_SAMPLES = (
 
 # None in a program that runs alone, and in a trainer's own children.
 trainer: LaunchedTrainer | None = None
-_claimed = False
+_claimed = _insists_on_determinism = False
 
 
 def join() -> None:
@@ -46,15 +50,29 @@ def join() -> None:
         message = "".join(traceback.format_exception(kind, error, trace)).rstrip()
         fail("\n".join([message, *_advice(error)]))
         # A UsageError that was raised while handling another error may only be its consequence.
-        if isinstance(error, UsageError) and error.__context__ is None:
+        is_misuse = isinstance(error, UsageError) and error.__context__ is None
+        if is_misuse or _breaks_determinism(error):
             sys.stdout.flush()
             os._exit(_BAD_INPUT)
 
     sys.excepthook = report
 
 
+def insist_on_determinism() -> None:
+    """Again and again, since a script or a library may set otherwise at any time."""
+    global _insists_on_determinism  # noqa: PLW0603
+    _insists_on_determinism = True
+    cuda.make_deterministic()
+
+
+def _breaks_determinism(error: BaseException) -> bool:
+    return _insists_on_determinism and cuda.lacks_deterministic_form(error)
+
+
 def _advice(error: BaseException) -> list[str]:
-    """For errors of PyTorch's that follow from how a job cuts its batches."""
+    """For errors of PyTorch's that follow from how a job runs the script."""
+    if _breaks_determinism(error):
+        return [_NOT_DETERMINISTIC]
     if cuda.is_out_of_memory(error):
         return [_TOO_LITTLE_MEMORY]
     is_lone = isinstance(error, ValueError) and "more than 1 value per channel" in str(error)

@@ -189,6 +189,7 @@ class Sizes(ctypes.Structure):
 SIZES = Sizes(ctypes.sizeof(Sizes), *map(ctypes.sizeof, STRUCTS.values()))
 
 DEPOSITOR = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)
+RELEASER = ctypes.CFUNCTYPE(None, c_void_p)
 
 _FALLIBLE: dict[str, list[Any]] = {
     "connect_sized": [POINTER(c_void_p), POINTER(Sizes)],
@@ -230,9 +231,11 @@ _FALLIBLE: dict[str, list[Any]] = {
     ],
     "stream": [c_void_p, c_uint64, c_void_p],
     "gpu_open": [c_void_p, c_int],
+    "gpu_on_shortage": [c_void_p, RELEASER, c_void_p],
     "gpu_upload": [c_void_p, c_void_p, c_void_p, c_uint64, c_void_p],
     "gpu_download": [c_void_p, c_void_p, c_void_p, c_uint64, c_void_p],
     "gpu_pack": [c_void_p, POINTER(Gradient), c_uint32, c_void_p],
+    "gpu_weigh": [c_void_p, c_double],
     "gpu_set_mean": [c_void_p, c_void_p, c_void_p],
     "gpu_gather": [c_void_p, POINTER(Ids), c_void_p, c_void_p],
     "gpu_scatter": [c_void_p, POINTER(Ids), c_void_p, c_void_p],

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -57,7 +57,7 @@ class Alone:
     def run_own_optimizers(self, task: Task) -> Outcome:
         raise AssertionError("a program that runs alone steps at the end of each body")
 
-    def follow(self, task: Task) -> None:
+    def follow(self, task: Task, weight_so_far: Callable[[], float]) -> None:
         if self._in_call:
             self._restore_buffers()
         self._in_call = task.kind == TaskKind.ONCE

@@ -1,7 +1,6 @@
 """Finds state that a module keeps in a plain attribute, where the job cannot see it."""
 
 import collections
-import itertools
 
 import torch
 from torch import nn
@@ -18,6 +17,8 @@ MODULES_OWN = frozenset(vars(nn.Module()))
 _CONTAINERS = (list, dict, set, collections.deque)
 _FIRST_CHANGES = 4
 _MOST_NAMED = 3
+# As good as id(), which is ten times as slow once there is an audit hook: see _core/sources.py.
+_identity = object.__hash__
 
 
 def _tensors_in(value: object) -> list[torch.Tensor]:
@@ -81,38 +82,47 @@ class AttributeWatch:
         self._model, self._bodies = model, 0
         self._changes: collections.Counter[str] = collections.Counter()
         self._modules: list[tuple[str, nn.Module]] = []
-        # The attributes that may change in place: each module's number, its vars(), and a name.
-        self._mutable: list[tuple[int, dict[str, object], str]] = []
-        self._ids: list[list[int]] = []
+        self._sizes: list[int] = []  # Of the modules' vars().
+        # Of each attribute that a module has beyond nn.Module's own: the module's number and
+        # vars(), and its name.
+        self._numbers: list[int] = []
+        self._homes: list[dict[str, object]] = []
+        self._names: list[str] = []
+        self._mutable: list[int] = []  # Which of those may change in place.
+        self._identities: list[int] = []
         self._marks: list[int] = []
 
     def begin_body(self) -> None:
         self._bodies += 1
         if _is_time_to_look(self._bodies):
             self._modules = list(self._model.named_modules())
-            self._mutable = [
-                (number, vars(module), attribute)
-                for number, (_, module) in enumerate(self._modules)
-                for attribute, value in vars(module).items()
-                if isinstance(value, (torch.Tensor, *_CONTAINERS)) and attribute not in MODULES_OWN
-            ]
-        self._ids, self._marks = self._look()
+            self._list_attributes()
+        elif self._sizes != list(map(len, self._all_vars)):
+            self._list_attributes()
+        self._identities, self._marks = self._look()
 
     def end_body(self) -> str:
         """Such as "the attribute encoder.scale", or empty if there is nothing to report."""
-        ids, marks = self._look()
-        if ids == self._ids and marks == self._marks:
+        (identities, marks), sizes = self._look(), list(map(len, self._all_vars))
+        if (identities, marks, sizes) == (self._identities, self._marks, self._sizes):
             return ""
-        pairs = zip(self._mutable, self._marks, marks, strict=True)
-        changed = {(number, name) for (number, _, name), then, now in pairs if then != now}
-        for number, (before, after) in enumerate(zip(self._ids, ids, strict=True)):
-            if before != after:
-                named = itertools.zip_longest(vars(self._modules[number][1]), before, after)
-                changed |= {(number, name) for name, then, now in named if name and then != now}
+        known = list(zip(self._numbers, self._names, strict=True))
+        changed = {
+            known[place]
+            for places, before, after in (
+                (range(len(known)), self._identities, identities),
+                (self._mutable, self._marks, marks),
+            )
+            for place, then, now in zip(places, before, after, strict=True)
+            if then != now
+        }
+        if sizes != self._sizes:
+            self._list_attributes()
+            changed |= set(zip(self._numbers, self._names, strict=True)).difference(known)
         names = [
             f"{self._modules[number][0]}.{name}".lstrip(".")
             for number, name in sorted(changed)
-            if name not in MODULES_OWN and not _is_computed(self._modules[number][1], name)
+            if not _is_computed(self._modules[number][1], name)
         ]
         self._changes.update(names)
         counts = (self._changes[name] for name in names)
@@ -121,10 +131,22 @@ class AttributeWatch:
         names.sort(key=self._changes.__getitem__)
         return "the attribute " + " or ".join(names[:_MOST_NAMED])
 
-    def _look(self) -> tuple[list[list[int]], list[int]]:
+    def _list_attributes(self) -> None:
+        self._all_vars = [vars(module) for _, module in self._modules]
+        self._sizes = list(map(len, self._all_vars))
+        self._numbers, self._homes, self._names, self._mutable = [], [], [], []
+        for number, home in enumerate(self._all_vars):
+            for name in (each for each in home if each not in MODULES_OWN):
+                if isinstance(home[name], (torch.Tensor, *_CONTAINERS)):
+                    self._mutable.append(len(self._names))
+                self._numbers.append(number)
+                self._homes.append(home)
+                self._names.append(name)
+
+    def _look(self) -> tuple[list[int], list[int]]:
         """It holds on to no value, which may be an activation."""
-        ids = [list(map(id, module.__dict__.values())) for _, module in self._modules]
-        return ids, [_mark_of(values.get(name)) for _, values, name in self._mutable]
+        values = list(map(dict.get, self._homes, self._names))
+        return list(map(_identity, values)), [_mark_of(values[place]) for place in self._mutable]
 
 
 def _is_time_to_look(bodies: int) -> bool:

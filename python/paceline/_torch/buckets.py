@@ -10,7 +10,8 @@ from paceline._torch.offers import Waste, after_accumulation
 
 Gradients = list[tuple[int, torch.Tensor]]  # By their parameters' indices.
 
-_BUCKET_BYTES = 4 << 20
+_FEWEST_BYTES = 4 << 20
+_MOST_BUCKETS = 64
 
 
 class Buckets:
@@ -19,13 +20,11 @@ class Buckets:
     def __init__(
         self, parameters: Sequence[torch.Tensor], pack: Callable[[Gradients], None]
     ) -> None:
-        self._pack, self._waste = pack, Waste()
+        self._parameters, self._pack, self._waste = parameters, pack, Waste()
+        trained = sum(parameter.nbytes for parameter in parameters if parameter.requires_grad)
+        self._bucket_bytes = max(_FEWEST_BYTES, trained // _MOST_BUCKETS)
+        self._is_worthwhile = sum(parameter.nbytes for parameter in parameters) > _FEWEST_BYTES
         self._hooks: list[RemovableHandle] = []
-        if sum(parameter.nbytes for parameter in parameters) > _BUCKET_BYTES:
-            self._hooks = [
-                after_accumulation(parameter, functools.partial(self._on_gradient, index))
-                for index, parameter in enumerate(parameters)
-            ]
 
         # The state of the body that is running.
         self._is_open = False
@@ -35,7 +34,12 @@ class Buckets:
         self._has_sent = self._has_changed = False
 
     def begin(self) -> None:
-        self._is_open = True
+        self._is_open = self._is_worthwhile
+        if self._is_open and not self._hooks:
+            self._hooks = [
+                after_accumulation(parameter, functools.partial(self._on_gradient, index))
+                for index, parameter in enumerate(self._parameters)
+            ]
 
     def confirm(self, gradients: Gradients) -> None:
         """These are about to be handed over for good."""
@@ -48,6 +52,7 @@ class Buckets:
         """Returns whether a gradient has left that no optimizer took."""
         retract = bool(self._unconfirmed)
         if self._has_sent and self._waste.is_too_much(retract or self._has_changed):
+            self._is_worthwhile = False
             while self._hooks:
                 self._hooks.pop().remove()
         self._is_open = self._has_sent = self._has_changed = False
@@ -62,7 +67,7 @@ class Buckets:
             return
         self._bucket[index] = gradient
         self._bytes += gradient.nbytes
-        if self._bytes >= _BUCKET_BYTES:
+        if self._bytes >= self._bucket_bytes:
             self._pack(list(self._bucket.items()))
             self._unconfirmed |= {i: (g, g._version) for i, g in self._bucket.items()}
             self._bucket, self._bytes, self._has_sent = {}, 0, True

@@ -4,7 +4,7 @@ import torch
 
 from paceline._core import cuda
 from paceline._core.trainer import LaunchedTrainer
-from paceline._torch.devices import device_of, is_on_host, is_resident, warn_of_gpu_kernels
+from paceline._torch.devices import device_of, is_on_host, is_resident
 from paceline._torch.exchange import Exchange
 from paceline._torch.groups import Groups
 from paceline._torch.inventory import Entry
@@ -40,5 +40,4 @@ def choose_exchange(
     groups = Groups(parts.optimizers, entries, resident=resident)
     exchange = (Resident if groups.resident else Mirrored)(trainer, parts, entries, groups, device)
     cuda.hold_rnn_weights(parts.model.modules())
-    warn_of_gpu_kernels(trainer)
     return exchange

@@ -8,7 +8,7 @@ from torch import nn
 
 from paceline._core import cuda
 from paceline._core.errors import UsageError
-from paceline._core.mode import Mode
+from paceline._core.mode import Mode, has_first_rules
 from paceline._core.trainer import LaunchedTrainer
 from paceline._torch.inventory import Entry
 
@@ -44,12 +44,8 @@ def is_resident(trainer: LaunchedTrainer, has_tables: bool) -> bool:
     return is_sync and not is_shared and not trainer.is_all_on_servers(has_tables)
 
 
-def warn_of_gpu_kernels(trainer: LaunchedTrainer) -> None:
-    reduction = json.loads(trainer.job.spec).get("gpu", {}).get("reduction")
-    promises_bits = not Mode.of(trainer.job.spec).asynchronous and reduction != "REDUCTION_NCCL"
-    if promises_bits and not cuda.is_deterministic():
-        trainer.warn(
-            "PyTorch may choose GPU kernels whose bits differ from run to run. For the same "
-            "weights whatever dies, call torch.use_deterministic_algorithms(True) and leave "
-            "torch.backends.cudnn.benchmark off"
-        )
+def must_be_deterministic(trainer: LaunchedTrainer, device: torch.device) -> bool:
+    """A job under the first rules keeps the kernels that it began with, unless it is told."""
+    spec = trainer.job.spec
+    wanted = json.loads(spec).get("gpu", {}).get("deterministic", not has_first_rules(spec))
+    return bool(wanted) and not is_on_host(device)

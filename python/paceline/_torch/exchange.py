@@ -1,6 +1,6 @@
 """How a body's gradients become new weights: through the worker, or in this process alone."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 import torch
@@ -18,7 +18,7 @@ class Clipping(NamedTuple):
 class Exchange(Protocol):
     def initialize(self, task: Task) -> Outcome: ...
 
-    def follow(self, task: Task) -> None:
+    def follow(self, task: Task, weight_so_far: Callable[[], float]) -> None:
         """Makes the model that of the task's weights."""
 
     def run_own_optimizers(self, task: Task) -> Outcome:

@@ -1,7 +1,7 @@
 """Stands in for a Replica in a program that no launcher has started. A pass is one micro-batch."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import nn
@@ -49,7 +49,7 @@ class LoneReplica:
         self._passes += 1
         self._buffers = BufferCopy([self._model])
 
-    def begin_micro_batch(self, task: Task, *, is_one_piece: bool) -> None:
+    def begin_micro_batch(self, task: Task, weight_so_far: Callable[[], float] | None) -> None:
         """There is nothing to send early."""
 
     def room_for(self, task: Task, parameter: torch.Tensor) -> torch.Tensor | None:

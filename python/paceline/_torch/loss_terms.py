@@ -8,10 +8,12 @@ import functools
 import math
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsFloat
 
 import torch
 from torch import nn
+
+from paceline._core import cuda
 
 Node = Any  # Of the autograd graph. Each operator's has its own attributes.
 
@@ -35,7 +37,7 @@ class Term(NamedTuple):
     node: Node
     reduction: Reduction
     # Of BY_COUNT: their product is the denominator. They may be on a GPU, so they are read late.
-    factors: tuple[torch.Tensor | int, ...] = ()
+    factors: tuple[SupportsFloat, ...] = ()
 
     def denominator(self) -> float:
         return math.prod(map(float, self.factors))
@@ -63,7 +65,12 @@ def terms_of(loss: torch.Tensor, loss_scale: torch.Tensor | None) -> Iterator[Te
         if parts := _parts(path, loss_scale):
             paths += reversed(parts)
         elif _takes_data(path.node):
-            yield _term(path)
+            term = _term(path)
+            yield term._replace(factors=tuple(map(_fetched_ahead, term.factors)))
+
+
+def _fetched_ahead(factor: SupportsFloat) -> SupportsFloat:
+    return cuda.Reading(factor) if isinstance(factor, torch.Tensor) and factor.is_cuda else factor
 
 
 def _parts(path: _Path, loss_scale: torch.Tensor | None) -> list[_Path]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
+from paceline._core import cuda
 from paceline._core.gpu import Gpu
 from paceline._core.memory import FLOAT_BYTES, Bytes, refuse_change
 from paceline._torch.views import Arrays
@@ -33,6 +34,7 @@ class Mirror:
         self.views = [arrays.view(self._memory, index) for index in range(len(self._entries))]
         self._written: str | None = None
         self._exposed = False
+        self._verdict: cuda.Reading | None = None
         self.seal()
 
     def upload(self, weights: Bytes, count: int | None = None) -> None:
@@ -52,13 +54,19 @@ class Mirror:
         """The program is about to run."""
         self._exposed = True
 
+    def compare(self) -> None:
+        """Has the device look for what the program has written so far, and does not wait for it."""
+        if self._exposed and not self._written:
+            self._changed = self._pages.sum(1) != self._sums
+            self._verdict = cuda.Reading(self._changed.any())
+        self._exposed = False
+
     def is_written(self) -> bool:
         """It waits for the device if the program has run since the last call."""
-        if self._exposed and not self._written:
-            sums = self._pages.sum(1)
-            if not torch.equal(sums, self._sums):
-                self._written = self._suspects(int((sums != self._sums).nonzero()[0]))
-        self._exposed = False
+        self.compare()
+        verdict, self._verdict = self._verdict, None
+        if verdict is not None and float(verdict):
+            self._written = self._suspects(int(self._changed.nonzero()[0]))
         return self._written is not None
 
     def check_unwritten(self) -> None:

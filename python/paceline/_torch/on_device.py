@@ -1,7 +1,5 @@
 """The exchanges of a trainer whose model is on a GPU."""
 
-from collections.abc import Sequence
-
 import torch
 
 from paceline._core import cuda
@@ -38,8 +36,9 @@ class OnDevice(WithWorker):
         self._means: list[torch.Tensor] = []  # Each parameter's part of a step's gradient.
 
     def finish(self, task: Task, outcome: Outcome) -> None:
-        self._mirror.check_unwritten()
+        self._mirror.compare()
         super().finish(task, outcome)
+        self._mirror.check_unwritten()
 
     def _attach(self, task: Task) -> list[torch.Tensor]:
         weights, count = bytes_at(task.weights, task.floats), len(self._shared)
@@ -56,10 +55,6 @@ class OnDevice(WithWorker):
             Buffers(entries[end : self._dense_count], bounds[end:], weights),
         ]
         return self._mirror.views
-
-    def _point_model_at(self, views: Sequence[torch.Tensor]) -> None:
-        super()._point_model_at(views)
-        cuda.release_cache()
 
     def _allocate_mean(self, floats: int) -> torch.Tensor:
         mean = torch.zeros(floats, dtype=torch.float32, device=self._device)

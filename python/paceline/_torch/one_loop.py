@@ -10,7 +10,7 @@ from typing import Any, SupportsFloat
 
 import torch
 
-from paceline._core import library
+from paceline._core import cuda, library
 from paceline._core.errors import UsageError
 from paceline._core.library import Kind, TaskKind
 from paceline._core.loop import Loop
@@ -44,7 +44,7 @@ class OneLoop(TorchProgram):
         # the gradients as they were when the first did.
         self._stepped: dict[JobOptimizer, list[library.Optimizer]] = {}
         self._gradients_then: list[tuple[torch.Tensor | None, int]] = []
-        self._unread: dict[str, torch.Tensor] = {}  # What the body has logged from a device.
+        self._unread: dict[str, cuda.Reading] = {}  # What the body has logged from a device.
 
     def is_in_step(self) -> bool:
         return self._task is not None
@@ -73,7 +73,7 @@ class OneLoop(TorchProgram):
         for name, number in list(numbers.items()) if self._task else ():
             self._unread.pop(name, None)
             if isinstance(number, torch.Tensor) and not number.is_cpu and number.numel() == 1:
-                self._unread[name] = number.detach().clone()
+                self._unread[name] = cuda.Reading(number)
                 del numbers[name]
         super().log(**numbers)
 
@@ -87,6 +87,10 @@ class OneLoop(TorchProgram):
         self._stepped[optimizer] = optimizer.hyperparameters()
         self._exchange.take(self._task, optimizer, Closure.of(loss) if closure else None)
         return loss
+
+    def _weight_so_far(self) -> float:
+        counted = self._weigher.so_far() if self._weigher else None
+        return self._weight if counted is None else counted
 
     def _parameters(self) -> list[torch.Tensor]:
         return [parameter for optimizer in self._optimizers for parameter in optimizer.parameters()]
@@ -140,7 +144,7 @@ class OneLoop(TorchProgram):
             return self._exchange.run_own_optimizers(task)
 
     def _follow(self, task: Task) -> None:
-        self._exchange.follow(task)
+        self._exchange.follow(task, self._weight_so_far)
         torch.clear_autocast_cache()  # Autocast cannot tell that the weights have changed.
         for parameter in self._trained:
             parameter.grad = None
@@ -235,10 +239,10 @@ class OneLoop(TorchProgram):
         outcome.evidence = self._witness.end() if self._witness else None
         self._habits.end_body()
         self._leave_body()
-        self._exchange.finish(task, outcome)
         if self._unread and self._launched:
             super().log(**self._unread)
         self._unread.clear()
+        self._exchange.finish(task, outcome)
 
     @contextlib.contextmanager
     def _aside(self) -> Iterator[None]:

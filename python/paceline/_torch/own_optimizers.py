@@ -92,16 +92,24 @@ class OwnOptimizers:
 @contextlib.contextmanager
 def pointed_at(views: Mapping[torch.Tensor, torch.Tensor]) -> Iterator[None]:
     """Makes an optimizer's step change these views in place of the parameters."""
-    before = [(parameter.data, parameter.grad) for parameter in views]
-    for parameter, view in views.items():
-        parameter.grad, parameter.data = None, view
+    gradients = [parameter.grad for parameter in views]
+    elsewhere = {p: p.data for p, view in views.items() if not _is_at(p, view)}
+    for parameter in elsewhere:
+        parameter.grad, parameter.data = None, views[parameter]
     yield
-    for (parameter, view), (data, gradient) in zip(views.items(), before, strict=True):
+    for (parameter, view), gradient in zip(views.items(), gradients, strict=True):
         # The optimizer may have assigned to its .data.
-        if parameter.data_ptr() != view.data_ptr() or not parameter.is_contiguous():
+        if not _is_at(parameter, view):
             view.copy_(parameter.detach().clone())
-        parameter.grad, parameter.data = None, data
+            parameter.data = view
+        if elsewhere and parameter in elsewhere:
+            parameter.grad, parameter.data = None, elsewhere[parameter]
         parameter.grad = gradient
+
+
+def _is_at(parameter: torch.Tensor, view: torch.Tensor) -> bool:
+    is_same = parameter.data_ptr() == view.data_ptr() and parameter.dtype is view.dtype
+    return is_same and parameter.is_contiguous()
 
 
 @contextlib.contextmanager

@@ -15,7 +15,7 @@ from paceline._core.loop import Request
 from paceline._core.program import Program
 from paceline._core.trainer import Task, Trainer
 from paceline._torch import handles, loading
-from paceline._torch.devices import device_of
+from paceline._torch.devices import device_of, must_be_deterministic
 from paceline._torch.evidence import Witness
 from paceline._torch.habits import Habits
 from paceline._torch.inventory import Entry, take_inventory
@@ -49,6 +49,7 @@ class TorchProgram(Program):
         self._tables: list[Table] = []
         # Unlike `_task`, `_in_body` is cleared before the optimizers of a lone program run.
         self._in_body = False
+        self._is_deterministic = False
 
     @property
     def has_begun(self) -> bool:
@@ -112,6 +113,9 @@ class TorchProgram(Program):
                 entry.follow_second_rules()
         device = device_of(entries)
         self._device = str(device)
+        if self._launched and must_be_deterministic(self._launched, device):
+            self._is_deterministic = True
+            launch.insist_on_determinism()
         self._tables = [entry.table for entry in entries if entry.table]
         self._connect(entries, device)
         self._forecast = Forecast(self._tables, self._prefetch)
@@ -167,6 +171,8 @@ class TorchProgram(Program):
             yield
 
     def _enter_body(self, batch: object) -> None:
+        if self._is_deterministic:
+            launch.insist_on_determinism()
         if not self._in_body:
             self._in_body = True
             for table in self._tables:

@@ -6,7 +6,7 @@ gradient, and which the job sees only when it saves them.
 """
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from paceline._core.memory import FLOAT_BYTES, Bytes, bytes_at, release_free_mem
 from paceline._core.trainer import LaunchedTrainer, Outcome, Task
 from paceline._torch import handles, options, storages
 from paceline._torch.calls import Calls
-from paceline._torch.devices import is_on_host, is_resident, warn_of_gpu_kernels
+from paceline._torch.devices import is_on_host, is_resident
 from paceline._torch.final_weights import leave_final_weights
 from paceline._torch.ids import host_ids
 from paceline._torch.inventory import TRAINABLE, Entry
@@ -55,7 +55,6 @@ class Replica:
         if not is_on_host(device):
             self._transfer = DeviceTransfer(trainer, device, resident=self._resident)
             self._gpu = self._transfer.gpu
-            warn_of_gpu_kernels(trainer)
 
         self._held_groups: list[HeldGroup] = []  # They follow the replica's own, which is first.
         entries = self._regrouped(entries)
@@ -128,6 +127,7 @@ class Replica:
             self._held_groups,
             self._calls,
             self._jobs,
+            self._gpu,
         )
         self._committed[:] = self._jobs_buffers
 
@@ -168,12 +168,13 @@ class Replica:
         )
 
     def begin_pass(self) -> None:
-        self._buffers.store(self._committed.ctypes.data)
+        self._buffers.remember()
 
-    def begin_micro_batch(self, task: Task, *, is_one_piece: bool) -> None:
-        self._buffers.load(keep=False)
-        if is_one_piece:
-            self._transfer.begin(task)
+    def begin_micro_batch(self, task: Task, weight_so_far: Callable[[], float] | None) -> None:
+        """Without `weight_so_far` it has several pieces, and nothing of it can leave early."""
+        self._buffers.revert()
+        if weight_so_far:
+            self._transfer.begin(task, weight_so_far)
 
     def room_for(self, task: Task, parameter: torch.Tensor) -> torch.Tensor | None:
         """Where its dense gradient is to go, if the script can write there."""
@@ -191,11 +192,11 @@ class Replica:
             if table := self._tables.get(index):
                 ids, rows = table.rows_of(gradients.pop(parameter))
                 self._transfer.scatter(index, ids.numpy(), rows)
-        self._transfer.send(task, [(indices[p], gradient) for p, gradient in gradients.items()])
+        self._transfer.send(task, [(indices[p], g) for p, g in gradients.items()], outcome.weight)
         gradients.clear()
-        self._buffers.store(task.output + self._buffers_begin)
-        outcome.retract, outcome.absent = self._transfer.finish(), bytes(absent)
+        outcome.retract, outcome.absent = self._transfer.finish(outcome.weight), bytes(absent)
         outcome.groups = [self._own_group(), *self._declared[1:]]
+        self._buffers.store(task.output + self._buffers_begin)  # Last, since it waits for a GPU.
 
     def receive(self, task: Task, *, counts: bool) -> dict[torch.Tensor, torch.Tensor | None]:
         """The pass's gradients, with None for those that are held. They are the script's to keep.
@@ -204,11 +205,12 @@ class Replica:
         """
         if counts:
             self._committed[:] = self._jobs_buffers
-        self._buffers.load(keep=False)
+            self._buffers.load(keep=False)
+        else:
+            self._buffers.revert()
         entries = self._arrays.entries
         present = [i for i in self._dense[len(self._jobs_dense) :] if not task.absent[i]]
-        views = self._mean_views(task) if present else []
-        means = [views[index].to(self._device, copy=True) for index in present]
+        means = self._copy_means(task, present) if present else []
         held = (
             entries[i].tensor for i in (*self._servers_dense, *self._tables) if not task.absent[i]
         )
@@ -264,7 +266,7 @@ class Replica:
         shifted = [bound - bounds[first] for bound in bounds[first:]]
         self._buffers_begin = FLOAT_BYTES * bounds[first]
         self._jobs_buffers = self._jobs[self._buffers_begin :]
-        # What every micro-batch of a pass starts from.
+        # As the job has last merged them.
         self._committed = np.zeros_like(self._jobs_buffers)
         own = Arrays(entries, shifted)
         for index, entry in enumerate(entries):
@@ -282,6 +284,12 @@ class Replica:
         return bytes_at(
             task.output + FLOAT_BYTES * (number * floats - self._first_own), task.floats
         )
+
+    def _copy_means(self, task: Task, indices: Sequence[int]) -> Sequence[torch.Tensor]:
+        views = self._mean_views(task)
+        if self._resident:  # The GPU is waiting for work, and makes these copies all at once.
+            return torch._foreach_mul([views[index] for index in indices], 1)
+        return [views[index].to(self._device, copy=True) for index in indices]
 
     def _mean_views(self, task: Task) -> list[torch.Tensor]:
         if task.output not in self._means:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 
 from paceline._core.errors import UsageError
+from paceline._core.gpu import Gpu
 from paceline._core.memory import FLOAT_BYTES, Bytes
 from paceline._core.trainer import LaunchedTrainer
 from paceline._torch.calls import Calls
@@ -31,10 +32,11 @@ class Served:
         groups: Sequence[HeldGroup],
         calls: Calls,
         jobs: Bytes,
+        gpu: Gpu | None,
     ) -> None:
         """`groups` are the declared ones from 1 on. It takes the weights of the `dense` tensors."""
         self._trainer, self._arrays, self._dense = trainer, arrays, dense
-        self._groups, self._calls, self._jobs = groups, calls, jobs
+        self._groups, self._calls, self._jobs, self._gpu = groups, calls, jobs, gpu
         self._tables = {i: entry.table for i, entry in enumerate(arrays.entries) if entry.table}
         self._indices = {id(arrays.entries[i].tensor): i for i in (*dense, *self._tables)}
         way_out = f"To change it later, {_WITHOUT_SERVERS}, and no table"
@@ -88,9 +90,25 @@ class Served:
 
     @torch.no_grad()
     def _take(self, indices: Sequence[int]) -> None:
-        for index in indices:
-            self._arrays.entries[index].tensor.copy_(self._arrays.view(self._jobs, index))
+        if indices:
+            tensors = [self._arrays.entries[index].tensor for index in indices]
+            torch._foreach_copy_(tensors, self._values(indices, tensors[0].device))
         self._seal = self._norms()
+
+    def _values(self, indices: Sequence[int], device: torch.device) -> list[torch.Tensor]:
+        """The job's, which come to a GPU in one copy."""
+        arrays = self._arrays
+        if self._gpu is None:
+            return [arrays.view(self._jobs, index) for index in indices]
+        begin, end = arrays.offsets[indices[0]], arrays.end_of(indices[-1])
+        floats = torch.empty(end - begin, dtype=torch.float32, device=device)
+        self._gpu.upload(floats.data_ptr(), self._jobs[FLOAT_BYTES * begin : FLOAT_BYTES * end])
+        return [
+            floats[arrays.offsets[i] - begin : arrays.end_of(i) - begin].view(
+                arrays.entries[i].info.shape
+            )
+            for i in indices
+        ]
 
     def _norms(self) -> list[torch.Tensor]:
         """No version counter sees a write through `.data`."""

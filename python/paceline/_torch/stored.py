@@ -25,6 +25,8 @@ from paceline._torch.archive import Contents, Reserve, archive, archive_records,
 GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 
 _PLAIN = (type(None), bool, int, float, str, bytes)
+_PAGE_BYTES = 4096
+_FEWEST_CONDENSED_BYTES = 1 << 20
 
 _memcmp = ctypes.CDLL(None).memcmp
 _memcmp.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t]
@@ -145,10 +147,21 @@ def checksum_of(leaves: Iterable[object]) -> int:
     total = 0
     for leaf in leaves:
         if isinstance(leaf, torch.Tensor):
-            total = zlib.crc32(bytes_of(leaf).numpy().data, total)
+            total = zlib.crc32(bytes_of(_condensed(leaf)).numpy().data, total)
         else:
             total = zlib.crc32(leaf if isinstance(leaf, bytes) else ascii(leaf).encode(), total)
     return total
+
+
+def _condensed(tensor: torch.Tensor) -> torch.Tensor:
+    """Of a large tensor on a GPU, only the sum of each page's words comes to the host."""
+    if tensor.is_cpu or tensor.layout != torch.strided or tensor.nbytes < _FEWEST_CONDENSED_BYTES:
+        return tensor
+    flat = tensor.detach().contiguous().reshape(-1).view(torch.uint8)
+    flat = flat.clone() if flat.storage_offset() % 8 else flat
+    whole = len(flat) // _PAGE_BYTES * _PAGE_BYTES
+    sums = flat[:whole].view(torch.int64).view(-1, _PAGE_BYTES // 8).sum(1)
+    return torch.cat([sums.view(torch.uint8), flat[whole:]])
 
 
 def _alone(tensor: torch.Tensor) -> torch.Tensor:

@@ -1,7 +1,7 @@
 """How a micro-batch's gradients and rows pass between a trainer and its worker."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import torch
@@ -13,7 +13,7 @@ from paceline._core.trainer import Ids, LaunchedTrainer, Task
 from paceline._torch import copying
 from paceline._torch.buckets import Buckets, Gradients
 from paceline._torch.landing import Landing
-from paceline._torch.offers import Offers
+from paceline._torch.offers import Offers, Waste
 from paceline._torch.stored import has_same_bits
 from paceline._torch.views import Arrays
 
@@ -24,15 +24,16 @@ class Transfer(Protocol):
     ) -> None:
         """Trained tensor i lies from bounds[i] to bounds[i + 1], in floats."""
 
-    def begin(self, task: Task) -> None:
+    def begin(self, task: Task, weight_so_far: Callable[[], float]) -> None:
         """Lets the task's gradients leave during its backward pass."""
 
     def room_for(self, task: Task, index: int) -> torch.Tensor | None:
         """A tensor that send() does not have to copy, if there is one."""
 
-    def send(self, task: Task, gradients: Gradients) -> None: ...
+    def send(self, task: Task, gradients: Gradients, weight: float | None = None) -> None:
+        """With the micro-batch's `weight`, if that is final."""
 
-    def finish(self) -> bool:
+    def finish(self, weight: float) -> bool:
         """Once the gradients are dropped. Returns whether what left early must be retracted."""
 
     def gather(self, table: int, ids: Ids, rows: torch.Tensor) -> None: ...
@@ -56,7 +57,7 @@ class HostTransfer:
             trained, bounds[: self._count + 1], self._trainer.offer, self._landing.has
         )
 
-    def begin(self, task: Task) -> None:
+    def begin(self, task: Task, weight_so_far: Callable[[], float]) -> None:
         self._landing.begin(
             task.output,
             self._output(task),
@@ -68,7 +69,7 @@ class HostTransfer:
     def room_for(self, task: Task, index: int) -> torch.Tensor | None:
         return self._output(task)[index]
 
-    def send(self, task: Task, gradients: Gradients) -> None:
+    def send(self, task: Task, gradients: Gradients, weight: float | None = None) -> None:
         self._landing.stop()
         self._offers.stop()
         views = self._output(task)
@@ -88,7 +89,7 @@ class HostTransfer:
             sources.append(gradient.to_dense() if gradient.is_sparse else gradient)
         copying.copy(targets, sources, streaming=task.floats > copying.MOST_CACHED_FLOATS)
 
-    def finish(self) -> bool:
+    def finish(self, weight: float) -> bool:
         retract = self._offers.finish()
         self._landing.finish()
         return retract
@@ -112,23 +113,34 @@ class DeviceTransfer:
     def __init__(self, trainer: LaunchedTrainer, device: torch.device, *, resident: bool) -> None:
         self.gpu = Gpu(trainer, device.index or 0, functools.partial(cuda.stream, device))
         self._host, self._device, self._resident = HostTransfer(trainer), device, resident
+        self._misweighing, self._weighs = Waste(), resident
+        # Of the micro-batch.
+        self._weight_so_far: Callable[[], float] | None = None
+        self._weighed: float | None = None
 
     def attach(
         self, trained: Sequence[torch.Tensor], arrays: Arrays, bounds: Sequence[int]
     ) -> None:
-        self._buckets = Buckets(() if self._resident else trained, self._pack)
+        self._buckets = Buckets(trained, self._pack)
 
-    def begin(self, task: Task) -> None:
-        self._buckets.begin()
+    def begin(self, task: Task, weight_so_far: Callable[[], float]) -> None:
+        self._weight_so_far = weight_so_far if self._weighs else None
+        if not self._resident or (task.offer and self._weighs):
+            self._buckets.begin()
 
     def room_for(self, task: Task, index: int) -> torch.Tensor | None:
         return None
 
-    def send(self, task: Task, gradients: Gradients) -> None:
+    def send(self, task: Task, gradients: Gradients, weight: float | None = None) -> None:
+        if weight is not None and self._resident:
+            self._weight_so_far = lambda: weight
         self._buckets.confirm(gradients)
         self._pack(gradients)
 
-    def finish(self) -> bool:
+    def finish(self, weight: float) -> bool:
+        if self._weighed is not None and self._misweighing.is_too_much(self._weighed != weight):
+            self._weighs = False
+        self._weight_so_far = self._weighed = None
         return self._buckets.finish()
 
     def gather(self, table: int, ids: Ids, rows: torch.Tensor) -> None:
@@ -144,7 +156,16 @@ class DeviceTransfer:
             self._host.scatter(table, ids, rows)
 
     def _pack(self, gradients: Gradients) -> None:
+        if not gradients:
+            return
+        if self._weight_so_far and self._weighed is None:
+            self._weighed = self._weight_so_far()
+            self.gpu.weigh(self._weighed)
         # A copy can be freed on return, since whatever gets its memory follows on the same stream.
-        dense = [(i, g.to_dense().float().contiguous()) for i, g in gradients]
-        if dense:
-            self.gpu.pack([(index, gradient.data_ptr()) for index, gradient in dense])
+        dense = [(index, _as_floats(gradient)) for index, gradient in gradients]
+        self.gpu.pack([(index, gradient.data_ptr()) for index, gradient in dense])
+
+
+def _as_floats(gradient: torch.Tensor) -> torch.Tensor:
+    is_ready = gradient.dtype is torch.float32 and not gradient.is_sparse
+    return (gradient if is_ready else gradient.to_dense().float()).contiguous()

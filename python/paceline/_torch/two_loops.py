@@ -17,7 +17,7 @@ from typing import Any, SupportsFloat, TypeVar
 
 import torch
 
-from paceline._core import launch, leaving, randomness
+from paceline._core import cuda, launch, leaving, randomness
 from paceline._core.errors import UsageError
 from paceline._core.library import Next, TaskKind
 from paceline._core.loop import Loop, MicroBatch, Request
@@ -183,7 +183,7 @@ class TwoLoops(TorchProgram):
     def log(self, **numbers: SupportsFloat) -> None:
         if self._task:
             self._logged |= {
-                name: number.detach().clone() if isinstance(number, torch.Tensor) else number
+                name: cuda.Reading(number) if isinstance(number, torch.Tensor) else number
                 for name, number in numbers.items()
             }
         elif self._step:
@@ -398,7 +398,7 @@ class TwoLoops(TorchProgram):
         loop, self._tally, self._taken = self._loops[-1], Tally(), {}
         whole = loop.micro_batch(step.number, task.micro_batch)
         outcome = Outcome(data=task.data, samples=loop.step_samples(step.number))
-        self._replica.begin_micro_batch(task, is_one_piece=pieces == 1)
+        self._replica.begin_micro_batch(task, self.weight_so_far if pieces == 1 else None)
         gradients: dict[torch.Tensor, torch.Tensor] = {}
         if pieces > 1:
             self._accumulation.begin(functools.partial(self._replica.room_for, task))
@@ -427,11 +427,11 @@ class TwoLoops(TorchProgram):
         for place, parameter in self._sparse.items():
             if (gradient := gradients.get(parameter)) is not None and gradient.is_sparse:
                 tally.rows[place] = [gradient._indices()[0]] if tally.weight > 0 else []
-        self._replica.send(task, gradients, outcome)
-        self._leave_body()
         for name, mean in tally.means().items():
             self._trainer.log(name, mean)
         outcome.gathered = self._packed(tally, loop.micro_batches)
+        self._replica.send(task, gradients, outcome)
+        self._leave_body()
         return outcome
 
     def _begin_piece(self, task: Task, batch: object, step_samples: int) -> None:

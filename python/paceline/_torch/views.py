@@ -1,6 +1,7 @@
 """A model's tensors as views of the job's flat arrays."""
 
 import math
+import operator
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -13,6 +14,7 @@ from paceline._core.trainer import Outcome, Task
 from paceline._torch.inventory import Entry
 
 _BLOCK_FLOATS = 4096
+_HOST = torch.device("cpu")
 
 
 class Arrays:
@@ -32,10 +34,13 @@ class Arrays:
         tensor = part if isinstance(part, torch.Tensor) else torch.from_numpy(part)
         return tensor.view(dtype).view(info.shape)
 
+    def end_of(self, index: int) -> int:
+        """Of a trained tensor, in floats."""
+        return self.offsets[index] + math.prod(self.entries[index].info.shape)
+
     def whole_blocks(self, count: int) -> int:
         """The floats of the blocks that hold that many of the first tensors, which are trained."""
-        end = self.offsets[count - 1] + math.prod(self.entries[count - 1].info.shape)
-        return -(-end // _BLOCK_FLOATS) * _BLOCK_FLOATS
+        return -(-self.end_of(count - 1) // _BLOCK_FLOATS) * _BLOCK_FLOATS
 
 
 def write_initial(
@@ -59,13 +64,19 @@ def write_initial(
 class Buffers(Arrays):
     """The model's buffers, which it may write to, side by side in memory of its own."""
 
-    def __init__(self, entries: Sequence[Entry], bounds: Sequence[int], weights: Bytes) -> None:
+    def __init__(self, entries: Sequence[Entry], bounds: Sequence[int], weights: Bytes, device: torch.device = _HOST) -> None:
         """Buffer i lies from bounds[i] to bounds[i + 1] of the job's weights, in floats."""
         super().__init__(entries, [bound - bounds[0] for bound in bounds[:-1]])
         self._begin, self._floats = FLOAT_BYTES * bounds[0], bounds[-1] - bounds[0]
         self._committed = weights[self._begin : FLOAT_BYTES * bounds[-1]]
-        memory = self._allocate(len(self._committed))
-        self._views = [self.view(memory, index) for index in range(len(entries))]
+        # PyTorch allocates the memory, since it aligns it alike in every trainer.
+        self._memory = torch.zeros(len(self._committed), dtype=torch.uint8, device=device)
+        self._remembered: torch.Tensor | None = None
+        self._views = [self.view(self._own_bytes(), index) for index in range(len(entries))]
+        self._homes = [home for entry in entries for home in entry.homes]
+        placed = [(e.tensor, v) for e, v in zip(entries, self._views, strict=True) for _ in e.homes]
+        self._tensors = [tensor for tensor, _ in placed]
+        self._addresses = [view.data_ptr() for _, view in placed]
         for entry, view in zip(entries, self._views, strict=True):
             entry.tensor.data = view
         self._kept: Bytes | None = None
@@ -93,16 +104,25 @@ class Buffers(Arrays):
             self._gather()
             self._read(bytes_at(output + self._begin, self._floats))
 
-    def _allocate(self, size: int) -> Bytes | torch.Tensor:
-        # PyTorch allocates the memory, since it aligns it alike in every trainer.
-        self._memory: Bytes = torch.zeros(size, dtype=torch.uint8, device="cpu").numpy()
-        return self._memory
+    def remember(self) -> None:
+        """For revert(). Neither waits for a GPU."""
+        if self.entries:
+            self._gather()
+            self._remembered = self._memory.clone()
+
+    def revert(self) -> None:
+        if self._remembered is not None:
+            self._gather()
+            self._memory.copy_(self._remembered)
+
+    def _own_bytes(self) -> Bytes | torch.Tensor:
+        return self._memory.numpy()
 
     def _read(self, target: Bytes) -> None:
-        target[:] = self._memory
+        target[:] = self._memory.numpy()
 
     def _write(self, source: Bytes) -> None:
-        self._memory[:] = source
+        self._memory.numpy()[:] = source
 
     def _values(self) -> Bytes:
         values = np.empty_like(self._committed)
@@ -111,6 +131,11 @@ class Buffers(Arrays):
 
     def _gather(self) -> None:
         """Takes in each tensor that a module has put in a buffer's place."""
+        present = [module._buffers.get(name) for module, name in self._homes]
+        if all(map(operator.is_, present, self._tensors)) and self._addresses == [
+            tensor.data_ptr() for tensor in self._tensors
+        ]:
+            return
         replaced = []
         for entry, view in zip(self.entries, self._views, strict=True):
             for module, name in entry.homes:
@@ -147,15 +172,14 @@ class DeviceBuffers(Buffers):
         gpu: Gpu,
         device: torch.device,
     ) -> None:
-        self._gpu, self._device = gpu, device
-        super().__init__(entries, bounds, weights)
+        self._gpu = gpu
+        super().__init__(entries, bounds, weights, device)
 
-    def _allocate(self, size: int) -> torch.Tensor:
-        self._tensor = torch.zeros(size, dtype=torch.uint8, device=self._device)
-        return self._tensor
+    def _own_bytes(self) -> torch.Tensor:
+        return self._memory
 
     def _read(self, target: Bytes) -> None:
-        self._gpu.download(target, self._tensor.data_ptr())
+        self._gpu.download(target, self._memory.data_ptr())
 
     def _write(self, source: Bytes) -> None:
-        self._gpu.upload(self._tensor.data_ptr(), source)
+        self._gpu.upload(self._memory.data_ptr(), source)

@@ -2,7 +2,7 @@
 
 import abc
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import nn
@@ -96,7 +96,7 @@ class WithWorker(abc.ABC):
                 self._apply(task)
         return Outcome()
 
-    def follow(self, task: Task) -> None:
+    def follow(self, task: Task, weight_so_far: Callable[[], float]) -> None:
         self._attach_once(task)
         self._follow_weights(task)
         self._roundings.refresh()
@@ -106,7 +106,7 @@ class WithWorker(abc.ABC):
             table.follow()
         self._absent = bytearray(self._none_taken)
         if task.kind == TaskKind.COMPUTE:
-            self._transfer.begin(task)
+            self._transfer.begin(task, weight_so_far)
 
     def prefetch(self, lists: Sequence[tuple[Table, torch.Tensor]]) -> None:
         self._trainer.prefetch(
@@ -134,11 +134,11 @@ class WithWorker(abc.ABC):
         for index, tensor in enumerate(self._shared):
             if tensor.data_ptr() != self._addresses[index]:
                 refuse_change(self._infos[index].name)
-        for buffers in self._buffers:
-            buffers.store(task.output)
         for tensor in self._trained:
             tensor.grad = None
-        outcome.absent, outcome.retract = bytes(self._absent), self._transfer.finish()
+        outcome.absent, outcome.retract = bytes(self._absent), self._transfer.finish(outcome.weight)
+        for buffers in self._buffers:  # Last, since it waits for a GPU.
+            buffers.store(task.output)
 
     def finish_program(self, model: nn.Module) -> None:
         leave_final_weights(self._trainer, model, self._arrays, self._jobs)

@@ -186,7 +186,7 @@ TEST(CollectiveInputTest, RefusesSharesThatNobodyHolds) {
     const auto refuses = [&](const Shares& shares, const char* message) {
       rank.reduction.shares = shares;
       const std::vector<const float*> gradients(shares.size());
-      EXPECT_THAT([&] { collective.Reduce(rank.reduction, gradients, nullptr, {}, rank.goes_on); },
+      EXPECT_THAT([&] { collective.Reduce(rank.reduction, {gradients}, {}, rank.goes_on); },
                   ThrowsMessage<std::invalid_argument>(HasSubstr(message)));
     };
     refuses({{0, 0}, {0, 1}}, "micro-batch 1 from rank 0, which does not hold it");

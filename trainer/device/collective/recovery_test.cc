@@ -155,7 +155,11 @@ TEST_P(AbsentRankTest, TheCallerCanCallItOff) {
   for (const bool unordered : {false, true}) {
     Run([&](Rank& rank) {
       int questions = 0;
-      rank.goes_on = [&] { return ++questions < 20; };
+      rank.watched.counts = {};
+      rank.goes_on = [&] {
+        return rank.watched.counts.exchanges + rank.watched.counts.all_reduces == 0 ||
+               ++questions < 20;
+      };
       rank.reduction.unordered = unordered;
       EXPECT_THAT(rank.Reduce(example_).reduced.trouble, HasSubstr("sum: it was called off"));
       EXPECT_EQ(questions, 20);

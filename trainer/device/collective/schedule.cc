@@ -1,13 +1,17 @@
 #include "trainer/device/collective/schedule.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace paceline::device {
 namespace {
 
 // With less than 4 MiB a round is all latency, and beyond 256 MiB it gets no faster.
-constexpr uint64_t kLeastScratchBlocks = 256;
-constexpr uint64_t kMostScratchBlocks = 16384;
+constexpr uint64_t kFewestBlocks = 256;
+constexpr uint64_t kMostBlocks = 16384;
+constexpr uint64_t kFewestBlocksAPeer = 16;
+// The last cannot start before the backward pass is over, so it should be a small part.
+constexpr uint64_t kUsualBuckets = 16;
 
 uint64_t DivideUp(uint64_t count, uint64_t by) { return (count + by - 1) / by; }
 
@@ -48,19 +52,43 @@ uint64_t ScratchPerBlock(std::span<const Subtree> subtrees, uint32_t ranks) {
 
 }  // namespace
 
-Schedule::Schedule(uint64_t blocks, uint32_t ranks, std::span<const Reduction::Share> shares)
-    : blocks_(blocks), ranks_(ranks), subtrees_(SubtreesOf(shares)) {
-  const uint64_t per_block = ScratchPerBlock(subtrees_, ranks);
-  if (blocks == 0 || per_block == 0) return;
-  scratch_blocks_ =
-      std::max(std::clamp(blocks, kLeastScratchBlocks, kMostScratchBlocks), per_block);
-  rounds_ = DivideUp(DivideUp(blocks, ranks), scratch_blocks_ / per_block);
+// A lone rank has nothing to send, and so nothing to hide.
+Buckets::Buckets(uint64_t blocks, uint32_t ranks)
+    : blocks_(blocks),
+      blocks_each_(ranks == 1 ? std::max<uint64_t>(blocks, 1)
+                              : std::clamp(std::max(DivideUp(blocks, kUsualBuckets),
+                                                    ranks * kFewestBlocksAPeer),
+                                           kFewestBlocks, kMostBlocks)) {}
+
+uint32_t Buckets::count() const { return DivideUp(blocks_, blocks_each_); }
+
+Range Buckets::BlocksOf(uint32_t bucket) const { return EvenPart({0, blocks_}, bucket, count()); }
+
+std::vector<uint32_t> Buckets::Backwards() const {
+  std::vector<uint32_t> order(count());
+  std::iota(order.rbegin(), order.rend(), 0);
+  return order;
 }
 
-Range Schedule::Owned(uint32_t rank) const { return EvenPart({0, blocks_}, rank, ranks_); }
+Schedule::Schedule(const Buckets& buckets, std::span<const uint32_t> order, uint32_t ranks,
+                   std::span<const Reduction::Share> shares)
+    : ranks_(ranks), subtrees_(SubtreesOf(shares)) {
+  const uint64_t per_block = ScratchPerBlock(subtrees_, ranks);
+  // Twice a bucket is enough for one subtree a rank.
+  if (per_block > 0 && !order.empty()) {
+    const uint64_t largest = buckets.BlocksOf(buckets.count() - 1).size();
+    scratch_blocks_ = std::max(std::clamp(2 * largest, kFewestBlocks, kMostBlocks), per_block);
+  }
+  for (const uint32_t bucket : order) {
+    const Range blocks = buckets.BlocksOf(bucket);
+    const uint64_t count =
+        per_block == 0 ? 1 : DivideUp(DivideUp(blocks.size(), ranks), scratch_blocks_ / per_block);
+    for (uint64_t i = 0; i < count; ++i) rounds_.push_back({bucket, EvenPart(blocks, i, count)});
+  }
+}
 
-Range Schedule::Owned(uint32_t rank, uint64_t round) const {
-  return EvenPart(Owned(rank), round, rounds_);
+Range Schedule::Owned(uint32_t rank, const Round& round) const {
+  return EvenPart(round.blocks, rank, ranks_);
 }
 
 }  // namespace paceline::device

@@ -34,6 +34,11 @@ TEST(BlocksTest, RefusesTensorsThatOverlap) {
   EXPECT_THROW(Blocks(std::vector<Range>{{0, 5000}, {4999, 5001}}), std::invalid_argument);
 }
 
+Schedule ScheduleOf(uint64_t blocks, uint32_t ranks, const Shares& shares) {
+  const Buckets buckets(blocks, ranks);
+  return {buckets, buckets.Backwards(), ranks, shares};
+}
+
 // From the root down, where the schedule goes from the leaves up.
 void FindSubtrees(const Shares& shares, uint64_t begin, uint64_t leaves,
                   std::vector<Subtree>& out) {
@@ -57,7 +62,7 @@ TEST(ScheduleTest, FindsTheLargestSubtreesThatOneRankHolds) {
     const Shares shares = RandomShares(random, 1 + random() % 40, ranks, 0);
     std::vector<Subtree> expected;
     FindSubtrees(shares, 0, std::bit_ceil(shares.size()), expected);
-    ASSERT_TRUE(std::ranges::equal(Schedule(10, ranks, shares).subtrees(), expected)) << trial;
+    ASSERT_TRUE(std::ranges::equal(ScheduleOf(10, ranks, shares).subtrees(), expected)) << trial;
   }
 }
 
@@ -67,21 +72,18 @@ TEST(ScheduleTest, RoundsCoverEachBlockOnceWithinTheScratch) {
     SCOPED_TRACE(trial);
     const uint64_t blocks = random() % (uint64_t{1} << random() % 17);
     const uint32_t ranks = 1 + random() % 8;
-    const Schedule schedule(blocks, ranks, RandomShares(random, 1 + random() % 64, ranks, 0));
-    EXPECT_LE(schedule.scratch_blocks(), std::clamp<uint64_t>(blocks, 256, 16384));
+    const Schedule schedule =
+        ScheduleOf(blocks, ranks, RandomShares(random, 1 + random() % 64, ranks, 0));
+    EXPECT_LE(schedule.scratch_blocks(), std::clamp<uint64_t>(blocks / 8 + 2, 512, 16384));
 
-    uint64_t next = 0;
-    for (uint32_t rank = 0; rank < ranks; ++rank) {
-      ASSERT_EQ(schedule.Owned(rank).begin, next);
-      ASSERT_LE(schedule.Owned(rank).size() - blocks / ranks, 1);
-      for (uint64_t round = 0; round < schedule.rounds(); ++round) {
+    std::vector<int> visits(blocks);
+    for (const Schedule::Round& round : schedule.rounds()) {
+      ASSERT_TRUE(Buckets(blocks, ranks).BlocksOf(round.bucket).Contains(round.blocks));
+      for (uint32_t rank = 0; rank < ranks; ++rank) {
         const Range own = schedule.Owned(rank, round);
-        ASSERT_EQ(own.begin, next);
-        next = own.end;
-        uint64_t others = 0;
-        for (uint32_t peer = 0; peer < ranks; ++peer) {
-          if (peer != rank) others += schedule.Owned(peer, round).size();
-        }
+        ASSERT_LE(own.size() - round.blocks.size() / ranks, 1);
+        for (uint64_t block = own.begin; block < own.end; ++block) ++visits[block];
+        const uint64_t others = round.blocks.size() - own.size();
         uint64_t scratch = 0;
         for (const auto& [holder, micro_batches] : schedule.subtrees()) {
           scratch += holder != rank ? own.size() : micro_batches.size() > 1 ? others : 0;
@@ -89,13 +91,14 @@ TEST(ScheduleTest, RoundsCoverEachBlockOnceWithinTheScratch) {
         ASSERT_LE(scratch, schedule.scratch_blocks());
       }
     }
-    EXPECT_EQ(next, blocks);
+    EXPECT_EQ(std::ranges::count(visits, 1), blocks);
   }
 }
 
-TEST(ScheduleTest, ALoneRankNeedsNoScratchAndAMicroBatchEachNeedsOneRound) {
-  EXPECT_EQ(Schedule(9000, 1, DealtShares(64, 1, 1)).scratch_blocks(), 0);
-  EXPECT_EQ(Schedule(9000, 8, DealtShares(8, 8, 1)).rounds(), 1);
+TEST(ScheduleTest, ALoneRankNeedsNoScratchAndASubtreeEachNeedsOneRoundABucket) {
+  EXPECT_EQ(ScheduleOf(9000, 1, DealtShares(64, 1, 1)).scratch_blocks(), 0);
+  EXPECT_EQ(ScheduleOf(9000, 1, DealtShares(64, 1, 1)).rounds().size(), 1);
+  EXPECT_EQ(ScheduleOf(9000, 8, DealtShares(32, 8, 4)).rounds().size(), 16);
 }
 
 }  // namespace

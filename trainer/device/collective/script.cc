@@ -1,5 +1,6 @@
 #include "trainer/device/collective/script.h"
 
+#include <map>
 #include <utility>
 
 namespace paceline::device {
@@ -11,6 +12,20 @@ float ScaleOf(const Reduction& reduction) {
   double total = 0;
   for (const Reduction::Share& share : reduction.shares) total += share.weight;
   return total == 0 ? 1 : static_cast<float>(1 / total);
+}
+
+// The nth transfer with each peer goes in the nth exchange, where that peer has it too.
+std::vector<Transfers> OneAPeer(const Transfers& all) {
+  std::vector<Transfers> exchanges;
+  for (const auto direction : {&Transfers::sends, &Transfers::receives}) {
+    std::map<uint32_t, size_t> counts;
+    for (const Transport::Transfer& transfer : all.*direction) {
+      const size_t number = counts[transfer.peer]++;
+      if (number == exchanges.size()) exchanges.emplace_back();
+      (exchanges[number].*direction).push_back(transfer);
+    }
+  }
+  return exchanges;
 }
 
 // The terms of a sum, with their factors, which are the same for all blocks.
@@ -46,40 +61,58 @@ class Writer {
     const Addends whole = Weigh(std::move(all));
 
     Script script;
-    for (uint64_t number = 0; number < schedule.rounds(); ++number) {
-      Script::Round& round = script.rounds.emplace_back();
+    for (const Schedule::Round& planned : schedule.rounds()) {
+      Script::Round& round = AddRound(schedule, planned, script);
       free_scratch_ = arrays_.scratch;
+      Transfers scatter;
       for (uint32_t owner = 0; owner < reduction_.ranks; ++owner) {
-        for (const Stretch& stretch : blocks_.StretchesOf(schedule.Owned(owner, number))) {
+        for (const Stretch& stretch : blocks_.StretchesOf(schedule.Owned(owner, planned))) {
           if (owner == reduction_.rank) {
-            ReceiveAndSum(whole, stretch, round);
+            round.sums.push_back(Receive(whole, stretch, scatter));
           } else {
-            for (const Addends& leaves : held) Send(leaves, stretch, owner, round);
+            for (const Addends& leaves : held) Send(leaves, stretch, owner, round, scatter);
           }
         }
       }
+      round.scatter = OneAPeer(scatter);
+      round.gather = OneAPeer(Gather(schedule, planned));
     }
-    script.gather = Gather(schedule);
     return script;
   }
 
-  gpu::Sum SumOfHeld(bool divides) {
+  gpu::Sum Folded() {
     const Addends leaves = Weigh(HeldLeaves({0, reduction_.shares.size()}));
-    return SumOf(leaves, InPlace(leaves), blocks_.SegmentsOf({0, blocks_.count()}),
-                 divides ? scale_ : 1, {arrays_.mean});
+    return SumOf(leaves, InPlace(leaves), blocks_.SegmentsOf({0, blocks_.count()}), /*scale=*/1,
+                 {arrays_.mean});
   }
 
-  Script Unordered() {
-    const Range all{0, blocks_.count()};
+  Script Unordered(const Schedule& schedule) {
+    const Addends leaves = Weigh(HeldLeaves({0, reduction_.shares.size()}));
     Script script;
-    script.rounds.emplace_back().sums = {SumOfHeld(/*divides=*/true)};
-    for (const Stretch& stretch : blocks_.StretchesOf(all)) {
-      script.all_reduces.emplace_back(arrays_.mean + stretch.floats.begin, stretch.floats.size());
+    for (const Schedule::Round& planned : schedule.rounds()) {
+      Script::Round& round = AddRound(schedule, planned, script);
+      round.sums = {SumOf(leaves, InPlace(leaves), blocks_.SegmentsOf(planned.blocks), scale_,
+                          {arrays_.mean})};
+      for (const Stretch& stretch : blocks_.StretchesOf(planned.blocks)) {
+        round.all_reduces.emplace_back(arrays_.mean + stretch.floats.begin, stretch.floats.size());
+      }
     }
     return script;
   }
 
  private:
+  Script::Round& AddRound(const Schedule& schedule, const Schedule::Round& planned,
+                          Script& script) const {
+    const Range owned = blocks_.SegmentsOf(schedule.Owned(reduction_.rank, planned));
+    const size_t done = script.squares.size();
+    script.squares = {arrays_.squares, done + owned.size()};
+    Script::Round& round = script.rounds.emplace_back();
+    round.bucket = planned.bucket;
+    round.squares = {
+        arrays_.segments + owned.begin, owned.size(), {arrays_.mean}, arrays_.squares + done};
+    return round;
+  }
+
   // A subtree that has been folded is one leaf.
   [[nodiscard]] std::vector<Subtree> HeldLeaves(Range micro_batches) const {
     std::vector<Subtree> leaves;
@@ -145,37 +178,39 @@ class Writer {
     return {peer, window.values + (stretch.floats.begin - window.origin), stretch.floats.bytes()};
   }
 
-  void Send(const Addends& leaves, const Stretch& stretch, uint32_t owner, Script::Round& round) {
+  void Send(const Addends& leaves, const Stretch& stretch, uint32_t owner, Script::Round& round,
+            Transfers& scatter) {
     const std::vector<gpu::Term> terms = InPlace(leaves);
     gpu::Window<float> from{const_cast<float*>(terms[0].gradient.values)};
     if (terms.size() > 1) {
       from = ScratchFor(stretch);
       round.subtree_sums.push_back(SumOf(leaves, terms, stretch.segments, /*scale=*/1, from));
     }
-    round.scatter.sends.push_back(TransferOf(owner, from, stretch));
+    scatter.sends.push_back(TransferOf(owner, from, stretch));
   }
 
-  void ReceiveAndSum(const Addends& whole, const Stretch& stretch, Script::Round& round) {
+  // Returns the sum of what arrives and what is here.
+  gpu::Sum Receive(const Addends& whole, const Stretch& stretch, Transfers& scatter) {
     std::vector<gpu::Term> terms = InPlace(whole);
     for (size_t i = 0; i < terms.size(); ++i) {
       const uint32_t holder = whole.subtrees[i].rank;
       if (holder == reduction_.rank) continue;
       const gpu::Window<float> to = ScratchFor(stretch);
-      round.scatter.receives.push_back(TransferOf(holder, to, stretch));
+      scatter.receives.push_back(TransferOf(holder, to, stretch));
       terms[i].gradient = {to.values, to.origin};
     }
-    round.sums.push_back(SumOf(whole, terms, stretch.segments, scale_, {arrays_.mean}));
+    return SumOf(whole, terms, stretch.segments, scale_, {arrays_.mean});
   }
 
-  [[nodiscard]] Transfers Gather(const Schedule& schedule) const {
+  [[nodiscard]] Transfers Gather(const Schedule& schedule, const Schedule::Round& round) const {
     Transfers gather;
-    const std::vector<Stretch> own = blocks_.StretchesOf(schedule.Owned(reduction_.rank));
+    const std::vector<Stretch> own = blocks_.StretchesOf(schedule.Owned(reduction_.rank, round));
     for (uint32_t peer = 0; peer < reduction_.ranks; ++peer) {
       if (peer == reduction_.rank) continue;
       for (const Stretch& stretch : own) {
         gather.sends.push_back(TransferOf(peer, {arrays_.mean}, stretch));
       }
-      for (const Stretch& stretch : blocks_.StretchesOf(schedule.Owned(peer))) {
+      for (const Stretch& stretch : blocks_.StretchesOf(schedule.Owned(peer, round))) {
         gather.receives.push_back(TransferOf(peer, {arrays_.mean}, stretch));
       }
     }
@@ -199,12 +234,12 @@ Script WriteScript(const Reduction& reduction, const Blocks& blocks, const Sched
 
 gpu::Sum WriteFold(const Reduction& reduction, const Blocks& blocks, const Arrays& arrays,
                    Tables& tables) {
-  return Writer(reduction, blocks, arrays, tables).SumOfHeld(/*divides=*/false);
+  return Writer(reduction, blocks, arrays, tables).Folded();
 }
 
-Script WriteUnorderedScript(const Reduction& reduction, const Blocks& blocks, const Arrays& arrays,
-                            Tables& tables) {
-  return Writer(reduction, blocks, arrays, tables).Unordered();
+Script WriteUnorderedScript(const Reduction& reduction, const Blocks& blocks,
+                            const Schedule& schedule, const Arrays& arrays, Tables& tables) {
+  return Writer(reduction, blocks, arrays, tables).Unordered(schedule);
 }
 
 }  // namespace paceline::device

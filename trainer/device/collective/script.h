@@ -1,12 +1,13 @@
 // One rank's part of a Schedule, spelled out as launches and transfers. Writing it runs nothing.
 #pragma once
 
+#include <cstdint>
 #include <span>
 #include <vector>
 
 #include "kernels/gpu/launches.h"
 #include "trainer/device/collective/blocks.h"
-#include "trainer/device/collective/collective.h"
+#include "trainer/device/collective/reduction.h"
 #include "trainer/device/collective/schedule.h"
 #include "trainer/device/collective/tables.h"
 
@@ -18,8 +19,10 @@ struct Arrays {
   float* mean = nullptr;
   const kernels::gpu::Segment* segments = nullptr;  // Those of the Blocks.
   float* scratch = nullptr;
+  double* squares = nullptr;  // Room for one of each segment.
 };
 
+// One call of Transport::Exchange().
 struct Transfers {
   std::vector<Transport::Transfer> sends;
   std::vector<Transport::Transfer> receives;
@@ -28,14 +31,17 @@ struct Transfers {
 // To be done on one stream, in the order of the fields.
 struct Script {
   struct Round {
+    uint32_t bucket = 0;
     std::vector<kernels::gpu::Sum> subtree_sums;
-    Transfers scatter;
+    std::vector<Transfers> scatter;
     std::vector<kernels::gpu::Sum> sums;
+    std::vector<std::span<float>> all_reduces;
+    std::vector<Transfers> gather;
+    kernels::gpu::Squares squares;  // Of the part that this rank owns.
   };
 
   std::vector<Round> rounds;
-  std::vector<std::span<float>> all_reduces;
-  Transfers gather;
+  std::span<const double> squares;  // Where the rounds leave theirs.
 };
 
 Script WriteScript(const Reduction& reduction, const Blocks& blocks, const Schedule& schedule,
@@ -46,7 +52,7 @@ kernels::gpu::Sum WriteFold(const Reduction& reduction, const Blocks& blocks, co
                             Tables& tables);
 
 // Each rank sums its own share of the mean, and the transport adds those.
-Script WriteUnorderedScript(const Reduction& reduction, const Blocks& blocks, const Arrays& arrays,
-                            Tables& tables);
+Script WriteUnorderedScript(const Reduction& reduction, const Blocks& blocks,
+                            const Schedule& schedule, const Arrays& arrays, Tables& tables);
 
 }  // namespace paceline::device

@@ -3,7 +3,8 @@ if(NOT PACELINE_CUDA)
 endif()
 
 # Without CUDA's runtime, so that tests can put a fake one under the same code.
-add_library(paceline_cuda_code OBJECT cuda_device.cc nccl_library.cc nccl_transport.cc runtime.cc)
+add_library(paceline_cuda_code OBJECT
+            cuda_device.cc infiniband.cc nccl_library.cc nccl_transport.cc runtime.cc)
 target_include_directories(paceline_cuda_code PUBLIC ${PROJECT_SOURCE_DIR})
 target_include_directories(paceline_cuda_code SYSTEM
                            PUBLIC ${CUDAToolkit_INCLUDE_DIRS} ${PACELINE_NCCL_INCLUDE_DIR})
@@ -31,7 +32,8 @@ find_library(PACELINE_NCCL libnccl.so.2 HINTS ${PACELINE_NCCL_INCLUDE_DIR}/../li
 find_file(PACELINE_STUB_DRIVER stubs/libcuda.so HINTS ${CUDAToolkit_LIBRARY_DIR})
 
 paceline_test(cuda_on_fakes
-  SOURCES cuda_device_test.cc nccl_library_test.cc nccl_transport_test.cc rules_test.cc
+  SOURCES cuda_device_test.cc infiniband_test.cc nccl_library_test.cc nccl_transport_test.cc
+          rules_test.cc
   LINK paceline_cuda_code paceline_collective fake_runtime)
 add_dependencies(cuda_on_fakes_test fake_nccl fake_torch)
 target_compile_definitions(cuda_on_fakes_test PRIVATE

@@ -5,11 +5,11 @@
 #include <fstream>
 #include <mutex>
 #include <optional>
-#include <stdexcept>
 #include <utility>
 #include <vector>
 
 #include "kernels/gpu/on_device.h"
+#include "trainer/device/cuda/infiniband.h"
 #include "trainer/device/cuda/nccl_library.h"
 #include "trainer/device/cuda/nccl_transport.h"
 #include "trainer/device/cuda/runtime.h"
@@ -105,7 +105,7 @@ class CudaDevice final : public Device {
     });
   }
 
-  Memory Allocate(size_t bytes, const char* purpose) override {
+  Memory AllocateIfFree(size_t bytes, const char* purpose) override {
     const Context::Scope scope(context_);
     void* memory = nullptr;
     const cudaError_t result = cudaMalloc(&memory, std::max<size_t>(bytes, 1));
@@ -113,10 +113,9 @@ class CudaDevice final : public Device {
       size_t free = 0;
       size_t total = 0;
       Check(cudaMemGetInfo(&free, &total), "measure its memory");
-      throw std::runtime_error(context_.name() + " is out of memory for " + purpose + ": " +
-                               Size(bytes) + " wanted, " + Size(free) + " free of " + Size(total) +
-                               ". Use a smaller model or batch, or more GPUs. PyTorch's cache "
-                               "counts as used until torch.cuda.empty_cache()");
+      throw OutOfMemory(context_.name() + " is out of memory for " + purpose + ": " + Size(bytes) +
+                        " wanted, " + Size(free) + " free of " + Size(total) +
+                        ". Use a smaller model or batch, or more GPUs");
     }
     Check(result, "allocate memory");
     return Own(memory, cudaFree);
@@ -128,12 +127,18 @@ class CudaDevice final : public Device {
     const cudaError_t result =
         cudaHostAlloc(&memory, std::max<size_t>(bytes, 1), cudaHostAllocDefault);
     if (result == cudaErrorMemoryAllocation) {
-      throw std::runtime_error(std::string("the host is out of pinned memory for ") + purpose +
-                               ": " + Size(bytes) + " wanted, " + FreeOnHost() +
-                               " free. Give the worker more memory, or fewer trainers");
+      throw OutOfMemory(std::string("the host is out of pinned memory for ") + purpose + ": " +
+                        Size(bytes) + " wanted, " + FreeOnHost() +
+                        " free. Give the worker more memory, or fewer trainers");
     }
     Check(result, "allocate pinned memory");
     return Own(memory, cudaFreeHost);
+  }
+
+  Memory Pin(void* memory, size_t bytes) override {
+    const Context::Scope scope(context_);
+    if (cudaHostRegister(memory, bytes, cudaHostRegisterDefault) != cudaSuccess) return nullptr;
+    return Own(memory, cudaHostUnregister);
   }
 
   Stream MakeStream() override {
@@ -183,6 +188,7 @@ class CudaDevice final : public Device {
     const std::lock_guard lock(mutex_);
     if (!nccl_) {
       nccl_ = Nccl::Find();
+      if (const std::string advice = PrepareInfiniBand(); !advice.empty()) Warn(advice);
       WatchForExit();
     }
     return *nccl_;

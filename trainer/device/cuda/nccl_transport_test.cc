@@ -51,22 +51,20 @@ class NcclTransportTest : public fakes::OnFakes {
   Rank b_{1};
 };
 
-TEST_F(NcclTransportTest, ExchangesInOneGroupAndInOrder) {
+TEST_F(NcclTransportTest, ExchangesInOneGroup) {
   Connect();
   std::array<float, 4> a = {1, 2, 3, 0};
   std::array<float, 4> b = {0, 0, 0, 4};
-  a_.transport->Exchange(Transfers{{1, &a[2], 4}, {1, &a[0], 8}}, Transfers{{1, &a[3], 4}},
-                         a_.stream);
+  a_.transport->Exchange(Transfers{{1, &a[1], 8}}, Transfers{{1, &a[3], 4}}, a_.stream);
   EXPECT_EQ(Locked()->groups, 1);
   EXPECT_FALSE(a_.transport->Poll());
   a_.Settle();
   EXPECT_FALSE(a_.Drained());
-  b_.transport->Exchange(Transfers{{0, &b[3], 4}}, Transfers{{0, &b[0], 4}, {0, &b[1], 8}},
-                         b_.stream);
+  b_.transport->Exchange(Transfers{{0, &b[3], 4}}, Transfers{{0, &b[0], 8}}, b_.stream);
   b_.Settle();
   Until([&] { return a_.Drained() && b_.Drained(); });
   EXPECT_THAT(a, ElementsAre(1, 2, 3, 4));
-  EXPECT_THAT(b, ElementsAre(3, 1, 2, 4));
+  EXPECT_THAT(b, ElementsAre(2, 3, 0, 4));
 }
 
 TEST_F(NcclTransportTest, AddsInPlace) {

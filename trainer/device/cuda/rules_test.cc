@@ -64,8 +64,8 @@ class CollectiveOnFakesTest : public fakes::OnFakes, public testing::WithParamIn
         }
         Rank& rank = ranks_[i];
         std::ranges::fill(rank.mean, -1);
-        rank.reduced = rank.collective->Reduce(reduction, held, rank.mean.data(), Stream::kDefault,
-                                               [&] { return polls-- != 0; });
+        rank.reduced = rank.collective->Reduce(reduction, {held, rank.mean.data()},
+                                               Stream::kDefault, [&] { return polls-- != 0; });
       });
     }
   }
@@ -106,6 +106,44 @@ TEST_P(CollectiveOnFakesTest, KeepsTheRulesThroughTheLossOfARank) {
   EXPECT_THAT(ranks_[0].reduced.trouble, testing::HasSubstr("trouble in a link"));
 }
 
+TEST_P(CollectiveOnFakesTest, TakesTheMemoryThatAFrameworkOnlyCaches) {
+  const size_t all = fakes::Locked()->free_bytes;
+  for (Rank& rank : ranks_)
+    rank.device->SetCacheRelease([all] { fakes::Locked()->free_bytes = all; });
+  fakes::Locked()->free_bytes = 0;
+  EXPECT_NE(ranks_[0].device->Allocate(1 << 20, "a test"), nullptr);
+
+  fakes::Locked()->free_bytes = 50 << 20;  // Enough for the scratch, but not for NCCL.
+  LineUp(2);
+  Reduce(2);
+  ExpectTheMean(2);
+}
+
+class SlowAbortOnFakesTest : public CollectiveOnFakesTest {};
+
+TEST_P(SlowAbortOnFakesTest, DoesNotReachTheNextGroup) {
+  const int resources = fakes::Locked()->resources;
+  fakes::Locked()->abort_waits = true;
+  LineUp(2);
+  // On this thread, as a trainer does all its reductions on one.
+  const auto give_up = [&] {
+    std::vector<const float*> held(kMicroBatches, gradients_[0].data());
+    return ranks_[0].collective->Reduce(reduction_, {held, ranks_[0].mean.data()}, Stream::kDefault,
+                                        [] { return false; });
+  };
+  EXPECT_THAT(give_up().trouble, testing::HasSubstr("while connecting: it was called off"));
+  LineUp(2);
+  EXPECT_THAT(give_up().trouble, testing::HasSubstr("while connecting: it was called off"));
+
+  ranks_[0].collective.reset();
+  fakes::Locked machine;
+  machine->abort_waits = false;
+  const int without_aborts = machine->resources - 2;
+  machine.WaitUntil([&] { return machine->resources == without_aborts; });
+  EXPECT_LT(without_aborts, resources);
+}
+
+INSTANTIATE_TEST_SUITE_P(Ordered, SlowAbortOnFakesTest, testing::Values(false));
 INSTANTIATE_TEST_SUITE_P(Unordered, CollectiveOnFakesTest, testing::Bool());
 
 }  // namespace

@@ -4,8 +4,9 @@
 #include <unistd.h>
 
 #include <cstring>
-#include <stdexcept>
 #include <utility>
+
+#include "trainer/device/device.h"
 
 namespace paceline::device::stand_in {
 namespace {
@@ -36,9 +37,9 @@ std::span<std::byte> Heap::Allocate(size_t bytes, const char* purpose) {
                       : mmap(nullptr, MappedBytes(bytes), PROT_READ | PROT_WRITE,
                              MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapping == MAP_FAILED) {
-    throw std::runtime_error("out of memory for " + std::string(purpose) + ": it takes " +
-                             std::to_string(bytes) + " bytes of " + name_ + ", where " +
-                             std::to_string(used_bytes_) + " are in use. Use a smaller model");
+    throw OutOfMemory("out of memory for " + std::string(purpose) + ": it takes " +
+                      std::to_string(bytes) + " bytes of " + name_ + ", where " +
+                      std::to_string(used_bytes_) + " are in use. Use a smaller model");
   }
   auto* pages = static_cast<std::byte*>(mapping);
   const size_t usable = MappedBytes(bytes) - PageBytes();

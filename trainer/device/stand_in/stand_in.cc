@@ -5,6 +5,7 @@
 // that a program for CPUs can play the part of one for GPUs. Opening a device reads these:
 //
 //   PACELINE_STAND_IN_DELAYS  A seed, for pauses in the streams.
+//   PACELINE_STAND_IN_LINK    How many megabits a second a rank can send.
 //   PACELINE_STAND_IN_MEMORY  How many bytes the device has. Pinned memory does not count.
 //   PACELINE_STAND_IN_SILENT  If 1, transports never learn that a peer is gone.
 
@@ -60,6 +61,9 @@ struct ArraysOf {
   Arrays operator()(const gpu::Squares& squares) const {
     return {squares.segments, squares.values.values, squares.out};
   }
+  Arrays operator()(const gpu::Sketch& sketch) const {
+    return {sketch.segments, sketch.values, sketch.out};
+  }
   Arrays operator()(const gpu::Move& move) const {
     Arrays arrays = {move.changed};
     for (const gpu::Move::Piece& piece : std::span(move.pieces).first(move.piece_count)) {
@@ -85,12 +89,18 @@ class StandIn final : public Device {
     for (Queue& queue : queues_) queue.WaitFor(queue.Mark());
   }
 
-  Memory Allocate(size_t bytes, const char* purpose) override {
+  Memory AllocateIfFree(size_t bytes, const char* purpose) override {
     return AllocateFrom(memory_, bytes, purpose);
   }
 
   Memory AllocatePinned(size_t bytes, const char* purpose) override {
     return AllocateFrom(pinned_, bytes, purpose);
+  }
+
+  Memory Pin(void* memory, size_t bytes) override {
+    return {memory, [this, bytes](void* pinned) {
+              CheckUnused({static_cast<std::byte*>(pinned), bytes});
+            }};
   }
 
   Stream MakeStream() override {
@@ -125,9 +135,9 @@ class StandIn final : public Device {
   std::unique_ptr<Transport> Connect(const std::string& address, uint32_t rank,
                                      uint32_t ranks) override {
     if (rank >= ranks) throw std::invalid_argument("a rank must be below the number of ranks");
-    return ConnectOverTcp(
-        {address, rank, ranks, rank == 0 ? TakeListener(address) : Descriptor(), silent_},
-        [this](Stream stream) -> Queue& { return QueueOf(stream); });
+    return ConnectOverTcp({address, rank, ranks, rank == 0 ? TakeListener(address) : Descriptor(),
+                           silent_, megabits_},
+                          [this](Stream stream) -> Queue& { return QueueOf(stream); });
   }
 
  private:
@@ -166,13 +176,17 @@ class StandIn final : public Device {
     work.run();
   }
 
+  void CheckUnused(std::span<const std::byte> memory) {
+    const std::lock_guard lock(mutex_);
+    for (Queue& queue : queues_) {
+      if (queue.Uses(memory)) Die("memory was freed while work on a stream still used it");
+    }
+  }
+
   Memory AllocateFrom(Heap& heap, size_t bytes, const char* purpose) {
     const std::span<std::byte> memory = heap.Allocate(bytes, purpose);
     const auto release = [this, &heap, memory](void*) {
-      const std::lock_guard lock(mutex_);
-      for (Queue& queue : queues_) {
-        if (queue.Uses(memory)) Die("memory was freed while work on a stream still used it");
-      }
+      CheckUnused(memory);
       heap.Free(memory);
     };
     return {memory.data(), release};
@@ -187,6 +201,7 @@ class StandIn final : public Device {
 
   const std::optional<uint64_t> delays_ = Setting("PACELINE_STAND_IN_DELAYS");
   const bool silent_ = Setting("PACELINE_STAND_IN_SILENT") == 1U;
+  const uint64_t megabits_ = Setting("PACELINE_STAND_IN_LINK").value_or(0);
   Heap memory_{"the device's memory", Setting("PACELINE_STAND_IN_MEMORY").value_or(INT64_MAX)};
   Heap pinned_{"pinned memory", INT64_MAX};
   std::mutex mutex_;                             // Guards the rest.

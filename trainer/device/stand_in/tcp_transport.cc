@@ -1,9 +1,11 @@
 #include "trainer/device/stand_in/tcp_transport.h"
 
 #include <atomic>
+#include <chrono>
 #include <mutex>
 #include <optional>
 #include <random>
+#include <set>
 #include <sstream>
 #include <stdexcept>
 #include <thread>
@@ -77,7 +79,13 @@ class Mesh {
         flows[first + peer].messages.emplace_back(static_cast<std::byte*>(data), bytes);
       }
     }
+    uint64_t bits = 0;
+    for (const Transport::Transfer& send : sends) bits += 8 * send.bytes;
+    const auto due =
+        std::chrono::steady_clock::now() +
+        std::chrono::microseconds(meeting_.megabits == 0 ? 0 : bits / meeting_.megabits);
     sockets_.Carry(flows);
+    std::this_thread::sleep_until(due);
   }
 
   // From the last rank to the first, which is not the order of the kernels.
@@ -169,7 +177,9 @@ class TcpTransport final : public Transport {
                 Stream stream) override {
     std::vector<const void*> uses;
     for (const std::span<const Transfer> transfers : {sends, receives}) {
+      std::set<uint32_t> peers;
       for (const auto& [peer, data, bytes] : transfers) {
+        if (!peers.insert(peer).second) throw std::logic_error("two transfers have the same peer");
         if (peer == mesh_->rank() || peer >= mesh_->ranks() || bytes == 0) {
           throw std::logic_error("a transfer must have some bytes, and another rank as its peer");
         }

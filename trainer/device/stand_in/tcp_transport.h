@@ -22,6 +22,7 @@ struct Meeting {
   Descriptor listener;  // For rank 0: the one that the address names.
   // As over NVLink, a lost peer is never reported, and holds the stream until the abort.
   bool silent = false;
+  uint64_t megabits = 0;  // That it can send in a second, or 0 for no limit.
 };
 
 // The listener's port, and a number that keeps out the ranks of any other meeting.

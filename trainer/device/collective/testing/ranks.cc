@@ -78,15 +78,6 @@ void PassForAnotherHost() {
   setenv("NCCL_IB_DISABLE", "1", /*overwrite=*/1);
 }
 
-bool Eventually(const std::function<bool()>& holds) {
-  const Time deadline = Time::clock::now() + kAges;
-  while (!holds()) {
-    if (Time::clock::now() > deadline) return false;
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
-  return true;
-}
-
 // At the first failure it ends the others, who would wait for that one.
 Casualties Supervise(std::set<pid_t> running) {
   Casualties casualties;
@@ -153,6 +144,15 @@ class Mirrored {
 
 }  // namespace
 
+bool Eventually(const std::function<bool()>& holds) {
+  const Time deadline = Time::clock::now() + kAges;
+  while (!holds()) {
+    if (Time::clock::now() > deadline) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  return true;
+}
+
 void Finish(Device& device, Stream stream) {
   const std::unique_ptr<Event> event = device.MakeEvent();
   event->Record(stream);
@@ -201,20 +201,22 @@ void Rank::Meet() {
   }
 }
 
-Answer Rank::Reduce(const Example& example) {
+Answer Rank::Reduce(const Example& example, const Backward& backward) {
   reduction.shares = example.shares;
   const Mirrored mean(device_, std::vector<float>(example.mean.size(), NAN), stream_);
   std::map<size_t, Mirrored> held;
-  std::vector<const float*> gradients(example.shares.size());
-  for (size_t i = 0; i < gradients.size(); ++i) {
+  Operands operands{std::vector<const float*>(example.shares.size()), mean.on_device()};
+  for (size_t i = 0; i < example.shares.size(); ++i) {
     if (example.shares[i].rank != reduction.rank) continue;
     const auto entry = held.try_emplace(i, device_, example.gradients[i], stream_).first;
-    gradients[i] = entry->second.on_device();
+    operands.gradients[i] = entry->second.on_device();
   }
   Answer answer;
   try {
-    answer.reduced = collective_->Reduce(reduction, gradients, mean.on_device(), stream_, goes_on);
+    if (backward) backward(*collective_, operands, stream_);
+    answer.reduced = collective_->Reduce(reduction, operands, stream_, goes_on);
   } catch (const std::exception&) {
+    collective_->CallOff();
     Finish(device_, stream_);
     throw;
   }
@@ -228,8 +230,8 @@ Answer Rank::Reduce(const Example& example) {
   return answer;
 }
 
-void Rank::ReduceAndCheck(const Example& example) {
-  const Answer answer = Reduce(example);
+void Rank::ReduceAndCheck(const Example& example, const Backward& backward) {
+  const Answer answer = Reduce(example, backward);
   EXPECT_TRUE(HasMeanOf(answer, example));
   CheckSquares(answer.reduced, example.squares, example.finite);
 }

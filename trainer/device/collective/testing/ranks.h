@@ -27,6 +27,8 @@ inline constexpr uint32_t kMostRanks = 8;
 // For what should never run out, even on a crowded machine.
 inline constexpr Duration kAges = std::chrono::seconds(100);
 
+// Gives up after kAges.
+bool Eventually(const std::function<bool()>& holds);
 // Waits for all that is on the stream.
 void Finish(Device& device, Stream stream);
 
@@ -50,6 +52,9 @@ struct Answer {
 // One process's part in a test.
 class Rank {
  public:
+  // What a test does before the reduction is asked for.
+  using Backward = std::function<void(Collective&, const Operands&, Stream)>;
+
   Rank(Device& device, Board& shared, uint32_t rank, uint32_t ranks);
 
   void Declare(const std::vector<Range>& tensors);
@@ -59,9 +64,9 @@ class Rank {
   void Meet();
 
   // The gradients are still on their way to the device when the collective is called.
-  Answer Reduce(const Example& example);
+  Answer Reduce(const Example& example, const Backward& backward = nullptr);
   // All ranks call it. Each must have the right bits, and their squares must add up.
-  void ReduceAndCheck(const Example& example);
+  void ReduceAndCheck(const Example& example, const Backward& backward = nullptr);
   void CheckSquares(const Reduced& reduced, const ExactSum& squares, bool finite);
 
   Board& board;

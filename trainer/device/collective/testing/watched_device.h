@@ -1,6 +1,7 @@
 // Passes all on to a real Device and its Transports, and keeps count.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <utility>
@@ -12,25 +13,34 @@ namespace paceline::device {
 
 class WatchedDevice final : public Device {
  public:
+  // The communicator's thread counts while a test's reads.
+  struct Count : std::atomic<uint64_t> {
+    Count() = default;
+    Count(const Count& other) : atomic(other.load()) {}
+    Count& operator=(const Count& other) {
+      if (this != &other) store(other.load());
+      return *this;
+    }
+  };
   struct Counts {
-    uint64_t allocations = 0;
-    uint64_t allocated_bytes = 0;
-    uint64_t copied_bytes = 0;
-    uint64_t sent_bytes = 0;
-    uint64_t connections = 0;
-    uint64_t sums = 0;
-    uint64_t exchanges = 0;  // That have reached their stream.
-    uint64_t all_reduces = 0;
+    Count allocations;
+    Count allocated_bytes;
+    Count copied_bytes;
+    Count sent_bytes;
+    Count connections;
+    Count sums;
+    Count exchanges;  // That have reached their stream.
+    Count all_reduces;
   };
 
   explicit WatchedDevice(Device& device) : device_(device) {}
 
   Counts counts;
-  Stream kernels_stream = Stream::kDefault;
+  std::atomic<Stream> kernels_stream = Stream::kDefault;
   // After each connection, sum and exchange.
   std::function<void()> on_progress = [] {};
 
-  Memory Allocate(size_t bytes, const char* purpose) override {
+  Memory AllocateIfFree(size_t bytes, const char* purpose) override {
     ++counts.allocations;
     counts.allocated_bytes += bytes;
     return device_.Allocate(bytes, purpose);
@@ -39,6 +49,7 @@ class WatchedDevice final : public Device {
     ++counts.allocations;
     return device_.AllocatePinned(bytes, purpose);
   }
+  Memory Pin(void* memory, size_t bytes) override { return device_.Pin(memory, bytes); }
   Stream MakeStream() override { return device_.MakeStream(); }
   std::unique_ptr<Event> MakeEvent() override { return device_.MakeEvent(); }
   void Copy(void* to, const void* from, size_t bytes, Stream stream) override {
@@ -89,7 +100,7 @@ class WatchedDevice final : public Device {
     bool exchanging_ = false;
   };
 
-  void Note(uint64_t& count) {
+  void Note(Count& count) {
     ++count;
     on_progress();
   }

@@ -17,6 +17,7 @@ using paceline::device::cuda::fakes::Work;
 namespace {
 
 constexpr int kPollsInProgress = 3;
+constexpr size_t kBufferBytes = 100 << 20;  // That a communicator takes of its GPU.
 
 struct Meeting {
   std::set<int> gpus;
@@ -47,6 +48,7 @@ struct ncclComm {
   int polls_left = kPollsInProgress;
   ncclResult_t state = ncclInProgress;
   bool aborted = false;
+  bool is_gone = false;                // Its abort is over.
   std::shared_ptr<Operation> pending;  // Not yet on its stream.
 };
 
@@ -58,6 +60,7 @@ std::list<ncclComm> communicators;
 std::string last_complaint;
 
 thread_local std::shared_ptr<Operation> open_group;
+thread_local const ncclComm* threads_last = nullptr;
 
 ncclResult_t Offend(Locked& machine, const std::string& offence) {
   machine->offences.push_back(offence);
@@ -100,6 +103,12 @@ bool Attempt(Operation& operation, std::vector<std::string>& offences) {
     return true;
   });
   return operation.receives.empty();
+}
+
+bool HasAPeerTwice(const auto& pieces) {
+  std::set<int> peers;
+  for (const Piece& piece : pieces) peers.insert(piece.peer);
+  return peers.size() < pieces.size();
 }
 
 ncclResult_t Submit(Locked& machine, const std::shared_ptr<Operation>& operation) {
@@ -156,7 +165,11 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int ranks, ncclUniqueId id
   if (CurrentGpu() < 0 || !meeting->second.gpus.insert(CurrentGpu()).second) {
     return Offend(machine, "a rank without a GPU of its own");
   }
-  *comm = &communicators.emplace_back(ncclComm{&meeting->second, rank, ranks});
+  if (threads_last != nullptr && threads_last->aborted && !threads_last->is_gone) {
+    return Offend(machine, "a start on a thread whose last communicator is still being aborted");
+  }
+  if (machine->free_bytes < kBufferBytes) return ncclUnhandledCudaError;
+  threads_last = *comm = &communicators.emplace_back(ncclComm{&meeting->second, rank, ranks});
   ++machine->resources;
   if (const ncclResult_t failure = MaybeFail(machine, "ncclCommInitRankConfig")) {
     (*comm)->state = failure;
@@ -189,6 +202,7 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
   if (std::exchange(comm->aborted, true)) return Offend(machine, "a second abort");
   if (comm->pending) machine->QueueOf(comm->pending->stream).reserved = false;
   machine.WaitUntil([&] { return !machine->abort_waits; });
+  comm->is_gone = true;
   --machine->resources;
   return MaybeFail(machine, "ncclCommAbort");
 }
@@ -207,6 +221,9 @@ ncclResult_t ncclGroupEnd() {
   const auto operation = std::exchange(open_group, nullptr);
   if (!operation) return Offend(machine, "ncclGroupEnd without a group");
   if (const ncclResult_t failure = MaybeFail(machine, "ncclGroupEnd")) return failure;
+  if (HasAPeerTwice(operation->sends) || HasAPeerTwice(operation->receives)) {
+    return Offend(machine, "several transfers with one peer in a group, which may hang");
+  }
   return operation->comm == nullptr ? ncclSuccess : Submit(machine, operation);
 }
 

@@ -137,6 +137,16 @@ cudaError_t cudaHostAlloc(void** memory, size_t bytes, unsigned) {
 cudaError_t cudaFree(void* memory) { return GiveBack("cudaFree", memory); }
 cudaError_t cudaFreeHost(void* memory) { return GiveBack("cudaFreeHost", memory); }
 
+cudaError_t cudaHostRegister(void*, size_t, unsigned) {
+  return Call("cudaHostRegister", [](Locked& machine) { ++machine->resources; });
+}
+cudaError_t cudaHostUnregister(void*) {
+  return Call("cudaHostUnregister", [](Locked& machine) {
+    Synchronize(machine, "cudaHostUnregister");
+    --machine->resources;
+  });
+}
+
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind,
                             cudaStream_t stream) {
   return Later("cudaMemcpyAsync", stream, [=] { std::memcpy(to, from, bytes); });

@@ -1,0 +1,82 @@
+"""The all-reduce runs during the backward pass, which changes no bit and survives a death."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+import torch.nn.functional as F  # noqa: E402
+from torch import nn  # noqa: E402
+
+import paceline  # noqa: E402
+from e2e.gpu import places  # noqa: E402
+from e2e.python import calls  # noqa: E402
+
+WIDTH, LAYERS, MOST_STEPS = 1024, 7, 300
+
+
+def is_mostly_summed(mean):
+    """A rank gives up if the step was not dealt as forecast, which is no fault."""
+    deadline = time.monotonic() + 1.5
+    while mean[::4096].isnan().float().mean().item() > 0.2:
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.01)
+    return True
+
+
+def train(place, trainers=1, script=None):
+    """Once both ranks have seen the overlap: a step that changes its gradient, then a death.
+
+    `script` has the number of that first step, for a run that is to take the same steps alone.
+    """
+    device = places.settle(place)
+    torch.manual_seed(0)
+    layers = (nn.Linear(WIDTH, WIDTH) for _ in range(LAYERS))
+    model = nn.Sequential(nn.Linear(8, WIDTH), *layers).to(device)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    # Ignored labels give each micro-batch another weight.
+    labels = torch.randint(3, (12 * MOST_STEPS,))
+    data = torch.utils.data.TensorDataset(torch.randn(len(labels), 8), labels)
+    calls.meet(trainers)
+    seen = {"step": script or 0}
+    job = paceline.distribute(model, optimizer, keep={"seen": seen})
+
+    for step in job.steps(data, 12, steps=MOST_STEPS):
+        since = step.number - seen["step"] if seen["step"] else 0
+        for x, y in step:
+            hidden = model[0](x.to(device))
+            job.log(overlaps=0)
+            if job._program._in_hand.offer and not seen["step"]:
+                mean = job._program._replica._mean.fill_(torch.nan)
+                hidden.register_hook(lambda _, it=mean: job.log(overlaps=is_mostly_summed(it)))
+            if since == 2 and trainers > 1 and job.micro_batch == 1 and calls.is_first("died"):
+                hidden.register_hook(lambda _: os.kill(os.getpid(), signal.SIGKILL))
+            F.cross_entropy(model[1:](hidden), y.to(device), ignore_index=0).backward()
+            if since == 1 and job.micro_batch == 0:
+                model[-1].weight.grad.data.mul_(0.5)
+            if device.type == "cuda":  # This waits for NCCL too, and so for a rank that has died.
+                torch.cuda.synchronize()
+        optimizer.step()
+        optimizer.zero_grad()
+        if not seen["step"] and step.logged["overlaps"] > 0.99:
+            seen["step"] = step.number
+            Path("seen").write_text(str(step.number))
+        if since == 3:
+            break
+
+
+def test_four_fifths_of_the_mean_arrive_before_the_backward_pass_ends(start_in, keep, tmp_path):
+    fields = {"microBatches": 2, "check": {"fraction": 0}}
+    run = keep(start_in(tmp_path, train, {"trainers": 2}, workers=2, **fields))
+    digest = run.finish()
+    assert (tmp_path / "died").exists()
+    assert run.out.result()["rollbacks"] == 0
+
+    (tmp_path / "calm").mkdir()
+    script = int((tmp_path / "seen").read_text())
+    assert keep(start_in(tmp_path / "calm", train, {"script": script}, **fields)).finish() == digest
