@@ -4,6 +4,7 @@ import contextlib
 import copy
 import json
 import operator
+import types
 import os
 import pickle
 import signal
@@ -146,13 +147,14 @@ def test_the_scripts_seed_decides_the_order_and_the_noise(start, tmp_path):
 
 @pytest.mark.usefixtures("no_last_words")
 def test_a_frozen_bfloat16_parameter_cannot_be_thawed_by_code_that_the_script_does_not_show():
-    thaw = operator.methodcaller("requires_grad_")
+    # As in Transformers' lazy package, `_modules` is not what it is in a model.
+    library = types.SimpleNamespace(_modules={"a"}, thaw=operator.methodcaller("requires_grad_"))
     model = Adapted()
 
     def batches_of(optimizer, scheduler):
         job = paceline.distribute(model, optimizer, scheduler=scheduler)
         yield from job.batches(X, 4)
-        thaw(model.base)
+        library.thaw(model.base)
         yield from job.batches(X, 4)
 
     with refused("base.weight was frozen when the job began.*no master weights"):

@@ -131,6 +131,24 @@ def test_alone_it_is_the_stock_trainer(tmp_path, name, arguments):
     check_like_stock(tmp_path / "ours", tmp_path / "stock")
 
 
+def train_among_gpus(**arguments):
+    """A trainer sees all its machine's GPUs, which Transformers would wrap in a DataParallel."""
+    prepare = transformers.TrainingArguments.__post_init__
+
+    def among_gpus(args):
+        prepare(args)
+        args._n_gpu = 4
+
+    transformers.TrainingArguments.__post_init__ = among_gpus
+    scripts.train(**arguments)
+
+
+def test_a_trainer_that_sees_several_gpus_uses_its_own(start, tmp_path):
+    scripts.train("summed", "stock", is_stock=True)
+    run_job(start, train_among_gpus, "summed", "ours", 1)
+    check_close(weights_of(tmp_path / "ours/final"), weights_of(tmp_path / "stock/final"))
+
+
 def test_bfloat16(run_script, tmp_path):
     scripts.train("causal", "stock", is_stock=True, bf16=True)
     digests = {run_script("causal", f"on-{n}", n, bf16=True)[0] for n in (1, 2)}

@@ -142,9 +142,10 @@ class Bench {
     for (uint32_t k = 0; k < count; ++k) terms[k] = {k, {in_ + k * (floats_ + skew)}};
     const uint64_t blocks = floats_ / kBlockFloats;
     const float* factors = Upload(std::vector<float>(count, 32));
-    return Time("Sum, " + std::to_string(count) + (skew == 0 ? " terms" : " misaligned terms"),
-                4.0 * floats_ * (count + 1),
-                Sum{WholeBlocks(blocks), blocks, Upload(terms), count, factors, 0.01F, {out_}});
+    return Time(
+        "Sum, " + std::to_string(count) + (skew == 0 ? " terms" : " misaligned terms"),
+        4.0 * floats_ * (count + 1),
+        Sum{WholeBlocks(blocks), blocks, Upload(terms), count, factors, 0.01F, {out_}, count - 1});
   }
 
   double TimeSquares() {

@@ -46,7 +46,10 @@ auto WithKernel(const Sum& sum, const auto& run) {
   if (sum.term_count <= 2) return run(SumKernel<2>(sum));
   if (sum.term_count <= 4) return run(SumKernel<4>(sum));
   if (sum.term_count <= 8) return run(SumKernel<8>(sum));
-  return run(SumKernel<kMaxSumTerms>(sum));
+  if (CountOnes(sum.micro_batch_bits) <= kFewLevels) {
+    return run(SumKernel<kMaxSumTerms, kFewLevels>(sum));
+  }
+  return run(SumKernel<kMaxSumTerms, kMicroBatchBits>(sum));
 }
 
 auto WithKernel(const Squares& squares, const auto& run) { return run(SquaresKernel(squares)); }

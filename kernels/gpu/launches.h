@@ -45,6 +45,8 @@ struct Sum {
   const float* factors = nullptr;
   float scale = 1;
   Window<float> out;
+  // Has every bit that some term's micro-batch has. The fewer there are, the lower the tree.
+  uint32_t micro_batch_bits = 0xfff;
 };
 
 // For each segment, the sum of its squares as kernels::MeanAndSquares() adds them, which is finite

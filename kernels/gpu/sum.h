@@ -53,7 +53,10 @@ class SumTree {
   uint32_t occupied_ = 0;
 };
 
-template <uint32_t kMaxTerms>
+// The tree of up to 32 ranks.
+inline constexpr uint32_t kFewLevels = 5;
+
+template <uint32_t kMaxTerms, uint32_t kLevels = kMaxTerms - 1>
 class SumKernel {
  public:
   static constexpr uint32_t kThreads = 128;
@@ -87,10 +90,9 @@ class SumKernel {
   static constexpr uint32_t kPack = kPerVector<float>;
   static constexpr uint32_t kLoadsInFlight = 8;
   static constexpr bool kOneBatch = kMaxTerms <= kLoadsInFlight;
-  // The tallest tree leaves registers for fewer loads.
-  static constexpr uint32_t kBatchTerms = kOneBatch ? kMaxTerms : 6;
+  // Two packs share the cost of reading each batch, unless a tall tree leaves too few registers.
+  static constexpr uint32_t kBatchTerms = kOneBatch ? kMaxTerms : kLevels <= kFewLevels ? 4 : 6;
   static constexpr uint32_t kPacksAtOnce = kLoadsInFlight / kBatchTerms;
-  static constexpr uint32_t kLevels = kOneBatch ? kMaxTerms - 1 : kMicroBatchBits;
 
   // Terms that are loaded together, as they bear on one segment.
   struct Batch {
@@ -107,7 +109,7 @@ class SumKernel {
     Batch batch = {.size = sum_.term_count - first};
     // Two neighbours fork at the highest bit in which their numbers differ.
     std::array<uint32_t, kBatchTerms> forks;
-    uint32_t levels = kOneBatch ? 0 : kMaxSumTerms - 1;
+    uint32_t levels = kOneBatch ? 0 : sum_.micro_batch_bits;
     PACELINE_UNROLL
     for (uint32_t k = 0; k < kBatchTerms; ++k) {
       const uint32_t index = std::min(first + k, last);

@@ -86,13 +86,16 @@ class SumTest : public OnMachine {
       const size_t offset = (layout.offset + terms.size() * layout.skew) % 4;
       terms.push_back({sum.micro_batches[terms.size()], {is_out ? out : Put(gradient, offset)}});
     }
+    uint32_t bits = 0;
+    for (const Term& term : terms) bits |= term.micro_batch;
     Launch(Sum{Put(sum.segments),
                sum.segments.size(),
                Put(terms),
                static_cast<uint32_t>(terms.size()),
                Put(sum.factors),
                static_cast<float>(1 / sum.total_weight),
-               {out}});
+               {out},
+               bits});
     Floats after = Get(out, before.size());
     CheckGuardsAndFree();
     return after;

@@ -222,7 +222,7 @@ def train(name, out, *, is_stock=False, dropout=0.0, workers=1, faults=None, res
         writers.append(loggers.MLFlowLogger(tracking_uri="sqlite:///mlflow.db"))
     arguments |= {"callbacks": [*arguments.get("callbacks", ()), strike], "logger": writers}
     kind = pl.Trainer if is_stock else paceline.lightning.Trainer
-    trainer = kind(accelerator="cpu", log_every_n_steps=1, **arguments | more)
+    trainer = kind(log_every_n_steps=1, **{"accelerator": "cpu"} | arguments | more)
     calls.meet(workers, out)
     if resume == "last":
         resume = max(Path(out).rglob("*.ckpt"), key=os.path.getmtime, default=None)

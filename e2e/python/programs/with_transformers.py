@@ -65,7 +65,8 @@ def classifier(kinds, dropout):
     class Weighted(kinds.Trainer):
         def compute_loss(self, model, inputs, return_outputs=False, **_):
             outputs = model(inputs["input_ids"], inputs["attention_mask"])
-            loss = F.cross_entropy(outputs.logits, inputs["labels"], torch.tensor([1.0, 1, 5]))
+            weights = outputs.logits.new_tensor([1.0, 1, 5])
+            loss = F.cross_entropy(outputs.logits, inputs["labels"], weights)
             return (loss, outputs) if return_outputs else loss
 
     def metrics(results):
@@ -182,7 +183,7 @@ def train(name, out, *, is_stock=False, dropout=0.0, workers=1, faults=None, res
     usual |= {"learning_rate": 0.01, "adam_epsilon": 1e-4, "max_grad_norm": 0.5, "save_steps": 8}
     usual |= {"save_total_limit": 2, "report_to": [], "remove_unused_columns": False}
     of_args = transformers.Seq2SeqTrainingArguments
-    args = of_args(str(out), use_cpu=True, **usual | arguments | more)
+    args = of_args(str(out), **{"use_cpu": True} | usual | arguments | more)
     parts = {"train_dataset": sentences(87, 0), "eval_dataset": sentences(21, 1)} | parts
     callbacks = [*parts.pop("callbacks", ()), diary]
     trainers[:] = [trainer := kind(args=args, callbacks=callbacks, **parts)]

@@ -239,10 +239,10 @@ class OneLoop(TorchProgram):
         outcome.evidence = self._witness.end() if self._witness else None
         self._habits.end_body()
         self._leave_body()
+        self._exchange.finish(task, outcome)
         if self._unread and self._launched:
             super().log(**self._unread)
         self._unread.clear()
-        self._exchange.finish(task, outcome)
 
     @contextlib.contextmanager
     def _aside(self) -> Iterator[None]:

@@ -86,6 +86,7 @@ class Replica:
         self.state = WholeState()
         self._frozen = {i for i in self._own if infos[i].frozen or infos[i].kind == Kind.CONSTANT}
         self._means: dict[int, list[torch.Tensor]] = {}  # By the address of their array.
+        self._rooms: dict[int, torch.Tensor] = {}  # For the script's copies of the next mean.
         if self._gpu and self._resident:
             with torch.inference_mode(False):
                 floats = self._arrays.whole_blocks(len(self._dense))
@@ -173,6 +174,7 @@ class Replica:
     def begin_micro_batch(self, task: Task, weight_so_far: Callable[[], float] | None) -> None:
         """Without `weight_so_far` it has several pieces, and nothing of it can leave early."""
         self._buffers.revert()
+        self._rooms = {}
         if weight_so_far:
             self._transfer.begin(task, weight_so_far)
 
@@ -194,6 +196,8 @@ class Replica:
                 self._transfer.scatter(index, ids.numpy(), rows)
         self._transfer.send(task, [(indices[p], g) for p, g in gradients.items()], outcome.weight)
         gradients.clear()
+        if self._resident:  # The GPU is still busy, and when the mean arrives it will be idle.
+            self._rooms = {i: self._room(i) for i in indices.values() if i not in self._tables}
         outcome.retract, outcome.absent = self._transfer.finish(outcome.weight), bytes(absent)
         outcome.groups = [self._own_group(), *self._declared[1:]]
         self._buffers.store(task.output + self._buffers_begin)  # Last, since it waits for a GPU.
@@ -287,9 +291,15 @@ class Replica:
 
     def _copy_means(self, task: Task, indices: Sequence[int]) -> Sequence[torch.Tensor]:
         views = self._mean_views(task)
-        if self._resident:  # The GPU is waiting for work, and makes these copies all at once.
-            return torch._foreach_mul([views[index] for index in indices], 1)
-        return [views[index].to(self._device, copy=True) for index in indices]
+        if not self._resident:
+            return [views[index].to(self._device, copy=True) for index in indices]
+        rooms, self._rooms = self._rooms, {}
+        means = [rooms[index] if index in rooms else self._room(index) for index in indices]
+        torch._foreach_copy_(means, [views[index] for index in indices])
+        return means
+
+    def _room(self, index: int) -> torch.Tensor:
+        return self._mean.new_empty(self._arrays.entries[index].info.shape)
 
     def _mean_views(self, task: Task) -> list[torch.Tensor]:
         if task.output not in self._means:

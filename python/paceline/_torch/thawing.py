@@ -10,6 +10,8 @@ import inspect
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 
+from torch import nn
+
 from paceline._torch.syntax import is_own_file, own_frames, place_of
 
 
@@ -45,7 +47,7 @@ def _value_of(node: ast.AST, variables: Mapping[str, object]) -> object:
     """Of a name or a chain of attributes, without running any code."""
     if isinstance(node, ast.Attribute):
         owner = _value_of(node.value, variables)
-        submodule = inspect.getattr_static(owner, "_modules", {}).get(node.attr)
+        submodule = owner._modules.get(node.attr) if isinstance(owner, nn.Module) else None
         return inspect.getattr_static(owner, node.attr, submodule)
     return variables.get(node.id) if isinstance(node, ast.Name) else None
 

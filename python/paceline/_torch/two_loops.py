@@ -101,7 +101,8 @@ class TwoLoops(TorchProgram):
 
         # Of the micro-batch that is being computed.
         self._tally = Tally()
-        self._logged: dict[str, SupportsFloat] = {}
+        self._logged: dict[str, SupportsFloat] = {}  # By the present piece.
+        self._unread: list[tuple[dict[str, SupportsFloat], float]] = []  # With each piece's weight.
         self._taken: dict[torch.Tensor, torch.Tensor] = {}
         self._has_own_weight = False
 
@@ -427,11 +428,10 @@ class TwoLoops(TorchProgram):
         for place, parameter in self._sparse.items():
             if (gradient := gradients.get(parameter)) is not None and gradient.is_sparse:
                 tally.rows[place] = [gradient._indices()[0]] if tally.weight > 0 else []
-        for name, mean in tally.means().items():
-            self._trainer.log(name, mean)
-        outcome.gathered = self._packed(tally, loop.micro_batches)
         self._replica.send(task, gradients, outcome)
         self._leave_body()
+        self._read_logs()
+        outcome.gathered = self._packed(tally, loop.micro_batches)
         return outcome
 
     def _begin_piece(self, task: Task, batch: object, step_samples: int) -> None:
@@ -451,7 +451,7 @@ class TwoLoops(TorchProgram):
         """Returns what it carries, its weight and its gradients."""
         outcome = self._end_body(task)
         self._tally.weight += outcome.weight
-        self._tally.log({name: as_float(n) for name, n in self._logged.items()}, outcome.weight)
+        self._unread.append((self._logged, outcome.weight))
         self._logged = {}
         self._accumulation.remove_stand_ins()
         gradients = self._gradients.take()
@@ -459,6 +459,14 @@ class TwoLoops(TorchProgram):
             self._stepper.check_noted(self._tally.stepped, outcome.weight)
             gradients = self._taken
         return outcome.data, outcome.weight, gradients
+
+    def _read_logs(self) -> None:
+        """It waits for a GPU, so it comes after all the micro-batch's work has been queued."""
+        unread, self._unread = self._unread, []
+        for numbers, weight in unread:
+            self._tally.log({name: as_float(number) for name, number in numbers.items()}, weight)
+        for name, mean in self._tally.means().items():
+            self._trainer.log(name, mean)
 
     def _finish_body(self, task: Task, outcome: Outcome) -> None:
         counted = self._weigher.finish() if self._weigher else None

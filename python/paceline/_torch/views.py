@@ -31,7 +31,7 @@ class Arrays:
             device = array.device if isinstance(array, torch.Tensor) else "cpu"
             return torch.empty(info.shape, dtype=dtype, device=device)
         part = array[begin : begin + size]
-        tensor = part if isinstance(part, torch.Tensor) else torch.from_numpy(part)
+        tensor = _with_own_storage(part) if isinstance(part, torch.Tensor) else torch.from_numpy(part)
         return tensor.view(dtype).view(info.shape)
 
     def end_of(self, index: int) -> int:
@@ -41,6 +41,14 @@ class Arrays:
     def whole_blocks(self, count: int) -> int:
         """The floats of the blocks that hold that many of the first tensors, which are trained."""
         return -(-self.end_of(count - 1) // _BLOCK_FLOATS) * _BLOCK_FLOATS
+
+
+def _with_own_storage(part: torch.Tensor) -> torch.Tensor:
+    """The same memory. torch.compile cannot write to buffers that share a storage, and torch.save()
+    would write all of it for each."""
+    if part.device.type not in ("cuda", "cpu"):  # DLPack knows no other.
+        return part
+    return torch.from_dlpack(part)
 
 
 def write_initial(

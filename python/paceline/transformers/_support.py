@@ -4,6 +4,7 @@ from typing import Any
 
 import transformers
 
+from paceline._core import launch
 from paceline._core.errors import UsageError
 from paceline._hosting.patches import require
 
@@ -50,6 +51,8 @@ def check_arguments(args: Any) -> None:
         )
     if args.world_size > 1:
         raise UsageError("the job starts its own trainers: run it by `paceline run`, not torchrun")
+    if args.n_gpu > 1 and launch.trainer:
+        args._n_gpu = 1  # Its own is the first. It sees the others only so that NCCL can.
     if args.n_gpu > 1:
         raise UsageError(
             f"a trainer uses one GPU, and this one sees {args.n_gpu}. Run it by `paceline run`, "

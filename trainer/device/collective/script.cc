@@ -159,13 +159,16 @@ class Writer {
 
   gpu::Sum SumOf(const Addends& addends, std::span<const gpu::Term> terms, Range segments,
                  float scale, gpu::Window<float> out) {
+    uint32_t bits = 0;
+    for (const gpu::Term& term : terms) bits |= term.micro_batch;
     return {.segments = arrays_.segments + segments.begin,
             .segment_count = segments.size(),
             .terms = tables_.Add(terms),
             .term_count = static_cast<uint32_t>(terms.size()),
             .factors = addends.factors,
             .scale = scale,
-            .out = out};
+            .out = out,
+            .micro_batch_bits = bits};
   }
 
   // Whole blocks, so that it is aligned as the flat arrays are.

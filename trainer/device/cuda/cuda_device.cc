@@ -51,9 +51,13 @@ void LoadKernels(Device& device) {
   auto* nothing = static_cast<Nothing*>(memory.get());
   const Stream stream = device.MakeStream();
   device.Zero(nothing, sizeof(Nothing), stream);
-  // Which kernel sums depends on the count of terms.
+  // Which kernel sums depends on the count of terms, and on the height of their tree.
   for (uint32_t terms = 1; terms <= 4096; terms *= 2) {
-    device.Run(kernels::gpu::Sum{&nothing->segment, 1, nullptr, terms}, stream);
+    device.Run(kernels::gpu::Sum{.segments = &nothing->segment,
+                                 .segment_count = 1,
+                                 .term_count = terms,
+                                 .micro_batch_bits = terms - 1},
+               stream);
   }
   device.Run(kernels::gpu::Squares{&nothing->segment, 1, {}, &nothing->squares}, stream);
   const auto done = device.MakeEvent();
