@@ -34,8 +34,8 @@ is a process of its own. All use bfloat16 autocast, a fused optimizer, data that
 device and, unless they say otherwise, deterministic kernels. Jobs log their loss, and their checks
 are on. Memory is all that the driver counts on the first GPU."""
 _STAND_IN_NOTES = """\
-NO GPU WAS USED. These were narrow networks on the stand-in device, beside DDP over Gloo, only to
-see that the benchmark works. Do not quote these figures."""
+NO GPU WAS USED. Apart from the share that is hidden, these figures only show that the benchmark
+works: they are of narrow networks on the stand-in device, beside DDP over Gloo."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Setup:
     device: str = "cuda"
     ranks: int = 1
     warm_up: int = 20
-    rounds: int = 3
+    rounds: int = 2
 
     def arguments(self, result: Path) -> list[str]:
         values = vars(self) | {"result": result}
@@ -66,7 +66,8 @@ class Result(NamedTuple):
     bytes: int
 
 
-_SETUPS = (Setup("ResNet-50", samples=64, steps=50), Setup("GPT-2", samples=16, steps=25))
+# A round is as long as the time between two checks.
+_SETUPS = (Setup("ResNet-50", samples=64, steps=100), Setup("GPT-2", samples=16, steps=100))
 _DDP = Contender("DDP", ("ddp",))
 _CONTENDERS = (
     Contender("job.steps", ("steps",)),
@@ -197,11 +198,27 @@ def fault_pauses(setup: Setup) -> list[report.Figure]:
     return figures
 
 
+def hidden_share() -> list[report.Figure]:
+    """On the stand-in, whose link can be limited. Each of two ranks sends the 64 MiB once."""
+    setup, megabits = Setup("timed", 1, steps=2, device="cpu", ranks=2, warm_up=5), 400
+    wire_ms = (64 << 20) * 8 / megabits / 1000
+    free = statistics.median(measure(setup, _CONTENDERS[0]).ms)
+    with mock.patch.dict(os.environ, PACELINE_STAND_IN_LINK=str(megabits)):
+        limited = statistics.median(measure(setup, _CONTENDERS[0]).ms)
+    figure = report.Figure(
+        f"Step with a backward pass of 1.6 s, and {wire_ms:.0f} ms on the link",
+        f"{limited:.0f} ms",
+        f"No limit: {free:.0f} ms",
+        f"{1 - (limited - free) / wire_ms:.0%} hidden",
+    )
+    return [figure]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.gpu", description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="only the lines that match it")
     parser.add_argument("--samples", type=int, help="in each GPU's micro-batch")
-    parser.add_argument("--stand-in", action="store_true", help="only to see that it works")
+    parser.add_argument("--stand-in", action="store_true", help="with no GPU; adds `overlap`")
     options = parser.parse_args()
     if options.stand_in:
         os.environ["PACELINE_DEVICE_LIBRARY"] = str(LIBRARY.with_name("libpaceline_stand_in.so"))
@@ -220,6 +237,8 @@ def main() -> None:
     figures = [figure for setup in setups for figure in compare(setup, options.pattern)]
     if re.search(options.pattern, "pauses"):
         figures += [*checkpoint_pause(setups[1]), *fault_pauses(setups[0])]
+    if options.stand_in and re.search(options.pattern, "overlap"):
+        figures += hidden_share()
     print(f"{devices}, PyTorch {torch.__version__}; {hardware}", end="\n\n")
     print(report.table(figures), _STAND_IN_NOTES if options.stand_in else _NOTES, sep="\n\n")
 

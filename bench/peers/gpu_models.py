@@ -1,5 +1,6 @@
 """The GPU benchmark's workloads: bfloat16 autocast, a fused optimizer and data on the device."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -83,7 +84,21 @@ class Gpt2(nn.Module):
         return F.linear(hidden.flatten(0, 1), self.tokens)
 
 
-# Without a GPU each is narrow, with as many tensors.
+class Timed(nn.Linear):
+    """Its backward pass takes a tenth of a second, as kernels might that leave the host free."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        (y := super().forward(x)).register_hook(lambda _: time.sleep(0.1))
+        return y
+
+
+def _timed(device: torch.device, samples: int) -> Workload:
+    model = nn.Sequential(*(Timed(1024, 1024, bias=False) for _ in range(16))).to(device)
+    inputs, labels = torch.randn(samples, 1024), torch.zeros(samples, dtype=torch.int64)
+    return Workload(model, torch.optim.SGD(model.parameters()), inputs.to(device), labels.to(device))
+
+
+# Without a GPU these two are narrow, with as many tensors.
 
 
 def _images(device: torch.device, samples: int) -> Workload:
@@ -107,4 +122,5 @@ def _text(device: torch.device, samples: int) -> Workload:
 WORKLOADS: dict[str, Callable[[torch.device, int], Workload]] = {
     "ResNet-50": _images,
     "GPT-2": _text,
+    "timed": _timed,
 }

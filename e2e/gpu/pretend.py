@@ -166,7 +166,7 @@ def _check_addresses():
         setattr(Gpu, name, checked)
 
     check("upload", lambda address, _: [address])
-    check("pack", lambda gradients: [address for _, address in gradients])
+    check("pack", lambda gradients: [address for *_, address in gradients])
     for name in ("download", "set_mean", "gather", "scatter"):
         check(name, lambda *arguments: arguments[-1:])
 

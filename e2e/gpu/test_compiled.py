@@ -13,6 +13,9 @@ from e2e.gpu import places  # noqa: E402
 from e2e.python import calls  # noqa: E402
 
 
+FIELDS = {"microBatches": 3, "backoffLimit": 0}
+
+
 def train(place, trainers, accumulate):
     device = places.settle(place)
     torch.backends.cudnn.benchmark = True
@@ -58,6 +61,25 @@ def test_compiled_code_may_write_to_buffers(start):
     assert load_file(run.out.model)["1.num_batches_tracked"] == 3
 
 
+def step_channels_last(place):
+    device = places.settle(place) if place == "cuda" else torch.device("cpu")
+    model = nn.Conv2d(3, 4, 2).to(device, memory_format=torch.channels_last)
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+    job = paceline.distribute(model, optimizer)
+    for step in job.steps(torch.randn(8, 3, 2, 2), 4):
+        for x in step:
+            model(x.to(device)).square().mean().backward()
+            own = model.weight.grad.clone()
+        assert model.weight.grad.stride() == model.weight.stride()
+        torch.testing.assert_close(model.weight.grad, own)
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+def test_a_gradient_is_laid_out_as_its_parameter_is(start):
+    start(step_channels_last, microBatches=1, backoffLimit=0).finish()
+
+
 @pytest.mark.parametrize("accumulate", [1, 2])
 def test_the_same_bits(place, start_in, keep, tmp_path, accumulate):
     if not place.is_real:
@@ -68,7 +90,7 @@ def test_the_same_bits(place, start_in, keep, tmp_path, accumulate):
         arguments = {"trainers": ranks, "accumulate": accumulate}
         # Each job compiles for itself, as it would on another machine.
         env = {"TORCHINDUCTOR_CACHE_DIR": folder / "compiled"}
-        run = keep(start_in(folder, train, arguments, workers=ranks, env=env, microBatches=3))
+        run = keep(start_in(folder, train, arguments, workers=ranks, env=env, **FIELDS))
         run.patience = 200
         digests.add(run.finish())
         losses = [line["loss"] for line in run.out.ledger()]

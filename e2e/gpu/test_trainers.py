@@ -11,7 +11,7 @@ from safetensors.torch import load_file  # noqa: E402
 from e2e.gpu import places  # noqa: E402
 from e2e.python.comparing import check_close  # noqa: E402
 
-FIELDS = {"microBatches": 2, "checkpoint": {"everySteps": 5}, "backoffLimit": 20}
+FIELDS = {"microBatches": 2, "checkpoint": {"everySteps": 5}, "backoffLimit": 2}
 ON_A_GPU = {"transformers": {"use_cpu": False}, "lightning": {"accelerator": "gpu"}}
 
 
@@ -37,12 +37,14 @@ def run_script(place, start_in, keep, tmp_path, library):
     return run_script
 
 
-@pytest.mark.parametrize("library", ["transformers", "lightning"])
-def test_a_job_agrees_with_the_stock_trainer(place, run_script, tmp_path, monkeypatch, library):
+@pytest.mark.parametrize(
+    ("library", "name"), [("transformers", "causal"), ("lightning", "classifier")]
+)
+def test_a_job_agrees_with_the_stock_trainer(place, run_script, tmp_path, monkeypatch, library, name):
     monkeypatch.chdir(tmp_path)
     place.reference()
-    train(place.name, library, name="causal", out="stock", is_stock=True)
-    run_script("job", 2, name="causal")
+    train(place.name, library, name=name, out="stock", is_stock=True)
+    run_script("job", 2, name=name)
 
     def weights(folder):
         if library == "lightning":

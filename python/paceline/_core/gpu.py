@@ -8,8 +8,6 @@ from paceline._core.errors import UsageError
 from paceline._core.memory import Bytes
 from paceline._core.trainer import Ids, LaunchedTrainer, list_of
 
-_FLOAT32 = library.DTYPES.index("float32")
-
 
 class Gpu:
     """Each `address` is on the device. Each call takes its turn on whatever `stream()` then is."""
@@ -34,9 +32,8 @@ class Gpu:
         if target.size:
             self._call("download", target.ctypes.data, address, target.size)
 
-    def pack(self, addresses: Sequence[tuple[int, int]]) -> None:
-        """Takes the indices of parameters, with their gradients of contiguous float32."""
-        gradients = [(index, _FLOAT32, address) for index, address in addresses]
+    def pack(self, gradients: Sequence[tuple[int, int, int]]) -> None:
+        """Takes each parameter's index, and the type and address of its contiguous gradient."""
         self._call("pack", (library.Gradient * len(gradients))(*gradients), len(gradients))
 
     def weigh(self, weight: float) -> None:

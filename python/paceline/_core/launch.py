@@ -19,7 +19,8 @@ _TOO_LITTLE_MEMORY = (
 )
 _NOT_DETERMINISTIC = (
     "That is so because spec.gpu.deterministic is on, which gives a job the same bits whatever "
-    "dies. Replace the operation, compute it on the CPU, or set that field to false"
+    "dies. Replace the operation (for cross_entropy, flatten the logits to two dimensions), "
+    "compute it on the CPU, or set that field to false"
 )
 _TOO_FEW_SAMPLES = (
     "BatchNorm sees one micro-batch, and this one has a single sample. If it is of an epoch's last "

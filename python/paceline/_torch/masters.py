@@ -5,7 +5,7 @@ optimizers step the masters, with float32 gradients and state, and the model get
 """
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -33,7 +33,8 @@ def set_gradient(parameter: torch.Tensor, gradient: torch.Tensor | None) -> None
 
 def widen_state(optimizer: Optimizer, parameters: Iterable[torch.Tensor]) -> None:
     """It has their type if it is from steps without Paceline, or from load_state_dict()."""
-    states = [dict.get(each.state, p) for p in parameters for each in family(optimizer)]
+    members = list(family(optimizer))
+    states = [dict.get(each.state, p) for p in parameters for each in members]
     for state in (each for each in states if isinstance(each, dict)):
         state.update({k: widened(v) for k, v in state.items() if isinstance(v, torch.Tensor)})
 
@@ -73,6 +74,16 @@ class Masters:
         if tensor in self._masters:
             self._masters[tensor].copy_(value)
 
+    def _may_have_changed(self, narrow: Mapping[torch.Tensor, torch.Tensor]) -> list[bool]:
+        """value_of() would wait for a GPU once for each tensor, and this does once for all."""
+        values = list(narrow.values())
+        if not values or values[0].is_cpu or not all(each.numel() for each in values):
+            return [True] * len(values)
+        differences = [torch.empty_like(each) for each in values]
+        torch._foreach_copy_(differences, [self._masters[parameter] for parameter in narrow])
+        torch._foreach_sub_(differences, values)
+        return (torch.stack(torch._foreach_norm(differences, 1)) != 0).tolist()
+
     @contextlib.contextmanager
     def in_place(
         self, optimizer: Optimizer
@@ -80,16 +91,20 @@ class Masters:
         """Around a step. Yields a decorator for a closure, which needs the model as it was."""
         groups = optimizer.param_groups if self._masters else ()
         narrow = {p: p.data for group in groups for p in group["params"] if p in self._masters}
-        widen_state(optimizer, narrow)
+        if narrow:
+            widen_state(optimizer, narrow)
 
         def swap_in() -> None:
-            for parameter in narrow:
-                parameter.data = self.value_of(parameter)
+            changed = self._may_have_changed(narrow)
+            for parameter, has_changed in zip(narrow, changed, strict=True):
+                parameter.data = self.value_of(parameter) if has_changed else self._masters[parameter]
 
         def swap_out() -> None:
             for parameter, values in narrow.items():
                 self._masters[parameter] = parameter.data  # The step may have assigned to it.
-                parameter.data = values.copy_(parameter.data)
+                parameter.data = values
+            if narrow:
+                torch._foreach_copy_(list(narrow.values()), [self._masters[p] for p in narrow])
 
         def with_model(closure: Callable[[], Any]) -> Callable[[], Any]:
             def call() -> Any:

@@ -291,15 +291,18 @@ class Replica:
 
     def _copy_means(self, task: Task, indices: Sequence[int]) -> Sequence[torch.Tensor]:
         views = self._mean_views(task)
-        if not self._resident:
-            return [views[index].to(self._device, copy=True) for index in indices]
         rooms, self._rooms = self._rooms, {}
         means = [rooms[index] if index in rooms else self._room(index) for index in indices]
-        torch._foreach_copy_(means, [views[index] for index in indices])
+        # A GPU makes a list's copies all at once, unless one of them changes its layout.
+        for is_plain in (True, False):
+            places = [n for n, mean in enumerate(means) if mean.is_contiguous() == is_plain]
+            if places:
+                torch._foreach_copy_([means[n] for n in places], [views[indices[n]] for n in places])
         return means
 
     def _room(self, index: int) -> torch.Tensor:
-        return self._mean.new_empty(self._arrays.entries[index].info.shape)
+        """Laid out as its parameter is, such as channels last, which a fused optimizer needs."""
+        return torch.empty_like(self._arrays.entries[index].tensor, dtype=torch.float32)
 
     def _mean_views(self, task: Task) -> list[torch.Tensor]:
         if task.output not in self._means:

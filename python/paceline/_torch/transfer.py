@@ -6,7 +6,7 @@ from typing import Protocol
 
 import torch
 
-from paceline._core import cuda
+from paceline._core import cuda, library
 from paceline._core.gpu import Gpu
 from paceline._core.memory import bytes_at
 from paceline._core.trainer import Ids, LaunchedTrainer, Task
@@ -16,6 +16,10 @@ from paceline._torch.landing import Landing
 from paceline._torch.offers import Offers, Waste
 from paceline._torch.stored import has_same_bits
 from paceline._torch.views import Arrays
+
+_PACKED_TYPES = {
+    getattr(torch, name): library.DTYPES.index(name) for name in ("float32", "float16", "bfloat16")
+}
 
 
 class Transfer(Protocol):
@@ -162,10 +166,5 @@ class DeviceTransfer:
             self._weighed = self._weight_so_far()
             self.gpu.weigh(self._weighed)
         # A copy can be freed on return, since whatever gets its memory follows on the same stream.
-        dense = [(index, _as_floats(gradient)) for index, gradient in gradients]
-        self.gpu.pack([(index, gradient.data_ptr()) for index, gradient in dense])
-
-
-def _as_floats(gradient: torch.Tensor) -> torch.Tensor:
-    is_ready = gradient.dtype is torch.float32 and not gradient.is_sparse
-    return (gradient if is_ready else gradient.to_dense().float()).contiguous()
+        dense = [(i, (g.to_dense() if g.is_sparse else g).contiguous()) for i, g in gradients]
+        self.gpu.pack([(i, _PACKED_TYPES[g.dtype], g.data_ptr()) for i, g in dense])
