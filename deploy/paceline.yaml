@@ -1742,6 +1742,12 @@ spec:
                     exclusiveMinimum: true
                     maximum: 10000000
                     default: 120.0
+                  deterministic:
+                    description: Turns on PyTorch's deterministic settings in a trainer whose
+                      model is on a GPU. An operation that has no deterministic form is then
+                      an error. Without them, the bits differ from run to run.
+                    type: boolean
+                    default: true
               gradients:
                 description: 'How gradients travel. `bf16` halves their bytes, and needs `mode:
                   sync`.

@@ -109,6 +109,7 @@ paceline_task Session::Next() {
     updates_ = 0;
     if (!task_.gathered.empty()) task_.data = Joined(task_.gathered);
     paceline_task task = Describe(frame);
+    if (gpu_ && in_hand_) gpu_->clock().Start();
     if (!computing()) return task;
     output_ = std::move(frame);
     gradient_ = task.output;
@@ -208,6 +209,7 @@ void Session::Complete(const paceline_outcome* outcome) {
       (task_.kind == PACELINE_SAVE ? state_buffer_ : payload_buffer_).fd(), payload.bytes);
   state_buffer_ = {};
   reserved_bytes_ = 0;
+  if (gpu_) gpu_->clock().Stop(computing());
   in_hand_ = false;
 }
 

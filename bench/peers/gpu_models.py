@@ -95,7 +95,9 @@ class Timed(nn.Linear):
 def _timed(device: torch.device, samples: int) -> Workload:
     model = nn.Sequential(*(Timed(1024, 1024, bias=False) for _ in range(16))).to(device)
     inputs, labels = torch.randn(samples, 1024), torch.zeros(samples, dtype=torch.int64)
-    return Workload(model, torch.optim.SGD(model.parameters()), inputs.to(device), labels.to(device))
+    return Workload(
+        model, torch.optim.SGD(model.parameters()), inputs.to(device), labels.to(device)
+    )
 
 
 # Without a GPU these two are narrow, with as many tensors.

@@ -78,7 +78,10 @@ def one_loop(options: argparse.Namespace, watch: Stopwatch) -> None:
 def ddp(options: argparse.Namespace, watch: Stopwatch) -> None:
     if options.device == "cuda":
         torch.cuda.set_device(options.rank)
-    backend, store = "nccl" if options.device == "cuda" else "gloo", f"file://{options.result}.store"
+    backend, store = (
+        "nccl" if options.device == "cuda" else "gloo",
+        f"file://{options.result}.store",
+    )
     dist.init_process_group(backend, store, rank=options.rank, world_size=options.ranks)
     it = _workload(options)
     it.model = DistributedDataParallel(it.model, gradient_as_bucket_view=True)

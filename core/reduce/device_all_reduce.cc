@@ -54,22 +54,29 @@ void DeviceAllReduce::OnAlive(uint32_t local_rank) {
 }
 
 bool DeviceAllReduce::IsLagging(Duration pace) const {
+  const auto is_overdue = [&](std::optional<Time> since) {
+    return since && env_.Now() > *since + TimeToCatchUp(pace, timeouts_);
+  };
+  if (common_.address().empty() && is_overdue(address_wanted_)) return true;
   return std::ranges::any_of(ranks_, [&](const Rank& rank) {
     if (rank.outcome) return false;
-    return rank.heard ? env_.Now() > *rank.heard + timeouts_.driver_call
-                      : began_ && env_.Now() > *began_ + TimeToCatchUp(pace, timeouts_);
+    return rank.heard ? env_.Now() > *rank.heard + timeouts_.driver_call : is_overdue(began_);
   });
 }
 
 void DeviceAllReduce::ExcuseTrainers() {
   if (began_) began_ = env_.Now();
+  if (address_wanted_) address_wanted_ = env_.Now();
 }
 
 // A member's mean also says that all its trainers have the weights that the step starts from.
 bool DeviceAllReduce::MaySum(pb::Mean& own) {
   if (!holder_.optimizer().complete()) return false;
   if (first_rank_ != 0) return true;
-  if (common_.address().empty()) return false;
+  if (common_.address().empty()) {
+    if (!address_wanted_) address_wanted_ = env_.Now();
+    return false;
+  }
 
   pb::Reduction& reduction = *own.mutable_reduction() = common_;
   const Accumulator& accumulator = holder_.shard().accumulator();

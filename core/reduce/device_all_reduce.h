@@ -51,6 +51,7 @@ class DeviceAllReduce final : public AllReduce {
   uint32_t first_rank_;                        // Of this member's trainers, among the group's.
   std::map<uint32_t, uint32_t> member_ranks_;  // By worker.
   bool needs_address_;
+  std::optional<Time> address_wanted_;  // Since when the first step has lacked only that.
   std::map<Step, pb::Reduction> reductions_;
   std::string trouble_;
 

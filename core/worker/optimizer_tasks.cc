@@ -32,6 +32,9 @@ void OptimizerTasks::Advance() {
   lagging_ =
       replicas_ ? replicas_->IsLagging(plan)
                 : (site() == nullptr || on_devices_) && std::ranges::any_of(trainers_, is_starting);
+  // One that was left out for a task must not be let in again while it is still at that.
+  std::erase_if(late_, [](const Trainer* trainer) { return trainer->idle() || !trainer->ready(); });
+  lagging_ = lagging_ || !late_.empty();
   if (site() == nullptr) return;
 
   const bool starved = std::ranges::any_of(trainers_, &Trainer::starved);
@@ -39,7 +42,9 @@ void OptimizerTasks::Advance() {
     member_.devices()->ExcuseTrainers();
   }
   for (Trainer* trainer : trainers_) {
-    lagging_ = lagging_ || (!starved && IsLate(*trainer));
+    const bool is_late = !starved && IsLate(*trainer);
+    lagging_ = lagging_ || is_late;
+    if (is_late && on_devices_ && trainer->Runs(pb::Task::KIND_COMPUTE)) late_.insert(trainer);
     if (trainer->idle()) GiveTask(*trainer);
   }
 }

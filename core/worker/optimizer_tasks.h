@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <deque>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -46,6 +47,7 @@ class OptimizerTasks {
   bool on_devices_;
   std::vector<Trainer*> trainers_;  // Those that run the optimizer.
   std::optional<ReplicaWatch> replicas_;
+  std::set<const Trainer*> late_;  // With a micro-batch, for a reduction among devices.
   bool lagging_ = false;
   RestartBudget failed_reductions_;
   std::string failure_;

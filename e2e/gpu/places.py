@@ -1,5 +1,6 @@
 """Where a test's models live."""
 
+import ctypes
 import os
 from dataclasses import dataclass
 
@@ -47,6 +48,14 @@ class Place:
         if self.is_real and not torch.cuda.device_count():
             give_up = pytest.fail if os.environ.get("PACELINE_REQUIRE_GPU") == "1" else pytest.skip
             give_up("NOT TESTED ON A GPU: PyTorch sees none")
+
+
+def synchronize(name):
+    """In a trainer: waits for all of its device's work, and so for its peers in an all-reduce."""
+    if name == "cuda":
+        torch.cuda.synchronize()
+    else:
+        ctypes.CDLL(STAND_IN).paceline_stand_in_synchronize()
 
 
 def settle(name):

@@ -5,6 +5,7 @@ import pytest
 torch = pytest.importorskip("torch")
 
 from safetensors.torch import load_file  # noqa: E402
+from torch import nn  # noqa: E402
 
 import paceline  # noqa: E402
 from e2e.gpu import places  # noqa: E402
@@ -17,6 +18,25 @@ def train(place, form):
     optimizer = large.OPTIMIZERS["sgd"](model.to(device).parameters())
     model.register_forward_pre_hook(lambda _, batch: batch[0].to(device))
     large.run_loop(paceline.distribute(model, optimizer), form, model, optimizer, inputs)
+
+
+def mix_types(place):
+    device = places.settle(place)
+    model = nn.Sequential(nn.Linear(8, 8).bfloat16(), nn.Linear(8, 8)).to(device)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for step in paceline.distribute(model, optimizer).steps(torch.randn(8, 8), 4):
+        before = [parameter.detach().clone() for parameter in model.parameters()]
+        for x in step:
+            model[1](model[0](x.to(device).bfloat16()).float()).square().mean().backward()
+            gradients = [parameter.grad.clone() for parameter in model.parameters()]
+        optimizer.step()
+        optimizer.zero_grad()
+        for now, then, gradient in zip(model.parameters(), before, gradients, strict=True):
+            torch.testing.assert_close(now, then - 0.1 * gradient, rtol=0, atol=0.005)
+
+
+def test_servers_step_a_model_of_mixed_types(start):
+    start(mix_types, servers=1, strategy="ps", microBatches=1, backoffLimit=0).finish()
 
 
 @pytest.mark.parametrize(("form", "servers"), [("batches", 0), ("batches", 1), ("steps", 0)])

@@ -12,7 +12,6 @@ import paceline  # noqa: E402
 from e2e.gpu import places  # noqa: E402
 from e2e.python import calls  # noqa: E402
 
-
 FIELDS = {"microBatches": 3, "backoffLimit": 0}
 
 

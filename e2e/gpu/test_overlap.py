@@ -59,8 +59,7 @@ def train(place, trainers=1, script=None):
             F.cross_entropy(model[1:](hidden), y.to(device), ignore_index=0).backward()
             if since == 1 and job.micro_batch == 0:
                 model[-1].weight.grad.data.mul_(0.5)
-            if device.type == "cuda":  # This waits for NCCL too, and so for a rank that has died.
-                torch.cuda.synchronize()
+            places.synchronize(place)
         optimizer.step()
         optimizer.zero_grad()
         if not seen["step"] and step.logged["overlaps"] > 0.99:
@@ -80,3 +79,34 @@ def test_four_fifths_of_the_mean_arrive_before_the_backward_pass_ends(start_in, 
     (tmp_path / "calm").mkdir()
     script = int((tmp_path / "seen").read_text())
     assert keep(start_in(tmp_path / "calm", train, {"script": script}, **fields)).finish() == digest
+
+
+def wait_behind_a_frozen_peer(place, victim):
+    device = places.settle(place)
+    model = nn.Linear(4, 4).to(device)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    calls.meet(2)
+    job = paceline.distribute(model, optimizer)
+    for x in job.batches(torch.randn(8, 4), 4, steps=40):
+        if job.step == 21 and job.micro_batch == victim and calls.is_first("hung"):
+            calls.publish("frozen", str(os.getpid()))
+            os.kill(os.getpid(), signal.SIGSTOP)
+        if job.step == 30:  # Or the job's end could wait for a frozen chief.
+            os.kill(int(Path("frozen").read_text()), signal.SIGCONT)
+        model(x.to(device)).square().mean().backward()
+        optimizer.step()
+        if job.step == 21:
+            time.sleep(0.5)  # For the reduction's first exchange to be on the device.
+        places.synchronize(place)
+
+
+@pytest.mark.parametrize("victim", [0, pytest.param(1, marks=pytest.mark.soak)])
+def test_a_trainer_that_waits_for_its_device_gives_up_on_a_peer_that_never_comes(start, victim):
+    """One of the two is the group's first, whose trainer has to make NCCL's address."""
+    fields = {"workers": 2, "microBatches": 2, "check": {"fraction": 0}}
+    run = start(wait_behind_a_frozen_peer, {"victim": victim}, **fields)
+    run.finish()
+    assert run.out.result()["rollbacks"] == 0
+    logs = "".join(log.read_text() for log in run.logs())
+    assert "has held this trainer up" in logs
+    assert logs.count("workers all-reduce from step 21 on") <= 3

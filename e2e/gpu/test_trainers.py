@@ -40,7 +40,9 @@ def run_script(place, start_in, keep, tmp_path, library):
 @pytest.mark.parametrize(
     ("library", "name"), [("transformers", "causal"), ("lightning", "classifier")]
 )
-def test_a_job_agrees_with_the_stock_trainer(place, run_script, tmp_path, monkeypatch, library, name):
+def test_a_job_agrees_with_the_stock_trainer(
+    place, run_script, tmp_path, monkeypatch, library, name
+):
     monkeypatch.chdir(tmp_path)
     place.reference()
     train(place.name, library, name=name, out="stock", is_stock=True)

@@ -4,10 +4,10 @@ import contextlib
 import copy
 import json
 import operator
-import types
 import os
 import pickle
 import signal
+import types
 from pathlib import Path
 
 import pytest

@@ -15,7 +15,8 @@ from e2e.harness import program, scripted  # noqa: E402
 from e2e.harness.copies import kill_and_recover, wait_for_all_copies  # noqa: E402
 from e2e.harness.run import failure  # noqa: E402
 from e2e.python import calls  # noqa: E402
-from e2e.python.programs import meddling  # noqa: E402
+from e2e.python.comparing import check_close  # noqa: E402
+from e2e.python.programs import meddling, plain  # noqa: E402
 from paceline._core import launch  # noqa: E402
 
 FIELDS = {"servers": 0, "microBatches": 4, "checkpoint": {"everySteps": 7}}
@@ -211,3 +212,25 @@ def test_an_own_optimizer_that_draws_random_numbers_cannot_be_shared_out(start):
     run = start(counts, {"is_noisy": True}, workers=1, stateCopies=2, **FIELDS)
 
     assert "Counting draws random numbers" in failure(run, program.BAD_INPUT)
+
+
+def fuses_channels_last(distribute=paceline.distribute):
+    """From the hook on, PyTorch's own fused step runs on what the workers had."""
+    torch.manual_seed(0)
+    model = torch.nn.Conv2d(3, 4, 2).to(memory_format=torch.channels_last)
+    optimizer = torch.optim.AdamW(model.parameters(), 0.1, fused=True)
+    images = torch.randn(24, 3, 2, 2)
+    for step in distribute(model, optimizer).steps(images, 4):
+        for x in step:
+            model(x).square().mean().backward()
+        if step.number == 3:
+            optimizer.register_step_post_hook(lambda *_: None)
+        optimizer.step()
+        optimizer.zero_grad()
+    return model
+
+
+def test_borrowed_state_is_laid_out_as_its_parameter_is(start):
+    run = start(fuses_channels_last, workers=1, servers=0, microBatches=1)
+    run.finish()
+    check_close(load_file(run.out.model), fuses_channels_last(plain.distribute).state_dict())

@@ -96,8 +96,10 @@ void Gpu::Weigh(double weight) {
   if (!expected) return;
   expected->shares[micro_batch_].weight = static_cast<float>(weight);
   device::Operands operands = OperandsOf(*expected, step_);
+  // A program that waits for the whole device waits for the peers too. If one of them comes only
+  // when the worker asks, which needs this trainer's task, nothing but an abort can end that.
   collective_->StartEarly(*std::move(expected), micro_batch_, std::move(operands), mean_stream_,
-                          [this] { return !IsGroupOver(); });
+                          [this] { return !IsGroupOver() && !clock_.IsOverdue(); });
   gradients_->ShareWith(*collective_->early());
 }
 
@@ -107,7 +109,10 @@ void Gpu::Pack(std::span<const paceline_gpu_gradient> gradients, device::Stream 
 
 bool Gpu::Finish(const paceline_outcome& outcome) {
   WaitForWeights();
-  return gradients_->Finish(outcome);
+  const bool has_changed = gradients_->Finish(outcome);
+  // The next loop begins with the same step, of which this was no micro-batch.
+  if (outcome.next == PACELINE_NEXT_LOOP_END) gradients_->Forget();
+  return has_changed;
 }
 
 void Gpu::AddResident(const uint8_t* absent, Fingerprinter& fingerprinter) {

@@ -17,6 +17,7 @@
 #include "trainer/gpu/rows.h"
 #include "trainer/gpu/sketcher.h"
 #include "trainer/gpu/staging.h"
+#include "trainer/gpu/task_clock.h"
 #include "trainer/wire.h"
 
 namespace paceline::trainer {
@@ -54,6 +55,7 @@ class Gpu {
   // Does a task that the trainer's program never sees, and answers the worker.
   void Attend(const Task& meeting, const Frame& frame);
 
+  TaskClock& clock() { return clock_; }
   Staging& staging() { return staging_; }
   DeviceRows& rows() { return rows_; }
 
@@ -73,6 +75,7 @@ class Gpu {
   std::unique_ptr<Gradients> gradients_;
 
   // Of a resident model.
+  TaskClock clock_;
   std::unique_ptr<Sketcher> sketcher_;
   float* mean_ = nullptr;
   device::Stream mean_stream_{};

@@ -95,7 +95,9 @@ def make_deterministic() -> None:
 
 
 def lacks_deterministic_form(error: BaseException) -> bool:
-    return isinstance(error, RuntimeError) and "not have a deterministic implementation" in str(error)
+    return isinstance(error, RuntimeError) and "not have a deterministic implementation" in str(
+        error
+    )
 
 
 def name_in_use() -> str | None:

@@ -34,7 +34,8 @@ class Gpu:
 
     def pack(self, gradients: Sequence[tuple[int, int, int]]) -> None:
         """Takes each parameter's index, and the type and address of its contiguous gradient."""
-        self._call("pack", (library.Gradient * len(gradients))(*gradients), len(gradients))
+        array = (library.Gradient * len(gradients))(*gradients)  # type: ignore[misc]
+        self._call("pack", array, len(gradients))
 
     def weigh(self, weight: float) -> None:
         with self._trainer.turn:

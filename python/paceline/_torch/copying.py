@@ -1,4 +1,6 @@
-"""Copies gradients into the job's buffer."""
+"""Copies many tensors at once."""
+
+from collections.abc import Sequence
 
 import torch
 
@@ -32,3 +34,19 @@ def _stream(target: torch.Tensor, source: torch.Tensor) -> bool:
         return False
     library.load().paceline_stream(source.data_ptr(), source.numel(), target.data_ptr())
     return True
+
+
+def copy_together(targets: Sequence[torch.Tensor], sources: Sequence[torch.Tensor]) -> None:
+    """In few kernels of a GPU.
+
+    One copy that changes its layout would give each of a list's a kernel of its own. And before
+    2026, PyTorch took the first target's type for that of all.
+    """
+    alike: dict[object, tuple[list[torch.Tensor], list[torch.Tensor]]] = {}
+    for target, source in zip(targets, sources, strict=True):
+        kind = target.dtype, source.dtype, target.is_contiguous()
+        some_targets, their_sources = alike.setdefault(kind, ([], []))
+        some_targets.append(target)
+        their_sources.append(source)
+    for lists in alike.values():
+        torch._foreach_copy_(*lists)

@@ -11,6 +11,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import TensorWeakRef
 
+from paceline._torch.masters import room_like
 from paceline._torch.stand_ins import WITHOUT_VALUES, is_number, name_of
 
 Values = Callable[[torch.Tensor], torch.Tensor]  # By parameter.
@@ -110,7 +111,7 @@ class DeferredMean:
                 if gradient.is_zero:
                     values = _NOT_A_NUMBER.new_zeros(gradient.shape)
                 else:
-                    values = values_of(gradient.parameter).clone()
+                    values = room_like(gradient.parameter).copy_(values_of(gradient.parameter))
                     if gradient.scale is not None:
                         values.mul_(gradient.scale)
                     if gradient.limit is not None:

@@ -12,6 +12,7 @@ from paceline._core.errors import UsageError
 from paceline._core.library import Algorithm
 from paceline._core.memory import FLOAT_BYTES
 from paceline._core.trainer import LaunchedTrainer
+from paceline._torch.masters import room_like
 from paceline._torch.optimizers import JobOptimizer, state_names
 from paceline._torch.views import Arrays
 
@@ -104,7 +105,7 @@ def fetch_state(
             )
         updates = read(1)[1][index]
         state = {
-            name: arrays.view(read(array)[0], index).to(entry.tensor.device, copy=True)
+            name: room_like(entry.tensor).copy_(arrays.view(read(array)[0], index))
             for array, name in enumerate(state_names(group), 1)
         }
         if group.algorithm != Algorithm.SGD:

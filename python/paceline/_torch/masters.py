@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
+from paceline._torch.copying import copy_together
 from paceline._torch.snapshots import family
 
 
@@ -20,6 +21,12 @@ def is_narrow(tensor: torch.Tensor) -> bool:
 
 def widened(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.float() if is_narrow(tensor) else tensor
+
+
+def room_like(parameter: torch.Tensor) -> torch.Tensor:
+    """For its gradient or its optimizer's state. A fused optimizer needs them laid out as it is,
+    such as channels last, and on a CPU does not check that."""
+    return torch.empty_like(parameter, dtype=torch.float32)
 
 
 def set_gradient(parameter: torch.Tensor, gradient: torch.Tensor | None) -> None:
@@ -80,7 +87,7 @@ class Masters:
         if not values or values[0].is_cpu or not all(each.numel() for each in values):
             return [True] * len(values)
         differences = [torch.empty_like(each) for each in values]
-        torch._foreach_copy_(differences, [self._masters[parameter] for parameter in narrow])
+        copy_together(differences, [self._masters[parameter] for parameter in narrow])
         torch._foreach_sub_(differences, values)
         return (torch.stack(torch._foreach_norm(differences, 1)) != 0).tolist()
 
@@ -97,14 +104,15 @@ class Masters:
         def swap_in() -> None:
             changed = self._may_have_changed(narrow)
             for parameter, has_changed in zip(narrow, changed, strict=True):
-                parameter.data = self.value_of(parameter) if has_changed else self._masters[parameter]
+                parameter.data = (
+                    self.value_of(parameter) if has_changed else self._masters[parameter]
+                )
 
         def swap_out() -> None:
             for parameter, values in narrow.items():
                 self._masters[parameter] = parameter.data  # The step may have assigned to it.
                 parameter.data = values
-            if narrow:
-                torch._foreach_copy_(list(narrow.values()), [self._masters[p] for p in narrow])
+            copy_together(list(narrow.values()), [self._masters[p] for p in narrow])
 
         def with_model(closure: Callable[[], Any]) -> Callable[[], Any]:
             def call() -> Any:

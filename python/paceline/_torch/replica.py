@@ -19,11 +19,12 @@ from paceline._core.memory import FLOAT_BYTES, Bytes, bytes_at, release_free_mem
 from paceline._core.trainer import LaunchedTrainer, Outcome, Task
 from paceline._torch import handles, options, storages
 from paceline._torch.calls import Calls
+from paceline._torch.copying import copy_together
 from paceline._torch.devices import is_on_host, is_resident
 from paceline._torch.final_weights import leave_final_weights
 from paceline._torch.ids import host_ids
 from paceline._torch.inventory import TRAINABLE, Entry
-from paceline._torch.masters import Masters
+from paceline._torch.masters import Masters, room_like
 from paceline._torch.optimizers import JobOptimizer
 from paceline._torch.own_shares import TensorState
 from paceline._torch.served import HeldGroup, Served
@@ -293,16 +294,11 @@ class Replica:
         views = self._mean_views(task)
         rooms, self._rooms = self._rooms, {}
         means = [rooms[index] if index in rooms else self._room(index) for index in indices]
-        # A GPU makes a list's copies all at once, unless one of them changes its layout.
-        for is_plain in (True, False):
-            places = [n for n, mean in enumerate(means) if mean.is_contiguous() == is_plain]
-            if places:
-                torch._foreach_copy_([means[n] for n in places], [views[indices[n]] for n in places])
+        copy_together(means, [views[index] for index in indices])
         return means
 
     def _room(self, index: int) -> torch.Tensor:
-        """Laid out as its parameter is, such as channels last, which a fused optimizer needs."""
-        return torch.empty_like(self._arrays.entries[index].tensor, dtype=torch.float32)
+        return room_like(self._arrays.entries[index].tensor)
 
     def _mean_views(self, task: Task) -> list[torch.Tensor]:
         if task.output not in self._means:

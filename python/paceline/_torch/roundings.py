@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import torch
 
 from paceline._core.memory import refuse_change
+from paceline._torch.copying import copy_together
 
 _ALIGNMENT_BYTES = 64
 
@@ -28,7 +29,7 @@ class Roundings:
     def refresh(self) -> None:
         """What the program has written stays, since after its last loop it is the program's."""
         if self._masters and self._first_written() is None:
-            torch._foreach_copy_(self._views, list(self._masters.values()))
+            copy_together(self._views, list(self._masters.values()))
             self._seal = self._checksums()
 
     def check_unwritten(self) -> None:

@@ -11,6 +11,7 @@ from paceline._core.gpu import Gpu
 from paceline._core.memory import FLOAT_BYTES, Bytes
 from paceline._core.trainer import LaunchedTrainer
 from paceline._torch.calls import Calls
+from paceline._torch.copying import copy_together
 from paceline._torch.held_state import HeldState, State, fetch_state, groups_of
 from paceline._torch.optimizers import JobOptimizer
 from paceline._torch.views import Arrays
@@ -92,7 +93,7 @@ class Served:
     def _take(self, indices: Sequence[int]) -> None:
         if indices:
             tensors = [self._arrays.entries[index].tensor for index in indices]
-            torch._foreach_copy_(tensors, self._values(indices, tensors[0].device))
+            copy_together(tensors, self._values(indices, tensors[0].device))
         self._seal = self._norms()
 
     def _values(self, indices: Sequence[int], device: torch.device) -> list[torch.Tensor]:

@@ -31,7 +31,9 @@ class Arrays:
             device = array.device if isinstance(array, torch.Tensor) else "cpu"
             return torch.empty(info.shape, dtype=dtype, device=device)
         part = array[begin : begin + size]
-        tensor = _with_own_storage(part) if isinstance(part, torch.Tensor) else torch.from_numpy(part)
+        tensor = (
+            _with_own_storage(part) if isinstance(part, torch.Tensor) else torch.from_numpy(part)
+        )
         return tensor.view(dtype).view(info.shape)
 
     def end_of(self, index: int) -> int:
@@ -72,7 +74,13 @@ def write_initial(
 class Buffers(Arrays):
     """The model's buffers, which it may write to, side by side in memory of its own."""
 
-    def __init__(self, entries: Sequence[Entry], bounds: Sequence[int], weights: Bytes, device: torch.device = _HOST) -> None:
+    def __init__(
+        self,
+        entries: Sequence[Entry],
+        bounds: Sequence[int],
+        weights: Bytes,
+        device: torch.device = _HOST,
+    ) -> None:
         """Buffer i lies from bounds[i] to bounds[i + 1] of the job's weights, in floats."""
         super().__init__(entries, [bound - bounds[0] for bound in bounds[:-1]])
         self._begin, self._floats = FLOAT_BYTES * bounds[0], bounds[-1] - bounds[0]

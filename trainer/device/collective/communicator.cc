@@ -246,7 +246,8 @@ void Communicator::WaitUntil(const std::function<bool()>& is_over) {
     if (called_off_) throw Trouble(cause_);
     const Time now = Time::clock::now();
     if (is_wanted_ && now >= next_question_) {
-      if (!is_wanted_()) throw Trouble("its group is over");
+      if (transport_ != nullptr && !is_wanted_())
+        throw Trouble("its group is over, or a peer has held this trainer up");
       next_question_ = now + kBetweenQuestions;
     }
     if (now - since > kSpin) {

@@ -85,8 +85,16 @@ class StandIn final : public Device {
 
   ~StandIn() override {
     if (memory_.used_bytes() + pinned_.used_bytes() > 0) Die("memory has outlived its device");
-    // One stream may wait for another.
-    for (Queue& queue : queues_) queue.WaitFor(queue.Mark());
+    Synchronize();  // One stream may wait for another.
+  }
+
+  void Synchronize() {
+    std::vector<Queue*> queues;
+    {
+      const std::lock_guard lock(mutex_);
+      for (Queue& queue : queues_) queues.push_back(&queue);
+    }
+    for (Queue* queue : queues) queue->WaitFor(queue->Mark());
   }
 
   Memory AllocateIfFree(size_t bytes, const char* purpose) override {
@@ -209,10 +217,17 @@ class StandIn final : public Device {
   std::map<std::string, Descriptor> listeners_;  // By address, until they are used.
 };
 
+StandIn* last_opened = nullptr;
+
 }  // namespace
 }  // namespace paceline::device::stand_in
 
 extern "C" [[gnu::visibility("default")]] paceline::device::Device* paceline_open_device(
     int /*ordinal*/) {
-  return new paceline::device::stand_in::StandIn();
+  return paceline::device::stand_in::last_opened = new paceline::device::stand_in::StandIn();
+}
+
+// What cudaDeviceSynchronize() is to a program with one device.
+extern "C" [[gnu::visibility("default")]] void paceline_stand_in_synchronize() {
+  paceline::device::stand_in::last_opened->Synchronize();
 }
