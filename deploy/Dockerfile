@@ -34,7 +34,8 @@ ARG APT_CONFIG
 # OpenBLAS is loaded with dlopen, so the linker's list lacks it.
 RUN apt-get -qq update \
  && DEBIAN_FRONTEND=noninteractive apt-get -qq install --yes --no-install-recommends \
-      ca-certificates dataset-fashion-mnist libabsl20220623 libcpprest2.10 libfmt9 libgrpc++1.51 \
+      ca-certificates dataset-fashion-mnist libabsl20220623 libcpprest2.10 libcurl4 libfmt9 \
+      libgrpc++1.51 libinih1 \
       libhwy1 libopenblas0-pthread libprometheus-cpp-core1.0 libprotobuf32 libspdlog1.10 libssl3 \
       libutf8proc2 libxxhash0 libyaml-cpp0.7 zlib1g >/dev/null \
  && apt-get clean \

@@ -264,12 +264,59 @@ spec:
                     x-kubernetes-validations:
                     - rule: 'type(self) == int ? self >= 1000000 : !quantity(self).isLessThan(quantity("1M"))'
                       message: must be a size of at least 1M, such as 512Mi, 1.5Gi or 20G
+                  upload:
+                    description: On Kubernetes, the folder that every worker unpacks and runs
+                      in. `paceline submit --dir` sets it.
+                    type: object
+                    required:
+                    - sha256
+                    - bytes
+                    properties:
+                      sha256:
+                        description: The SHA-256 of the folder's archive, in hexadecimal.
+                        type: string
+                        minLength: 1
+                        maxLength: 64
+                        pattern: ^[^\x00]*$
+                        x-kubernetes-validations:
+                        - rule: size(bytes(self)) <= 64
+                          message: must be at most 64 bytes long
+                      bytes:
+                        description: The size of the archive.
+                        type: integer
+                        format: int64
+                        minimum: 1
+                        maximum: 1000000000000
+                  requirements:
+                    description: On Kubernetes, the path of a pip requirements file in the upload.
+                      Every worker installs it at its start, and all get the same versions.
+                    type: string
+                    minLength: 1
+                    maxLength: 4095
+                    pattern: ^[^\x00]*$
+                    x-kubernetes-validations:
+                    - rule: size(bytes(self)) <= 4095
+                      message: must be at most 4095 bytes long
+                    - rule: self == oldSelf
+                      message: requirements cannot be changed once the job is created; delete
+                        the job and create it again
+                      reason: FieldValueForbidden
                 default: {}
                 x-kubernetes-validations:
                 - rule: has(self.command) == has(oldSelf.command)
                   message: command cannot be added or removed once the job is created; delete
                     the job and create it again
                   fieldPath: .command
+                  reason: FieldValueForbidden
+                - rule: has(self.upload) == has(oldSelf.upload)
+                  message: upload cannot be added or removed once the job is created; delete
+                    the job and create it again
+                  fieldPath: .upload
+                  reason: FieldValueForbidden
+                - rule: has(self.requirements) == has(oldSelf.requirements)
+                  message: requirements cannot be added or removed once the job is created;
+                    delete the job and create it again
+                  fieldPath: .requirements
                   reason: FieldValueForbidden
               parameterServers:
                 description: 'The processes that hold the weights. Left out: one, if the mode
@@ -1353,8 +1400,8 @@ spec:
                     maximum: 1000000
                     default: 3
               initFrom:
-                description: The path of a model or checkpoint whose weights a new job starts
-                  from.
+                description: The path or s3:// URL of a model or checkpoint whose weights a
+                  new job starts from.
                 type: string
                 minLength: 1
                 maxLength: 4095
@@ -1382,8 +1429,9 @@ spec:
                 maximum: 10000000
                 default: 1800.0
               storage:
-                description: On Kubernetes, the volume for the job's files. Without `claimName`,
-                  the operator makes a claim, which is deleted with the job.
+                description: 'Where the job''s files are: in S3, or on Kubernetes in a volume.
+                  Without `claimName`, the operator makes a claim, which is deleted with the
+                  job.'
                 type: object
                 properties:
                   claimName:
@@ -1432,6 +1480,27 @@ spec:
                       model and checkpoints.
                     type: boolean
                     default: true
+                  url:
+                    description: Keeps the job's files in S3, or a store like it, under s3://bucket/prefix.
+                      On Kubernetes the job then has no claim.
+                    type: string
+                    minLength: 1
+                    maxLength: 768
+                    pattern: ^[^\x00]*$
+                    x-kubernetes-validations:
+                    - rule: size(bytes(self)) <= 768
+                      message: must be at most 768 bytes long
+                    - rule: self == oldSelf
+                      message: url cannot be changed once the job is created; delete the job
+                        and create it again
+                      reason: FieldValueForbidden
+                  secretName:
+                    description: On Kubernetes, a Secret whose keys become variables of all
+                      the job's processes, such as AWS_ACCESS_KEY_ID.
+                    type: string
+                    minLength: 1
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 default: {}
                 x-kubernetes-validations:
                 - rule: '!(has(self.size) && has(self.claimName))'
@@ -1456,6 +1525,11 @@ spec:
                   message: storageClassName cannot be added or removed once the job is created;
                     delete the job and create it again
                   fieldPath: .storageClassName
+                  reason: FieldValueForbidden
+                - rule: has(self.url) == has(oldSelf.url)
+                  message: url cannot be added or removed once the job is created; delete the
+                    job and create it again
+                  fieldPath: .url
                   reason: FieldValueForbidden
               suspend:
                 description: On Kubernetes, takes a checkpoint and frees the job's pods.
