@@ -2,7 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "io/posix/disk.h"
+#include "io/s3/anywhere.h"
+#include "io/s3/stored_job.h"
 #include "tools/audit/wording.h"
 
 namespace paceline {
@@ -16,8 +17,8 @@ absl::Status NoVerdict(const absl::Status& status) {
 }  // namespace
 
 absl::StatusOr<ExitStatus> Verify(const std::string& directory, bool json) {
-  Disk disk;
-  const absl::StatusOr<Audit> audit = AuditRun(disk, directory);
+  Anywhere files;
+  const absl::StatusOr<Audit> audit = AuditRun(files, HomeOf(directory));
   if (audit.ok()) {
     fmt::print("{}", json ? AsJson(*audit) : AsText(*audit));
     return kExitSucceeded;
@@ -29,8 +30,9 @@ absl::StatusOr<ExitStatus> Verify(const std::string& directory, bool json) {
 }
 
 absl::StatusOr<ExitStatus> Diff(const std::string& first, const std::string& second, bool json) {
-  Disk disk;
-  const absl::StatusOr<RunDifference> difference = CompareRuns(disk, first, second);
+  Anywhere files;
+  const absl::StatusOr<RunDifference> difference =
+      CompareRuns(files, HomeOf(first), HomeOf(second));
   if (!difference.ok()) return NoVerdict(difference.status());
   fmt::print("{}", json ? AsJson(*difference) : AsText(*difference));
   return difference->same() ? kExitSucceeded : kExitFailed;

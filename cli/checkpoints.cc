@@ -16,23 +16,24 @@
 #include "core/checkpoint/import.h"
 #include "core/checkpoint/job_directory.h"
 #include "core/spec/json.h"
-#include "io/posix/disk.h"
+#include "io/s3/anywhere.h"
+#include "io/s3/stored_job.h"
 #include "proto/status.pb.h"
 
 namespace paceline {
 namespace {
 
 // Their paths, by step.
-absl::StatusOr<std::map<uint64_t, std::string>> FindCheckpoints(Disk& disk,
+absl::StatusOr<std::map<uint64_t, std::string>> FindCheckpoints(FileSystem& files,
                                                                 const std::string& path) {
-  ASSIGN_OR_RETURN(const std::vector<std::string> names, disk.List(path));
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, files.List(path));
   if (std::ranges::count(names, "manifest") > 0) {
     const absl::StatusOr<pb::Manifest> manifest =
-        Checkpoint::ReadManifest(*StoreInFolder(disk, ""), path);
+        Checkpoint::ReadManifest(*StoreInFolder(files, ""), path);
     return std::map<uint64_t, std::string>{{manifest.ok() ? manifest->step() : 0, path}};
   }
   const CheckpointStore store(
-      disk, std::ranges::count(names, "checkpoints") > 0 ? CheckpointsPath(path) : path);
+      files, std::ranges::count(names, "checkpoints") > 0 ? CheckpointsPath(path) : path);
   ASSIGN_OR_RETURN(const std::vector<Step> steps, store.Steps());
   if (steps.empty()) {
     return absl::NotFoundError(path + " has no checkpoints: name a job's --out directory");
@@ -57,14 +58,15 @@ void PrintTable(const pb::Inspection& inspection) {
 }
 
 // A job's own model is what its result vouches for, so only its last checkpoint may replace that.
-absl::Status CheckExportTo(Disk& disk, const std::string& output, const pb::Manifest& manifest) {
+absl::Status CheckExportTo(FileSystem& files, const std::string& output,
+                           const pb::Manifest& manifest) {
   const std::filesystem::path path = std::filesystem::absolute(output);
   const std::string folder = path.parent_path();
   pb::JobState state;
-  const absl::StatusOr<pb::Result> result = ReadResult(disk, folder);
+  const absl::StatusOr<pb::Result> result = ReadResult(files, folder);
   if (path != ModelPath(folder) || !result.ok() || result->state() != "Succeeded" ||
-      !ReadSealed(kJobStateFormat, disk, JobStatePath(folder), state).ok()) {
-    return CheckOutput(output, "a safetensors file", OpenWeights(disk, output).ok());
+      !ReadSealed(kJobStateFormat, files, JobStatePath(folder), state).ok()) {
+    return CheckOutput(output, "a safetensors file", OpenWeights(files, output).ok());
   }
   if (state.job().id() == manifest.job().id() && result->step() == manifest.step()) {
     return absl::OkStatus();
@@ -77,14 +79,15 @@ absl::Status CheckExportTo(Disk& disk, const std::string& output, const pb::Mani
 
 }  // namespace
 
-absl::StatusOr<ExitStatus> Inspect(const std::string& path, bool json) {
-  Disk disk;
-  ASSIGN_OR_RETURN(const auto paths, FindCheckpoints(disk, path));
+absl::StatusOr<ExitStatus> Inspect(const std::string& directory, bool json) {
+  Anywhere files;
+  const std::string path = HomeOf(directory);
+  ASSIGN_OR_RETURN(const auto paths, FindCheckpoints(files, path));
   pb::Inspection inspection;
   ExitStatus status = kExitSucceeded;
   for (const auto& [step, where] : paths) {
-    const absl::StatusOr<Checkpoint> checkpoint = Checkpoint::Open(disk, where);
-    if (!checkpoint.ok() && !disk.List(where).ok()) continue;  // A running job has just pruned it.
+    const absl::StatusOr<Checkpoint> checkpoint = Checkpoint::Open(files, where);
+    if (!checkpoint.ok() && !files.List(where).ok()) continue;  // A running job has just pruned it.
     pb::Inspection::Checkpoint& entry = *inspection.add_checkpoints();
     entry.set_step(step);
     entry.set_path(where);
@@ -106,10 +109,11 @@ absl::StatusOr<ExitStatus> Inspect(const std::string& path, bool json) {
   return status;
 }
 
-absl::StatusOr<ExitStatus> Export(const std::string& path, std::optional<uint64_t> step,
+absl::StatusOr<ExitStatus> Export(const std::string& directory, std::optional<uint64_t> step,
                                   const std::string& output) {
-  Disk disk;
-  ASSIGN_OR_RETURN(auto paths, FindCheckpoints(disk, path));
+  Anywhere files;
+  const std::string path = HomeOf(directory);
+  ASSIGN_OR_RETURN(auto paths, FindCheckpoints(files, path));
   if (step && !paths.contains(*step)) {
     return absl::NotFoundError(fmt::format("{} has no checkpoint of step {}, only of {}", path,
                                            *step, fmt::join(std::views::keys(paths), ", ")));
@@ -117,17 +121,18 @@ absl::StatusOr<ExitStatus> Export(const std::string& path, std::optional<uint64_
   const auto chosen = step ? paths.find(*step) : std::prev(paths.end());
   pb::JobState state;
   const bool is_final = !step &&
-                        ReadSealed(kJobStateFormat, disk, JobStatePath(path), state).ok() &&
+                        ReadSealed(kJobStateFormat, files, JobStatePath(path), state).ok() &&
                         FinalWeightsOf(state) != 0;
   const absl::StatusOr<Checkpoint> checkpoint =
-      is_final ? OpenModel(disk, path, Step{chosen->first}, FinalWeightsOf(state))
-               : Checkpoint::Open(disk, chosen->second);
+      is_final ? OpenModel(files, path, Step{chosen->first}, FinalWeightsOf(state))
+               : Checkpoint::Open(files, chosen->second);
   if (absl::IsDataLoss(checkpoint.status()) && paths.size() > 1) {
     return WithAdvice(checkpoint.status(), "Give another --step: `paceline inspect` lists them");
   }
   RETURN_IF_ERROR(checkpoint.status());
-  RETURN_IF_ERROR(CheckExportTo(disk, output, checkpoint->manifest()));
-  ASSIGN_OR_RETURN(const std::string digest, WriteSafetensors(checkpoint->weights(), disk, output));
+  RETURN_IF_ERROR(CheckExportTo(files, output, checkpoint->manifest()));
+  ASSIGN_OR_RETURN(const std::string digest,
+                   WriteSafetensors(checkpoint->weights(), files, output));
   ASSIGN_OR_RETURN(const std::vector<std::string> nonfinite, FindNonFinite(checkpoint->weights()));
   if (!nonfinite.empty()) {
     fmt::print(stderr, "warning: the weights of {} are not finite\n", Printable(nonfinite[0]));

@@ -12,10 +12,10 @@
 namespace paceline {
 
 // Checks and lists the checkpoints of a job's directory, or one checkpoint. Failed means damage.
-absl::StatusOr<ExitStatus> Inspect(const std::string& path, bool json);
+absl::StatusOr<ExitStatus> Inspect(const std::string& directory, bool json);
 
 // Without a step, takes the newest checkpoint that is whole.
-absl::StatusOr<ExitStatus> Export(const std::string& path, std::optional<uint64_t> step,
+absl::StatusOr<ExitStatus> Export(const std::string& directory, std::optional<uint64_t> step,
                                   const std::string& output);
 
 }  // namespace paceline

@@ -24,6 +24,7 @@
 #include "cli/report.h"
 #include "core/base/printable.h"
 #include "core/base/status_macros.h"
+#include "core/spec/s3_url.h"
 #include "core/spec/text.h"
 #include "io/log.h"
 #include "io/rpc/rpc.h"
@@ -55,7 +56,9 @@ void FormatLogsFor(const pb::TrainingJob& job) {
 // A check for CLI11, which takes an empty text for consent.
 std::string MustExist(const std::string& directory) {
   std::error_code error;
-  if (std::filesystem::exists(std::filesystem::status(directory, error))) return "";
+  if (IsS3Url(directory) || std::filesystem::exists(std::filesystem::status(directory, error))) {
+    return "";
+  }
   return fmt::format("{}: {}. Name a job's --out directory, which by default is under runs/",
                      AsOneLine(directory), error.message());
 }
@@ -165,7 +168,7 @@ class CommandLine {
   }
 
   void AddCheckpointCommands() {
-    constexpr const char* kWhere = "A job's directory, or one checkpoint";
+    constexpr const char* kWhere = "A job's directory or s3:// URL, or one checkpoint";
     CLI::App& inspect = Add(kJobs, "inspect", "List and check a job's checkpoints",
                             [this] { return Inspect(path_, json_); });
     inspect.add_option("DIR", path_, kWhere)->required()->check(MustExist);
@@ -179,7 +182,7 @@ class CommandLine {
   }
 
   void AddReviewCommands() {
-    constexpr const char* kDirectory = "A job's directory";
+    constexpr const char* kDirectory = "A job's directory or s3:// URL";
     CLI::App& report = Add(kReview, "report", "Write a run's plots and events as one HTML file",
                            [this] { return WriteReport(path_, out_); });
     report.add_option("DIR", path_, kDirectory)->required()->check(MustExist);
@@ -189,7 +192,7 @@ class CommandLine {
         Add(kReview, "profile", "Merge a job's traces, and say where the time went", [this] {
           return Profile(path_, {record_, step_, out_, json_});
         });
-    profile.add_option("DIR", path_, kDirectory)->required()->check(MustExist);
+    profile.add_option("DIR", path_, "A job's directory")->required()->check(MustExist);
     CLI::Option* record =
         profile.add_option("--record", record_, "First trace the running job's next N steps")
             ->type_name("N");

@@ -8,15 +8,17 @@
 #include "cli/output_file.h"
 #include "core/base/printable.h"
 #include "core/base/status_macros.h"
-#include "io/posix/disk.h"
+#include "core/spec/s3_url.h"
+#include "io/s3/anywhere.h"
+#include "io/s3/stored_job.h"
 #include "services/page/html.h"
 #include "tools/view/outcome.h"
 
 namespace paceline {
 namespace {
 
-absl::Status CheckIsJobDirectory(Disk& disk, const std::string& directory) {
-  ASSIGN_OR_RETURN(const std::vector<std::string> names, disk.List(directory));
+absl::Status CheckIsJobDirectory(FileSystem& files, const std::string& directory) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, files.List(directory));
   for (const char* name : {"job", "steps.jsonl", "events.jsonl", "result.json"}) {
     if (std::ranges::count(names, name) > 0) return absl::OkStatus();
   }
@@ -25,17 +27,20 @@ absl::Status CheckIsJobDirectory(Disk& disk, const std::string& directory) {
 
 }  // namespace
 
-absl::StatusOr<ExitStatus> WriteReport(const std::string& directory, const std::string& output) {
-  Disk disk;
-  RETURN_IF_ERROR(CheckIsJobDirectory(disk, directory));
-  RunView view(disk, directory);
-  const Present present = ReadToTheEnd(disk, directory, view);
-  const std::string path = output.empty() ? directory + "/report.html" : output;
+absl::StatusOr<ExitStatus> WriteReport(const std::string& job, const std::string& output) {
+  Anywhere files;
+  const std::string directory = IsS3Url(job) ? HomeOf(job) : job;
+  RETURN_IF_ERROR(CheckIsJobDirectory(files, directory));
+  RunView view(files, directory);
+  const Present present = ReadToTheEnd(files, directory, view);
+  const std::string path = !output.empty() ? output
+                           : IsS3Url(job)  ? "report.html"
+                                           : job + "/report.html";
   const std::string html = ReportHtml(ViewJson(view, present));
   // A report of any release begins alike, up to the checksum of its script.
   const std::string_view opening = std::string_view(html).substr(0, html.find("sha256-"));
-  RETURN_IF_ERROR(CheckOutput(path, "a report", FileStartsWith(disk, path, opening)));
-  RETURN_IF_ERROR(ReplaceFile(disk, path, html));
+  RETURN_IF_ERROR(CheckOutput(path, "a report", FileStartsWith(files, path, opening)));
+  RETURN_IF_ERROR(ReplaceFile(files, path, html));
   std::vector<std::string> damage = view.Damage();
   damage.insert(damage.begin(), present.damage.begin(), present.damage.end());
   for (const std::string& sentence : damage) {

@@ -10,6 +10,6 @@ namespace paceline {
 
 // An empty `output` means report.html in the directory. Damaged files make the exit status 1, but
 // the report still shows what could be read.
-absl::StatusOr<ExitStatus> WriteReport(const std::string& directory, const std::string& output);
+absl::StatusOr<ExitStatus> WriteReport(const std::string& job, const std::string& output);
 
 }  // namespace paceline

@@ -35,7 +35,7 @@ ARG APT_CONFIG
 RUN apt-get -qq update \
  && DEBIAN_FRONTEND=noninteractive apt-get -qq install --yes --no-install-recommends \
       ca-certificates dataset-fashion-mnist libabsl20220623 libcpprest2.10 libcurl4 libfmt9 \
-      libgrpc++1.51 libinih1 \
+      libgrpc++1.51 \
       libhwy1 libopenblas0-pthread libprometheus-cpp-core1.0 libprotobuf32 libspdlog1.10 libssl3 \
       libutf8proc2 libxxhash0 libyaml-cpp0.7 zlib1g >/dev/null \
  && apt-get clean \

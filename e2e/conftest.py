@@ -9,11 +9,12 @@ import pytest
 pytest.register_assert_rewrite("e2e.harness")
 
 from e2e import reference  # noqa: E402
-from e2e.harness import jobs, namespaces, scripted  # noqa: E402
+from e2e.harness import jobs, namespaces, scripted, store as stores  # noqa: E402
 from e2e.harness.by_hand import ByHand  # noqa: E402
 from e2e.harness.output import Output  # noqa: E402
 from e2e.harness.puppets import Puppets, obey  # noqa: E402
 from e2e.harness.run import Run  # noqa: E402
+from e2e.harness.store_proxy import StoreProxy  # noqa: E402
 
 
 @pytest.fixture
@@ -77,6 +78,7 @@ def undisturbed(tmp_path_factory):
             "encryption",
             "checkpoint",
             "backoffLimit",
+            "storage",
             "stepTimeoutSeconds",
         ):
             plain.pop(field, None)
@@ -133,3 +135,42 @@ def needs_namespaces():
     if obstacle := namespaces.obstacle():
         give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         give_up(f"NOT TESTED: this needs root, to make namespaces ({obstacle})")
+
+
+@pytest.fixture(scope="session")
+def needs_minio():
+    if obstacle := stores.obstacle():
+        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        give_up(f"NOT TESTED: S3 ({obstacle})")
+
+
+@pytest.fixture(scope="module")
+def store(needs_minio, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("store")
+    with stores.Store(folder) as store:
+        yield store
+    shutil.rmtree(folder / "data")
+
+
+@pytest.fixture
+def proxy(store, monkeypatch, tmp_path):
+    """What the test starts reaches the store through it, and sees none of the user's settings."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
+    with StoreProxy(store) as proxy:
+        for name, value in proxy.variables().items():
+            monkeypatch.setenv(name, value)
+        yield proxy
+
+
+@pytest.fixture
+def prefix(tmp_path):
+    """A folder of the bucket for this test, whose name needs escaping."""
+    return f"{tmp_path.name}/é a+b&c"
+
+
+@pytest.fixture
+def url(proxy, prefix):
+    return f"s3://{stores.BUCKET}/{prefix}"

@@ -139,7 +139,8 @@ def test_a_worker_that_is_wrong_from_its_start_is_quarantined_and_shows_in_the_m
     since = time.time()
     run.wait_for_trainers([0, 2, 3], since)
     assert 1 not in run.out.trainers(since)
-    assert run["coordinator-0"].metric("paceline_checked_micro_batches_total") > 0
+    coordinator = run["coordinator-0"]
+    run.wait_for(lambda: coordinator.metric("paceline_checked_micro_batches_total") > 0, "a check")
 
 
 def slips_for_a_while(trainer, steps):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import shutil
+from pathlib import Path
 from signal import SIGCONT, SIGKILL, SIGSTOP
 
 import pytest
@@ -68,6 +69,21 @@ def test_it_resumes_after_everything_died_in_mid_checkpoint(launch, undisturbed)
     assert launch(spec, "--ps", 2, "--workers", 3).finish() == digest
     assert run.out.ledger()[:saved] == history
     assert not half_written()
+
+
+@pytest.mark.parametrize("strategy", ["ps", "allreduce"])
+def test_a_restore_reads_each_byte_once(launch, strategy):
+    table = {"rows": 300_000, "width": 16, "ids": 50}
+    spec = jobs.synthetic(model={"tables": [table]}, strategy=strategy, checkpoint={}, steps=2)
+    first = launch(spec)
+    first.finish()
+    size = (first.out.checkpoint(2) / "arrays.bin").stat().st_size
+    first.out.model.unlink()  # Or it would be read too, for its digest.
+
+    run = launch(spec | {"steps": jobs.ENDLESS}, "--ps", 4, "--workers", 3)
+    run.wait_for_step(4)
+    counts = Path(f"/proc/{run['coordinator-0'].process.pid}/io").read_text()
+    assert size <= int(counts.split()[1]) < 1.1 * size
 
 
 def test_a_schedule_and_the_sample_order_go_on_where_they_were(launch, undisturbed, images):

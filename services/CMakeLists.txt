@@ -8,7 +8,7 @@ paceline_library(services
     ps/service.cc
     worker/child_trainers.cc worker/costs.cc worker/gpus.cc worker/nvml.cc worker/rehearsal.cc
     worker/service.cc worker/visible_gpus.cc
-  PUBLIC paceline_io paceline_page paceline_planning paceline_server paceline_worker
+  PUBLIC paceline_io paceline_page paceline_planning paceline_s3 paceline_server paceline_worker
   PRIVATE paceline_rpc absl::strings PkgConfig::prometheus ${CMAKE_DL_LIBS})
 target_compile_definitions(paceline_services PRIVATE PACELINE_VERSION="${PROJECT_VERSION}")
 

@@ -2,7 +2,7 @@ paceline_library(sim
   SOURCES census.cc cluster.cc disk.cc disk_checker.cc async_checker.cc job.cc job_draw.cc
           group_checker.cc miscomputation.cc nemesis.cc network.cc plain_model.cc process.cc
           reference.cc rig.cc
-          rollback_checker.cc script.cc simulation.cc step_checker.cc tables.cc task_queue.cc
+          rollback_checker.cc script.cc shared_disk.cc simulation.cc step_checker.cc tables.cc task_queue.cc
           trainer.cc trainer_optimizer.cc
           trainer_devices.cc trainer_process.cc trainer_program.cc trainer_rows.cc
           trainer_tasks.cc trials.cc world.cc

@@ -113,8 +113,9 @@ void Cluster::Start(Place place) {
   // The disk is on host 0.
   const uint32_t host = role == pb::ROLE_COORDINATOR ? 0 : world_.random().Between(0, hosts_ - 1);
   identity.node = std::to_string(host);
-  Process& process = *processes_.emplace_back(std::make_unique<Process>(
-      world_, network_, std::move(identity), host, std::bind_front(&Cluster::OnExit, this)));
+  Process& process = *processes_.emplace_back(
+      std::make_unique<Process>(world_, network_, disk_.shared_files(), std::move(identity), host,
+                                std::bind_front(&Cluster::OnExit, this)));
   places_[place] = &process;
   network_.Listen(process);
   if (role != pb::ROLE_COORDINATOR) {

@@ -9,7 +9,15 @@ namespace paceline::sim {
 using Fate = MemoryFileSystem::Fate;
 using Operation = MemoryFileSystem::Operation;
 
-Disk::Disk(World& world) : world_(world) {
+Disk::Disk(World& world)
+    : world_(world),
+      shared_(files_,
+              [this](Operation operation, const std::string& /*address*/) {
+                world_.Count(operation == Operation::kRead ? "reads of a checkpoint by holders"
+                                                           : "writes of a checkpoint by holders");
+                return FateInTrouble(operation);
+              }),
+      is_shared_(world.random().Chance(0.4)) {
   files_.MakeDirectory(kRoot).IgnoreError();
   files_.SyncDirectory("/").IgnoreError();
   files_.Intercept(std::bind_front(&Disk::Intercept, this));
@@ -18,6 +26,7 @@ Disk::Disk(World& world) : world_(world) {
 FileSystem& Disk::Mount(const Process& user) {
   if (user_ != nullptr) world_.Fail("the simulator has started a second coordinator");
   user_ = &user;
+  if (is_shared_) return shared_;
   return files_;
 }
 
@@ -43,8 +52,9 @@ bool Disk::DamageNewestCheckpoint() {
   const std::vector<std::string> whole = Checkpoints();
   if (whole.size() < 2 || !files_.PeekDurable(whole[1] + "/manifest")) return false;
   Random& random = world_.random();
-  const std::string path = whole[0] + random.Pick({"/manifest", "/arrays.bin"});
-  std::string bytes(files_.Peek(path).value_or("?"));
+  const std::string path = whole[0] + random.Pick({"/manifest", "/arrays.bin", "/arrays-0.bin"});
+  std::string bytes(files_.Peek(path).value_or(""));
+  if (bytes.empty()) return false;
   // Past a manifest's version, since damage there looks like a newer format, which is refused.
   const size_t position = random.Between(bytes.size() / 2, bytes.size() - 1);
   if (random.Chance(0.5)) {
@@ -81,6 +91,10 @@ Fate Disk::Intercept(Operation operation, const std::string& path) {
     std::exchange(crash_, {})();
     return world_.random().Pick({Fate::kFail, Fate::kFailHalfway});
   }
+  return FateInTrouble(operation);
+}
+
+Fate Disk::FateInTrouble(Operation operation) {
   if (world_.now() >= trouble_until_) return Fate::kSucceed;
   switch (trouble_) {
     case Trouble::kFull:

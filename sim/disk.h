@@ -8,6 +8,7 @@
 
 #include "core/testing/memory_file_system.h"
 #include "sim/process.h"
+#include "sim/shared_disk.h"
 #include "sim/world.h"
 
 namespace paceline::sim {
@@ -23,6 +24,7 @@ class Disk {
   // For the one process that may use it. Once that has died, nothing it still tries has an effect.
   FileSystem& Mount(const Process& user);
   void Unmount() { user_ = nullptr; }
+  SharedFiles& shared_files() { return shared_; }
 
   void Suffer(Trouble trouble, Time until);
   // Calls `crash`, which must kill the user, just before that many more operations are done.
@@ -41,10 +43,13 @@ class Disk {
 
  private:
   MemoryFileSystem::Fate Intercept(MemoryFileSystem::Operation operation, const std::string& path);
+  MemoryFileSystem::Fate FateInTrouble(MemoryFileSystem::Operation operation);
   [[nodiscard]] std::string Identify(const std::string& checkpoint) const;
 
   World& world_;
   MemoryFileSystem files_;
+  SharedDisk shared_;
+  bool is_shared_;
   const Process* user_ = nullptr;
   bool inspecting_ = false;
   bool harmed_ = false;

@@ -61,7 +61,7 @@ bool HasTablesAndOwnState(const Checkpoint& checkpoint, const Reference::StepRes
   return std::ranges::all_of(checkpoint.contents(), [&](const Array& array) {
     if (array.number < kOwnStateArray) return true;
     std::vector<std::byte> bytes(array.floats.bytes());
-    if (!checkpoint.Read(array.number, array.floats, bytes).ok()) return false;
+    if (!checkpoint.InOrder(array.number)->Read(0, bytes).ok()) return false;
     if (array.number > kOwnStateArray) {
       return Hash(bytes) == truth.sections.at(array.number - kFirstSectionArray);
     }
@@ -227,7 +227,8 @@ void DiskChecker::CheckLedger() {
 
 void DiskChecker::CheckCheckpoint(const std::string& path) {
   const uint64_t key = Hash(AsBytes(disk_.files().Peek(path + "/manifest").value_or("")));
-  if (!checked_.contains(key) || !disk_.files().Peek(path + "/arrays.bin")) {
+  if (!checked_.contains(key) ||
+      !(disk_.files().Peek(path + "/arrays.bin") || disk_.files().Peek(path + "/arrays-0.bin"))) {
     const std::unique_ptr<MemoryFileSystem> files = disk_.files().Clone();
     const absl::StatusOr<Checkpoint> checkpoint = Checkpoint::Open(*files, path);
     if (!checkpoint.ok()) {

@@ -28,10 +28,11 @@ bool IsShared(const Slice& slice) {
   return dynamic_cast<const SharedBuffer*>(slice.buffer()) != nullptr;
 }
 
-Process::Process(World& world, Network& network, Identity identity, uint32_t host,
-                 ExitHandler on_exit)
+Process::Process(World& world, Network& network, SharedFiles& shared_files, Identity identity,
+                 uint32_t host, ExitHandler on_exit)
     : world_(world),
       network_(network),
+      shared_files_(shared_files),
       identity_(std::move(identity)),
       host_(host),
       name_(fmt::format("{}/{:04x}", ProcessName(identity_.role, identity_.index),

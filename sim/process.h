@@ -44,7 +44,8 @@ class Process final : public Environment {
   // Is called as an event of its own. There is no status if the process was killed.
   using ExitHandler = std::function<void(Process&, std::optional<ExitStatus>)>;
 
-  Process(World& world, Network& network, Identity identity, uint32_t host, ExitHandler on_exit);
+  Process(World& world, Network& network, SharedFiles& shared_files, Identity identity,
+          uint32_t host, ExitHandler on_exit);
   ~Process() override;
 
   void Run(std::unique_ptr<Node> node);
@@ -91,6 +92,10 @@ class Process final : public Environment {
   }
   [[nodiscard]] uint64_t loop_bytes() const override { return world_.pace().BytesIn(1ms); }
   [[nodiscard]] uint64_t work_bytes() const override { return tasks_.work_bytes(); }
+  void SubmitTransfer(std::function<void()> work) override {
+    tasks_.SubmitTransfer(std::move(work));
+  }
+  SharedFiles& shared_files() override { return shared_files_; }
   void Log(Severity severity, std::string_view text) override;
   Meter& meter() override { return meter_; }
   void Exit(ExitStatus status) override;
@@ -109,6 +114,7 @@ class Process final : public Environment {
 
   World& world_;
   Network& network_;
+  SharedFiles& shared_files_;
   Identity identity_;
   uint32_t host_;
   std::string name_;

@@ -38,6 +38,13 @@ std::unique_ptr<BackgroundTask> TaskQueue::Submit(std::function<void()> work) {
   return std::make_unique<Handle>(process_, state);
 }
 
+void TaskQueue::SubmitTransfer(std::function<void()> work) {
+  At(world_.now() + world_.random().Lapse(5us, 50ms), [this, work = std::move(work)] {
+    work();
+    process_.Post([] {});
+  });
+}
+
 void TaskQueue::BeginNext() {
   const Time now = world_.now();
   const Duration delay = world_.random().Lapse(5us, 50us + world_.pace().pass / 4);

@@ -18,6 +18,7 @@ class TaskQueue {
   TaskQueue(World& world, Process& process) : world_(world), process_(process) {}
 
   std::unique_ptr<BackgroundTask> Submit(std::function<void()> work);
+  void SubmitTransfer(std::function<void()> work);
   [[nodiscard]] uint64_t work_bytes() const { return work_bytes_; }
 
  private:

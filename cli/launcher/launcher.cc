@@ -19,7 +19,10 @@
 #include "core/model/sources.h"
 #include "core/runtime/identity.h"
 #include "core/spec/job_spec.h"
+#include "core/spec/s3_url.h"
 #include "io/posix/locked_directory.h"
+#include "io/s3/anywhere.h"
+#include "io/s3/stored_job.h"
 #include "services/worker/gpus.h"
 #include "trainer/builtin/data_sources.h"
 
@@ -49,8 +52,9 @@ void PrintSuccess(const pb::Result& result, const std::string& out) {
              result.weights_digest());
 }
 
-void SayAlreadyFinished(const std::string& out) {
-  fmt::print(stderr, "{} is already finished; give another --out to train it again.\n", out);
+void SayAlreadyFinished(const std::string& home) {
+  fmt::print(stderr, "{} is already finished; give another {}--out to train it again.\n", home,
+             IsS3Url(home) ? "storage.url and " : "");
 }
 
 absl::Status CheckNothingIsInTheWay(Disk& disk, const std::string& out) {
@@ -264,7 +268,7 @@ class Launcher {
       result.set_not_repeatable_because(status_.not_repeatable_because());
     }
     if (status_.state() == "Succeeded") {
-      if (status_.under_review()) SayAlreadyFinished(out_);
+      if (status_.under_review()) SayAlreadyFinished(HomeOf(out_));
       result.set_weights_digest(status_.weights_digest());
       *result.mutable_metrics() = status_.metrics();
       PrintSuccess(result, out_);
@@ -319,6 +323,7 @@ class Launcher {
 absl::StatusOr<ExitStatus> Launch(const pb::TrainingJob& job, const std::string& out) {
   Disk disk;
   RETURN_IF_ERROR(CheckNothingIsInTheWay(disk, out));
+  RETURN_IF_ERROR(CheckStorage(out, job.spec()));
   RETURN_IF_ERROR(WithAdvice(disk.MakeDirectory(out), "Give another --out"));
   const auto lock = LockedDirectory::Lock(out, kLauncherLock);
   if (absl::IsAlreadyExists(lock.status())) {
@@ -326,15 +331,21 @@ absl::StatusOr<ExitStatus> Launch(const pb::TrainingJob& job, const std::string&
         fmt::format("another `paceline run` is using {}: stop it, or give another --out", out));
   }
   // The coordinator will look too, but by then this run would have left its own files there.
+  const pb::StorageSpec& storage = job.spec().storage();
+  const std::string home = storage.has_url() ? HomeOf(storage.url()) : out;
+  Anywhere files(disk);
   ASSIGN_OR_RETURN(const JobDirectory directory,
-                   JobDirectory::Open(disk, out, job, /*fresh_id=*/0));
+                   JobDirectory::Open(files, home, job, /*fresh_id=*/0));
   RETURN_IF_ERROR(CheckData(directory));
   // Of a built-in model, that check has left nothing to review.
   const bool is_the_same = !directory.under_review() || job.spec().has_model();
   if (const std::optional<pb::Result>& result = directory.success(); result && is_the_same) {
-    SayAlreadyFinished(out);
-    PrintSuccess(*result, out);
-    return kExitSucceeded;
+    SayAlreadyFinished(home);
+    // Only a coordinator copies a bucket's files to `out`.
+    if (home == out) {
+      PrintSuccess(*result, out);
+      return kExitSucceeded;
+    }
   }
   RETURN_IF_ERROR(lock.status());
   const uint32_t servers = ServerCount(directory.spec());
@@ -342,7 +353,7 @@ absl::StatusOr<ExitStatus> Launch(const pb::TrainingJob& job, const std::string&
              directory.newest() == nullptr ? "Starting"
              : directory.under_review()    ? "Checking"
                                            : "Resuming",
-             job.metadata().name(), out, job.spec().workers().replicas(), servers);
+             job.metadata().name(), home, job.spec().workers().replicas(), servers);
   return Launcher(job, **lock, directory.under_review()).Run(servers);
 }
 

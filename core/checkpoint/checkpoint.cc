@@ -1,34 +1,19 @@
 #include "core/checkpoint/checkpoint.h"
 
 #include <fmt/core.h>
-#include <xxhash.h>
 
 #include <algorithm>
-#include <charconv>
 #include <filesystem>
-#include <functional>
 #include <utility>
 
 #include "core/base/status_macros.h"
+#include "core/checkpoint/checked_file.h"
 #include "core/checkpoint/master_weights.h"
-#include "core/model/agenda.h"
 #include "core/model/declaration.h"
 #include "core/model/layout.h"
-#include "core/runtime/work.h"
 
 namespace paceline {
 namespace {
-
-constexpr std::string_view kPrefix = "step-";
-constexpr const char* kInitial = "initial";
-constexpr const char* kManifest = "manifest";
-constexpr const char* kData = "arrays.bin";
-
-std::string NameOf(Step step) { return fmt::format("{}{:09}", kPrefix, uint64_t{step}); }
-
-absl::Status Damaged(std::string_view path, std::string_view why) {
-  return absl::DataLossError(fmt::format("{} is damaged: {}", path, why));
-}
 
 // Within a checkpoint, a file that is missing or past all limits is damage like any other.
 absl::Status AsDamage(const absl::Status& status, std::string_view path) {
@@ -38,122 +23,93 @@ absl::Status AsDamage(const absl::Status& status, std::string_view path) {
 
 }  // namespace
 
-class Checksum {
- public:
-  Checksum() { XXH3_64bits_reset(state_.get()); }
-  void Add(std::span<const std::byte> bytes) {
-    XXH3_64bits_update(state_.get(), bytes.data(), bytes.size());
-  }
-  [[nodiscard]] uint64_t value() const { return XXH3_64bits_digest(state_.get()); }
-
- private:
-  std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state_{XXH3_createState(),
-                                                                  XXH3_freeState};
-};
-
-pb::Snapshot SnapshotOf(const pb::Manifest& manifest) {
-  pb::Snapshot snapshot;
-  snapshot.set_step(manifest.step());
-  *snapshot.mutable_updates() = manifest.updates();
-  snapshot.set_arrays(manifest.arrays());
-  *snapshot.mutable_carried_bytes() = manifest.carried_bytes();
-  snapshot.set_own_state_bytes(manifest.own_state_bytes());
-  *snapshot.mutable_records() = manifest.records();
-  *snapshot.mutable_missing() = manifest.missing();
-  return snapshot;
-}
-
-std::vector<Array> Contents(const pb::Manifest& manifest) {
-  const pb::Declaration& declaration = manifest.declaration();
-  const RangeSet all(Range{0, Layout(declaration).floats()});
-  const RangeSet frozen =
-      manifest.has_initial_checksum() ? FrozenIn(declaration, SnapshotOf(manifest)) : RangeSet();
-  return Contents(declaration, SnapshotOf(manifest), all - frozen, all);
-}
-
-uint64_t DataBytes(const pb::Manifest& manifest) {
-  uint64_t bytes = 0;
-  for (const Array& array : Contents(manifest)) bytes += array.floats.bytes();
-  return bytes;
-}
+std::string BundleOf(Step step) { return fmt::format("step-{:09}", uint64_t{step}); }
 
 absl::StatusOr<pb::Manifest> Checkpoint::ReadManifest(BlobStore& store, const std::string& bundle) {
-  const std::string path = store.PathOf(bundle);
   pb::Manifest manifest;
-  const absl::StatusOr<std::unique_ptr<File>> file = store.Open(bundle, kManifest);
-  RETURN_IF_ERROR(
-      AsDamage(file.ok() ? ReadSealed(kCheckpointFormat, **file, manifest) : file.status(), path));
-  const pb::Declaration& declaration = manifest.declaration();
-  RETURN_IF_ERROR(AsDamage(Validate(declaration), path));
-  RETURN_IF_ERROR(AsDamage(Validate(manifest.stages()), path));
-  if (manifest.step() > LastStep(manifest) || !Validate(SnapshotOf(manifest), declaration).ok() ||
-      (manifest.step() == 0 && manifest.has_initial_checksum())) {
-    return Damaged(path, "its manifest contradicts itself");
-  }
+  const absl::StatusOr<std::unique_ptr<File>> file = store.Open(bundle, kManifestName);
+  absl::Status status = file.ok() ? ReadSealed(kCheckpointFormat, **file, manifest) : file.status();
+  if (status.ok()) status = Validate(manifest);
+  RETURN_IF_ERROR(AsDamage(status, store.PathOf(bundle)));
   return manifest;
 }
 
-absl::StatusOr<Checkpoint> Checkpoint::Open(BlobStore& store, const std::string& bundle) {
+absl::StatusOr<Checkpoint> Checkpoint::Open(BlobStore& store, const std::string& bundle,
+                                            Checking checking) {
   ASSIGN_OR_RETURN(pb::Manifest manifest, ReadManifest(store, bundle));
-  absl::StatusOr<std::unique_ptr<File>> data = store.Open(bundle, kData);
-  if (!data.ok()) return AsDamage(data.status(), store.PathOf(bundle));
-  File& file = **data;
-
-  const uint64_t expected = DataBytes(manifest);
-  if (file.size() != expected) {
-    return Damaged(file.path(), fmt::format("it has {} bytes, not {}", file.size(), expected));
-  }
-  Checksum checksum;
-  RETURN_IF_ERROR(Stream(file, 0, expected, [&](std::span<const std::byte> bytes) {
-    checksum.Add(bytes);
-    return absl::OkStatus();
-  }));
-  if (checksum.value() != manifest.checksum()) {
-    return Damaged(file.path(), "its checksum does not match");
-  }
-  Checkpoint checkpoint(std::move(manifest), *std::move(data));
+  Checkpoint checkpoint(std::move(manifest));
+  RETURN_IF_ERROR(AsDamage(checkpoint.OpenParts(store, bundle, checking), store.PathOf(bundle)));
   if (checkpoint.manifest().has_initial_checksum()) {
-    RETURN_IF_ERROR(checkpoint.AddFrozenWeights(store, bundle));
+    RETURN_IF_ERROR(checkpoint.AddFrozenWeights(store, bundle, checking));
+  }
+  const std::string& path = checkpoint.parts_.front().file->path();
+  for (const Array& array : checkpoint.contents_) {
+    checkpoint.arrays_[array.number] = Spliced(path, checkpoint.RunsOf(array.number));
   }
   return checkpoint;
 }
 
-absl::StatusOr<Checkpoint> Checkpoint::Open(FileSystem& files, const std::string& path) {
+absl::StatusOr<Checkpoint> Checkpoint::Open(FileSystem& files, const std::string& path,
+                                            Checking checking) {
   const std::filesystem::path whole(path);
   const std::filesystem::path folder = whole.has_filename() ? whole : whole.parent_path();
-  return Open(*StoreInFolder(files, folder.parent_path()), folder.filename());
+  return Open(*StoreInFolder(files, folder.parent_path()), folder.filename(), checking);
 }
 
-Checkpoint::Checkpoint(pb::Manifest manifest, const std::shared_ptr<File>& data)
-    : manifest_(std::move(manifest)) {
+Checkpoint::Checkpoint(pb::Manifest manifest) : manifest_(std::move(manifest)) {
   const Range all{0, Layout(manifest_.declaration()).floats()};
   for (uint32_t i = 0; i < std::min(manifest_.arrays(), DenseArrays(manifest_.declaration()));
        ++i) {
     contents_.push_back({i, all});
   }
-  uint64_t offset = 0;
   for (const Array& array : Contents(manifest_)) {
     if (array.number >= kCarriedArray) contents_.push_back(array);
-    pieces_.push_back({array.number, array.floats, data, offset});
-    offset += array.floats.bytes();
   }
 }
 
+absl::Status Checkpoint::OpenParts(BlobStore& store, const std::string& bundle, Checking checking) {
+  for (const pb::Manifest::Part& entry : manifest_.parts()) parts_.push_back({entry});
+  if (parts_.empty()) parts_.push_back({WholeOf(manifest_)});
+
+  std::map<uint32_t, uint64_t> earlier;  // By array, the floats of the parts so far.
+  for (size_t i = 0; i < parts_.size(); ++i) {
+    Part& part = parts_[i];
+    uint64_t bytes = 0;
+    for (const auto& [array, floats, unit] : Contents(manifest_, part.entry)) {
+      const uint64_t first = array < kCarriedArray ? floats.begin : earlier[array];
+      earlier[array] += floats.size();
+      part.runs.push_back({array, {first, first + floats.size()}, bytes});
+      bytes += floats.bytes();
+    }
+    ASSIGN_OR_RETURN(std::unique_ptr<File> file, store.Open(bundle, PartName(i, parts_.size())));
+    if (manifest_.parts().empty()) {
+      part.file = std::move(file);
+      return CheckPlain(*part.file, bytes, manifest_.checksum());
+    }
+    ASSIGN_OR_RETURN(part.file, OpenChecked(std::move(file), bytes, part.entry.checksum()));
+    if (checking == Checking::kAsRead) continue;
+    RETURN_IF_ERROR(
+        Stream(*part.file, 0, bytes, [](auto /*checked*/) { return absl::OkStatus(); }));
+  }
+  return absl::OkStatus();
+}
+
 // The job may be renaming the first checkpoint at this moment, so its later name is tried last.
-absl::Status Checkpoint::AddFrozenWeights(BlobStore& store, const std::string& bundle) {
+absl::Status Checkpoint::AddFrozenWeights(BlobStore& store, const std::string& bundle,
+                                          Checking checking) {
   const auto open = [&](const std::string& name) -> absl::StatusOr<Checkpoint> {
     ASSIGN_OR_RETURN(const pb::Manifest first, ReadManifest(store, name));
     if (first.step() == 0 && first.checksum() == manifest_.initial_checksum() &&
         Difference(first.declaration().tensors(), manifest_.declaration().tensors()).empty()) {
-      return Open(store, name);
+      return Open(store, name, checking);
     }
     return Damaged(store.PathOf(name), "it is of another job");
   };
-  const std::string first = NameOf(Step{});
+  const std::string first = BundleOf(Step{});
   absl::StatusOr<Checkpoint> initial = open(first);
   if (absl::IsDataLoss(initial.status()) &&
-      absl::IsNotFound(store.Open(first, kManifest).status())) {
-    initial = open(kInitial);
+      absl::IsNotFound(store.Open(first, kManifestName).status())) {
+    initial = open(kInitialBundle);
   }
   if (absl::IsDataLoss(initial.status())) {
     return absl::DataLossError(
@@ -161,28 +117,31 @@ absl::Status Checkpoint::AddFrozenWeights(BlobStore& store, const std::string& b
                     store.PathOf(bundle), std::string(initial.status().message())));
   }
   RETURN_IF_ERROR(initial.status());
-  const std::shared_ptr<File>& file = initial->pieces_.front().file;
+  // The first checkpoint is one part, which begins with all the weights.
+  Part& part =
+      parts_.emplace_back(Part{initial->parts_.front().entry, initial->parts_.front().file});
   for (const Range run : FrozenIn(manifest_.declaration(), SnapshotOf(manifest_))) {
-    pieces_.push_back({0, run, file, run.begin * sizeof(float)});
+    part.runs.push_back({0, run, run.begin * sizeof(float)});
   }
   return absl::OkStatus();
 }
 
 absl::Status Checkpoint::Read(uint32_t array, Range range, std::span<std::byte> out) const {
-  std::ranges::fill(out, std::byte{});  // As the state of frozen weights is.
-  for (const Piece& piece : pieces_) {
-    const Range part = piece.floats.Intersect(range);
-    if (piece.array != array || part.empty()) continue;
-    RETURN_IF_ERROR(
-        piece.file->Read(piece.offset + (part.begin - piece.floats.begin) * sizeof(float),
-                         out.subspan((part.begin - range.begin) * sizeof(float), part.bytes())));
-  }
+  const auto file = arrays_.find(array);
+  if (file != arrays_.end()) return file->second->Read(range.begin * sizeof(float), out);
+  std::ranges::fill(out, std::byte{});
   return absl::OkStatus();
+}
+
+std::shared_ptr<File> Checkpoint::InOrder(uint32_t array) const {
+  if (array < kFirstSectionArray) return arrays_.at(array);
+  const std::vector<Section> sections = Sections(manifest_.declaration(), manifest_.arrays());
+  return Merged(arrays_.at(array)->path(), sections[array - kFirstSectionArray], RunsOf(array));
 }
 
 StoredWeights Checkpoint::weights() const {
   const pb::Declaration& declaration = manifest_.declaration();
-  StoredWeights weights{.path = pieces_.front().file->path()};
+  StoredWeights weights{.path = parts_.front().file->path()};
   const auto add = [&](const StoredWeights::Tensor& tensor, std::string name) {
     weights.tensors.emplace_back(tensor).info.set_name(std::move(name));
   };
@@ -190,8 +149,8 @@ StoredWeights Checkpoint::weights() const {
   for (size_t i = 0; i < layout.tensors().size(); ++i) {
     const pb::TensorInfo& info = InfoOf(declaration, i);
     if (IsTable(info)) continue;
-    StoredWeights::Tensor tensor = Locate(0, layout.tensors()[i].begin);
-    tensor.info = info;
+    StoredWeights::Tensor tensor{
+        .info = info, .offset = layout.tensors()[i].begin * sizeof(float), .file = InOrder(0)};
     if (HasMasterWeights(info)) {
       tensor.file = Narrowed(info.dtype(), std::move(tensor.file));
       tensor.offset /= 2;
@@ -202,8 +161,8 @@ StoredWeights Checkpoint::weights() const {
   const std::vector<Section> sections = Sections(declaration, manifest_.arrays());
   for (int i = 0; i < manifest_.records_size(); i += kSectionsPerTable) {
     const Section& section = sections[i];
-    StoredWeights::Tensor ids = Locate(kFirstSectionArray + i, 0);
-    ids.stride = section.record_floats() * sizeof(float);
+    StoredWeights::Tensor ids{.stride = section.record_floats() * sizeof(float),
+                              .file = InOrder(kFirstSectionArray + i)};
     ids.info.set_dtype(pb::TensorInfo::DTYPE_I64);
     ids.info.add_shape(manifest_.records(i));
     StoredWeights::Tensor rows = ids;
@@ -218,79 +177,14 @@ StoredWeights Checkpoint::weights() const {
   return weights;
 }
 
-StoredWeights::Tensor Checkpoint::Locate(uint32_t array, uint64_t position) const {
-  for (const Piece& piece : pieces_) {
-    if (piece.array != array || !piece.floats.Contains({position, position + 1})) continue;
-    return {.offset = piece.offset + (position - piece.floats.begin) * sizeof(float),
-            .file = piece.file};
+std::vector<StoredRun> Checkpoint::RunsOf(uint32_t array) const {
+  std::vector<StoredRun> runs;
+  for (const Part& part : parts_) {
+    for (const Part::Run& run : part.runs) {
+      if (run.array == array) runs.push_back({run.floats, part.file, run.offset});
+    }
   }
-  return {.file = pieces_.front().file};  // It has no elements.
-}
-
-absl::StatusOr<std::vector<Step>> CheckpointStore::Steps() const {
-  ASSIGN_OR_RETURN(const std::vector<std::string> names, blobs_->List());
-  std::vector<Step> steps;
-  for (const std::string_view name : names) {
-    uint64_t step = 0;
-    if (name.starts_with(kPrefix)) std::from_chars(name.begin() + kPrefix.size(), name.end(), step);
-    if (name == NameOf(Step{step})) steps.push_back(Step{step});
-  }
-  std::ranges::sort(steps, std::greater());
-  return steps;
-}
-
-std::string CheckpointStore::PathOf(Step step) const { return blobs_->PathOf(NameOf(step)); }
-
-absl::StatusOr<pb::Manifest> CheckpointStore::ReadManifest(Step step) const {
-  return Checkpoint::ReadManifest(*blobs_, NameOf(step));
-}
-
-absl::StatusOr<Checkpoint> CheckpointStore::Open(Step step) const {
-  return Checkpoint::Open(*blobs_, NameOf(step));
-}
-
-absl::Status CheckpointStore::SetAside(Step step) const {
-  return blobs_->Rename(NameOf(step), NameOf(step) + ".damaged");
-}
-
-absl::Status CheckpointStore::Remove(Step step) const { return blobs_->Remove(NameOf(step)); }
-
-absl::Status CheckpointStore::Prune(size_t keep, bool needs_initial,
-                                    std::optional<Step> trusted) const {
-  ASSIGN_OR_RETURN(const std::vector<Step> steps, Steps());
-  for (size_t i = keep; i < steps.size(); ++i) {
-    if (trusted && steps[i] <= *trusted && (i == 0 || steps[i - 1] > *trusted)) continue;
-    const std::string name = NameOf(steps[i]);
-    RETURN_IF_ERROR(steps[i] == 0 && needs_initial ? blobs_->Rename(name, kInitial)
-                                                   : blobs_->Remove(name));
-  }
-  ASSIGN_OR_RETURN(const std::vector<std::string> names, blobs_->List());
-  return keep == 0 && std::ranges::count(names, kInitial) > 0 ? blobs_->Remove(kInitial)
-                                                              : absl::OkStatus();
-}
-
-absl::StatusOr<std::unique_ptr<CheckpointWriter>> CheckpointWriter::Begin(
-    const CheckpointStore& store) {
-  std::unique_ptr<CheckpointWriter> writer(new CheckpointWriter);
-  ASSIGN_OR_RETURN(writer->upload_, store.blobs_->Begin());
-  ASSIGN_OR_RETURN(writer->data_, writer->upload_->Create(kData));
-  return writer;
-}
-
-CheckpointWriter::CheckpointWriter() : checksum_(std::make_unique<Checksum>()) {}
-CheckpointWriter::~CheckpointWriter() = default;
-
-absl::Status CheckpointWriter::Append(std::span<const std::byte> bytes) {
-  checksum_->Add(bytes);
-  CountWork(bytes.size());
-  return data_->Append(bytes);
-}
-
-absl::Status CheckpointWriter::Commit(pb::Manifest& manifest) {
-  manifest.set_checksum(checksum_->value());
-  RETURN_IF_ERROR(data_->Sync());
-  RETURN_IF_ERROR(upload_->Put(kManifest, Seal(kCheckpointFormat, manifest)));
-  return upload_->Publish(NameOf(Step{manifest.step()}));
+  return runs;
 }
 
 }  // namespace paceline

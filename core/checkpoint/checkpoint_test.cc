@@ -62,7 +62,7 @@ TEST_F(CheckpointTest, DamageIsNamed) {
   FlipABit(data);
   EXPECT_TRUE(Fails(open(), kDataLoss, "arrays.bin is damaged: its checksum"));
   files_.Put(data, "short");
-  EXPECT_TRUE(Fails(open(), kDataLoss, "it has 5 bytes, not 16384"));
+  EXPECT_TRUE(Fails(open(), kDataLoss, "it has 5 bytes, not 16392"));
   ASSERT_OK(files_.Remove(data));
   EXPECT_TRUE(Fails(open(), kDataLoss, "arrays.bin"));
 }

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/base/status_macros.h"
+#include "core/runtime/work.h"
+
 namespace paceline {
 namespace {
 
@@ -24,6 +27,29 @@ const Array* FindArray(std::span<const Array> arrays, const pb::Extent& extent) 
   return fits ? &*array : nullptr;
 }
 
+absl::StatusOr<std::vector<Slice>> ReadExtents(
+    std::span<const pb::Extent> extents,
+    const std::function<absl::Status(uint32_t array, Range floats, std::span<std::byte> out)>&
+        read) {
+  const auto are_apart = [](const pb::Extent& a, const pb::Extent& b) {
+    return a.array() != b.array() || a.end() != b.begin();
+  };
+  std::vector<Slice> data;
+  while (!extents.empty()) {
+    const size_t before_gap = std::ranges::adjacent_find(extents, are_apart) - extents.begin();
+    const std::span neighbours = extents.first(std::min(before_gap + 1, extents.size()));
+    const Range floats{neighbours.front().begin(), neighbours.back().end()};
+    const Slice all = HeapSlice(floats.bytes());
+    RETURN_IF_ERROR(read(neighbours.front().array(), floats, all.bytes()));
+    CountWork(all.size());
+    for (const pb::Extent& extent : neighbours) {
+      data.push_back(all.Floats({extent.begin() - floats.begin, extent.end() - floats.begin}));
+    }
+    extents = extents.subspan(neighbours.size());
+  }
+  return data;
+}
+
 Download::Download(Step step, std::span<const Array> arrays, size_t window_extents, uint32_t chunk,
                    std::optional<uint32_t> shard)
     : step_(step), window_extents_(window_extents), chunk_(chunk), shard_(shard) {
@@ -40,7 +66,9 @@ std::optional<pb::Extent> Download::NextRequest() {
   extent.set_chunk(chunk_);
   extent.set_array(array.number);
   extent.set_begin(array.floats.begin);
-  array.floats.begin = std::min(array.floats.begin + ExtentFloats(array), array.floats.end);
+  // Extents end on a grid, so that readers of the same floats ask for the same extents.
+  array.floats.begin = std::min(
+      (array.floats.begin / ExtentFloats(array) + 1) * ExtentFloats(array), array.floats.end);
   extent.set_end(array.floats.begin);
   if (shard_ && array.number >= kFirstSectionArray) extent.set_shard(*shard_);
   if (array.floats.empty()) unrequested_.pop_front();

@@ -6,10 +6,12 @@
 #include <algorithm>
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <optional>
 #include <span>
 #include <vector>
 
+#include "absl/status/statusor.h"
 #include "core/model/contents.h"
 #include "core/runtime/node.h"
 
@@ -29,6 +31,12 @@ inline Range RangeOf(const pb::Extent& extent) { return {extent.begin(), extent.
 
 // The array that has this extent, or null if no download would ask for such an extent.
 const Array* FindArray(std::span<const Array> arrays, const pb::Extent& extent);
+
+// Returns the floats of each. Neighbours are read with one call.
+absl::StatusOr<std::vector<Slice>> ReadExtents(
+    std::span<const pb::Extent> extents,
+    const std::function<absl::Status(uint32_t array, Range floats, std::span<std::byte> out)>&
+        read);
 
 class Download {
  public:

@@ -70,4 +70,10 @@ absl::Status ReplaceFile(FileSystem& files, const std::string& path, std::string
   return ReplaceFile(files, path, [&](File& file) { return file.Append(AsBytes(text)); });
 }
 
+absl::Status CopyFile(File& source, FileSystem& files, const std::string& path) {
+  return ReplaceFile(files, path, [&](File& copy) {
+    return Stream(source, 0, source.size(), std::bind_front(&File::Append, &copy));
+  });
+}
+
 }  // namespace paceline

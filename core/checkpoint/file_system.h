@@ -29,7 +29,37 @@ class File {
   // A failure may leave part of `bytes` in the file.
   virtual absl::Status Append(std::span<const std::byte> bytes) = 0;
   virtual absl::Status Truncate(uint64_t size) = 0;
+  // It may run beside the other calls, and then covers what was appended before it began.
   virtual absl::Status Sync() = 0;
+
+  // The name by which other processes reach it through SharedFiles, or empty.
+  [[nodiscard]] virtual std::string address() const { return ""; }
+  // In place of Append() and Sync(): another process has durably written so many bytes there.
+  virtual absl::Status Adopt(uint64_t /*size*/) {
+    return absl::FailedPreconditionError("no other process can write " + path());
+  }
+};
+
+class ReadOnlyFile : public File {
+ public:
+  absl::Status Append(std::span<const std::byte> /*bytes*/) final { return Refusal(); }
+  absl::Status Truncate(uint64_t /*size*/) final { return Refusal(); }
+  absl::Status Sync() final { return Refusal(); }
+
+ private:
+  [[nodiscard]] absl::Status Refusal() const {
+    return absl::FailedPreconditionError(path() + " is open only for reading");
+  }
+};
+
+// How a holder reaches files whose addresses the coordinator has given it. Any thread may call it.
+class SharedFiles {
+ public:
+  virtual ~SharedFiles() = default;
+
+  // For appending, and then one Sync().
+  virtual absl::StatusOr<std::unique_ptr<File>> Create(const std::string& address) = 0;
+  virtual absl::StatusOr<std::unique_ptr<File>> Open(const std::string& address, uint64_t size) = 0;
 };
 
 class FileSystem {
@@ -56,6 +86,8 @@ class FileSystem {
   // One that is tied to a directory fails with Aborted, for good, once that has lost its name, and
   // with Cancelled once another coordinator has taken it over.
   virtual absl::Status CheckInPlace() { return absl::OkStatus(); }
+  // Whether a checkpoint's new files have addresses.
+  [[nodiscard]] virtual bool is_shared() const { return false; }
 };
 
 inline std::span<const std::byte> AsBytes(std::string_view text) {
@@ -77,5 +109,7 @@ absl::Status Stream(File& file, uint64_t offset, uint64_t size,
 absl::Status ReplaceFile(FileSystem& files, const std::string& path,
                          const std::function<absl::Status(File&)>& write);
 absl::Status ReplaceFile(FileSystem& files, const std::string& path, std::string_view text);
+// Replaces `path` likewise.
+absl::Status CopyFile(File& source, FileSystem& files, const std::string& path);
 
 }  // namespace paceline

@@ -19,10 +19,10 @@ CheckpointStore FinalStore(FileSystem& files, const std::string& root) {
 
 absl::StatusOr<Checkpoint> OpenModel(FileSystem& files, const std::string& root, Step step,
                                      uint64_t final_weights) {
-  if (final_weights == 0) return CheckpointStore(files, CheckpointsPath(root)).Open(step);
-  const CheckpointStore store = FinalStore(files, root);
-  ASSIGN_OR_RETURN(Checkpoint stored, store.Open(step));
-  if (FinalWeightsOf(stored.manifest()) == final_weights) return stored;
+  const CheckpointStore store =
+      final_weights == 0 ? CheckpointStore(files, CheckpointsPath(root)) : FinalStore(files, root);
+  ASSIGN_OR_RETURN(Checkpoint stored, store.Open(step, Checking::kAsRead));
+  if (final_weights == 0 || FinalWeightsOf(stored.manifest()) == final_weights) return stored;
   return absl::DataLossError(store.PathOf(step) + " has other weights than the job ended with");
 }
 

@@ -9,7 +9,7 @@
 #include <optional>
 #include <string>
 
-#include "core/checkpoint/checkpoint.h"
+#include "core/checkpoint/checkpoint_store.h"
 #include "core/checkpoint/download.h"
 #include "core/model/agenda.h"
 #include "core/runtime/background.h"

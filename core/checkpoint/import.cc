@@ -21,7 +21,7 @@ absl::StatusOr<StoredWeights> OpenWeights(FileSystem& files, const std::string& 
       return absl::InvalidArgumentError(fmt::format(
           "{} is a job's directory: name its model.safetensors, or one of its checkpoints/", path));
     }
-    ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(files, path));
+    ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(files, path, Checking::kAsRead));
     return checkpoint.weights();
   }
   ASSIGN_OR_RETURN(std::unique_ptr<File> file, files.Open(path, FileSystem::Mode::kRead));

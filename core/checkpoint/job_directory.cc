@@ -41,7 +41,7 @@ absl::Status CheckOwner(const pb::Manifest& manifest, const pb::JobIdentity& job
 
 absl::StatusOr<JobDirectory::Origin> FindWhole(const CheckpointStore& store,
                                                const pb::JobIdentity& job,
-                                               std::optional<Step> trusted) {
+                                               std::optional<Step> trusted, Checking checking) {
   ASSIGN_OR_RETURN(std::vector<Step> steps, store.Steps());
   std::vector<Step> untrusted;
   // A job that has only lately been given checks may have none that old.
@@ -52,7 +52,9 @@ absl::StatusOr<JobDirectory::Origin> FindWhole(const CheckpointStore& store,
   std::vector<std::pair<Step, std::string>> damaged;
   std::vector<std::string> damage;
   for (const Step step : steps) {
-    absl::StatusOr<Checkpoint> checkpoint = store.Open(step);
+    if (!damaged.empty()) checking = Checking::kAtOnce;
+    absl::StatusOr<Checkpoint> checkpoint =
+        store.Open(step, step == 0 ? Checking::kAtOnce : checking);
     const absl::Status usable = checkpoint.ok()
                                     ? CheckOwner(checkpoint->manifest(), job, store, step)
                                     : checkpoint.status();
@@ -130,7 +132,13 @@ absl::StatusOr<JobDirectory> JobDirectory::Open(FileSystem& files, std::string r
     RETURN_IF_ERROR(CheckNamesAreFree(files, directory.root_, {"model.safetensors"}));
   }
   if (expendable && may_differ) {
+    // A worker that miscomputes is no better for a new coordinator.
+    const bool was_running = adopted.ok() && result.state().empty();
+    const auto quarantines = directory.findings().quarantines();
     directory.StartAfresh(job, fresh_id);
+    if (was_running && !quarantines.empty()) {
+      *directory.AmendHistory().mutable_findings()->mutable_quarantines() = quarantines;
+    }
     return directory;
   }
   RETURN_IF_ERROR(adopted);
@@ -194,9 +202,10 @@ void JobDirectory::StartAfresh(const pb::TrainingJob& job, uint64_t fresh_id) {
 
 absl::Status JobDirectory::Adopt(const pb::TrainingJob& job, bool finished) {
   const auto refuse = [&](const absl::Status& why) {
-    return absl::FailedPreconditionError(fmt::format(
-        "{} holds a different job. Use another directory (--out), or undo the change:\n{}", root_,
-        std::string(why.message())));
+    return absl::FailedPreconditionError(
+        fmt::format("{} holds a different job. Use another {}, or undo the change:\n{}", root_,
+                    job.spec().storage().has_url() ? "storage.url and --out" : "directory (--out)",
+                    std::string(why.message())));
   };
   if (!state_.has_job() || state_.job().name() != job.metadata().name()) {
     return refuse(absl::FailedPreconditionError(fmt::format(
@@ -330,10 +339,11 @@ void JobDirectory::SetTrustedStep(std::optional<Step> step) {
 DiskWork<JobDirectory::Origin> JobDirectory::FindOrigin() const {
   return [files = files_, root = root_, store = checkpoints_,
           trusted = findings().must_go_back() ? TrustedStep(findings()) : std::nullopt,
+          checking = suspects_damage_ || under_review() ? Checking::kAtOnce : Checking::kAsRead,
           job = state_.job()]() -> absl::StatusOr<Origin> {
     // A commit that failed at its very end has left a name that may not last.
     RETURN_IF_ERROR(files->SyncDirectory(CheckpointsPath(root)));
-    return FindWhole(store, job, trusted);
+    return FindWhole(store, job, trusted, checking);
   };
 }
 
@@ -362,6 +372,7 @@ absl::StatusOr<Checkpoint> JobDirectory::RollBack(Origin origin) {
     losses_.push_back(
         fmt::format("{} lacks steps {} to {}", LedgerPath(root_), kept + 1, uint64_t{step}));
   }
+  suspects_damage_ = false;
   return std::move(origin.checkpoint);
 }
 
@@ -371,8 +382,8 @@ DiskWork<std::shared_ptr<CheckpointWriter>> JobDirectory::BeginCheckpoint() cons
   };
 }
 
-absl::StatusOr<DiskWork<pb::Manifest>> JobDirectory::PrepareCommit(
-    std::shared_ptr<CheckpointWriter> writer, pb::Manifest manifest) {
+DiskWork<pb::Manifest> JobDirectory::PrepareCommit(std::shared_ptr<CheckpointWriter> writer,
+                                                   pb::Manifest manifest) const {
   *manifest.mutable_job() = state_.job();
   manifest.mutable_job()->mutable_spec()->set_strategy(
       Decide(spec().strategy(), manifest.declaration()));
@@ -383,9 +394,10 @@ absl::StatusOr<DiskWork<pb::Manifest>> JobDirectory::PrepareCommit(
     if (stage.step() > manifest.step() || stage.final_weights() != 0) break;
     *manifest.add_stages() = Reached(stage) > manifest.step() ? Reopened(stage) : stage;
   }
-  RETURN_IF_ERROR(ledger_->Sync());
-  return [writer = std::move(writer), manifest = std::move(manifest), store = checkpoints_,
+  return [sync_ledger = ledger_->SyncWork(), writer = std::move(writer),
+          manifest = std::move(manifest), store = checkpoints_,
           keep = spec().checkpoint().keep()]() mutable -> absl::StatusOr<pb::Manifest> {
+    RETURN_IF_ERROR(sync_ledger());
     RETURN_IF_ERROR(writer->Commit(manifest));
     // What cannot be deleted now goes with the next checkpoint.
     store.Prune(keep, manifest.has_initial_checksum(), TrustedStep(manifest.history().findings()))

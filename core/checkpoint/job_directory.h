@@ -17,7 +17,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "core/checkpoint/checkpoint.h"
+#include "core/checkpoint/checkpoint_store.h"
 #include "core/checkpoint/extension.h"
 #include "core/checkpoint/file_system.h"
 #include "core/checkpoint/ledger.h"
@@ -80,6 +80,9 @@ class JobDirectory {
   // As in pb::Findings. It is durable with the next checkpoint, before any is deleted for it.
   void SetTrustedStep(std::optional<Step> step);
 
+  // Damage to a checkpoint's data shows when they are loaded, so that they are read only once.
+  // After this, the next origin is read whole before it is chosen.
+  void SuspectDamage() { suspects_damage_ = true; }
   [[nodiscard]] DiskWork<Origin> FindOrigin() const;
   // Sets the damaged checkpoints aside, deletes the untrusted, and cuts the ledger back to the
   // whole one.
@@ -88,8 +91,8 @@ class JobDirectory {
   [[nodiscard]] DiskWork<std::shared_ptr<CheckpointWriter>> BeginCheckpoint() const;
   // Says whose the checkpoint is. The ledger must have its step written. The work commits it and
   // deletes old ones, and yields the manifest for OnCommitted().
-  absl::StatusOr<DiskWork<pb::Manifest>> PrepareCommit(std::shared_ptr<CheckpointWriter> writer,
-                                                       pb::Manifest manifest);
+  [[nodiscard]] DiskWork<pb::Manifest> PrepareCommit(std::shared_ptr<CheckpointWriter> writer,
+                                                     pb::Manifest manifest) const;
   void OnCommitted(pb::Manifest manifest);
 
   // Makes the model of the newest checkpoint or of the final weights, and yields its digest. No
@@ -141,6 +144,7 @@ class JobDirectory {
   bool claimed_ = false;
   bool history_is_saved_ = true;
   bool extended_ = false;
+  bool suspects_damage_ = false;
   pb::JobSpec recorded_spec_;
   std::vector<std::string> spec_changes_;
   std::optional<Stages> finished_stages_;  // As they are on disk, while under review.

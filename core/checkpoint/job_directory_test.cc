@@ -25,6 +25,20 @@ TEST_F(JobDirectoryTest, AnotherJobIsRefusedOnceThereIsSomethingToLose) {
   EXPECT_TRUE(Fails(Open().status(), kFailedPrecondition, "spec.seed: was 0, is now 5"));
 }
 
+TEST_F(JobDirectoryTest, AQuarantineOutlastsACoordinatorThatDiesBeforeTheFirstStep) {
+  JobDirectory directory = Claim();
+  directory.AmendHistory().add_sources()->set_name("train.py");
+  directory.AmendHistory().mutable_findings()->add_quarantines()->set_worker(1);
+  ASSERT_OK(directory.SaveHistory());
+  ASSERT_OK(Commit(directory, 0));
+  const JobDirectory next = Open(/*id=*/8).value();
+  EXPECT_EQ(next.newest(), nullptr);
+  EXPECT_EQ(next.findings().quarantines_size(), 1);
+
+  job_.mutable_spec()->set_seed(5);
+  EXPECT_EQ(Open(/*id=*/8).value().findings().quarantines_size(), 0);
+}
+
 TEST_F(JobDirectoryTest, ACheckpointOfAnotherJobOrANewerFormatIsRefused) {
   JobDirectory directory = Claim();
   ASSERT_OK(Commit(directory, 0));
@@ -40,6 +54,8 @@ TEST_F(JobDirectoryTest, ARollbackNamesAndPassesOverDamageAndCutsTheLedger) {
   JobDirectory directory = Claim();
   for (const uint64_t step : {2, 4}) ASSERT_OK(Commit(directory, step));
   FlipABit(PathOf(4) + "/arrays.bin");
+  EXPECT_EQ(RollBack(directory).value().manifest().step(), 4);  // Nothing has read its data yet.
+  directory.SuspectDamage();
   EXPECT_EQ(RollBack(directory).value().manifest().step(), 2);
   EXPECT_THAT(directory.losses(), ElementsAre(HasSubstr("step-000000004/arrays.bin is damaged")));
   files_.LosePower();

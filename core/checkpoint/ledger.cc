@@ -59,6 +59,7 @@ absl::StatusOr<Step> Ledger::Cut(Step floor, Step last) {
   bad_steps_.CutAfter(end.step);
   whole_bytes_ = end.offset;
   written_ = std::max(end.step, floor);
+  syncing_ = std::min(syncing_, written_);
   durable_ = std::min(durable_, written_);
   RETURN_IF_ERROR(Sync());
   return end.step;

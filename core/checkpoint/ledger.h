@@ -1,6 +1,8 @@
 // steps.jsonl: a line for each committed step, in order and once, however the records arrive.
 #pragma once
 
+#include <algorithm>
+#include <functional>
 #include <map>
 #include <memory>
 #include <utility>
@@ -30,6 +32,13 @@ class Ledger {
   // Appends the records whose turn has come. After a failure it may be called again.
   absl::Status Write();
   absl::Status Sync();
+  // Makes the lines so far durable, on any thread and beside other calls.
+  [[nodiscard]] std::function<absl::Status()> SyncWork() const {
+    return [file = file_] { return file->Sync(); };
+  }
+  // Around one such work at a time, so that durable() shows it.
+  void OnSyncBegun() { syncing_ = written_; }
+  void OnSynced() { durable_ = std::max(durable_, syncing_); }
 
   // The last step that is in the file, and that is sure to stay there.
   [[nodiscard]] Step written() const { return written_; }
@@ -46,9 +55,10 @@ class Ledger {
   // For the lines from there on, which are about to be cut.
   void RememberFrom(uint64_t offset);
 
-  std::unique_ptr<File> file_;
+  std::shared_ptr<File> file_;
   uint64_t whole_bytes_ = 0;
   Step written_{};
+  Step syncing_{};
   Step durable_{};
   std::map<Step, pb::StepRecord> pending_;
   BadSteps bad_steps_;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
+#include <string>
 #include <utility>
 
 #include "core/model/carried.h"
@@ -24,14 +26,15 @@ RangeSet FrozenAtHand(const Shard& shard, const pb::Snapshot& source) {
 
 }  // namespace
 
-Loader::Loader(Environment& env, Shard& shard, const pb::Snapshot& source, size_t loaders)
-    : shard_(shard),
+Loader::Loader(Environment& env, Shard& shard, const pb::Snapshot& source, size_t loaders,
+               const StoredParts& parts)
+    : env_(env),
+      shard_(shard),
       source_(PartFor(shard, source)),
       sections_(Sections(shard.declaration(), source.arrays())),
-      download_(shard.step(),
-                Contents(shard.declaration(), source_,
-                         shard.range() - shard.stale() - FrozenAtHand(shard, source), shard.held()),
-                WindowExtents(loaders),
+      parts_(parts.empty() ? nullptr
+                           : std::make_unique<PartReader>(env, parts, *shard.share().tables)),
+      download_(shard.step(), ListWanted(source), WindowExtents(parts_ ? 1 : loaders),
                 shard.share().in_worker ? 0 : shard.share().tables.value_or(0),
                 shard.share().in_worker ? std::nullopt : shard.share().tables),
       carried_(AllocateCarried(env, CarriedFloats(source_.carried_bytes()) * sizeof(float))),
@@ -44,7 +47,17 @@ Loader::Loader(Environment& env, Shard& shard, const pb::Snapshot& source, size_
               shard.updates().begin());
 }
 
+std::vector<Array> Loader::ListWanted(const pb::Snapshot& source) const {
+  const RangeSet weights = shard_.range() - shard_.stale() - FrozenAtHand(shard_, source);
+  std::vector<Array> arrays = Contents(shard_.declaration(), source_, weights, shard_.held());
+  for (Array& array : arrays) {
+    if (parts_) array.floats = parts_->RecordsIn(array.number).value_or(array.floats);
+  }
+  return arrays;
+}
+
 bool Loader::Advance(Dialer& source, Fence fence) {
+  if (parts_) TakeFromParts();
   for (; download_.front() != nullptr; download_.Pop()) Store(*download_.front());
   if (download_.array().value_or(kFirstSectionArray) >= kFirstSectionArray &&
       !std::exchange(has_all_but_rows_, true)) {
@@ -57,12 +70,35 @@ bool Loader::Advance(Dialer& source, Fence fence) {
   std::vector<pb::Extent> wanted;
   if (std::exchange(asked_, source.link()) != source.link()) wanted = download_.Awaited();
   while (auto request = download_.NextRequest()) wanted.push_back(*std::move(request));
+  const auto is_in_parts = [&](const pb::Extent& extent) {
+    return parts_ && parts_->Covers(extent);
+  };
+  if (parts_ && !parts_->busy()) {
+    std::vector<pb::Extent> unread = download_.Awaited();
+    std::erase_if(unread, std::not_fn(is_in_parts));
+    if (!unread.empty()) parts_->Start(std::move(unread));
+  }
+  std::erase_if(wanted, is_in_parts);
   for (pb::Extent& extent : wanted) {
     pb::Message message = fence.Stamp();
     *message.mutable_fetch() = std::move(extent);
     source.Send(message);
   }
   return false;
+}
+
+// If the checkpoint is damaged, the coordinator will find that too, and knows what to do.
+void Loader::TakeFromParts() {
+  std::optional<absl::StatusOr<PartReader::Batch>> batch = parts_->Take();
+  if (!batch) return;
+  if (batch->ok()) {
+    for (auto& [extent, data] : **batch) download_.OnFetched(extent, std::move(data));
+    return;
+  }
+  env_.Log(Severity::kWarning,
+           std::string(batch->status().message()) + "; asking the coordinator instead");
+  parts_.reset();
+  asked_ = LinkId::kNone;
 }
 
 void Loader::Store(const Download::Transfer& transfer) {

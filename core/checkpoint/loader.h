@@ -2,10 +2,12 @@
 // brings what Shard::Expect() has named.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <vector>
 
 #include "core/checkpoint/download.h"
+#include "core/checkpoint/part_reader.h"
 #include "core/runtime/dialer.h"
 #include "core/state/shard.h"
 
@@ -14,7 +16,9 @@ namespace paceline {
 class Loader {
  public:
   // `source` must be valid, and of the shard's step. So many `loaders` may be using it at once.
-  Loader(Environment& env, Shard& shard, const pb::Snapshot& source, size_t loaders);
+  // What `parts` have is read from there, for as long as that works.
+  Loader(Environment& env, Shard& shard, const pb::Snapshot& source, size_t loaders,
+         const StoredParts& parts = {});
 
   Download& download() { return download_; }
   // Takes in what has arrived and asks for more, again if the link has changed. Returns whether the
@@ -26,11 +30,15 @@ class Loader {
   [[nodiscard]] Slice own_state() const { return own_state_.Sub(0, source_.own_state_bytes()); }
 
  private:
+  [[nodiscard]] std::vector<Array> ListWanted(const pb::Snapshot& source) const;
+  void TakeFromParts();
   void Store(const Download::Transfer& transfer);
 
+  Environment& env_;
   Shard& shard_;
   pb::Snapshot source_;
   std::vector<Section> sections_;
+  std::unique_ptr<PartReader> parts_;
   Download download_;
   LinkId asked_ = LinkId::kNone;
   bool has_all_but_rows_ = false;

@@ -13,7 +13,7 @@ namespace {
 
 constexpr size_t kHalfBytes = 2;
 
-class NarrowedFile final : public File {
+class NarrowedFile final : public ReadOnlyFile {
  public:
   NarrowedFile(pb::TensorInfo::Dtype dtype, std::shared_ptr<File> floats)
       : dtype_(dtype), floats_(std::move(floats)) {}
@@ -35,15 +35,7 @@ class NarrowedFile final : public File {
     return absl::OkStatus();
   }
 
-  absl::Status Append(std::span<const std::byte> /*bytes*/) override { return Refusal(); }
-  absl::Status Truncate(uint64_t /*size*/) override { return Refusal(); }
-  absl::Status Sync() override { return Refusal(); }
-
  private:
-  [[nodiscard]] absl::Status Refusal() const {
-    return absl::FailedPreconditionError(path() + " is open only for reading");
-  }
-
   pb::TensorInfo::Dtype dtype_;
   std::shared_ptr<File> floats_;
 };

@@ -59,11 +59,10 @@ bool ShardSnapshot::Complete() {
 }
 
 void ShardSnapshot::Serve(LinkId link, Fence fence, const pb::Extent& extent) {
-  const Array* array = FindArray(contents_, extent);
-  if (array == nullptr || extent.step() != snapshot_.step()) return;
+  if (FindArray(contents_, extent) == nullptr || extent.step() != snapshot_.step()) return;
   pb::Message message = fence.Stamp();
   *message.mutable_fetched() = extent;
-  env_.Send(link, message, Read(*array, RangeOf(extent)));
+  env_.Send(link, message, Read(extent));
 }
 
 void ShardSnapshot::Capture(const Slice& memory, const std::vector<Slice>& carried) {
@@ -84,7 +83,9 @@ std::vector<Array> ShardSnapshot::ListContents() const {
                   RangeSet::FromBounds(snapshot_.share()));
 }
 
-Slice ShardSnapshot::Read(const Array& array, Range floats) {
+Slice ShardSnapshot::Read(const pb::Extent& extent) {
+  const Array& array = *FindArray(contents_, extent);
+  const Range floats = RangeOf(extent);
   if (array.number < kCarriedArray) {
     const uint64_t first = array.floats.begin;
     return runs_[&array - contents_.data()].Floats({floats.begin - first, floats.end - first});

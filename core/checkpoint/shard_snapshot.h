@@ -37,13 +37,15 @@ class ShardSnapshot {
   [[nodiscard]] bool whole() const { return !capturing_.busy(); }
 
   [[nodiscard]] const pb::Snapshot& snapshot() const { return snapshot_; }
+  [[nodiscard]] const std::vector<Array>& contents() const { return contents_; }
+  // Needs an extent of those.
+  Slice Read(const pb::Extent& extent);
   // Sends the extent, if it has that.
   void Serve(LinkId link, Fence fence, const pb::Extent& extent);
 
  private:
   void Capture(const Slice& memory, const std::vector<Slice>& carried);
   [[nodiscard]] std::vector<Array> ListContents() const;
-  Slice Read(const Array& array, Range floats);
 
   Environment& env_;
   const Shard& shard_;

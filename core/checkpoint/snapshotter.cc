@@ -100,11 +100,19 @@ bool Snapshotter::Settle() {
   return true;
 }
 
+void Snapshotter::OnRequest(LinkId link, Fence fence, const pb::Message& message) {
+  if (!offers()) return;
+  if (message.has_fetch()) return held_->Serve(link, fence, message.fetch());
+  if (message.upload().step() != held_->snapshot().step()) return;
+  uploader_.emplace(env_, *held_, link, fence, message.upload());
+}
+
 void Snapshotter::MaybeRelease() {
   if (held_ && held_->whole() && (outdated_ || taken_ <= durable_.checkpoint_step())) Release();
 }
 
 void Snapshotter::Release() {
+  uploader_.reset();
   held_.reset();
   outdated_ = false;
   memory_ = {};

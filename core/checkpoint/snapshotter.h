@@ -1,5 +1,5 @@
 // A shard's part in checkpoints: when one is due, and the snapshot that the coordinator then
-// fetches.
+// fetches or has it upload.
 //
 // Touching fresh memory can cost several times as much as copying into it. So shortly before a
 // checkpoint the memory is touched a stride at a time, between the tasks of a step, and only the
@@ -10,6 +10,7 @@
 #include <optional>
 #include <vector>
 
+#include "core/checkpoint/part_uploader.h"
 #include "core/checkpoint/shard_snapshot.h"
 #include "core/runtime/background.h"
 #include "core/state/shard.h"
@@ -47,8 +48,12 @@ class Snapshotter {
   // The step of its last snapshot or of the last checkpoint, whichever is later.
   [[nodiscard]] Step taken() const { return taken_; }
   // The snapshot that the coordinator may fetch, or null.
-  ShardSnapshot* held() { return offers() ? &*held_ : nullptr; }
   [[nodiscard]] const ShardSnapshot* held() const { return offers() ? &*held_ : nullptr; }
+  // Takes the coordinator's `fetch` or `upload`, if it is about that snapshot.
+  void OnRequest(LinkId link, Fence fence, const pb::Message& message);
+  void AdvanceUpload() {
+    if (uploader_) uploader_->Advance();
+  }
 
  private:
   // Lets go of a whole snapshot that a checkpoint has made needless.
@@ -70,6 +75,7 @@ class Snapshotter {
   Time taken_at_;
   SnapshotScope scope_;
   std::optional<ShardSnapshot> held_;
+  std::optional<PartUploader> uploader_;
   bool outdated_ = false;  // `held_` is of another scope.
   Slice memory_;
   size_t bytes_ = 0;

@@ -66,8 +66,7 @@ inline pb::StepRecord RecordOf(uint64_t step, int micro_batches = 1) {
 // What a coordinator does in two parts, with the disk's work in between.
 inline absl::Status CommitWritten(JobDirectory& directory, std::shared_ptr<CheckpointWriter> writer,
                                   const pb::Manifest& manifest) {
-  ASSIGN_OR_RETURN(const auto commit, directory.PrepareCommit(std::move(writer), manifest));
-  ASSIGN_OR_RETURN(pb::Manifest committed, commit());
+  ASSIGN_OR_RETURN(pb::Manifest committed, directory.PrepareCommit(std::move(writer), manifest)());
   directory.OnCommitted(std::move(committed));
   return absl::OkStatus();
 }

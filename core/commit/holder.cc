@@ -79,10 +79,6 @@ std::optional<Step> Holder::step() const {
   return settled ? std::optional(shard_.step()) : std::nullopt;
 }
 
-void Holder::ServeSnapshot(LinkId link, Fence fence, const pb::Extent& extent) {
-  if (ShardSnapshot* snapshot = snapshotter_.held()) snapshot->Serve(link, fence, extent);
-}
-
 bool Holder::TakeSnapshot() {
   if (!snapshotter_.Settle() || !step()) return false;
   if (!snapshotter_.Owes(decision_)) return true;

@@ -59,7 +59,6 @@ class Holder {
   [[nodiscard]] bool saves_trainers() const { return snapshotter_.scope().rest; }
   // Gets the memory ready if a snapshot is near. Returns true when it has just become ready.
   bool PrepareSnapshot() { return snapshotter_.Prepare(); }
-  void ServeSnapshot(LinkId link, Fence fence, const pb::Extent& extent);
   [[nodiscard]] bool HasCheckpointOf(Step step) const {
     return snapshotter_.durable().checkpoint_step() >= step;
   }

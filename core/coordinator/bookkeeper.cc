@@ -50,11 +50,19 @@ absl::Status Bookkeeper::CheckDirectory() {
 absl::Status Bookkeeper::WriteLedger() {
   Ledger& ledger = *job_.directory.ledger();
   RETURN_IF_ERROR(ledger.Write());
-  if (ledger.durable() < ledger.written() && job_.env.Now() >= next_ledger_sync_) {
-    RETURN_IF_ERROR(ledger.Sync());
+  if (const std::optional<absl::Status> synced = syncing_.Take()) {
+    has_failed_to_sync_ = !synced->ok();
+    RETURN_IF_ERROR(*synced);
+    ledger.OnSynced();
     next_ledger_sync_ = job_.env.Now() + kLedgerSyncInterval;
   }
-  job_.ledger_retry.OnDone();
+  if (ledger.durable() == ledger.written()) {
+    has_failed_to_sync_ = false;
+  } else if (!syncing_.busy() && job_.env.Now() >= next_ledger_sync_) {
+    ledger.OnSyncBegun();
+    syncing_.Start(ledger.SyncWork());
+  }
+  if (!has_failed_to_sync_) job_.ledger_retry.OnDone();
   return absl::OkStatus();
 }
 

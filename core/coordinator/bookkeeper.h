@@ -5,6 +5,7 @@
 #include "core/coordinator/checkpointer.h"
 #include "core/coordinator/holder_watch.h"
 #include "core/coordinator/journal.h"
+#include "core/runtime/transfer.h"
 
 namespace paceline {
 
@@ -29,6 +30,8 @@ class Bookkeeper {
   const Checkpointer& checkpointer_;
   Time next_directory_check_{};
   Time next_ledger_sync_{};
+  bool has_failed_to_sync_ = false;
+  Transfer<absl::Status> syncing_{job_.env};
 };
 
 }  // namespace paceline

@@ -16,6 +16,23 @@
 #include "core/telemetry/events.h"
 
 namespace paceline {
+namespace {
+
+std::vector<pb::Manifest::Part::Partition> PartitionsAt(uint32_t shard, const pb::Plan& plan) {
+  std::vector<pb::Manifest::Part::Partition> partitions;
+  const std::vector<TablePlace> places = TablePlaces(plan);
+  for (int table = 0; table < std::ssize(places); ++table) {
+    const std::optional<uint32_t> index = places[table].PartitionAt(shard);
+    if (!index) continue;
+    pb::Manifest::Part::Partition& partition = partitions.emplace_back();
+    partition.set_table(table);
+    partition.set_index(*index);
+    partition.set_count(plan.spreads(table).partitions());
+  }
+  return partitions;
+}
+
+}  // namespace
 
 absl::Status Checkpointer::MakeFirst() {
   const Member* worker = job_.Appoint(job_.plan().initializer(),
@@ -30,7 +47,7 @@ absl::Status Checkpointer::MakeFirst() {
   *manifest.mutable_declaration() = report.declaration();
   *manifest.mutable_survey() = report.survey();
   RETURN_IF_ERROR(Validate(manifest.declaration()));
-  Collector::Part holder{.link = worker->link, .snapshot = report.snapshot()};
+  HeldPart holder{.link = worker->link, .snapshot = report.snapshot()};
   RangeSet(Range{0, Layout(manifest.declaration()).floats()})
       .WriteBounds(*holder.snapshot.mutable_share());
   if (job_.directory.spec().has_init_from()) {
@@ -43,7 +60,7 @@ absl::Status Checkpointer::MakeFirst() {
 }
 
 absl::Status Checkpointer::MaybeMakeNext() {
-  const std::vector<Collector::Part> parts = OfferedParts();
+  const std::vector<HeldPart> parts = OfferedParts();
   if (parts.empty()) {
     Abandon();
     return absl::OkStatus();
@@ -59,7 +76,7 @@ absl::Status Checkpointer::MaybeMakeNext() {
   return Collect(std::move(manifest), parts);
 }
 
-std::vector<Collector::Part> Checkpointer::OfferedParts() const {
+std::vector<HeldPart> Checkpointer::OfferedParts() const {
   const auto snapshot_of = [](const Member& member, uint32_t chunk) -> const pb::Snapshot& {
     const pb::ChunkStatus* status = StatusOf(member, chunk);
     return status != nullptr ? status->snapshot() : member.report.snapshot();
@@ -73,7 +90,7 @@ std::vector<Collector::Part> Checkpointer::OfferedParts() const {
     if (holder_watch_.FirstMember() == nullptr) return {};
     std::ranges::move(MapToGroup(job_.plan()), std::back_inserter(map));
   }
-  std::vector<Collector::Part> parts;
+  std::vector<HeldPart> parts;
   for (const HolderSpec& holder : map) {
     if (holder.saved.empty()) continue;
     const Member* sender = holder_watch_.Playing(holder);
@@ -82,16 +99,19 @@ std::vector<Collector::Part> Checkpointer::OfferedParts() const {
     if (snapshot.step() != step || RangeSet::FromBounds(snapshot.share()) != holder.saved.floats) {
       return {};
     }
-    parts.push_back({sender->link, holder.role == pb::ROLE_PS ? holder.chunk : 0, snapshot});
+    HeldPart& part = parts.emplace_back(HeldPart{.link = sender->link, .snapshot = snapshot});
+    if (holder.role != pb::ROLE_PS) continue;
+    part.chunk = holder.chunk;
+    part.partitions = PartitionsAt(holder.chunk, job_.plan());
   }
   return parts;
 }
 
-absl::Status Checkpointer::Collect(pb::Manifest manifest, std::span<const Collector::Part> parts) {
+absl::Status Checkpointer::Collect(pb::Manifest manifest, std::span<const HeldPart> parts) {
   const uint64_t step = parts[0].snapshot.step();
   if (!collector_ || !collector_->IsFrom(parts)) {
     Abandon();
-    for (const Collector::Part& part : parts) {
+    for (const HeldPart& part : parts) {
       RETURN_IF_ERROR(Validate(part.snapshot, manifest.declaration()));
     }
     std::optional<Import> import;

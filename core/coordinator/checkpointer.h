@@ -31,10 +31,8 @@ class Checkpointer {
   void DropRequest() { wanted_step_ = {}; }
   [[nodiscard]] Step wanted_step() const { return wanted_step_; }
 
-  // Where what is fetched on that link goes, or null.
-  Download* download(LinkId link, uint32_t chunk) {
-    return collector_ ? collector_->download(link, chunk) : nullptr;
-  }
+  // For the holders' answers, or null.
+  Gathering* gathering() { return collector_ ? collector_->gathering() : nullptr; }
   // Null unless a checkpoint is being written.
   [[nodiscard]] const Collector* collector() const { return collector_ ? &*collector_ : nullptr; }
   [[nodiscard]] bool committing() const { return collector_ && collector_->committing(); }
@@ -43,8 +41,8 @@ class Checkpointer {
 
  private:
   // Each holder's part of one snapshot that is newer than the checkpoint, or none.
-  [[nodiscard]] std::vector<Collector::Part> OfferedParts() const;
-  absl::Status Collect(pb::Manifest manifest, std::span<const Collector::Part> parts);
+  [[nodiscard]] std::vector<HeldPart> OfferedParts() const;
+  absl::Status Collect(pb::Manifest manifest, std::span<const HeldPart> parts);
 
   JobContext& job_;
   const HolderWatch& holder_watch_;

@@ -55,6 +55,9 @@ void Coordinator::OnMessage(LinkId link, const pb::Message& message, Slice paylo
     ending_.FailAfter(Step{message.task_error().step() - 1}, task_errors_.failure());
   }
   if (message.has_fetch()) generations_.OnFetch(link, message.fetch());
+  if (Gathering* gathering = checkpointer_.gathering(); gathering && message.has_uploaded()) {
+    gathering->OnUploaded(message.uploaded());
+  }
   if (Download* download =
           message.has_fetched() ? FindDownload(link, message.fetched()) : nullptr) {
     download->OnFetched(message.fetched(), std::move(payload));
@@ -109,7 +112,9 @@ Step Coordinator::RequestCheckpoint() {
 }
 
 Download* Coordinator::FindDownload(LinkId link, const pb::Extent& extent) {
-  return job_.Trained() ? finisher_.download(link) : checkpointer_.download(link, extent.chunk());
+  if (job_.Trained()) return finisher_.download(link);
+  Gathering* gathering = checkpointer_.gathering();
+  return gathering != nullptr ? gathering->download(link, extent.chunk()) : nullptr;
 }
 
 void Coordinator::OnReport(const Member& member) {
@@ -139,6 +144,7 @@ absl::Status Coordinator::Work() {
   if (ending_.result()) return absl::OkStatus();
   if (!directory.claimed()) RETURN_IF_ERROR(job_.state_retry.Try(&Bookkeeper::Claim, bookkeeper_));
   const bool under_review = directory.under_review();
+  generations_.ServeOrigin();
   if (!directory.claimed() || (under_review && !reviewer_.replaying())) return absl::OkStatus();
 
   RETURN_IF_ERROR(bookkeeper_.CheckDirectory());

@@ -22,6 +22,7 @@ absl::Status Finisher::Advance() {
     if (!exported) return absl::OkStatus();
     absl::StatusOr<std::string>& digest = *exported;
     if (absl::IsDataLoss(digest.status())) {
+      job_.directory.SuspectDamage();
       holder_watch_.RequireRollback();
       return absl::OkStatus();
     }

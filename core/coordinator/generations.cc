@@ -3,12 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstring>
 #include <span>
 #include <string>
 #include <utility>
 
 #include "core/base/status_macros.h"
+#include "core/checkpoint/part_reader.h"
 #include "core/membership/copies.h"
 #include "core/model/placement.h"
 
@@ -22,18 +22,6 @@ void ListServers(const std::vector<const Member*>& servers, pb::Plan& plan) {
     entry.set_instance(server->report.instance());
     *entry.mutable_endpoints() = server->report.endpoints();
   }
-}
-
-// Leaves only the records that `shard` holds.
-Slice RecordsFor(uint32_t shard, const TablePlace& place, uint64_t floats, const Slice& records) {
-  float* kept = records.floats();
-  for (uint64_t at = 0; at < records.size() / sizeof(float); at += floats) {
-    const float* record = records.floats() + at;
-    if (place.HolderOf(LoadWord(record)) != shard) continue;
-    std::memmove(kept, record, floats * sizeof(float));
-    kept += floats;
-  }
-  return records.Floats({0, static_cast<uint64_t>(kept - records.floats())});
 }
 
 }  // namespace
@@ -127,7 +115,8 @@ absl::Status Generations::Start(const std::vector<const Member*>& servers) {
   *plan.mutable_spreads() = state.spreads();
   *plan.mutable_chunk_servers() = state.chunk_servers();
   *plan.mutable_origin() = SnapshotOf(origin.manifest());
-  origin_ = std::move(origin);
+  *plan.mutable_origin_parts() = PartsForServers(origin, plan);
+  origin_.emplace(job_, std::move(origin));
   job_.env.Log(Severity::kInfo, fmt::format("generation {} starts from the checkpoint of step {}",
                                             state.generation(), plan.origin().step()));
   return absl::OkStatus();
@@ -159,27 +148,17 @@ void Generations::MaybeOpen() {
   } else {
     ListServers(*holder_watch_.Servers(), job_.Amend());
   }
+  job_.Amend().clear_origin_parts();
   job_.Amend().set_open(true);
 }
 
-void Generations::OnFetch(LinkId link, const pb::Extent& extent) {
-  const Range range = RangeOf(extent);
-  if (!origin_ || origin_->manifest().step() != extent.step()) return;
-  const Array* array = FindArray(origin_->contents(), extent);
-  if (array == nullptr) return;
-  Slice data = HeapSlice(range.bytes());
-  if (const absl::Status read = origin_->Read(extent.array(), range, data.bytes()); !read.ok()) {
-    job_.env.Log(Severity::kWarning, std::string(read.message()));
-    holder_watch_.RequireRollback();
-    return;
-  }
-  if (extent.has_shard() && array->number >= kFirstSectionArray) {
-    const uint32_t table = (array->number - kFirstSectionArray) / kSectionsPerTable;
-    data = RecordsFor(extent.shard(), TablePlaces(job_.plan())[table], array->unit, data);
-  }
-  pb::Message message = job_.fence().Stamp();
-  *message.mutable_fetched() = extent;
-  job_.env.Send(link, message, data);
+void Generations::ServeOrigin() {
+  const absl::Status served = origin_ ? origin_->Advance() : absl::OkStatus();
+  if (served.ok()) return;
+  job_.env.Log(Severity::kWarning, std::string(served.message()));
+  origin_.reset();
+  job_.directory.SuspectDamage();
+  holder_watch_.RequireRollback();
 }
 
 }  // namespace paceline

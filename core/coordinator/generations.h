@@ -1,14 +1,16 @@
-// Starts each generation from a checkpoint, and serves that checkpoint to the holders. Starting,
-// resuming, resharding and rolling back are all this one path.
+// Starts each generation from a checkpoint. Starting, resuming, resharding and rolling back are all
+// this one path.
 #pragma once
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "core/coordinator/checkpointer.h"
 #include "core/coordinator/ending.h"
 #include "core/coordinator/holder_watch.h"
+#include "core/coordinator/origin_server.h"
 #include "core/coordinator/planner.h"
 
 namespace paceline {
@@ -29,10 +31,18 @@ class Generations {
   absl::Status MaybeStart();
   // Lets workers dial the servers, once all of those hold their chunks.
   void MaybeOpen();
-  void OnFetch(LinkId link, const pb::Extent& extent);
+  void OnFetch(LinkId link, const pb::Extent& extent) {
+    if (origin_) origin_->OnFetch(link, extent);
+  }
+  // If the checkpoint turns out to be damaged, another generation follows.
+  void ServeOrigin();
 
   // The checkpoint that this generation started from, if this coordinator started it.
-  [[nodiscard]] const std::optional<Checkpoint>& origin() const { return origin_; }
+  [[nodiscard]] const Checkpoint* origin() const {
+    return origin_ ? &origin_->checkpoint() : nullptr;
+  }
+  // Why that cannot be read for now, or empty.
+  [[nodiscard]] std::string trouble() const { return origin_ ? origin_->trouble() : ""; }
   [[nodiscard]] bool reading_origin() const { return finding_origin_.running(); }
 
  private:
@@ -49,7 +59,7 @@ class Generations {
   Ending& ending_;
   const Planner& planner_;
 
-  std::optional<Checkpoint> origin_;
+  std::optional<OriginServer> origin_;
   // Since the job last got further than ever before.
   struct {
     Step furthest{};

@@ -196,7 +196,7 @@ void Regrouper::AwaitBoundary(GroupPicker::Pick& pick, ServerCopies& copies) {
 std::optional<pb::Decision> Regrouper::LastDecision() const {
   const pb::WorkerGroup& group = job_.plan().group();
   pb::Decision last = job_.directory.state().group().decision();
-  const std::optional<Checkpoint>& origin = generations_.origin();
+  const Checkpoint* origin = generations_.origin();
   if (origin && last.step() <= origin->manifest().step()) {
     last.set_step(origin->manifest().step());
     last.set_snapshot_step(last.step());
@@ -231,7 +231,7 @@ absl::Status Regrouper::MaybeOpen() {
   if (!known) return absl::OkStatus();
   const pb::Decision& last = *known;
   pb::WorkerGroup group = job_.plan().group();
-  const std::optional<Checkpoint>& origin = generations_.origin();
+  const Checkpoint* origin = generations_.origin();
 
   // Workers that are gone may have got further, and left a checkpoint or a stage to show for it.
   const Step step{last.step()};

@@ -141,6 +141,7 @@ std::string StatusWriter::Awaited() const {
   const bool needs_holders = job_.directory.newest() != nullptr && !job_.Trained();
   if (needs_checkpoint && !needs_holders && !disk.empty()) return "the disk: " + disk;
   if (generations_.reading_origin()) return "the checkpoint is being read and checked";
+  if (!generations_.trouble().empty()) return "the disk: " + generations_.trouble();
   if (finisher_.exporting()) return "the model is being written";
   if (job_.directory.newest() == nullptr) {
     if (checkpointer_.collector() != nullptr) return "the initial weights are being written";

@@ -22,9 +22,10 @@ Participant::~Participant() {
   for (const LinkId link : callers_) env_.Close(link);
 }
 
-void Participant::LoadFrom(Dialer& source, const pb::Snapshot& snapshot, size_t loaders) {
+void Participant::LoadFrom(Dialer& source, const pb::Snapshot& snapshot, size_t loaders,
+                           const StoredParts& parts) {
   source_ = &source;
-  loader_.emplace(env_, holder_.shard(), snapshot, loaders);
+  loader_.emplace(env_, holder_.shard(), snapshot, loaders, parts);
 }
 
 void Participant::LoadFromDonor(Dialer& donor, size_t loaders) {

@@ -30,8 +30,9 @@ class Participant {
   Participant& operator=(const Participant&) = delete;
   ~Participant();
 
-  // `source` has that snapshot, and is serving so many `loaders` at once.
-  void LoadFrom(Dialer& source, const pb::Snapshot& snapshot, size_t loaders);
+  // `source` has that snapshot, and is serving so many `loaders` at once. For `parts` see Loader.
+  void LoadFrom(Dialer& source, const pb::Snapshot& snapshot, size_t loaders,
+                const StoredParts& parts = {});
   // The same for another holder, which is asked for its snapshot. Call Greeting() for each new
   // link.
   void LoadFromDonor(Dialer& donor, size_t loaders);

@@ -33,6 +33,10 @@ class Loopback final : public Environment {
   }
   [[nodiscard]] uint64_t loop_bytes() const override { return outer_.loop_bytes(); }
   [[nodiscard]] uint64_t work_bytes() const override { return outer_.work_bytes(); }
+  void SubmitTransfer(std::function<void()> work) override {
+    outer_.SubmitTransfer(std::move(work));
+  }
+  SharedFiles& shared_files() override { return outer_.shared_files(); }
   void Log(Severity severity, std::string_view text) override { outer_.Log(severity, text); }
   Meter& meter() override { return outer_.meter(); }
   void Exit(ExitStatus status) override { outer_.Exit(status); }

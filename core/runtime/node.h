@@ -3,7 +3,7 @@
 // Each role is a Node: a state machine with no I/O, threads or clock of its own. The services give
 // it an Environment of sockets and shared memory, and the simulator gives it one of faults. One
 // thread makes all calls in both directions, and an Environment never calls back from inside a
-// call. Only the work of background tasks runs on another.
+// call. Only the work of background tasks and transfers runs on others.
 #pragma once
 
 #include <cstddef>
@@ -25,6 +25,7 @@ class Status;
 }  // namespace pb
 
 class Meter;
+class SharedFiles;
 
 // Names a connection to another process. Never used twice.
 enum class LinkId : uint64_t { kNone = 0 };
@@ -75,6 +76,12 @@ class Environment {
   [[nodiscard]] virtual uint64_t loop_bytes() const = 0;
   // All that background tasks have counted so far.
   [[nodiscard]] virtual uint64_t work_bytes() const = 0;
+
+  // For core/runtime/transfer.h. Transfers run beside the loop, the tasks and each other, and the
+  // node is advanced after each.
+  virtual void SubmitTransfer(std::function<void()> work) = 0;
+  // For the work of transfers, which it outlives.
+  virtual SharedFiles& shared_files() = 0;
 
   virtual void Log(Severity severity, std::string_view text) = 0;
   virtual Meter& meter() = 0;

@@ -32,6 +32,10 @@ struct Timeouts {
   // Once the chief has exited, the other trainers may finish their programs, or show that the job
   // goes on.
   Duration trainer_exit = 5 * heartbeat;
+  // An object store has not answered a call that the coordinator's loop may wait for, or one that
+  // only a background task does. Either is tried again later, before anything counts as stuck.
+  Duration store_call = 6 * heartbeat;
+  Duration store_transfer = 16 * heartbeat;
   // A worker that was out of reach stays out, so that a bad link does not stop every step.
   Duration exclusion = 10 * heartbeat;
   // A trainer that waits in a reduction says so all the time, but a GPU's driver may hold it up.

@@ -49,8 +49,8 @@ bool Holdings::OnMessage(LinkId link, const pb::Message& message, Slice payload)
   }
   if (!fence_.Admits(message)) return false;
   for (auto& [chunk, copy] : copies_) {
-    if (message.has_fetch() && message.fetch().chunk() == chunk) {
-      copy.holder.ServeSnapshot(link, fence_, message.fetch());
+    if ((message.has_fetch() || message.has_upload()) && message.chunk() == chunk) {
+      copy.holder.snapshotter().OnRequest(link, fence_, message);
     } else if (message.has_durable() && (!has_copies_ || message.group() == entered_)) {
       copy.holder.snapshotter().OnDurable(message.durable());
     }
@@ -68,6 +68,7 @@ Time Holdings::Advance() {
   if (!has_copies_) announced_ = std::max(announced_, IsCountedOn() ? plan().group().number() : 0);
   Time next = kNever;
   for (auto& [chunk, copy] : copies_) {
+    copy.holder.snapshotter().AdvanceUpload();
     if (copy.service) {
       next = std::min(next, copy.service->Advance(plan()));
     } else if (copy.whole()) {

@@ -72,7 +72,7 @@ ShardService::ShardService(Environment& env, Fence fence, const pb::Plan& plan, 
   if (to_donor_) {
     participant_.LoadFromDonor(*to_donor_, /*loaders=*/1);
   } else if (!holder.loaded()) {
-    participant_.LoadFrom(coordinator, plan.origin(), plan.servers_size());
+    participant_.LoadFrom(coordinator, plan.origin(), plan.servers_size(), plan.origin_parts());
   }
 }
 

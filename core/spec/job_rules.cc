@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/spec/limits.h"
+#include "core/spec/s3_url.h"
 #include "fmt/core.h"
 
 namespace paceline::spec {
@@ -145,6 +146,22 @@ void CheckBuiltInModel(const pb::JobSpec& spec, Problems& problems) {
   }
 }
 
+void CheckUrl(const std::string& url, const char* path, Problems& problems) {
+  const absl::Status parsed = ParseS3Url(url).status();
+  if (!parsed.ok()) problems.Add(path, std::string(parsed.message()));
+}
+
+void CheckUrls(const pb::JobSpec& spec, Problems& problems) {
+  if (IsS3Url(spec.init_from())) CheckUrl(spec.init_from(), "spec.initFrom", problems);
+  if (!spec.storage().has_url()) return;
+  CheckUrl(spec.storage().url(), "spec.storage.url", problems);
+  for (const char* path :
+       {"spec.storage.claimName", "spec.storage.size", "spec.storage.storageClassName"}) {
+    if (problems.IsGiven(path))
+      problems.Add(path, "cannot be given with url, which needs no claim");
+  }
+}
+
 void CheckServers(const pb::JobSpec& spec, Problems& problems) {
   const bool needed = spec.strategy() == pb::STRATEGY_PS || spec.strategy() == pb::STRATEGY_HYBRID;
   if (needed && spec.parameter_servers().replicas() == 0) {
@@ -224,6 +241,7 @@ void CheckJobRules(const pb::JobSpec& spec, Problems& problems) {
   }
   CheckOptimizer(spec.optimizer(), problems);
   CheckServers(spec, problems);
+  CheckUrls(spec, problems);
   CheckProfile(spec.profile().range(), problems);
   CheckMode(spec, problems);
   CheckStorage(problems);

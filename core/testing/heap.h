@@ -5,6 +5,7 @@
 #include <functional>
 #include <limits>
 #include <memory>
+#include <stdexcept>
 #include <utility>
 #include <vector>
 
@@ -40,6 +41,8 @@ class Heap : public Environment {
   }
   [[nodiscard]] uint64_t loop_bytes() const override { return loop_bytes_; }
   [[nodiscard]] uint64_t work_bytes() const override { return 0; }
+  void SubmitTransfer(std::function<void()> work) override { work(); }
+  SharedFiles& shared_files() override { throw std::logic_error("there are no shared files"); }
   void Log(Severity /*severity*/, std::string_view /*text*/) override {}
   Meter& meter() override { return meter_; }
   void Exit(ExitStatus /*status*/) override {}

@@ -104,8 +104,8 @@ Slice GroupMember::Place(LinkId link, const pb::Message& message, size_t bytes) 
 void GroupMember::OnMessage(LinkId link, const pb::Message& message, Slice payload) {
   if (message.has_fetched() || !coordinator_.dialer().Owns(link)) {
     if (session_) session_->OnMessage(link, message, std::move(payload));
-  } else if (holder_ && message.has_fetch()) {
-    holder_->ServeSnapshot(link, fence_, message.fetch());
+  } else if (holder_ && (message.has_fetch() || message.has_upload())) {
+    holder_->snapshotter().OnRequest(link, fence_, message);
   } else if (holder_ && message.has_durable() && message.group() == entered_) {
     holder_->snapshotter().OnDurable(message.durable());
   }
@@ -114,6 +114,7 @@ void GroupMember::OnMessage(LinkId link, const pb::Message& message, Slice paylo
 Time GroupMember::Advance(const pb::Plan& plan, Outbox& outbox) {
   Time next = session_ ? session_->Advance(plan, outbox) : kNever;
   if (holder() == nullptr) return next;
+  holder_->snapshotter().AdvanceUpload();
   if (holder_->has_work()) next = env_.Now();
   // Between two groups, any member may be the last to have the ledger's lines.
   if ((session_ && Rank() != 0) || holder_->shard().lacks_rows()) return next;

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <fstream>
 #include <iterator>
+#include <memory>
 #include <optional>
 #include <thread>
 #include <utility>
@@ -16,6 +17,8 @@
 #include "core/coordinator/coordinator.h"
 #include "core/spec/json.h"
 #include "io/posix/fenced_directory.h"
+#include "io/s3/anywhere.h"
+#include "io/s3/stored_job.h"
 #include "services/coordinator/api.h"
 #include "services/host/host.h"
 #include "services/page/live_page.h"
@@ -40,6 +43,28 @@ absl::StatusOr<std::unique_ptr<FencedDirectory>> TakeDirectory(
   return absl::AlreadyExistsError(
       fmt::format("another coordinator is using {}: end it, or use another directory", out));
 }
+
+// A job's files, in a directory that this coordinator has taken and in any bucket that it has.
+struct JobFiles {
+  std::unique_ptr<FencedDirectory> directory;
+  std::unique_ptr<FileSystem> stored;
+  std::optional<Anywhere> all;  // Also for an initFrom that is a URL.
+
+  absl::StatusOr<JobDirectory> Open(const CoordinatorOptions& options, uint64_t epoch,
+                                    const pb::TrainingJob& job) {
+    const std::string& out = options.out;
+    const FencedDirectory::Tenure tenure{options.owner, epoch};
+    Disk disk;
+    RETURN_IF_ERROR(CheckNoForeignFiles(disk, out));
+    RETURN_IF_ERROR(CheckStorage(out, job.spec()));
+    RETURN_IF_ERROR(disk.MakeDirectory(out));
+    ASSIGN_OR_RETURN(directory, TakeDirectory(out, tenure, FromSeconds(options.lock_wait_seconds)));
+    if (job.spec().storage().has_url()) {
+      ASSIGN_OR_RETURN(stored, TakeStoredJob(*directory, out, job.spec(), tenure));
+    }
+    return JobDirectory::Open(all.emplace(stored ? *stored : *directory), out, job, RandomId());
+  }
+};
 
 // The last status, cut to what Kubernetes keeps of a container's last words.
 std::string ExitReport(const Coordinator& coordinator) {
@@ -66,18 +91,19 @@ absl::StatusOr<ExitStatus> RunCoordinator(const HostOptions& host_options,
                                           const CoordinatorOptions& options,
                                           const pb::TrainingJob& job) {
   const std::string& out = options.out;
-  std::unique_ptr<FencedDirectory> files;  // Outlives the host.
+  JobFiles files;  // Outlives the host.
   HostOptions settings = host_options;
   settings.encryption = job.spec().encryption();
   ASSIGN_OR_RETURN(const auto host, Host::Create(pb::ROLE_COORDINATOR, 0, std::move(settings)));
-  Disk disk;
-  RETURN_IF_ERROR(CheckNoForeignFiles(disk, out));
-  RETURN_IF_ERROR(disk.MakeDirectory(out));
-  ASSIGN_OR_RETURN(files, TakeDirectory(out, {options.owner, host_options.epoch},
-                                        FromSeconds(options.lock_wait_seconds)));
-  ASSIGN_OR_RETURN(JobDirectory directory, JobDirectory::Open(*files, out, job, RandomId()));
+  absl::StatusOr<JobDirectory> directory = files.Open(options, host_options.epoch, job);
+  if (absl::IsUnavailable(directory.status()) && job.spec().storage().has_url()) {
+    // The store may be back for the coordinator that replaces this one.
+    host->Log(Severity::kWarning, std::string(directory.status().message()));
+    return kExitFailed;
+  }
+  RETURN_IF_ERROR(directory.status());
 
-  Coordinator coordinator(*host, std::move(directory),
+  Coordinator coordinator(*host, *std::move(directory),
                           std::make_unique<BudgetPlanner>(host->identity().memory_bytes),
                           host->identity().host);
   const OnCoordinator on_coordinator = [&host = *host, &coordinator](auto work) {

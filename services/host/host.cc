@@ -93,6 +93,7 @@ Host::Host(pb::Role role, uint32_t index, HostOptions options, Token token, TlsK
       signals_(loop_, [this](int /*signal*/) { terminating_ = true; }),
       mailbox_(loop_),
       tasks_([this] { mailbox_.Post([] {}); }),
+      transfers_([this] { mailbox_.Post([] {}); }),
       board_(Fd(options_.pulse_fd)),
       network_(loop_, token_, encryption_, &meter_) {}
 
@@ -156,6 +157,7 @@ ExitStatus Host::Run(Node& node, const pb::Endpoints& coordinator) {
     watchdog.Expect(wake, timeouts);
     if (!exit_) loop_.RunOnce(wake);
   }
+  ending_.request_stop();
   network_.set_node(nullptr);
   for (const Time deadline = Now() + kTimeToFlush; !network_.flushed() && Now() < deadline;) {
     loop_.RunOnce(deadline);

@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <stop_token>
 #include <utility>
 #include <vector>
 
@@ -16,6 +17,8 @@
 #include "io/http/server.h"
 #include "io/link/network.h"
 #include "io/posix/task_thread.h"
+#include "io/posix/transfer_threads.h"
+#include "io/s3/pages.h"
 #include "services/host/metrics.h"
 #include "services/host/status_board.h"
 #include "services/options.h"
@@ -67,6 +70,8 @@ class Host final : public Environment {
   }
   [[nodiscard]] uint64_t loop_bytes() const override;
   [[nodiscard]] uint64_t work_bytes() const override { return tasks_.work_bytes(); }
+  void SubmitTransfer(std::function<void()> work) override { transfers_.Submit(std::move(work)); }
+  SharedFiles& shared_files() override { return shared_files_; }
   void Log(Severity severity, std::string_view text) override;
   Meter& meter() override { return meter_; }
   void Exit(ExitStatus status) override { exit_ = status; }
@@ -88,6 +93,9 @@ class Host final : public Environment {
   TerminationSignals signals_;
   Mailbox mailbox_;
   TaskThread tasks_;
+  std::stop_source ending_;
+  s3::BucketFiles shared_files_{ending_.get_token()};
+  TransferThreads transfers_;
   bool terminating_ = false;
   std::optional<ExitStatus> exit_;
 
