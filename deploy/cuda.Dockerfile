@@ -30,7 +30,8 @@ RUN apt-get -qq update \
  && apt-get -qq install --yes --no-install-recommends libibverbs1 ibverbs-providers >/dev/null \
  && rm -rf /var/lib/apt/lists/*
 USER 65532:65532
-# Beside libpaceline.so, which looks for it there.
+# Beside libpaceline.so, which looks for it there, under both of its paths.
+COPY --from=compiled /out/ /opt/paceline/
 COPY --from=compiled /out/ /usr/local/
 # "utility" is NVML, by which a worker finds its GPUs. Which GPUs is left to whoever runs the image.
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility

@@ -243,10 +243,11 @@ _FALLIBLE: dict[str, list[Any]] = {
 
 
 def _find() -> str:
-    """A wheel has it inside. A checkout has it in build/, and the image where the system looks."""
+    """A wheel has it inside. The image's tree has it in lib/, and a checkout in build/lib/."""
     name = "libpaceline.so"
     package = Path(__file__).resolve().parents[1]
-    places = (package / name, package.parents[1] / "build/lib" / name)
+    tree = package.parents[1]
+    places = (package / name, tree / "lib" / name, tree / "build/lib" / name)
     return os.environ.get("PACELINE_LIBRARY") or next((str(p) for p in places if p.exists()), name)
 
 
