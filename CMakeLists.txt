@@ -8,6 +8,7 @@ include(CTest)
 include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Cuda.cmake)
+include(cmake/Portable.cmake)
 include(cmake/Targets.cmake)
 
 # Each folder may link only to folders above it.

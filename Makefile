@@ -4,8 +4,8 @@ FUZZ_SECONDS ?= 30
 GPU_KIT ?= build/gpu-kit
 
 .DEFAULT_GOAL := build
-.PHONY: build demo image generate check test test-sanitized test-examples test-integrations test-asan test-tsan \
-  lint format bench soak fuzz gpu-kit test-gpu bench-gpu clean help
+.PHONY: build demo wheel image generate check test test-sanitized test-examples test-integrations test-wheel \
+  test-asan test-tsan lint format bench soak fuzz gpu-kit test-gpu bench-gpu clean help
 # Targets share build directories, and Ninja already uses every core.
 .NOTPARALLEL:
 
@@ -17,8 +17,9 @@ sanitized_jobs = PACELINE_BIN="$(CURDIR)/build/$(1)/bin/paceline" \
 
 # Only a program built on the image's own system can go into it. Elsewhere the image compiles one.
 on_debian_12 := $(shell grep -sx VERSION_CODENAME=bookworm /etc/os-release)
-image = scripts/image $(if $(on_debian_12),,--from-source)
-image_if_possible = $(image) || { \
+can_make_wheel := $(and $(on_debian_12),$(shell command -v micromamba))
+# Tests and benchmarks make do with the program in build/, which saves building the portable one.
+image_if_possible = scripts/image $(if $(on_debian_12),,--from-source) || { \
   echo "******** NO IMAGE: whatever runs in a container will be SKIPPED ********" >&2; \
   [ "$$CI" != true ]; }
 
@@ -29,8 +30,11 @@ build: ## Build the optimized program, build/bin/paceline
 demo: build ## Train Fashion-MNIST on local processes
 	build/bin/paceline run -f examples/fashion-mnist.yaml
 
-image: $(if $(on_debian_12),build) ## Build the image paceline:dev, as build/paceline-image.tar
-	@$(image)
+wheel: ## Build the wheel for any Linux with glibc 2.28, in dist/. Needs micromamba
+	@scripts/wheel
+
+image: ## Build the image paceline:dev, as build/paceline-image.tar
+	@scripts/image $(if $(can_make_wheel),--portable,--from-source)
 
 generate: ## Write the generated files again from their sources
 	scripts/python -m scripts.generate
@@ -59,6 +63,10 @@ test-integrations: ## Test with the newest and oldest supported Transformers, Li
 	@$(call compile,release,all)
 	$(with_program) scripts/python --integrations -m pytest e2e/python -m integration
 	$(with_program) scripts/python --oldest-integrations -m pytest e2e/python -m integration
+
+test-wheel: build wheel ## Test the wheel and the image's tree in a root that has only glibc 2.28
+	@scripts/install-packages test kit
+	$(with_program) scripts/python -m pytest e2e/wheel -m wheel
 
 test-sanitized: ## A short set under both sanitizers: seeds, and real jobs with faults
 	@scripts/install-packages build test
@@ -118,7 +126,7 @@ test-gpu bench-gpu: %-gpu:
 	  export PACELINE_CUDA=ON && $(call compile,release,all) && scripts/gpu $* build; fi
 
 clean: ## Remove everything that was built
-	rm -rf build
+	rm -rf build build-portable build-wheel dist
 
 help: ## List these commands
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile

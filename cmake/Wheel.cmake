@@ -1,4 +1,4 @@
-# For `pip install`. The command in a wheel is linked to the system's libraries.
+# For `pip install`. Unless the build is portable, the command is linked to the system's libraries.
 
 # Root, as in a container, gets the missing packages. Nobody else is asked for a password by pip.
 execute_process(COMMAND id -u OUTPUT_VARIABLE user OUTPUT_STRIP_TRAILING_WHITESPACE)

@@ -3,21 +3,25 @@
 #   docker build -f deploy/Dockerfile -t paceline:dev .
 
 ARG BASE=debian:bookworm-slim
-# The stage that supplies the program: "compiled", or "prebuilt" as in `make image` on Debian 12.
+# The stage that supplies the program: "compiled", or "prebuilt" when scripts/image has it at hand.
 ARG PROGRAM=compiled
+ARG MICROMAMBA=mambaorg/micromamba:2.0.5
+
+FROM ${MICROMAMBA} AS micromamba
 
 FROM ${BASE} AS toolchain
 # A file that the builder has mounted, to point apt at a mirror or a proxy.
 ARG APT_CONFIG
 COPY scripts/install-packages /usr/local/sbin/
-RUN install-packages build kit
+RUN install-packages build wheel kit
 
+# The wheel's program, which also runs in the older systems that users' images are made of.
 FROM toolchain AS compiled
+ARG APT_CONFIG
+COPY --from=micromamba /bin/micromamba /usr/local/bin/
 WORKDIR /src
 COPY . .
-RUN cmake --preset release -DBUILD_TESTING=OFF \
- && cmake --build --preset release --target bin/paceline \
- && scripts/program-tree build /out
+RUN scripts/wheel && scripts/program-tree build-portable /out
 
 # Here the context is not the repository, but what scripts/program-tree has made.
 FROM scratch AS prebuilt

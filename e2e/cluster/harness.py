@@ -79,7 +79,7 @@ class Cluster:
             raise UnavailableError(self._backend.container_obstacle)
         if isinstance(self._backend, OwnCluster):
             if not archive.exists():
-                raise UnavailableError("there is no image; `make image` builds it")
+                raise UnavailableError("there is no image; `make build && scripts/image` builds it")
             self._backend.order("load", archive)
 
     def command(self, *argv: object) -> list[str]:
