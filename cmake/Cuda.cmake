@@ -22,7 +22,11 @@ macro(do_without_cuda reason)
   return()
 endmacro()
 
+# In a project that requires 3.25, CMake 3.25.1 fails on a toolkit without nvToolsExt, as CUDA 13 is.
+set(required_cmake ${CMAKE_MINIMUM_REQUIRED_VERSION})
+set(CMAKE_MINIMUM_REQUIRED_VERSION 3.24)
 find_package(CUDAToolkit 12 QUIET)
+set(CMAKE_MINIMUM_REQUIRED_VERSION ${required_cmake})
 if(NOT CUDAToolkit_FOUND OR NOT CUDAToolkit_NVCC_EXECUTABLE)
   do_without_cuda("there is no CUDA toolkit of version 12 or later")
 endif()
