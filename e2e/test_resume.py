@@ -158,9 +158,9 @@ def refusal(launch, out, spec, *arguments):
 
 def test_a_checkpoint_of_a_newer_format_is_refused_untouched(launch, interrupted):
     manifest = interrupted.checkpoint(interrupted.checkpoints()[-1]) / "manifest"
-    manifest.write_text(manifest.read_text().replace("checkpoint 2 ", "checkpoint 3 ", 1))
+    manifest.write_text(manifest.read_text().replace("checkpoint 3 ", "checkpoint 4 ", 1))
 
-    assert f"{manifest} has format version 3" in refusal(launch, interrupted, QUICK)
+    assert f"{manifest} has format version 4" in refusal(launch, interrupted, QUICK)
 
 
 def test_a_checkpoint_of_another_job_is_refused_untouched(launch, interrupted):

@@ -12,6 +12,7 @@ import time
 import pytest
 
 from e2e.harness import jobs, program
+from e2e.harness.output import Output
 from e2e.harness.program import paceline
 from e2e.harness.store import BUCKET
 from e2e.harness.store_proxy import Fault, Reply, StoreProxy, unreliable
@@ -196,6 +197,27 @@ def test_a_checkpoint_that_has_lost_an_object_is_named_and_passed_over(
     run = launch(stored(url))
     assert run.finish() == undisturbed(stored(url))
     assert "step-000000008" in run.console()
+
+
+def test_a_rollback_cuts_a_ledger_that_is_in_several_objects(launch, store, prefix, url):
+    spec = jobs.synthetic(storage={"url": url}, steps=jobs.ENDLESS, compute_ms=0, checkpoint={})
+    run = launch(spec)
+
+    def wait_for_objects(count):
+        run.wait_for(lambda: len(runs_of(store, prefix, "steps.jsonl")) >= count, "a longer ledger")
+
+    run.wait_for_step(1)
+    paceline("checkpoint", run.out.path)
+    wait_for_objects(2)
+    run.signal("ps-0", signal.SIGKILL)
+    (rollback,) = run.wait_for(lambda: run.out.events("rolled_back"), "a rollback")
+    run.wait_for_trainers([0, 1], since=rollback["time"])
+    paceline("stop", run.out.path)
+    run.expect(program.INTERRUPTED)
+
+    paceline("fetch", url, "--out", run.out.path.parent / "fetched")
+    assert Output(run.out.path.parent / "fetched").ledger() == run.out.ledger()
+    paceline("verify", url)
 
 
 def test_a_store_that_is_away_is_named_and_costs_nothing(launch, undisturbed, proxy, url):

@@ -48,7 +48,9 @@ absl::Status CopyOut(s3::BucketDirectory& stored, FileSystem& local, const std::
     if (stored.Open(name, FileSystem::Mode::kRead).ok()) continue;
     RETURN_IF_ERROR(local.Remove(root + "/" + name));
   }
-  const pb::BucketIndex contents = stored.Contents();
+  pb::BucketIndex contents = stored.Contents();
+  // Without `job`, the next coordinator would take the others for somebody else's files.
+  std::ranges::partition(*contents.mutable_files(), [](auto& file) { return file.path() == "job"; });
   for (const pb::BucketIndex::File& entry : contents.files()) {
     if (!s3::HasLocalCopy(entry.path()) || entry.path().ends_with(".partial")) continue;
     const std::filesystem::path path = root + "/" + entry.path();
