@@ -1,35 +1,16 @@
-// The commands that are clients of the operator's REST job API.
+// The small commands that are clients of the job API. remote/ has the larger ones.
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "cli/remote/api_client.h"
+#include "cli/remote/follow.h"
 #include "core/base/types.h"
-#include "core/spec/job_spec.h"
 
 namespace paceline {
 
-inline constexpr const char* kServerVariable = "PACELINE_SERVER";
-inline constexpr const char* kApiTokenVariable = "PACELINE_API_TOKEN";
-inline constexpr const char* kApiAuthorityVariable = "PACELINE_API_CA";
-
-struct ClusterAddress {
-  std::string server;
-  std::string ns;
-  std::string token_file;
-  std::string tls_authority_file;
-};
-
-struct LogQuery {
-  std::string role = "coordinator";
-  uint32_t index = 0;
-  std::optional<uint32_t> lines;
-};
-
-// With `wait`, follows the job and ends as it does.
-absl::StatusOr<ExitStatus> SubmitJob(ClusterAddress cluster, const JobFile& file, bool wait);
 absl::StatusOr<ExitStatus> ListJobs(const ClusterAddress& cluster, bool all_namespaces, bool json);
 absl::StatusOr<ExitStatus> PrintJobStatus(const ClusterAddress& cluster, const std::string& name);
 absl::StatusOr<ExitStatus> PrintLogs(const ClusterAddress& cluster, const std::string& name,

@@ -41,11 +41,20 @@ void AddAddressFlags(CLI::App& command, JobAddress& address) {
       ->type_name("FILE");
 }
 
+void AddKubeconfigFlags(CLI::App& command, ClusterAddress& cluster) {
+  command.add_option("-n,--namespace", cluster.ns,
+                     "The job's namespace [the context's, or default]");
+  command
+      .add_option("--kubeconfig", cluster.kubeconfig, "How to reach the cluster [as kubectl does]")
+      ->type_name("FILE");
+  command.add_option("--context", cluster.context, "Which of its contexts [the current one]");
+}
+
 void AddServerFlags(CLI::App& command, ClusterAddress& cluster) {
-  command.add_option("--server", cluster.server, "The job API's address")
+  AddKubeconfigFlags(command, cluster);
+  command.add_option("--server", cluster.server, "The job API's address, in place of a kubeconfig")
       ->type_name("URL")
       ->envname(kServerVariable);
-  command.add_option("-n,--namespace", cluster.ns, "The job's namespace [default]");
 }
 
 void AddClusterFlags(CLI::App& command, ClusterAddress& cluster) {
@@ -59,6 +68,26 @@ void AddClusterFlags(CLI::App& command, ClusterAddress& cluster) {
           "--tls-ca", cluster.tls_authority_file,
           fmt::format("The authority to trust [${}, or the system's]", kApiAuthorityVariable))
       ->type_name("FILE");
+}
+
+void AddSubmitFlags(CLI::App& command, SubmitOptions& options) {
+  command.add_option("--name", options.name, "The job's name [the file's, or the script's]");
+  command.add_option("--image", options.image, "The workers' image: any with glibc and Python");
+  command.add_option("--gpus", options.gpus, "NVIDIA GPUs for each worker")->type_name("N");
+  CLI::Option* folder =
+      command.add_option("--dir", options.folder, "A folder to upload, and to run the command in")
+          ->type_name("DIR");
+  command.add_option("--requirements", options.requirements, "For pip to install in each worker")
+      ->type_name("FILE")
+      ->needs(folder);
+  command.add_flag("--wait", options.waits, "Follow the job and its prints, and exit as it does");
+  command.add_option("--out", options.out, "Wait, and put the model, result and report there")
+      ->type_name("DIR");
+}
+
+void AddClaimFlags(CLI::App& command, FilesOfJob& files, ClusterAddress& cluster) {
+  command.add_option("--claim", files.claim, "The claim with its files [its own, or the last one]");
+  command.add_option("--image", cluster.reader_image, "Paceline's, to open the claim [the job's]");
 }
 
 void AddMemberFlags(CLI::App& command, MemberOptions& options) {

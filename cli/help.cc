@@ -17,6 +17,7 @@ constexpr auto kFooters = std::to_array<Footer>({
     {"", R"(Examples:
   paceline run -f examples/fashion-mnist.yaml    Train a built-in model
   paceline run --workers 4 -- python train.py    Train your own
+  paceline submit --help                         Train it on Kubernetes
   paceline run --help                            See a command's flags and examples)"},
 
     {"run",
@@ -76,12 +77,12 @@ Examples:
   paceline diff runs/a runs/b)"},
 
     {"status", R"(If the job is held up, `waiting` and `stragglers` say by whom.
-With --server, give a job's name for DIR, and a Kubernetes token [$PACELINE_API_TOKEN].
+For a job on a cluster, give its name for DIR.
 
 Examples:
   paceline status runs/a
   paceline status --coordinator host-a:7400 --token-file token
-  paceline status fashion-mnist --server http://localhost:8080)"},
+  paceline status fashion-mnist --namespace team)"},
 
     {"checkpoint", R"(It waits until the checkpoint is on disk. The job goes on.
 
@@ -95,19 +96,35 @@ Examples:
   paceline stop runs/a)"},
 
     {"scale", R"(Workers beyond the job's microBatches only compute spare copies.
-With --server, give a job's name for DIR, and a Kubernetes token [$PACELINE_API_TOKEN].
+For a job on a cluster, give its name for DIR.
 
 Examples:
   paceline scale runs/a --workers 4
-  paceline scale fashion-mnist --workers 4 --server http://localhost:8080)"},
+  paceline scale fashion-mnist --workers 4 --namespace team)"},
 
-    {"submit", R"(Examples:
-  kubectl port-forward --namespace paceline service/paceline-api 8080 &
-  export PACELINE_SERVER=http://localhost:8080
-  export PACELINE_API_TOKEN=$(kubectl create token ACCOUNT)    One that may create trainingjobs
-  paceline submit -f examples/fashion-mnist.yaml --wait)"},
+    {"submit",
+     R"(It reaches the cluster as kubectl does. --dir uploads up to 32 MiB, without what .gitignore names.
 
-    {"list", R"(`paceline submit --help` shows how to reach the job API.
+Examples:
+  paceline submit --image pytorch/pytorch --dir . --workers 4 --wait --out results -- python train.py
+  paceline submit -f examples/fashion-mnist.yaml --wait
+
+With no kubeconfig, these commands use the operator's job API:
+  export PACELINE_SERVER=https://HOST:8080 PACELINE_API_CA=ca.crt
+  export PACELINE_API_TOKEN=$(kubectl create token ACCOUNT)    One that may create trainingjobs)"},
+
+    {"fetch",
+     R"(The job must have ended, or be suspended or deleted. No other model in DIR is overwritten.
+
+Examples:
+  paceline fetch train --out results)"},
+
+    {"page", R"(It prints the address to open, and serves it until the job ends.
+
+Examples:
+  paceline page train)"},
+
+    {"list", R"(`paceline submit --help` shows how to reach a cluster.
 
 Examples:
   paceline list --all-namespaces
@@ -116,7 +133,8 @@ Examples:
     {"logs", R"(Trainers' output is in their worker's log.
 
 Examples:
-  paceline logs fashion-mnist --role worker --index 1 --tail 50)"},
+  paceline logs fashion-mnist --role worker --index 1 --tail 50
+  paceline logs -f fashion-mnist)"},
 
     {"suspend", R"(Examples:
   paceline suspend fashion-mnist
@@ -128,11 +146,12 @@ Examples:
   paceline resume fashion-mnist
   paceline status fashion-mnist    Then follow it)"},
 
-    {"delete", R"(The job's claim stays, with its model, unless spec.storage.retain is false.
+    {"delete",
+     R"(Without --files, its claim stays, with its model, unless spec.storage.retain is false.
 
 Examples:
   paceline delete fashion-mnist
-  kubectl delete pvc --selector paceline.dev/job=fashion-mnist    Then its files too)"},
+  paceline delete fashion-mnist --files    Its files too, also after the job is gone)"},
 
     {"operator", R"(Examples:
   helm install paceline helm/paceline --namespace paceline --create-namespace

@@ -21,13 +21,22 @@
 #include "cli/launcher/launcher.h"
 #include "cli/plan.h"
 #include "cli/profile.h"
+#include "cli/remote/job_files.h"
+#include "cli/remote/page.h"
+#include "cli/remote/submit.h"
 #include "cli/report.h"
 #include "core/base/printable.h"
 #include "core/base/status_macros.h"
+#include "core/checkpoint/foreign_files.h"
 #include "core/spec/text.h"
 #include "io/log.h"
+#include "io/posix/disk.h"
 #include "io/rpc/rpc.h"
 #include "io/tls/authority.h"
+#include "operator/kube/credentials.h"
+#include "operator/pod/enter.h"
+#include "operator/pod/file_server.h"
+#include "operator/pod/install.h"
 #include "operator/service.h"
 #include "services/coordinator/service.h"
 #include "services/ps/service.h"
@@ -60,6 +69,12 @@ std::string MustExist(const std::string& directory) {
                      AsOneLine(directory), error.message());
 }
 
+// The operator puts these last words of a pod's container in the job's status.
+ExitStatus CannotPrepare(const absl::Status& cause) {
+  fmt::print(stderr, "{}\n", PrintableLines(std::string(cause.message())));
+  return kube::kExitCannotPrepare;
+}
+
 template <typename CommandOrFlag>
 bool IsShown(const CommandOrFlag* part) {
   return part->get_group() != kHidden;
@@ -84,6 +99,7 @@ class CommandLine {
     AddReviewCommands();
     AddControlCommands();
     AddClusterCommands();
+    AddPodCommands();
     AddOperator();
     AddRoles();
   }
@@ -230,13 +246,11 @@ class CommandLine {
   }
 
   void AddClusterCommands() {
-    CLI::App& submit = Add(kCluster, "submit", "Submit a job", [this]() -> Outcome {
-      ASSIGN_OR_RETURN(const JobFile file, LoadJobFile(job_));
-      return SubmitJob(cluster_, file, wait_);
-    });
+    CLI::App& submit = Add(kCluster, "submit", "Run a job, or a folder's script, on a cluster",
+                           [this] { return SubmitJob(cluster_, job_, submit_); });
     AddJobFlags(submit, job_);
+    AddSubmitFlags(submit, submit_);
     AddClusterFlags(submit, cluster_);
-    submit.add_flag("--wait", wait_, "Follow the job, and exit as it does");
 
     CLI::App& list = Add(kCluster, "list", "List jobs",
                          [this] { return ListJobs(cluster_, all_namespaces_, json_); });
@@ -246,21 +260,60 @@ class CommandLine {
 
     const auto on_job = [&](const char* name, const char* about, auto action) -> CLI::App& {
       CLI::App& command = Add(kCluster, name, about, action);
-      command.add_option("NAME", name_, "The job")->required();
+      command.add_option("NAME", files_.name, "The job")->required();
       AddClusterFlags(command, cluster_);
       return command;
     };
     CLI::App& logs = on_job("logs", "Print the log of one of a job's processes",
-                            [this] { return PrintLogs(cluster_, name_, logs_); });
+                            [this] { return PrintLogs(cluster_, files_.name, logs_); });
     logs.add_option("--role", logs_.role, "coordinator, ps or worker [coordinator]");
     logs.add_option("--index", logs_.index, "Which of that role [0]");
     logs.add_option("--tail", logs_.lines, "How many of the last lines [1000]");
+    logs.add_flag("-f,--follow", logs_.follows, "Go on until the job ends, through any new pods");
     on_job("suspend", "Take a checkpoint and free a job's pods",
-           [this] { return SetSuspended(cluster_, name_, true); });
+           [this] { return SetSuspended(cluster_, files_.name, true); });
     on_job("resume", "Go on with a suspended or failed job",
-           [this] { return SetSuspended(cluster_, name_, false); });
-    on_job("delete", "Delete a job, and keep its files",
-           [this] { return DeleteJob(cluster_, name_); });
+           [this] { return SetSuspended(cluster_, files_.name, false); });
+    CLI::App& fetch = on_job("fetch", "Get a job's model, result and report",
+                             [this] { return Fetch(cluster_, files_, out_); });
+    fetch.add_option("--out", out_, "Where to put them")->type_name("DIR")->required();
+    AddClaimFlags(fetch, files_, cluster_);
+    CLI::App& deletion = on_job("delete", "Delete a job, and by default keep its files", [this] {
+      return with_files_ ? DeleteJobAndFiles(cluster_, files_) : DeleteJob(cluster_, files_.name);
+    });
+    deletion.add_flag("--files", with_files_, "Also delete its model and checkpoints");
+    AddClaimFlags(deletion, files_, cluster_);
+
+    CLI::App& page = Add(kCluster, "page", "Serve a job's live page on this machine",
+                         [this] { return ServeLivePage(cluster_, files_.name, port_); });
+    page.add_option("NAME", files_.name, "The job")->required();
+    page.add_option("--port", port_, "The port on 127.0.0.1 [any]");
+    AddKubeconfigFlags(page, cluster_);
+  }
+
+  void AddPodCommands() {
+    CLI::App& install = Add(kHidden, "install", "Put Paceline and an upload into a pod", [this] {
+      const absl::Status installed = kube::Install(install_);
+      if (absl::IsInvalidArgument(installed)) return Outcome(CannotPrepare(installed));
+      return installed.ok() ? Outcome(kExitSucceeded) : Outcome(installed);
+    });
+    install.add_option("--tree", install_.tree);
+    install.add_option("--root", install_.root);
+    install.add_option("--pieces", install_.pieces);
+    install.add_option("--sha256", install_.sha256);
+    install.add_option("--report", install_.report);
+
+    CLI::App& requirements =
+        Add(kHidden, "requirements", "Install a job's requirements in a pod",
+            [this] { return CannotPrepare(kube::InstallRequirements(requirements_)); });
+    requirements.add_option("--program", requirements_.program)->required();
+    requirements.add_option("--requirement", requirements_.file)->required();
+    requirements.add_flag("--await-pins", requirements_.awaits_pins);
+
+    CLI::App& files = Add(kHidden, "files", "Serve a job's results from its claim",
+                          [this] { return kube::ServeFiles(path_, port_); });
+    files.add_option("DIR", path_)->required();
+    files.add_option("--port", port_);
   }
 
   void AddOperator() {
@@ -322,9 +375,16 @@ class CommandLine {
         Add(kRoles, "ps", "Hold a shard of the weights", [this] { return RunServer(member_); }),
         member_);
 
-    CLI::App& worker =
-        Add(kRoles, "worker", "Run trainers", [this] { return RunWorker(member_, worker_); });
+    CLI::App& worker = Add(kRoles, "worker", "Run trainers", [this]() -> Outcome {
+      if (!program_.empty()) {
+        if (const absl::Status ready = kube::EnterImage(program_); !ready.ok()) {
+          return CannotPrepare(ready);
+        }
+      }
+      return RunWorker(member_, worker_);
+    });
     AddMemberFlags(worker, member_);
+    worker.add_option("--enter-image", program_)->group(kHidden);
     worker
         .add_option("--logs", worker_.log_directory,
                     "Where to put trainers' output [with the worker's]")
@@ -352,15 +412,24 @@ class CommandLine {
     AddServerFlags(command, cluster_);
   }
 
-  // So that having the variable set does not take the local commands away.
+  // So that having a cluster does not take the local commands away.
   [[nodiscard]] bool IsOnCluster() const {
+    const std::string& name = address_.directory;
     std::error_code ignored;
-    return !cluster_.server.empty() && address_.coordinator.empty() &&
-           !std::filesystem::exists(ProcessesPath(address_.directory), ignored);
+    if (!address_.coordinator.empty() || std::filesystem::exists(ProcessesPath(name), ignored)) {
+      return false;
+    }
+    if (!cluster_.server.empty() || !cluster_.ns.empty() || cluster_.names_kubeconfig())
+      return true;
+    Disk disk;
+    return spec::IsDnsLabel(name) && !HoldsAJob(disk, name) && kube::HasCredentials();
   }
 
   [[nodiscard]] ClusterAddress ClusterOfJob() const {
-    return {cluster_.server, cluster_.ns, address_.token_file, address_.tls_authority_file};
+    ClusterAddress cluster = cluster_;
+    cluster.token_file = address_.token_file;
+    cluster.tls_authority_file = address_.tls_authority_file;
+    return cluster;
   }
 
   CLI::App app_{"Distributed training that ends with the same weights, whatever died.", "paceline"};
@@ -374,16 +443,21 @@ class CommandLine {
   CoordinatorOptions coordinator_;
   kube::OperatorOptions operator_;
   LogQuery logs_;
-  std::string name_;
+  SubmitOptions submit_;
+  FilesOfJob files_;
+  kube::InstallOptions install_;
+  kube::RequirementsOptions requirements_;
+  std::string program_;
   std::string path_;
   std::string other_path_;
   std::string out_;
   std::optional<uint32_t> record_;
   std::optional<uint64_t> step_;
   uint32_t workers_ = 0;
+  uint16_t port_ = 0;
   bool json_ = false;
   bool separate_hosts_ = false;
-  bool wait_ = false;
+  bool with_files_ = false;
   bool all_namespaces_ = false;
 };
 

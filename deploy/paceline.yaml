@@ -308,6 +308,15 @@ spec:
                       reason: FieldValueForbidden
                 default: {}
                 x-kubernetes-validations:
+                - rule: '!(has(self.upload) && (!has(self.command) || size(self.command) ==
+                    0))'
+                  message: needs workers.command, which is run in it
+                  fieldPath: .upload
+                  reason: FieldValueForbidden
+                - rule: '!(has(self.requirements) && !has(self.upload))'
+                  message: needs workers.upload, which holds that file
+                  fieldPath: .requirements
+                  reason: FieldValueForbidden
                 - rule: has(self.command) == has(oldSelf.command)
                   message: command cannot be added or removed once the job is created; delete
                     the job and create it again
@@ -2349,6 +2358,20 @@ spec:
                     node:
                       description: Where it gave wrong results. Its pods avoid that node.
                       type: string
+              storageUrl:
+                description: The URL that holds the job's files, if no claim does.
+                type: string
+              portable:
+                description: '`image` can put Paceline into pods of other images, and serve
+                  the job''s files.'
+                type: boolean
+              pins:
+                description: What `workers.requirements` came to, as a pip constraints file.
+                  Every worker installs that.
+                type: string
+              pinnedImage:
+                description: The workers' image that those were resolved in.
+                type: string
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -2427,6 +2450,12 @@ rules:
 - apiGroups:
   - ''
   resources:
+  - pods/log
+  verbs:
+  - get
+- apiGroups:
+  - ''
+  resources:
   - services
   verbs:
   - list
@@ -2489,7 +2518,7 @@ rules:
 - apiGroups:
   - ''
   resources:
-  - pods/log
+  - pods
   verbs:
   - get
 ---

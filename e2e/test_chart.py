@@ -14,6 +14,7 @@ OPERATOR_RIGHTS = {
     "trainingjobs/status": {"update"},
     "trainingjobs/finalizers": {"update"},
     "pods": {"list", "watch", "create", "delete", "patch"},
+    "pods/log": {"get"},
     "services": {"list", "watch", "create", "patch"},
     "persistentvolumeclaims": {"list", "watch", "create", "patch", "delete"},
     "secrets": {"create"},
@@ -24,7 +25,7 @@ OPERATOR_RIGHTS = {
     "podgroups": {"create", "patch"},
 }
 API_RIGHTS = {"trainingjobs": {"list", "watch", "delete", "get", "create", "patch"}}
-API_RIGHTS |= {"pods/log": {"get"}}
+API_RIGHTS |= {"pods": OPERATOR_RIGHTS["pods"] | {"get"}}
 HOME_RIGHTS = {
     "leases": {"create"},
     "leases named paceline-operator": {"get", "update"},

@@ -20,6 +20,7 @@ def _in_a_checkout(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("PACELINE_SERVER", "PACELINE_API_TOKEN", "PACELINE_TOKEN", "PYTHONPATH"):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("KUBECONFIG", "absent")
 
 
 @pytest.fixture(scope="module")

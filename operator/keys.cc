@@ -2,6 +2,7 @@
 
 #include "absl/strings/escaping.h"
 #include "core/base/status_macros.h"
+#include "operator/sha256.h"
 
 namespace paceline::kube {
 
@@ -33,7 +34,8 @@ absl::StatusOr<OperatorKeys> ShareKeys(Client& client, const std::string& ns,
   const Json certificates = {{"ca.crt", entry("ca.crt")}, {"jobs.crt", entry("jobs.crt")}};
   RETURN_IF_ERROR(
       client.Apply(kConfigMaps, {{"metadata", metadata}, {"data", certificates}}).status());
-  return OperatorKeys{{key, "operator"}, {key, "jobs"}};
+  return OperatorKeys{
+      {key, "operator"}, {key, "jobs"}, Token(Sha256().Add(key.text() + " files").Finish())};
 }
 
 }  // namespace paceline::kube

@@ -18,6 +18,8 @@ struct OperatorKeys {
   // Endorses each job's authority, so that Prometheus needs one certificate for all jobs. A job can
   // certify any name, so this one vouches for nothing else.
   Authority of_jobs;
+  // The tokens of the pods that serve files follow from it.
+  Token of_file_pods;
 };
 
 // Derives them from the Secret `name`, which the first replica makes, and publishes their

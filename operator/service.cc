@@ -17,12 +17,14 @@
 #include "operator/control/controller.h"
 #include "operator/keys.h"
 #include "operator/kube/election.h"
+#include "operator/upload/pieces.h"
 
 namespace paceline::kube {
 namespace {
 
 // Well within a lease's term, so that one slow call does not lose it.
 constexpr Duration kLeaseCallTimeout = std::chrono::seconds(3);
+constexpr auto kPieceOfResultTimeout = std::chrono::minutes(5);
 constexpr Duration kTimeBetweenTries = std::chrono::seconds(1);
 
 std::vector<HttpServer::Route> ProbeRoutes(const Controller& controller) {
@@ -93,7 +95,7 @@ absl::StatusOr<ExitStatus> RunOperator(const OperatorOptions& options) {
   // Each has a rate of its own, so that neither callers nor a large job can starve the rest.
   Metrics metrics;
   const auto client_for = [&](const char* purpose, Client::Options settings) {
-    settings.credentials = std::bind_front(LoadCredentials, options.kubeconfig);
+    settings.credentials = [&options] { return LoadCredentials(options.kubeconfig); };
     settings.on_reply = std::bind_front(&Metrics::CountApiCall, &metrics, purpose);
     return Client(std::move(settings));
   };
@@ -121,7 +123,13 @@ absl::StatusOr<ExitStatus> RunOperator(const OperatorOptions& options) {
   Controller controller(
       watcher, writer, metrics,
       {options.ns, defaults, keys->of_jobs, [&] { return election.leading(); }, stop.get_token()});
-  JobApi api(proxy, options.ns);
+  FilePods file_pods(proxy, {.key = keys->of_file_pods,
+                             .image = defaults.image,
+                             .image_pull_secrets = defaults.image_pull_secrets,
+                             .address_of = [](const Json& pod) {
+                               return Address{TextAt(pod, "status", "podIP"), kHttpPort}.ToString();
+                             }});
+  JobApi api(proxy, file_pods, options.ns);
   const absl::Cleanup stop_threads = [&] { stop.request_stop(); };
 
   HttpServer::Options serving = ServerOptions(options, home, keys->own);
@@ -138,7 +146,8 @@ absl::StatusOr<ExitStatus> RunOperator(const OperatorOptions& options) {
     serving.port = *options.api_port;
     serving.certificate_file = options.tls_certificate_file;
     serving.key_file = options.tls_key_file;
-    serving.max_body_bytes = kMaxJobBytes;
+    serving.write_timeout = kPieceOfResultTimeout;
+    serving.max_body_bytes = kUploadPieceBytes;
     ASSIGN_OR_RETURN(api_server, HttpServer::Start(serving, api.Routes()));
     LogInfo(fmt::format("the job API is on port {}", api_server->port()));
   }

@@ -207,6 +207,16 @@ void CheckStorage(Problems& problems) {
   }
 }
 
+void CheckUpload(const pb::Workers& workers, Problems& problems) {
+  if (workers.has_upload() && workers.command().empty() &&
+      problems.IsKnown("spec.workers.command")) {
+    problems.Add("spec.workers.upload", "needs workers.command, which is run in it");
+  }
+  if (workers.has_requirements() && problems.IsLeftOut("spec.workers.upload")) {
+    problems.Add("spec.workers.requirements", "needs workers.upload, which holds that file");
+  }
+}
+
 void CheckProfile(const pb::ProfileSpec::Range& range, Problems& problems) {
   if (range.has_from() && range.has_to() && range.to() < range.from()) {
     problems.Add("spec.profile.range.to", "must be at least `from`");
@@ -224,6 +234,7 @@ void CheckJobRules(const pb::JobSpec& spec, Problems& problems) {
   }
   CheckOptimizer(spec.optimizer(), problems);
   CheckServers(spec, problems);
+  CheckUpload(spec.workers(), problems);
   CheckProfile(spec.profile().range(), problems);
   CheckMode(spec, problems);
   CheckStorage(problems);

@@ -18,6 +18,7 @@ ALL_JOB_RIGHTS = (
     rule("trainingjobs", "*"),
     rule("trainingjobs/scale", "*"),
     rule("pods/log", "get"),
+    rule("persistentvolumeclaims", "delete"),
 )
 
 

@@ -26,7 +26,7 @@ def shell(containers, tmp_path):
         (tmp_path / name).symlink_to(ROOT / name)
 
     def shell(block):
-        command = containers.command("bash", "-ec", block)
+        command = containers.command("bash", "-ec", f"PATH=$PWD/build/bin:$PATH\n{block}")
         return subprocess.run(
             command, cwd=tmp_path, check=True, stdout=subprocess.PIPE, text=True
         ).stdout
@@ -49,7 +49,7 @@ def test_kubectl_and_rest_each_give_the_local_runs_model(shell, cluster, tmp_pat
     assert shell(quick_start).endswith(result["weightsDigest"])
     assert job.status()["metrics"] == result["metrics"]
     shell(fetch)
-    model = (tmp_path / "model.safetensors").read_bytes()
+    model = (tmp_path / "results/model.safetensors").read_bytes()
     assert hashlib.sha256(model).hexdigest() == result["weightsDigest"]
 
     job.kubectl("delete", "trainingjob", job.name)

@@ -28,6 +28,15 @@ def test_a_claim_follows_an_edit_of_retain(submit):
         job.wait_for(lambda: is_owned() == [not retain], "its claim's owner")  # noqa: B023 - at once
 
 
+def test_a_job_with_a_url_has_no_claim_and_names_its_secret(submit):
+    job = submit(specs.unschedulable(storage={"url": "s3://bucket/job", "secretName": "keys"}))
+    job.wait_for(lambda: len(job.pods()) == 3, "the pods")
+    assert job.status()["storageUrl"] == "s3://bucket/job"
+    assert job.children("persistentvolumeclaims") == []
+    for pod in job.pods().values():
+        assert pod["spec"]["containers"][0]["envFrom"] == [{"secretRef": {"name": "keys"}}]
+
+
 def test_a_job_owns_its_objects_and_takes_them_along(submit):
     storage = {"size": "3Gi", "retain": False}
     spec = specs.unschedulable(storage=storage, scheduling={"minWorkers": 2})

@@ -42,7 +42,8 @@ def call(operator, namespace, token):
     """Calls a route, and checks the status and that the OpenAPI document foresaw the answer."""
 
     def call(status, method, route, body=None, *, query="", name="job", **options):
-        path = route.format(namespace=options.pop("namespace", namespace), name=name) + query
+        place = {"namespace": options.pop("namespace", namespace), "name": name}
+        path = route.format(**place, piece=0, file="result.json") + query
         body = BODIES.get((method, route)) if body is None else body
         response = operator.api.request(method, path, body, **{"token": token} | options)
         assert response.status == status, (method, path, response)
@@ -93,7 +94,7 @@ def test_yaml_answers_hold_the_same_data(call, cluster, namespace, operator, tok
 def test_a_token_without_rights_is_refused_on_every_route(call, submit, cluster, namespace):
     job = submit(PAUSED)
     nobody = token_with(cluster, namespace)
-    assert len(ROUTES) == 9
+    assert len(ROUTES) == 14
     for method, route in ROUTES:
         call(401, method, route, token=None)
         call(401, method, route, token="made-up")
@@ -142,6 +143,9 @@ def test_bad_requests_get_a_reason(call, submit):
         (400, "limit must be", "GET", JOBS, {"query": "?limit=0"}),
         (400, "continue", "GET", JOBS, {"query": "?continue=a%26watch%3D1"}),
         (400, "role must be", "GET", JOB + "/logs", {"query": "?role=ps,a!=b"}),
+        (400, "after must be", "GET", JOB + "/logs/follow", {"query": "?after=x"}),
+        (400, "has 0 pieces", "PUT", JOB + "/upload/{piece}", {"body": "x"}),
+        (404, "no job absent", "GET", JOB + "/files", {"name": "absent"}),
         (404, "not found", "GET", JOB, {"name": "absent"}),
         (404, "not found", "POST", JOB + "/suspend", {"name": "absent"}),
         (404, "no pod for ps-7", "GET", JOB + "/logs", {"query": "?role=ps&index=7"}),

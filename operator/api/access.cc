@@ -26,13 +26,14 @@ absl::StatusOr<Caller> Caller::Authenticate(Client& client, const std::string& h
   }
   ASSIGN_OR_RETURN(const Json verdict,
                    Review(client, kTokenReviews, {{"token", header.substr(kScheme.size())}}));
-  if (At(verdict, "authenticated") != true) {
+  if (At(verdict, "authenticated") != true || !At(verdict, "user").is_object()) {
     return absl::UnauthenticatedError("the cluster does not accept this token; has it expired?");
   }
   return Caller(client, At(verdict, "user"));
 }
 
 absl::Status Caller::Require(const Right& right) const {
+  if (is_direct()) return absl::OkStatus();
   const Json attributes = {
       {"verb", right.verb},         {"group", right.resource == kJobs.plural ? "paceline.dev" : ""},
       {"resource", right.resource}, {"subresource", right.subresource},

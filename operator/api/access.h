@@ -21,6 +21,9 @@ class Caller {
  public:
   // Unauthenticated unless the Authorization header holds a token that the cluster knows.
   static absl::StatusOr<Caller> Authenticate(Client& client, const std::string& header);
+  // One whose own credentials the client has, so that the API server checks each call itself.
+  static Caller Direct(Client& client) { return {client, nullptr}; }
+  [[nodiscard]] bool is_direct() const { return user_.is_null(); }
 
   // PermissionDenied unless the caller's own RBAC allows it.
   [[nodiscard]] absl::Status Require(const Right& right) const;

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <ranges>
+#include <string_view>
 #include <utility>
 
 #include "core/base/status_macros.h"
@@ -10,6 +12,7 @@
 #include "core/spec/text.h"
 #include "io/http/url.h"
 #include "operator/api/openapi.h"
+#include "operator/reconcile/blueprint.h"
 
 namespace paceline::kube {
 namespace {
@@ -41,6 +44,10 @@ HttpResponse ResponseFor(const absl::StatusOr<Json>& result, int success,
   if (!result.ok()) {
     return JsonError(HttpStatusOf(result.status()), std::string(result.status().message()));
   }
+  if (result->is_binary()) {
+    const auto& bytes = result->get_binary();
+    return {success, "application/octet-stream", {bytes.begin(), bytes.end()}};
+  }
   if (result->is_string()) {
     return {success, kTextContentType, ValidUtf8(result->get<std::string>())};
   }
@@ -52,7 +59,8 @@ HttpResponse ResponseFor(const absl::StatusOr<Json>& result, int success,
 
 }  // namespace
 
-JobApi::JobApi(Client& client, std::string ns) : client_(client), ns_(std::move(ns)) {
+JobApi::JobApi(Client& client, FilePods& file_pods, std::string ns)
+    : client_(client), file_pods_(file_pods), ns_(std::move(ns)) {
   for (int i = 0; i < kApiThreads; ++i) {
     threads_.emplace_back([this](const std::stop_token& stop) { Work(stop); });
   }
@@ -64,9 +72,13 @@ std::vector<HttpServer::Route> JobApi::Routes() {
          respond({.body = kOpenApiDocument});
        }}};
   for (const JobRoute& route : JobRoutes()) {
-    routes.push_back({route.method, route.path, Blocking([this, &route](const auto& request) {
-                        return ResponseFor(Serve(route, request), route.success, request.accept);
-                      })});
+    routes.push_back(
+        {route.method, route.path, Blocking([this, &route](const auto& request) {
+           if (route.method != std::string_view("PUT") && request.body.size() > kMaxJobBytes) {
+             return JsonError(413, fmt::format("the body exceeds {} bytes", kMaxJobBytes));
+           }
+           return ResponseFor(Serve(route, request), route.success, request.accept);
+         })});
   }
   return routes;
 }
@@ -112,7 +124,7 @@ void JobApi::Work(const std::stop_token& stop) {
 absl::StatusOr<Json> JobApi::Serve(const JobRoute& route, const HttpRequest& request) {
   ASSIGN_OR_RETURN(const Caller caller, Caller::Authenticate(client_, request.authorization));
   const std::vector<std::string>& names = request.wildcards;
-  for (const std::string& name : names) {
+  for (const std::string& name : names | std::views::take(2)) {
     if (name.size() <= 63 && spec::IsDnsLabel(name)) continue;
     return absl::InvalidArgumentError(spec::Quote(name) + " cannot name a namespace or a job");
   }
@@ -126,7 +138,8 @@ absl::StatusOr<Json> JobApi::Serve(const JobRoute& route, const HttpRequest& req
   if (!ns_.empty() && ns != ns_) {
     return absl::PermissionDeniedError("this operator serves only the namespace " + ns_);
   }
-  return route.serve({client_, caller, ns, names.size() > 1 ? names[1] : "", *query, request.body});
+  return route.serve({client_, caller, file_pods_, ns, names.size() > 1 ? names[1] : "",
+                      names.size() > 2 ? names[2] : "", *query, request.body});
 }
 
 }  // namespace paceline::kube

@@ -18,7 +18,7 @@ namespace paceline::kube {
 class JobApi {
  public:
   // Serves only the namespace `ns`, unless that is empty.
-  JobApi(Client& client, std::string ns);
+  JobApi(Client& client, FilePods& file_pods, std::string ns);
 
   // For a server that is gone before this is.
   std::vector<HttpServer::Route> Routes();
@@ -32,6 +32,7 @@ class JobApi {
   absl::StatusOr<Json> Serve(const JobRoute& route, const HttpRequest& request);
 
   Client& client_;
+  FilePods& file_pods_;
   std::string ns_;
 
   std::mutex mutex_;

@@ -2,45 +2,34 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <mutex>
 #include <utility>
 
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "core/base/status_macros.h"
+#include "core/runtime/identity.h"
 #include "core/spec/job_spec.h"
 #include "core/spec/json.h"
 #include "core/spec/limits.h"
+#include "operator/api/file_calls.h"
+#include "operator/api/log_calls.h"
 #include "operator/kube/resources.h"
 #include "operator/reconcile/conditions.h"
 #include "operator/reconcile/objects.h"
+#include "operator/upload/pieces.h"
 
 namespace paceline::kube {
 namespace {
 
 constexpr int kMaxPage = 500;
-constexpr int kUsualTailLines = 1000;
-constexpr int kMaxTailLines = 100'000;
-constexpr int kMaxLogBytes = 4 << 20;
 
 // The worst YAML takes 250 times its size to parse, so bodies take turns.
 std::unique_lock<std::mutex> TurnToParse() {
   static std::mutex mutex;
   return std::unique_lock(mutex);
-}
-
-std::string QueryText(const JobCall& call, const char* name, const char* usual) {
-  return call.query.contains(name) ? call.query.at(name) : usual;
-}
-
-absl::StatusOr<int> QueryNumber(const JobCall& call, const char* name, int least, int most,
-                                int usual) {
-  int number = usual;
-  if (call.query.contains(name) &&
-      (!absl::SimpleAtoi(call.query.at(name), &number) || number < least || number > most)) {
-    return absl::InvalidArgumentError(fmt::format("{} must be from {} to {}", name, least, most));
-  }
-  return number;
 }
 
 absl::StatusOr<Json> Tidy(absl::StatusOr<Json> job) {
@@ -64,8 +53,11 @@ absl::StatusOr<Json> Submit(const JobCall& call) {
     return absl::InvalidArgumentError(fmt::format("metadata.namespace is {}, but the path says {}",
                                                   metadata.namespace_(), call.ns));
   }
+  RETURN_IF_ERROR(CheckUploadSize(job.spec().workers().upload().bytes()));
   // The API server's audit log will name only the operator.
-  (*metadata.mutable_annotations())["paceline.dev/submitted-by"] = call.caller.name();
+  if (!call.caller.is_direct()) {
+    (*metadata.mutable_annotations())["paceline.dev/submitted-by"] = call.caller.name();
+  }
   return Tidy(call.client.Create(kJobs.Path(call.ns), ParseJson(ToJson(job))));
 }
 
@@ -130,44 +122,44 @@ absl::StatusOr<Json> Resume(const JobCall& call) {
   return Tidy(call.client.Patch(path, patch));
 }
 
-absl::StatusOr<Json> Logs(const JobCall& call) {
-  RETURN_IF_ERROR(call.caller.Require({"get", call.ns, "", kPods.plural, "log"}));
-  ASSIGN_OR_RETURN(const Json job, Get(call));
-  const std::string role = QueryText(call, "role", "coordinator");
-  if (role != "coordinator" && role != "ps" && role != "worker") {
-    return absl::InvalidArgumentError("role must be coordinator, ps or worker");
-  }
-  ASSIGN_OR_RETURN(const int index, QueryNumber(call, "index", 0, kMaxWorkers - 1, 0));
-  ASSIGN_OR_RETURN(const int lines,
-                   QueryNumber(call, "tailLines", 1, kMaxTailLines, kUsualTailLines));
+}  // namespace
 
-  const std::string selector =
-      fmt::format("{}={},{}={},{}={}", kUidLabel, TextAt(job, "metadata", "uid"), kRoleLabel, role,
-                  kIndexLabel, index);
-  ASSIGN_OR_RETURN(const Json pods, call.client.Get(kPods.Path(call.ns) +
-                                                    "?labelSelector=" + PercentEncode(selector)));
-  const Json* newest = nullptr;
-  const auto age = [](const Json& pod) {
-    return std::pair(!At(pod, "metadata").contains("deletionTimestamp"),
-                     TextAt(pod, "metadata", "creationTimestamp"));
-  };
-  for (const Json& pod : At(pods, "items")) {
-    if (newest == nullptr || age(pod) > age(*newest)) newest = &pod;
-  }
-  if (newest == nullptr) {
-    return absl::NotFoundError(fmt::format("{} has no pod for {}-{}", call.name, role, index));
-  }
-  const Json& metadata = At(*newest, "metadata");
-  ASSIGN_OR_RETURN(std::string text,
-                   call.client.GetText(fmt::format(
-                       "{}/log?container={}&tailLines={}&limitBytes={}",
-                       kPods.Path(call.ns, TextAt(metadata, "name")),
-                       PercentEncode(TextAt(metadata, "annotations", kMainContainerAnnotation)),
-                       lines, kMaxLogBytes)));
-  return Json(std::move(text));
+std::string QueryText(const JobCall& call, const char* name, const char* usual) {
+  return call.query.contains(name) ? call.query.at(name) : usual;
 }
 
-}  // namespace
+absl::StatusOr<int> QueryNumber(const JobCall& call, const char* name, int least, int most,
+                                int usual) {
+  int number = usual;
+  if (call.query.contains(name) &&
+      (!absl::SimpleAtoi(call.query.at(name), &number) || number < least || number > most)) {
+    return absl::InvalidArgumentError(fmt::format("{} must be from {} to {}", name, least, most));
+  }
+  return number;
+}
+
+absl::StatusOr<std::vector<Json>> ListLabelled(const JobCall& call, const Resource& resource,
+                                               const std::map<std::string, std::string>& labels) {
+  const std::string selector = absl::StrJoin(labels, ",", absl::PairFormatter("="));
+  ASSIGN_OR_RETURN(const Json list, call.client.Get(resource.Path(call.ns) +
+                                                    "?labelSelector=" + PercentEncode(selector)));
+  std::vector<Json> items(At(list, "items").begin(), At(list, "items").end());
+  const auto freshness = [](const Json& item) {
+    return std::pair(!At(item, "metadata").contains("deletionTimestamp"),
+                     TextAt(item, "metadata", "creationTimestamp"));
+  };
+  std::sort(items.begin(), items.end(),
+            [&](const Json& a, const Json& b) { return freshness(a) > freshness(b); });
+  return items;
+}
+
+absl::StatusOr<std::vector<Json>> PodsAt(const JobCall& call, const std::string& job_uid,
+                                         Place place) {
+  return ListLabelled(call, kPods,
+                      {{kUidLabel, job_uid},
+                       {kRoleLabel, std::string(RoleName(place.role))},
+                       {kIndexLabel, std::to_string(place.index)}});
+}
 
 std::span<const JobRoute> JobRoutes() {
   static const std::vector<JobRoute> kRoutes = {
@@ -179,7 +171,16 @@ std::span<const JobRoute> JobRoutes() {
       {"POST", "/v1/namespaces/*/jobs/*/scale", Scale},
       {"POST", "/v1/namespaces/*/jobs/*/suspend", Suspend},
       {"POST", "/v1/namespaces/*/jobs/*/resume", Resume},
-      {"GET", "/v1/namespaces/*/jobs/*/logs", Logs, 200, {"role", "index", "tailLines"}},
+      {"GET", "/v1/namespaces/*/jobs/*/logs", ReadLog, 200, {"role", "index", "tailLines"}},
+      {"GET",
+       "/v1/namespaces/*/jobs/*/logs/follow",
+       FollowLog,
+       200,
+       {"role", "index", "tailLines", "after"}},
+      {"PUT", "/v1/namespaces/*/jobs/*/upload/*", PutUploadPiece},
+      {"GET", "/v1/namespaces/*/jobs/*/files", ListResults, 200, {"claim"}},
+      {"GET", "/v1/namespaces/*/jobs/*/files/*", ReadResultPiece, 200, {"claim", "offset"}},
+      {"DELETE", "/v1/namespaces/*/jobs/*/files", DeleteFiles, 200, {"claim"}},
   };
   return kRoutes;
 }

@@ -11,6 +11,7 @@
 #include "core/base/utf8.h"
 #include "core/spec/json.h"
 #include "io/log.h"
+#include "operator/pod/layout.h"
 #include "operator/reconcile/quota.h"
 
 namespace paceline::kube {
@@ -20,6 +21,7 @@ using Kind = Action::Kind;
 
 constexpr Duration kCachePatience = std::chrono::seconds(10);
 constexpr size_t kMaxEventBytes = 1000;
+constexpr size_t kMaxPinsBytes = 64 << 10;
 
 // The API server answers 403 for a full quota as for a pod that is not allowed.
 absl::Status TellQuotaApart(const absl::Status& status) {
@@ -29,8 +31,10 @@ absl::Status TellQuotaApart(const absl::Status& status) {
 }
 
 // A strategic merge patch.
-Json PatchOfPod(Kind kind) {
-  switch (kind) {
+Json PatchOfPod(const Action& action) {
+  switch (action.kind) {
+    case Kind::kPinPod:
+      return {{"metadata", {{"annotations", {{kPinsAnnotation, action.pins}}}}}};
     case Kind::kStopPod:
       return {{"spec", {{"activeDeadlineSeconds", 1}}}};
     case Kind::kOpenGate:
@@ -116,11 +120,22 @@ absl::Status Actor::Act(const JobKey& key, const Job* job, const std::string& ve
     status =
         Await(reflectors_.pods, client_.Delete(pod, {{"uid", action.uid}}, action.grace_seconds));
   } else {
-    Json patch = PatchOfPod(action.kind);
+    Json patch = PatchOfPod(action);
     patch["metadata"]["uid"] = action.uid;
     status = Await(reflectors_.pods, client_.Patch(pod, patch, /*strategic=*/true));
   }
   return absl::IsNotFound(status) ? absl::OkStatus() : status;
+}
+
+// A container's last words would be handier, but may be cut to a few hundred bytes.
+absl::StatusOr<std::string> Actor::ReadPins(const Pod& pod) {
+  ASSIGN_OR_RETURN(const std::string line,
+                   client_.GetText(fmt::format("{}/log?container={}&tailLines=1&limitBytes={}",
+                                               kPods.Path(pod.key.ns, pod.name), kResolveContainer,
+                                               kMaxPinsBytes)));
+  std::string pins = TextAt(ParseJson(line), "pins");
+  if (pins.empty()) return absl::DataLossError("the log of " + pod.name + " lacks them");
+  return pins;
 }
 
 absl::Status Actor::SetUpJob(const Job& job, const Blueprint& blueprint, const SetUp& set_up,

@@ -44,6 +44,9 @@ class Actor {
   absl::Status Act(const JobKey& key, const Job* job, const std::string& version,
                    const Action& action);
 
+  // The versions that a pod which is `resolved` has installed.
+  absl::StatusOr<std::string> ReadPins(const Pod& pod);
+
   absl::Status SetUpJob(const Job& job, const Blueprint& blueprint, const SetUp& set_up,
                         Creations& creations);
   absl::Status CreatePod(const Job& job, const Blueprint& blueprint, const NewPod& pod);

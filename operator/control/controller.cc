@@ -133,6 +133,14 @@ absl::Status Controller::Pass(const JobKey& key) {
     situation.new_keys = notes->creations.new_keys;
     situation.refusals = notes->creations.refusals;
   }
+  if (const Blueprint* blueprint = situation.blueprint;
+      blueprint != nullptr && !blueprint->IsPinned(job->status)) {
+    for (const auto& pod : situation.pods) {
+      if (pod->job_uid != job->uid || !pod->resolved || !blueprint->IsCurrent(*pod)) continue;
+      situation.pins = actor_.ReadPins(*pod);
+      if (situation.pins->ok()) break;
+    }
+  }
 
   situation.now = absl::Now();
   const Decision decision = Reconcile(situation);

@@ -6,6 +6,7 @@
 #include <condition_variable>
 #include <utility>
 
+#include "absl/time/clock.h"
 #include "core/base/status_macros.h"
 #include "core/base/utf8.h"
 
@@ -49,6 +50,11 @@ absl::Status ErrorOf(int64_t http_status, const Json& status) {
 }
 
 }  // namespace
+
+absl::StatusOr<Credentials> Client::CurrentCredentials() {
+  ASSIGN_OR_RETURN(Session session, CurrentSession(/*reload=*/false));
+  return std::move(session.credentials);
+}
 
 absl::StatusOr<std::string> Client::GetText(const std::string& path) {
   return Send({.target = path}, options_.timeout);
@@ -124,10 +130,12 @@ absl::StatusOr<std::string> Client::Send(HttpClient::Request request, Duration t
 
 absl::StatusOr<Client::Session> Client::CurrentSession(bool reload) {
   const std::scoped_lock lock(mutex_);
-  if (session_.http && !reload && Now() < reload_at_) return session_;
+  const std::optional<absl::Time>& expires = session_.credentials.expires;
+  const bool is_fresh = expires ? absl::Now() < *expires : Now() < reload_at_;
+  if (session_.http && !reload && is_fresh) return session_;
   reload_at_ = Now() + kReloadInterval;
   absl::StatusOr<Credentials> credentials = options_.credentials();
-  if (!credentials.ok() && session_.http) return session_;  // A file may be half written.
+  if (!credentials.ok() && session_.http && !expires) return session_;  // A half-written file.
   RETURN_IF_ERROR(credentials.status());
   if (!session_.http || credentials->server != session_.credentials.server) {
     ASSIGN_OR_RETURN(session_.http, HttpClient::Create(credentials->server));

@@ -35,6 +35,9 @@ class Client {
 
   explicit Client(Options options) : options_(std::move(options)) {}
 
+  // Those that the next call would use.
+  absl::StatusOr<Credentials> CurrentCredentials();
+
   absl::StatusOr<std::string> GetText(const std::string& path);
   absl::StatusOr<Json> Get(const std::string& path) { return Call("GET", path, nullptr); }
   absl::StatusOr<Json> Create(const std::string& path, const Json& object) {

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <vector>
@@ -12,6 +13,7 @@
 #include "core/base/status_macros.h"
 #include "core/spec/limits.h"
 #include "io/posix/disk.h"
+#include "operator/kube/exec_plugin.h"
 #include "operator/kube/json.h"
 
 namespace paceline::kube {
@@ -72,23 +74,29 @@ absl::StatusOr<Section> FindSection(const std::vector<Section>& files, const std
   return files[0].Error(fmt::format("there is no {} called \"{}\"", kind, name));
 }
 
-absl::Status AddUser(const Section& user, Credentials& credentials) {
-  for (const char* key : {"exec", "auth-provider", "username", "as"}) {
+absl::Status AddUser(const Section& user, const Section& cluster, Credentials& credentials) {
+  for (const char* key : {"auth-provider", "username", "as"}) {
     if (At(user.fields, key).is_null()) continue;
     return user.Error(fmt::format(
-        "a user with `{}` is not supported; give a token, a tokenFile or a client certificate",
-        key));
+        "a user with `{}` is not supported; give `exec`, a token or a client certificate", key));
   }
   ASSIGN_OR_RETURN(credentials.server.certificate, user.Content("client-certificate"));
   ASSIGN_OR_RETURN(credentials.server.key, user.Content("client-key"));
   ASSIGN_OR_RETURN(credentials.token, user.Content("tokenFile"));
   if (credentials.token.empty()) credentials.token = TextAt(user.fields, "token");
-  return absl::OkStatus();
+  const Json& exec = At(user.fields, "exec");
+  // As with kubectl, credentials that are written out come first.
+  if (exec.is_null() || !credentials.token.empty() || !credentials.server.certificate.empty()) {
+    return absl::OkStatus();
+  }
+  const absl::Status ran = RunExecPlugin(
+      exec, cluster.fields, std::filesystem::absolute(user.file).parent_path(), credentials);
+  return ran.ok() ? ran : user.Error(std::string(ran.message()));
 }
 
-absl::StatusOr<Credentials> FromKubeconfig(const std::vector<std::string>& paths) {
+absl::StatusOr<Credentials> FromKubeconfig(const std::vector<std::string>& paths,
+                                           std::string current) {
   std::vector<Section> files;
-  std::string current;
   for (const std::string& path : paths) {
     if (paths.size() > 1 && !std::filesystem::exists(path)) continue;
     ASSIGN_OR_RETURN(const std::string text, ReadInput(path, kMaxSpecBytes));
@@ -115,22 +123,38 @@ absl::StatusOr<Credentials> FromKubeconfig(const std::vector<std::string>& paths
   ASSIGN_OR_RETURN(credentials.server.authority, cluster.Content("certificate-authority"));
   if (const std::string name = TextAt(context.fields, "user"); !name.empty()) {
     ASSIGN_OR_RETURN(const Section user, FindSection(files, "user", name));
-    RETURN_IF_ERROR(AddUser(user, credentials));
+    RETURN_IF_ERROR(AddUser(user, cluster, credentials));
   }
   return credentials;
 }
 
+std::vector<std::string> UsualKubeconfigs() {
+  const std::string paths = Variable("KUBECONFIG");
+  if (paths.empty()) return {Variable("HOME") + "/.kube/config"};
+  return absl::StrSplit(paths, ':', absl::SkipEmpty());
+}
+
+bool UsesServiceAccount() {
+  return Variable("KUBECONFIG").empty() && !Variable("KUBERNETES_SERVICE_HOST").empty();
+}
+
 }  // namespace
 
-absl::StatusOr<Credentials> LoadCredentials(const std::string& kubeconfig) {
-  if (!kubeconfig.empty()) return FromKubeconfig({kubeconfig});
-  if (const std::string paths = Variable("KUBECONFIG"); !paths.empty()) {
-    return FromKubeconfig(absl::StrSplit(paths, ':', absl::SkipEmpty()));
+absl::StatusOr<Credentials> LoadCredentials(const std::string& kubeconfig,
+                                            const std::string& context) {
+  if (!kubeconfig.empty()) return FromKubeconfig({kubeconfig}, context);
+  if (context.empty() && UsesServiceAccount()) {
+    return FromServiceAccount(Variable("KUBERNETES_SERVICE_HOST"));
   }
-  if (const std::string host = Variable("KUBERNETES_SERVICE_HOST"); !host.empty()) {
-    return FromServiceAccount(host);
-  }
-  return FromKubeconfig({Variable("HOME") + "/.kube/config"});
+  return FromKubeconfig(UsualKubeconfigs(), context);
+}
+
+bool HasCredentials() {
+  return UsesServiceAccount() ||
+         std::ranges::any_of(UsualKubeconfigs(), [](const std::string& path) {
+           std::error_code ignored;
+           return std::filesystem::exists(path, ignored);
+         });
 }
 
 }  // namespace paceline::kube

@@ -56,12 +56,37 @@ TEST_F(KubeconfigTest, OfSeveralFilesTheFirstWins) {
   unsetenv("KUBECONFIG");
 }
 
+TEST_F(KubeconfigTest, RunsAnExecPluginWithItsArgumentsAndTheCluster) {
+  std::filesystem::permissions(Write("plugin", R"(#!/bin/sh
+case $KUBERNETES_EXEC_INFO in *'"server":"https://main:6443"'*) ;; *) exit 1 ;; esac
+echo '{"apiVersion": "v", "kind": "ExecCredential",
+       "status": {"token": "'"$1-$2-$WHO"'", "expirationTimestamp": "1970-01-01T00:01:00Z"}}')"),
+                               std::filesystem::perms::owner_all);
+  const Credentials credentials = *LoadCredentials(WithUser(R"(
+    exec: {command: ./plugin, args: [$HOME, 7], env: [{name: WHO, value: me}], apiVersion: v,
+           provideClusterInfo: true})"));
+  EXPECT_EQ(credentials.token, "$HOME-7-me");
+  EXPECT_EQ(credentials.expires, absl::FromUnixSeconds(60));
+}
+
+TEST_F(KubeconfigTest, TakesAnotherContextThanTheCurrentOne) {
+  EXPECT_THAT(LoadCredentials(WithUser("{}"), "play").status().ToString(),
+              testing::HasSubstr("no cluster called \"other\""));
+}
+
 TEST_F(KubeconfigTest, NamesWhatItCannotUse) {
   const auto problem = [](const std::string& path) {
     return LoadCredentials(path).status().ToString();
   };
-  EXPECT_THAT(problem(WithUser("{exec: {command: aws}}")),
-              testing::HasSubstr("`exec` is not supported"));
+  EXPECT_THAT(problem(WithUser("{auth-provider: {name: gcp}}")),
+              testing::HasSubstr("`auth-provider` is not supported"));
+  EXPECT_THAT(problem(WithUser("{exec: {command: ./no, apiVersion: v, installHint: Get it}}")),
+              testing::HasSubstr("No such file or directory. Get it"));
+  EXPECT_THAT(problem(WithUser("{exec: {command: 'false', apiVersion: v}}")),
+              testing::HasSubstr("false exited with status 1"));
+  EXPECT_THAT(problem(WithUser("{exec: {command: echo, args: [secret], apiVersion: v}}")),
+              testing::AllOf(testing::HasSubstr("printed no ExecCredential"),
+                             testing::Not(testing::HasSubstr("secret"))));
   EXPECT_THAT(problem(WithUser("{client-key-data: '?'}")), testing::HasSubstr("is not base64"));
   EXPECT_THAT(problem(WithUser("{tokenFile: missing}")), testing::HasSubstr("missing"));
   EXPECT_THAT(problem(Write("a", "")), testing::HasSubstr("current-context is not set"));

@@ -16,6 +16,7 @@
 #include "operator/kube/resources.h"
 #include "operator/reconcile/gpus.h"
 #include "operator/reconcile/memory_needs.h"
+#include "operator/upload/pieces.h"
 
 namespace paceline::kube {
 namespace {
@@ -48,7 +49,11 @@ void DropDefaults(google::protobuf::Message& message, bool messages_too) {
 // What is left for the processes, when the operator has had its part.
 pb::TrainingJob WithoutOperatorFields(pb::TrainingJob job) {
   pb::JobSpec& spec = *job.mutable_spec();
+  const std::string url = spec.storage().url();
   spec.clear_storage();
+  if (!url.empty()) spec.mutable_storage()->set_url(url);
+  spec.mutable_workers()->clear_upload();
+  spec.mutable_workers()->clear_requirements();
   spec.clear_scheduling();
   spec.clear_suspend();
   spec.clear_active_deadline_seconds();
@@ -90,7 +95,7 @@ absl::Status CheckShape(const Json& pod, const std::string& path) {
       status.Update(expect(container, "securityContext", kMapping));
       status.Update(expect(container, "resources", kMapping));
       status.Update(expect(At(container, "resources"), "requests", kMapping));
-      for (const char* key : {"env", "ports", "volumeMounts"}) {
+      for (const char* key : {"env", "envFrom", "ports", "volumeMounts"}) {
         status.Update(expect(container, key, kList));
       }
     }
@@ -102,7 +107,8 @@ bool HasOwnCommand(const Json& container) {
   return container.contains("command") || container.contains("args");
 }
 
-// The one called "paceline"; or else the first, unless it plainly runs something else.
+}  // namespace
+
 size_t FindOrAddMain(Json& containers) {
   for (size_t i = 0; i < containers.size(); ++i) {
     if (TextAt(containers[i], "name") == kMainContainer) return i;
@@ -114,8 +120,6 @@ size_t FindOrAddMain(Json& containers) {
   containers[0].emplace("name", kMainContainer);
   return 0;
 }
-
-}  // namespace
 
 absl::StatusOr<Blueprint> Blueprint::Draw(const Job& job, Defaults defaults) {
   if (job.spec.size() > kMaxJobBytes) {
@@ -135,6 +139,7 @@ absl::StatusOr<Blueprint> Blueprint::Draw(const Job& job, Defaults defaults) {
   blueprint.has_old_image_ = job.status.has_steps() && !job.status.has_secret_name();
   blueprint.secret_name_ =
       blueprint.has_old_image_ ? blueprint.object_name_ : job.status.secret_name();
+  blueprint.is_portable_ = !job.status.has_steps() || job.status.portable();
   blueprint.defaults_ = std::move(defaults);
   if (job.status.has_steps()) blueprint.defaults_.gang_scheduler = job.status.gang_scheduler();
   if (job.status.has_image()) blueprint.defaults_.image = job.status.image();
@@ -151,6 +156,7 @@ absl::StatusOr<Blueprint> Blueprint::Draw(const Job& job, Defaults defaults) {
     return absl::InvalidArgumentError(
         std::regex_replace(std::string(read.status().message()), place, ""));
   }
+  RETURN_IF_ERROR(CheckUploadSize(read->spec().workers().upload().bytes()));
   RETURN_IF_ERROR(blueprint.AddRole(pb::ROLE_COORDINATOR, "coordinator", file["spec"]));
   RETURN_IF_ERROR(blueprint.AddRole(pb::ROLE_PS, "parameterServers", file["spec"]));
   RETURN_IF_ERROR(blueprint.AddRole(pb::ROLE_WORKER, "workers", file["spec"]));
@@ -175,13 +181,16 @@ std::string Blueprint::SourceOf(const Job& job) {
   return Dump({job.uid, job.generation, job.labels, job.volcano_queue, status.has_steps(),
                status.image(), status.strategy(), status.claim_size(), status.secret_name(),
                status.admitted(), status.attempt(), status.sized_revision(), requests,
+               status.portable(), status.pins(), status.pinned_image(),
                FieldToJson(status, *status.GetDescriptor()->FindFieldByName("quarantines"))});
 }
 
 void Blueprint::Describe(pb::TrainingJobStatus& status) const {
   status.set_selector(
       fmt::format("{}={},{}={}", kJobLabel, job_.key.name, kRoleLabel, RoleName(pb::ROLE_WORKER)));
-  status.set_claim_name(ClaimName());
+  spec_.storage().has_url() ? status.set_storage_url(spec_.storage().url())
+                            : status.set_claim_name(ClaimName());
+  if (is_portable_) status.set_portable(true);
   if (const std::string size = ClaimSize(); !size.empty()) status.set_claim_size(size);
   if (status.has_steps()) status.set_image(defaults_.image);
   if (status.has_steps() && !gang_.scheduler.empty()) status.set_gang_scheduler(gang_.scheduler);
@@ -232,6 +241,7 @@ void Blueprint::FormGang(std::string spec_text) {
 
   std::string templates;
   for (const auto& [role, drawn] : roles_) templates += drawn.hash;
+  spec_text += spec_.storage().secret_name();
   revision_ = Hash(spec_text + templates);
   if (!has_old_image_) spec_text += secret_name_;
   if (job_.status.attempt() > 0) spec_text += std::to_string(job_.status.attempt());
@@ -267,7 +277,9 @@ absl::Status Blueprint::AddRole(pb::Role role, const char* field, const Json& sp
   if (container.emplace("image", defaults_.image).second && !defaults_.image_pull_policy.empty()) {
     container.emplace("imagePullPolicy", defaults_.image_pull_policy);
   }
-  std::string hash = Hash(written + Dump(container["image"]));
+  // Paceline comes from our image, whichever the container has.
+  const bool is_foreign = is_portable_ && container["image"] != defaults_.image;
+  std::string hash = Hash(written + Dump(container["image"]) + (is_foreign ? defaults_.image : ""));
   roles_[role] = {std::move(pod), main, std::move(hash)};
   return absl::OkStatus();
 }
@@ -283,7 +295,7 @@ std::string Blueprint::ClaimName() const {
 
 std::string Blueprint::ClaimSize() const {
   const pb::StorageSpec& storage = spec_.storage();
-  if (storage.has_claim_name()) return "";
+  if (storage.has_claim_name() || storage.has_url()) return "";
   return storage.has_size() ? storage.size() : defaults_.storage_size;
 }
 

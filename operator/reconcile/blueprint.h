@@ -23,6 +23,10 @@ struct Manifest {
   Json object;
 };
 
+// The index of the container that runs Paceline: the one called "paceline"; or else the first,
+// unless it plainly runs something else; or else one that is added.
+size_t FindOrAddMain(Json& containers);
+
 class Blueprint {
  public:
   // The error lists what is wrong with the spec.
@@ -37,10 +41,14 @@ class Blueprint {
   [[nodiscard]] const pb::JobSpec& spec() const { return spec_; }
   [[nodiscard]] uint32_t Replicas(pb::Role role) const;
   [[nodiscard]] const Gang& gang() const { return gang_; }
-  // Empty if the claim is the user's.
+  // Empty if the claim is the user's, or the job has none.
   [[nodiscard]] std::string ClaimSize() const;
   // Whether the job's state is, or may turn out to be, in its workers.
   [[nodiscard]] bool WorkersMayHoldState() const;
+  // Of the role's main container.
+  [[nodiscard]] std::string ImageOf(pb::Role role) const;
+  // Whether the status has the versions of the requirements for the workers' present image.
+  [[nodiscard]] bool IsPinned(const pb::TrainingJobStatus& status) const;
   // No pod can be made before the job has its Secret.
   [[nodiscard]] bool has_keys() const { return !secret_name_.empty(); }
 
@@ -91,12 +99,20 @@ class Blueprint {
   [[nodiscard]] std::vector<std::string> AvoidedNodes(Place place) const;
   void MountFiles(Json& pod, Json& container) const;
 
+  // Whether init containers put Paceline into the role's pods.
+  [[nodiscard]] bool Installs(pb::Role role) const;
+  void AddInstallation(pb::Role role, Json& pod, Json& main) const;
+  void AddRequirements(Json& pod, const Json& main) const;
+  void RunInstalled(pb::Role role, Json& main) const;
+
   Job job_;
   // Of the Service, the claim and the like. It differs for each job that has had the job's name.
   std::string object_name_;
   std::string secret_name_;
   // The job began under release d642f1d, and keeps an image that knows only that one's flags.
   bool has_old_image_ = false;
+  // Otherwise the job keeps an image from before `paceline install`, and all its images are ours.
+  bool is_portable_ = true;
   Defaults defaults_;
   pb::JobSpec spec_;
   std::string job_file_;

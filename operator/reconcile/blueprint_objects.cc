@@ -1,4 +1,5 @@
 // A job's objects other than its pods.
+#include "absl/strings/str_join.h"
 #include "operator/reconcile/blueprint.h"
 
 namespace paceline::kube {
@@ -19,6 +20,9 @@ Json Blueprint::MakeClaim() const {
                {"resources", {{"requests", {{"storage", ClaimSize()}}}}}};
   if (!kind.empty()) spec["storageClassName"] = kind;
   Json metadata = Metadata(object_name_);
+  metadata["annotations"] = {
+      {kImageAnnotation, defaults_.image},
+      {kPullSecretsAnnotation, absl::StrJoin(defaults_.image_pull_secrets, ",")}};
   if (job_.retains_claim) metadata.erase("ownerReferences");
   return {{"metadata", metadata}, {"spec", spec}};
 }
@@ -67,6 +71,7 @@ Json Blueprint::MakeNetworkPolicy() const {
   if (const Json peers = ParseJson(defaults_.metrics_from); !peers.empty()) {
     ingress.push_back({{"from", peers}, {"ports", only(kHttpPort)}});
   }
+  // What leaves a pod is not limited, so it reaches a store or a package index.
   return {{"podSelector", selector(Labels())}, {"policyTypes", {"Ingress"}}, {"ingress", ingress}};
 }
 

@@ -12,6 +12,7 @@
 #include "io/posix/memory.h"
 #include "io/tls/encryption.h"
 #include "io/token.h"
+#include "operator/pod/layout.h"
 #include "operator/reconcile/blueprint.h"
 #include "operator/reconcile/gpus.h"
 
@@ -20,11 +21,9 @@ namespace {
 
 constexpr const char* kJobFileAnnotation = "paceline.dev/job-file";
 constexpr const char* kSchemeAnnotation = "paceline.dev/scheme";  // For Prometheus.
-constexpr const char* kStoragePath = "/var/lib/paceline";
 constexpr const char* kJobFilePath = "/etc/paceline";
 constexpr const char* kSharedMemoryPath = "/dev/shm";
 constexpr const char* kKeepEndOfLog = "FallbackToLogsOnError";
-constexpr int kUser = 65532;
 // The coordinator of a deleted job of the same name may hold the directory for a while.
 constexpr int kLockWaitSeconds = 300;
 constexpr int kLivenessFailures = 3;
@@ -146,6 +145,9 @@ Json Blueprint::MakePod(Place place, const std::string& name, absl::Time now) co
       spec["imagePullSecrets"].push_back({{"name", secret}});
     }
   }
+  RequestMemory(place.role, main);
+  pod["metadata"]["annotations"].erase(kPinsAnnotation);
+  if (Installs(place.role)) AddInstallation(place.role, pod, main);
   for (size_t i = 0; i < At(spec, "initContainers").size(); ++i) {
     spec["initContainers"][i].emplace("terminationMessagePolicy", kKeepEndOfLog);
   }
@@ -207,6 +209,9 @@ void Blueprint::AddVariables(Json& container) const {
   // A process dials and logs before it has seen the job.
   add(kEncryptionVariable, "value", EncryptionWord(spec_.encryption()));
   if (spec_.log_format() == pb::LOG_FORMAT_JSON) add(kLogFormatVariable, "value", "json");
+  if (spec_.storage().has_secret_name()) {
+    container["envFrom"].push_back({{"secretRef", {{"name", spec_.storage().secret_name()}}}});
+  }
   HideUnclaimedGpus(container);
 }
 
@@ -251,8 +256,11 @@ void Blueprint::CompleteMain(Place place, absl::Time now, Json& container) const
   container["args"] = Arguments(place, now);
   container["terminationMessagePath"] = "/dev/termination-log";
   container["terminationMessagePolicy"] = kKeepEndOfLog;
+  if (Installs(place.role)) RunInstalled(place.role, container);
   AddVariables(container);
-  RequestMemory(place.role, container);
+  if (place.role == pb::ROLE_WORKER && is_portable_ && !spec_.workers().command().empty()) {
+    container["env"].push_back({{"name", kAnnounceChiefVariable}, {"value", "1"}});
+  }
 
   const auto listen = [&](const char* name, int port) {
     container["ports"].push_back({{"name", name}, {"containerPort", port}});
@@ -271,8 +279,11 @@ void Blueprint::CompleteMain(Place place, absl::Time now, Json& container) const
 
 void Blueprint::MountFiles(Json& pod, Json& container) const {
   Json& spec = pod["spec"];
-  Mount("paceline-storage", kStoragePath, {{"persistentVolumeClaim", {{"claimName", ClaimName()}}}},
-        spec, container);
+  // With a store, the coordinator's directory is only a copy, which it fills again at its start.
+  const Json volume = spec_.storage().has_url()
+                          ? Json{{"emptyDir", Json::object()}}
+                          : Json{{"persistentVolumeClaim", {{"claimName", ClaimName()}}}};
+  Mount("paceline-storage", kStoragePath, volume, spec, container);
   spec["securityContext"].emplace("fsGroup", kUser);
   spec["securityContext"].emplace("fsGroupChangePolicy", "OnRootMismatch");
 

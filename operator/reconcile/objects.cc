@@ -7,10 +7,13 @@
 #include <tuple>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "core/runtime/identity.h"
 #include "operator/kube/resources.h"
+#include "operator/pod/layout.h"
 #include "operator/reconcile/last_applied.h"
+#include "operator/upload/pieces.h"
 
 namespace paceline::kube {
 namespace {
@@ -56,14 +59,44 @@ Pod::Exit ExitOf(const Json& terminated) {
   return exit;
 }
 
-std::optional<Pod::Exit> ExitOfPod(const Json& status, const Json& main_state) {
+const Json& StateOfInit(const Json& status, const char* name) {
+  return At(Find(At(status, "initContainerStatuses"), "name", name), "state");
+}
+
+// Paceline cannot check for a C library without one, so it is the loader or the runtime that tells.
+std::string HopelessCause(const Pod::Exit& exit, const Json& status, const Json& container) {
+  if (StateOfInit(status, kInstallContainer).is_null()) return "";
+  const std::string& words = exit.last_words;
+  if (exit.status == kExitCannotPrepare) return words;
+  const std::string glibc(absl::StripAsciiWhitespace(
+      TextAt(StateOfInit(status, kInstallContainer), "terminated", "message")));
+  const std::string needs =
+      fmt::format("Paceline needs glibc {} or later. Use another image than {}", glibc,
+                  TextAt(container, "image"));
+  if (words.starts_with(kInstalledProgram) && absl::StrContains(words, "GLIBC_")) {
+    return "the image's C library is too old: " + needs;
+  }
+  const bool was_not_run = words.starts_with("exec ") || exit.how == "could not be started";
+  if (was_not_run && absl::StrContains(words, kInstalledProgram) &&
+      absl::StrContains(words, "no such file")) {
+    return "the image has no glibc, as Alpine's have none: " + needs;
+  }
+  return "";
+}
+
+std::optional<Pod::Exit> ExitOfPod(const Json& status, const Json& main) {
+  const Json& main_state = At(main, "state");
   std::optional<Pod::Exit> exit;
   const bool failed = TextAt(status, "phase") == "Failed";
   if (main_state.contains("terminated")) exit = ExitOf(main_state["terminated"]);
+  if (exit) exit->hopeless = HopelessCause(*exit, status, main);
   for (const Json& container : At(status, "initContainerStatuses")) {
     const Json& terminated = At(container, "state", "terminated");
     if (exit || !failed || IntegerAt(terminated, "exitCode").value_or(0) == 0) continue;
     exit = ExitOf(terminated);
+    if (TextAt(container, "name").starts_with("paceline-")) {
+      exit->hopeless = HopelessCause(*exit, status, container);
+    }
     exit->how =
         fmt::format("never ran: the init container {} {}", TextAt(container, "name"), exit->how);
     exit->status = -1;
@@ -130,6 +163,14 @@ void DecodeScheduling(const Json& object, Pod& pod) {
   pod.preempted = TextAt(ConditionOf(status, "TerminationTarget"), "status") == "True";
 }
 
+void DecodeRequirements(const Json& object, Pod& pod) {
+  const Json& resolution = StateOfInit(At(object, "status"), kResolveContainer);
+  pod.installs_requirements = resolution.contains("running");
+  pod.resolved = IntegerAt(resolution, "terminated", "exitCode") == 0;
+  pod.lacks_pins = !Find(At(object, "spec", "initContainers"), "name", kPinContainer).is_null() &&
+                   !At(object, "metadata", "annotations").contains(kPinsAnnotation);
+}
+
 }  // namespace
 
 Job Job::Decode(const Json& object) {
@@ -148,6 +189,8 @@ Job Job::Decode(const Json& object) {
           .suspended = At(spec, "suspend") == true,
           .retains_claim = At(spec, "storage", "retain") != false,
           .clean_all_pods = TextAt(spec, "cleanPodPolicy") == "all"};
+  job.awaits_upload = At(spec, "workers").contains("upload") &&
+                      TextAt(metadata, "annotations", kUploadedAnnotation) != job.uid;
   if (const auto seconds = IntegerAt(spec, "ttlSecondsAfterFinished")) {
     job.time_to_live = absl::Seconds(*seconds);
   }
@@ -190,12 +233,14 @@ Pod Pod::Decode(const Json& object) {
           .created = ParseTime(TextAt(metadata, "creationTimestamp")).value_or(absl::UnixEpoch()),
           .ip = TextAt(status, "podIP"),
           .trouble = TroubleOf(status),
-          .exit = ExitOfPod(status, main_state),
+          .exit = ExitOfPod(status, main),
           .settled = phase == "Succeeded" || phase == "Failed",
           .stopping = IntegerAt(object, "spec", "activeDeadlineSeconds") == 1,
           .gone_by = ParseTime(TextAt(metadata, "deletionTimestamp"))};
   std::ignore = absl::SimpleAtoi(TextAt(metadata, "annotations", kAttemptAnnotation), &pod.attempt);
   DecodeScheduling(object, pod);
+  DecodeRequirements(object, pod);
+  pod.serves_files = pod.job_uid.empty() && TextAt(metadata, "labels", kRoleLabel) == kFilesRole;
   if (const Json& ready = ConditionOf(status, "Ready"); TextAt(ready, "status") != "True") {
     pod.unready_since = TimeOfChange(ready).value_or(pod.created);
   }

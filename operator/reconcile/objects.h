@@ -22,6 +22,13 @@ inline constexpr const char* kMainContainerAnnotation = "kubectl.kubernetes.io/d
 inline constexpr const char* kSpecHashAnnotation = "paceline.dev/spec-hash";
 inline constexpr const char* kTemplateHashAnnotation = "paceline.dev/template-hash";
 inline constexpr const char* kAttemptAnnotation = "paceline.dev/attempt";
+// On a worker: the versions of its requirements.
+inline constexpr const char* kPinsAnnotation = "paceline.dev/pins";
+// On a claim: what a pod needs to read it once its job is gone. The Secrets are joined by commas.
+inline constexpr const char* kImageAnnotation = "paceline.dev/image";
+inline constexpr const char* kPullSecretsAnnotation = "paceline.dev/image-pull-secrets";
+// The role of a pod that serves a job's files. It is none of the job's processes.
+inline constexpr const char* kFilesRole = "files";
 // On a job that has failed, each new value starts it again.
 inline constexpr const char* kResumeAnnotation = "paceline.dev/resume";
 // Keeps a coordinator from starting the job before the rest of the gang has nodes.
@@ -67,6 +74,7 @@ struct Job {
   Json labels;
   std::string volcano_queue;
   std::string resume;  // The value of kResumeAnnotation.
+  bool awaits_upload = false;
   // These hold even if the spec is not valid.
   bool suspended = false;
   bool retains_claim = true;
@@ -98,6 +106,8 @@ struct Pod {
     bool disrupted = false;  // The cluster's doing and not the job's, such as an eviction.
     std::string how;         // "exited with status 1"
     std::string last_words;  // The coordinator's report, or else the end of the log.
+    // What is wrong with its image, upload or requirements, if another pod would fail alike.
+    std::string hopeless;
     absl::Time time;
     absl::Duration lifetime;
   };
@@ -120,6 +130,11 @@ struct Pod {
   bool queued = false;                            // By another's gate, such as Kueue's.
   std::optional<absl::Time> unschedulable_since;  // The scheduler has found no node for it.
   std::optional<Trouble> trouble;                 // What else keeps it from starting.
+
+  bool serves_files = false;
+  bool installs_requirements = false;  // It is doing so now.
+  bool resolved = false;               // Its log has the versions that it has installed.
+  bool lacks_pins = false;             // It needs the job's, and has not been given them.
 
   bool running = false;
   std::optional<absl::Time> unready_since;

@@ -9,6 +9,7 @@ using Kind = Action::Kind;
 
 // For a living kubelet to say that it has killed a pod.
 constexpr absl::Duration kTimeToConfirm = absl::Seconds(10);
+constexpr absl::Duration kPatienceWithFilePods = absl::Minutes(15);
 
 }  // namespace
 
@@ -57,6 +58,13 @@ void PodActions::Stop(const Pods& pods, const Pods& all) {
 }
 
 void PodActions::Tidy(const Pod& pod) {
+  // It would keep its claim from being deleted. Whoever made it gets some time to see its end.
+  if (pod.serves_files && !pod.gone_by) {
+    if (pod.exit ? HasCome(pod.exit->time + kTimeToConfirm)
+                 : !pod.running && HasCome(pod.created + kPatienceWithFilePods)) {
+      Add(Kind::kDeletePod, pod);
+    }
+  }
   if (pod.gone_by && pod.grace_seconds > 0) {
     if (pod.lost || HasCome(*pod.gone_by + kTimeToConfirm)) {
       // Until the pod is gone, it counts against quotas and keeps its volume attached.

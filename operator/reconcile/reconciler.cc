@@ -229,6 +229,7 @@ class Pass {
       staffing.Run();
       std::ranges::copy(staffing.troubles(), std::back_inserter(troubles));
       dismissed = staffing.dismissed();
+      SharePins(troubles);
     }
 
     if (situation_.coordinator.silent) {
@@ -238,6 +239,26 @@ class Pass {
       if (!heard->waiting().empty()) troubles.push_back({kWaiting, heard->waiting()});
     }
     SetState(dismissed ? kRunning : StateOfRun(), std::move(troubles), now_, status_, events_);
+  }
+
+  // The first versions that any worker got become the job's. No worker starts without them.
+  void SharePins(std::vector<Trouble>& troubles) {
+    if (const auto& pins = situation_.pins; pins && !blueprint_->IsPinned(status_)) {
+      if (pins->ok()) {
+        status_.set_pins(**pins);
+        status_.set_pinned_image(blueprint_->ImageOf(pb::ROLE_WORKER));
+      } else {
+        troubles.push_back({"PinsUnreadable", "cannot read the versions of the requirements: " +
+                                                  std::string(pins->status().message())});
+        actions_.HasCome(now_ + kWriteInterval);
+      }
+    }
+    if (!blueprint_->IsPinned(status_)) return;
+    for (const auto& pod : pods_) {
+      if (!pod->lacks_pins || pod->exit || !blueprint_->IsCurrent(*pod)) continue;
+      actions_.Add(Kind::kPinPod, *pod);
+      decision_.actions.back().pins = status_.pins();
+    }
   }
 
   // It takes the coordinator's word to become Running, and the loss of a pod to cease to be.

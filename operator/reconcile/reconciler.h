@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "operator/reconcile/blueprint.h"
 #include "operator/reconcile/objects.h"
 #include "proto/status.pb.h"
@@ -27,6 +28,7 @@ struct Action {
     kOpenGate,    // Removes kGangGate.
     kReleasePod,  // Removes its `finalizers`.
     kEndGroup,    // Tells Kueue, on this pod, that its group will get no replacements.
+    kPinPod,      // Gives it the job's `pins`.
     kOwnClaim,
     kDisownClaim,
     kDeleteJob,
@@ -37,6 +39,7 @@ struct Action {
   std::string name;
   std::string uid;
   std::optional<int64_t> grace_seconds;  // For a deletion, in place of the pod's own.
+  std::string pins;
 };
 
 // What is created, and refused, as a whole.
@@ -75,6 +78,8 @@ struct Situation {
   std::shared_ptr<const Child> claim;   // The one that the operator made.
   std::optional<JobKeys> new_keys;      // That the status has yet to record.
   Hearing coordinator;
+  // What a worker's requirements came to, or why that cannot be read, while the job has no pins.
+  std::optional<absl::StatusOr<std::string>> pins;
   std::map<Lot, Refusal> refusals;
   absl::Time now;
 };

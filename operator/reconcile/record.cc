@@ -91,6 +91,10 @@ std::optional<Ending> RecordReport(const Pod& pod, pb::TrainingJobStatus& status
 
 std::optional<Ending> RecordFailure(const Pod& pod, int32_t backoff_limit, absl::Time now,
                                     pb::TrainingJobStatus& status, std::vector<Event>& events) {
+  if (!pod.exit->hopeless.empty() && !pod.exit->disrupted) {
+    return Ending{.cause = {"BadInput", fmt::format("{} cannot start: {}", pod.place.Name(),
+                                                    pod.exit->hopeless)}};
+  }
   auto& failures = *status.mutable_failures();
   const auto known = std::ranges::find(failures, pod.place.Name(), &Failure::process);
   Failure& failure = known == failures.end() ? *failures.Add() : *known;

@@ -55,7 +55,13 @@ void Staffing::Run() {
   status_.set_admitted(status_.admitted() ? !MustGiveUpAdmission() : IsPlaced(true));
 
   if (!MayCreate(Lot::kSetUp)) return;
-  if (blueprint_.has_keys()) status_.admitted() ? Replenish() : Assemble();
+  if (situation_.job->awaits_upload && !situation_.job->started()) {
+    troubles_.push_back({kWaiting,
+                         "the job waits for its upload. If that was cut off, delete the job and "
+                         "submit it again"});
+  } else if (blueprint_.has_keys()) {
+    status_.admitted() ? Replenish() : Assemble();
+  }
   const Pod* coordinator = seats_.at(Place()).pod;
   if (coordinator != nullptr && coordinator->gated &&
       (status_.admitted() || IsPlaced(/*with_coordinator=*/false))) {
@@ -116,6 +122,8 @@ void Staffing::DescribeStart(const Pod& pod) {
         {"Queued", fmt::format("the job waits for Kueue to admit the Workload {} from the "
                                "queue {}",
                                blueprint_.gang().workload_name, blueprint_.gang().queue)});
+  } else if (pod.installs_requirements) {
+    troubles_.push_back({kWaiting, name + " is installing the requirements"});
   } else if (!pod.gated && !(pod.queued && !status_.admitted())) {
     troubles_.push_back({kWaiting, name + (pod.queued ? " waits in its queue" : " is starting")});
   }

@@ -32,6 +32,7 @@ class JobInCluster : public testing::Test {
                         .departed = std::exchange(departed_, nullptr),
                         .new_keys = std::exchange(new_keys_, std::nullopt),
                         .coordinator = hearing_,
+                        .pins = pins_,
                         .refusals = refusals_,
                         .now = now_};
     for (const auto& [name, pod] : pods_) {
@@ -174,6 +175,7 @@ class JobInCluster : public testing::Test {
   Json claim_;
   std::map<std::string, Json> specs_;  // Of its other objects, by kind.
   Hearing hearing_;
+  std::optional<absl::StatusOr<std::string>> pins_;
   std::map<Lot, Refusal> refusals_;
   absl::Time now_ = absl::FromUnixSeconds(1'000'000);
   std::map<std::string, std::optional<int64_t>> graces_;  // Of each place's last deletion.
@@ -201,6 +203,9 @@ class JobInCluster : public testing::Test {
       case Action::Kind::kEndGroup:
         pods_.at(action.name)["metadata"]["annotations"][kKueueRetriableAnnotation] = "false";
         return "end the group";
+      case Action::Kind::kPinPod:
+        pods_.at(action.name)["metadata"]["annotations"][kPinsAnnotation] = action.pins;
+        return "pin" + process;
       case Action::Kind::kOwnClaim:
         claim_["metadata"]["ownerReferences"] = job.OwnerReferences();
         return "own the claim";

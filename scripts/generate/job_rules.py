@@ -26,6 +26,7 @@ def add(spec: Json) -> None:
     _check_optimizer(at(spec, "optimizer"))
     _check_optimizer_of_tables(spec)
     _check_servers(spec)
+    _check_upload(at(spec, "workers"))
     _check_mode(spec)
     _check_storage(at(spec, "storage"))
     _forbid(at(spec, "profile.range"), "to", "self.to < self.from", "must be at least `from`")
@@ -115,6 +116,13 @@ def _check_servers(spec: Json) -> None:
         "must be at least 1 with strategy ps or hybrid; allreduce needs no servers",
         field="parameterServers.replicas",
     )
+
+
+def _check_upload(workers: Json) -> None:
+    built_in = "(!has(self.command) || size(self.command) == 0)"
+    _forbid(workers, "upload", built_in, "needs workers.command, which is run in it")
+    message = "needs workers.upload, which holds that file"
+    _forbid(workers, "requirements", "!has(self.upload)", message)
 
 
 def _check_mode(spec: Json) -> None:

@@ -133,11 +133,13 @@ paths:
       summary: Get the end of the log of one of a job's pods
       description: Needs `get` on `trainingjobs` and on `pods/log`.
       parameters:
-        - name: role
+        - &role
+          name: role
           in: query
           description: The pod's role.
           schema: {type: string, enum: [coordinator, ps, worker], default: coordinator}
-        - name: index
+        - &index
+          name: index
           in: query
           description: The pod's index within its role.
           schema: {type: integer, minimum: 0, default: 0}
@@ -150,6 +152,106 @@ paths:
           description: The log, at most 4 MiB of it.
           content: {text/plain: {schema: {type: string}}}
         <<: *errors
+
+  /v1/namespaces/{namespace}/jobs/{name}/logs/follow:
+    parameters: *one-job
+    get:
+      operationId: followJobLogs
+      summary: Get what one of a job's processes has written since the last call
+      description: Needs `get` on `trainingjobs` and on `pods/log`. It answers at once.
+      parameters:
+        - *role
+        - *index
+        - name: after
+          in: query
+          description: The `next` of the last answer.
+          schema: {type: string}
+        - name: tailLines
+          in: query
+          description: Without `after`, how many of the last lines to begin with. By default all.
+          schema: {type: integer, minimum: 1, maximum: 100000}
+      responses:
+        "200":
+          description: Whole lines, at most 4 MiB of them.
+          content: {application/json: {schema: {$ref: "#/components/schemas/LogNews"}}}
+        <<: *errors
+
+  /v1/namespaces/{namespace}/jobs/{name}/upload/{piece}:
+    parameters:
+      - $ref: "#/components/parameters/namespace"
+      - $ref: "#/components/parameters/name"
+      - name: piece
+        in: path
+        required: true
+        description: The piece's number, from 0.
+        schema: {type: integer, minimum: 0}
+    put:
+      operationId: putUploadPiece
+      summary: Send one piece of the gzipped tar file that a job's `workers.upload` describes
+      description: >-
+        Needs `create` on `trainingjobs`. Each piece but the last has 1 MiB. Send the last one last,
+        since the job then starts. A piece that is sent again stays as it was.
+      requestBody:
+        required: true
+        content: &bytes {application/octet-stream: {schema: {type: string, format: binary}}}
+      responses:
+        "200":
+          description: The piece is stored.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties: {pieces: {description: How many the upload has., type: integer}}
+        <<: *write-errors
+
+  /v1/namespaces/{namespace}/jobs/{name}/files:
+    parameters:
+      - $ref: "#/components/parameters/namespace"
+      - $ref: "#/components/parameters/name"
+      - $ref: "#/components/parameters/claim"
+    get:
+      operationId: listJobFiles
+      summary: List the results of a job that has ended, or is suspended or deleted
+      description: >-
+        Needs `get` and `create` on `trainingjobs`. The answer is 503 until a pod that reads the
+        claim has started.
+      responses:
+        "200":
+          description: Those of model.safetensors, result.json and report.html that it has.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Files"}}}
+        <<: *write-errors
+    delete:
+      operationId: deleteJobFiles
+      summary: Delete a job, if it is still there, and its claim or its directory on a user's claim
+      description: Needs `delete` on `trainingjobs` and on `persistentvolumeclaims`.
+      responses:
+        "200":
+          description: The job and its files are deleted.
+          content: {application/json: *deleted}
+        <<: *write-errors
+
+  /v1/namespaces/{namespace}/jobs/{name}/files/{file}:
+    parameters:
+      - $ref: "#/components/parameters/namespace"
+      - $ref: "#/components/parameters/name"
+      - $ref: "#/components/parameters/claim"
+      - name: file
+        in: path
+        required: true
+        description: Which of the job's results.
+        schema: {type: string, enum: [model.safetensors, result.json, report.html]}
+    get:
+      operationId: getJobFile
+      summary: Get one of a job's results, or 16 MiB of it
+      description: Needs `get` and `create` on `trainingjobs`.
+      parameters:
+        - name: offset
+          in: query
+          description: Where to begin. A file of 16 MiB or more is refused without it.
+          schema: {type: integer, minimum: 0}
+      responses:
+        "200": {description: The bytes., content: *bytes}
+        <<: *write-errors
 
 components:
   securitySchemes:
@@ -170,6 +272,11 @@ components:
       in: path
       required: true
       description: The job's name.
+      schema: {type: string}
+    claim:
+      name: claim
+      in: query
+      description: The claim with the files. By default the job's, or the last that its name has had.
       schema: {type: string}
     limit:
       name: limit
@@ -208,10 +315,10 @@ components:
       description: There is no such namespace, job or pod.
       content: *error-content
     Conflict:
-      description: The name is taken, or the job was changed at the same time.
+      description: The name is taken, or the job's state does not allow that.
       content: *error-content
     TooLarge:
-      description: The body is over 256 KiB.
+      description: The body is over 256 KiB, or a piece over 1 MiB.
       content: *error-content
     Unavailable:
       description: The request cannot be served now. Try again later.
@@ -238,6 +345,25 @@ components:
       required: [deleted]
       properties:
         deleted: {description: The job's name., type: string}
+        claim: {description: The claim that its files were deleted with or from., type: string}
+        earlierClaims: {description: How many other jobs of that name have left one., type: integer}
+    Files:
+      type: object
+      required: [claim, files]
+      properties:
+        claim: {description: The claim that has them., type: string}
+        files:
+          description: Their sizes in bytes, by name.
+          type: object
+          additionalProperties: {type: integer}
+    LogNews:
+      type: object
+      required: [text, pod, next, ended]
+      properties:
+        text: {description: The new lines., type: string}
+        pod: {description: The uid of the pod that wrote them., type: string}
+        next: {description: The `after` of the next call., type: string}
+        ended: {description: The job has ended and all has been read., type: boolean}
     Error:
       type: object
       required: [error]

@@ -21,10 +21,15 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, create, delete, patch]
+  # A worker's log has the versions of its requirements.
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
   - apiGroups: [""]
     resources: [services]
     verbs: [list, watch, create, patch]
-  # It deletes no claim, but some clusters let only those who may do so change a claim's owner.
+  # It deletes a claim only for a caller of the API. Some clusters also let only those who may do
+  # so change a claim's owner.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [list, watch, create, patch, delete]
@@ -51,7 +56,7 @@ rules:
     resources: [trainingjobs]
     verbs: [get, create, patch]
   - apiGroups: [""]
-    resources: [pods/log]
+    resources: [pods]
     verbs: [get]
   {{- end }}
 ---

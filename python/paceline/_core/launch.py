@@ -12,6 +12,7 @@ from paceline._core.errors import UsageError
 from paceline._core.trainer import LaunchedTrainer
 
 _SOCKET_VARIABLE = "PACELINE_WORKER_FD"
+_ANNOUNCE_VARIABLE = "PACELINE_ANNOUNCE_CHIEF"
 _BAD_INPUT = 2
 _TOO_LITTLE_MEMORY = (
     "The GPU is out of memory. Give job.steps() accumulate=, to compute fewer samples at once, "
@@ -94,6 +95,12 @@ def claim() -> LaunchedTrainer | None:
 
 def is_claimed() -> bool:
     return _claimed
+
+
+def announce(standing: str) -> None:
+    """On Kubernetes, `paceline submit` finds the chief's prints by these lines."""
+    if trainer is not None and _ANNOUNCE_VARIABLE in os.environ:
+        os.write(2, f"paceline: this trainer is {standing}\n".encode())
 
 
 def fail(message: str) -> None:

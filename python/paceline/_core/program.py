@@ -77,7 +77,7 @@ class Program(abc.ABC):
         self._inside: str | None = None  # What the program is in, if not between stages.
         self._abandoned: str | None = None  # Why the program cannot go on.
         self._seed: int = trainer.job.seed
-        self._chief = False
+        self._chief = self._has_looped = False
         self._asked_for_chief = False  # Since the last loop.
         self._results: dict[str, float] = {}  # What has been logged outside micro-batches.
         self._cleared_at = 0
@@ -263,6 +263,9 @@ class Program(abc.ABC):
 
     def _tasks(self, stage: library.Stage) -> Iterator[Task]:
         """Announces the stage, and yields its tasks, including the one that ends it."""
+        if stage.kind == StageKind.LOOP and not self._has_looped:
+            self._has_looped = True
+            launch.announce("at its first loop")
         stage.by_chief = self._asked_for_chief and stage.step > 0
         if stage.kind == StageKind.LOOP:
             self._asked_for_chief = False
@@ -281,6 +284,8 @@ class Program(abc.ABC):
                 self._trainer.complete(outcome)
                 self._optimizer_task = None
                 continue
+            if task.chief != self._chief:
+                launch.announce("now the chief" if task.chief else "no longer the chief")
             self._chief = task.chief
             self._follow(task)
             yield task

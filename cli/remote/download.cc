@@ -1,0 +1,106 @@
+#include "cli/remote/download.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "core/base/printable.h"
+#include "core/base/status_macros.h"
+#include "core/checkpoint/foreign_files.h"
+#include "core/checkpoint/result_file.h"
+#include "io/posix/disk.h"
+#include "io/posix/error.h"
+#include "operator/kube/json.h"
+#include "operator/sha256.h"
+#include "services/page/html.h"
+
+namespace paceline {
+namespace {
+
+absl::StatusOr<std::string> DigestOfFile(Disk& disk, const std::string& path) {
+  ASSIGN_OR_RETURN(const std::unique_ptr<File> file, disk.Open(path, FileSystem::Mode::kRead));
+  kube::Sha256 digest;
+  RETURN_IF_ERROR(Stream(*file, 0, file->size(), [&](std::span<const std::byte> bytes) {
+    digest.Add({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+    return absl::OkStatus();
+  }));
+  return digest.Finish();
+}
+
+// A result or a report with no model is of a job that failed, and makes way for its successor's.
+absl::Status CheckLosesNothing(Disk& disk, const std::string& out, const std::string& digest) {
+  if (HoldsAJob(disk, out)) {
+    return absl::FailedPreconditionError(out + " is a local job's directory. Give another --out");
+  }
+  if (digest.empty() || DigestOfFile(disk, out + "/" + kube::kModelName).value_or("") != digest) {
+    RETURN_IF_ERROR(CheckNamesAreFree(disk, out, {kube::kModelName}));
+  }
+  if (!ReadResult(disk, out).ok())
+    RETURN_IF_ERROR(CheckNamesAreFree(disk, out, {kube::kResultName}));
+  // A report of any release begins alike, up to the checksum of its script.
+  const std::string report = ReportHtml("{}");
+  if (FileStartsWith(disk, out + "/" + kube::kReportName,
+                     std::string_view(report).substr(0, report.find("sha256-")))) {
+    return absl::OkStatus();
+  }
+  return CheckNamesAreFree(disk, out, {kube::kReportName});
+}
+
+absl::Status CopyResult(kube::Results& results, const std::string& name, uint64_t bytes,
+                        const std::string& wanted_digest, File& file) {
+  kube::Sha256 digest;
+  for (uint64_t offset = 0; offset < bytes;) {
+    ASSIGN_OR_RETURN(const std::string piece, results.Read(name, offset));
+    if (piece.empty()) return absl::DataLossError(name + " has changed meanwhile. Fetch it again");
+    RETURN_IF_ERROR(file.Append(AsBytes(piece)));
+    digest.Add(piece);
+    offset += piece.size();
+    if (bytes > kube::kResultPieceBytes && isatty(STDERR_FILENO) != 0) {
+      fmt::print(stderr, "\r{} {}%{}", name, 100 * offset / bytes,
+                 offset < bytes ? "" : "\r\033[K");
+    }
+  }
+  if (wanted_digest.empty() || digest.Finish() == wanted_digest) return absl::OkStatus();
+  return absl::DataLossError(fmt::format(
+      "the stored {} is damaged: it lacks the result's SHA-256, {}", name, wanted_digest));
+}
+
+}  // namespace
+
+absl::Status CheckCanDownloadTo(const std::string& out) {
+  std::filesystem::path existing = std::filesystem::absolute(out);
+  std::error_code ignored;
+  while (!std::filesystem::exists(existing, ignored)) existing = existing.parent_path();
+  if (access((existing / ".").c_str(), W_OK) != 0) return SystemError("write to", out);
+  Disk disk;
+  return CheckLosesNothing(disk, out, "");
+}
+
+absl::Status Download(kube::Results& results, const std::string& out) {
+  ASSIGN_OR_RETURN(const kube::Results::Sizes sizes, results.List());
+  std::string digest;
+  if (sizes.contains(kube::kResultName)) {
+    ASSIGN_OR_RETURN(const std::string result, results.Read(kube::kResultName, 0));
+    digest = kube::TextAt(kube::ParseJson(result), "weightsDigest");
+  }
+  Disk disk;
+  RETURN_IF_ERROR(CheckLosesNothing(disk, out, digest));
+  RETURN_IF_ERROR(disk.MakeDirectory(out));
+  for (const std::string name : kube::kResultNames) {
+    if (!sizes.contains(name)) continue;
+    const std::string path = std::filesystem::path(out) / name;
+    RETURN_IF_ERROR(ReplaceFile(disk, path, [&](File& file) {
+      return CopyResult(results, name, sizes.at(name), name == kube::kModelName ? digest : "",
+                        file);
+    }));
+    fmt::print("{}\n", Printable(path));
+  }
+  if (!sizes.contains(kube::kModelName)) fmt::print(stderr, "The job has no model yet.\n");
+  return absl::OkStatus();
+}
+
+}  // namespace paceline

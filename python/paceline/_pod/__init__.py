@@ -1,0 +1,1 @@
+"""What runs in a worker's pod before the worker does."""
