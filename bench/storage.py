@@ -78,7 +78,8 @@ def seconds(servers: int, in_s3: bool, rounds: int) -> tuple[list[float], list[f
 
 def measure(effort: Effort) -> Iterator[Figure]:
     one, four, folder = (
-        seconds(servers, in_s3, effort.rounds) for servers, in_s3 in ((1, True), (4, True), (4, False))
+        seconds(servers, in_s3, effort.rounds)
+        for servers, in_s3 in ((1, True), (4, True), (4, False))
     )
     for i, what in enumerate(("A checkpoint", "A restore")):
         speedup = statistics.median(one[i]) / statistics.median(four[i])

@@ -308,6 +308,15 @@ spec:
                       reason: FieldValueForbidden
                 default: {}
                 x-kubernetes-validations:
+                - rule: '!(has(self.upload) && (!has(self.command) || size(self.command) ==
+                    0))'
+                  message: needs workers.command, which is run in it
+                  fieldPath: .upload
+                  reason: FieldValueForbidden
+                - rule: '!(has(self.requirements) && !has(self.upload))'
+                  message: needs workers.upload, which holds that file
+                  fieldPath: .requirements
+                  reason: FieldValueForbidden
                 - rule: has(self.command) == has(oldSelf.command)
                   message: command cannot be added or removed once the job is created; delete
                     the job and create it again
@@ -1495,6 +1504,8 @@ spec:
                     x-kubernetes-validations:
                     - rule: size(bytes(self)) <= 768
                       message: must be at most 768 bytes long
+                    - rule: self.matches('^s3://[a-z0-9][a-z0-9._-]{2,62}(/[^?]*)?$')
+                      message: expected s3://bucket/prefix, with no credentials or query
                     - rule: self == oldSelf
                       message: url cannot be changed once the job is created; delete the job
                         and create it again
@@ -1514,6 +1525,18 @@ spec:
                   reason: FieldValueForbidden
                 - rule: '!(has(self.storageClassName) && has(self.claimName))'
                   message: cannot be given with claimName, whose claim is already made
+                  fieldPath: .storageClassName
+                  reason: FieldValueForbidden
+                - rule: '!(has(self.claimName) && has(self.url))'
+                  message: cannot be given with url, which needs no claim
+                  fieldPath: .claimName
+                  reason: FieldValueForbidden
+                - rule: '!(has(self.size) && has(self.url))'
+                  message: cannot be given with url, which needs no claim
+                  fieldPath: .size
+                  reason: FieldValueForbidden
+                - rule: '!(has(self.storageClassName) && has(self.url))'
+                  message: cannot be given with url, which needs no claim
                   fieldPath: .storageClassName
                   reason: FieldValueForbidden
                 - rule: has(self.claimName) == has(oldSelf.claimName)
@@ -2349,6 +2372,20 @@ spec:
                     node:
                       description: Where it gave wrong results. Its pods avoid that node.
                       type: string
+              storageUrl:
+                description: The URL that holds the job's files, if no claim does.
+                type: string
+              portable:
+                description: '`image` can put Paceline into pods of other images, and serve
+                  the job''s files.'
+                type: boolean
+              pins:
+                description: What `workers.requirements` came to, as a pip constraints file.
+                  Every worker installs that.
+                type: string
+              pinnedImage:
+                description: The workers' image that those were resolved in.
+                type: string
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -2427,6 +2464,12 @@ rules:
 - apiGroups:
   - ''
   resources:
+  - pods/log
+  verbs:
+  - get
+- apiGroups:
+  - ''
+  resources:
   - services
   verbs:
   - list
@@ -2489,7 +2532,7 @@ rules:
 - apiGroups:
   - ''
   resources:
-  - pods/log
+  - pods
   verbs:
   - get
 ---

@@ -1,5 +1,6 @@
 """Jobs whose files are in a real S3 server."""
 
+import base64
 import contextlib
 import hashlib
 import json
@@ -12,7 +13,6 @@ import time
 import pytest
 
 from e2e.harness import jobs, program
-from e2e.harness.output import Output
 from e2e.harness.program import paceline
 from e2e.harness.store import BUCKET
 from e2e.harness.store_proxy import Fault, Reply, StoreProxy, unreliable
@@ -74,6 +74,8 @@ def test_a_job_leaves_its_results_here_and_there_and_each_command_takes_its_url(
     paceline("report", url, "-o", tmp_path / "report.html")
     paceline("report", run.out.path)
     assert (tmp_path / "report.html").read_text() == (run.out.path / "report.html").read_text()
+    paceline("fetch", url, "--out", tmp_path / "fetched")
+    assert (tmp_path / "fetched/model.safetensors").read_bytes() == run.out.model.read_bytes()
 
     # Another machine finds it finished, and gets the same files.
     again = launch(stored(url), out="again")
@@ -88,6 +90,10 @@ def test_a_job_leaves_its_results_here_and_there_and_each_command_takes_its_url(
     expected = started_from(str(run.out.model), "local")
     assert started_from(f"{url}/checkpoints/step-000000012", "checkpoint") == expected
     assert started_from(f"s3://{BUCKET}/{tmp_path.name}/plain.safetensors", "plain") == expected
+
+    paceline("delete", url, "--files")
+    assert store.sizes(prefix) == {"objects/notes.txt": 4}
+    assert "holds no job" in paceline("delete", url, "--files", status=program.BAD_INPUT).stderr
 
 
 @pytest.mark.parametrize(
@@ -200,7 +206,7 @@ def test_a_checkpoint_that_has_lost_an_object_is_named_and_passed_over(
 
 
 def test_a_rollback_cuts_a_ledger_that_is_in_several_objects(launch, store, prefix, url):
-    spec = jobs.synthetic(storage={"url": url}, steps=jobs.ENDLESS, compute_ms=0, checkpoint={})
+    spec = jobs.synthetic(storage={"url": url}, steps=jobs.ENDLESS, compute_ms=1, checkpoint={})
     run = launch(spec)
 
     def wait_for_objects(count):
@@ -215,8 +221,10 @@ def test_a_rollback_cuts_a_ledger_that_is_in_several_objects(launch, store, pref
     paceline("stop", run.out.path)
     run.expect(program.INTERRUPTED)
 
-    paceline("fetch", url, "--out", run.out.path.parent / "fetched")
-    assert Output(run.out.path.parent / "fetched").ledger() == run.out.ledger()
+    (file,) = (file for file in index(store, prefix)["files"] if file["path"] == "steps.jsonl")
+    runs = [store.get(f"{prefix}/{r['key']}.0")[: int(r["bytes"])] for r in file.get("runs", [])]
+    ledger = b"".join([*runs, base64.b64decode(file.get("tail", ""))])
+    assert ledger == (run.out.path / "steps.jsonl").read_bytes()
     paceline("verify", url)
 
 
@@ -284,4 +292,6 @@ def test_files_that_are_not_the_jobs_are_never_overwritten(launch, store, proxy,
         request.headers = {k: v for k, v in request.headers.items() if not k.startswith("If-")}
 
     proxy.rule = ignoring_conditions
-    assert "ignores conditional writes" in refusal(short | {"storage": {"url": f"{url}/lax"}}, "lax")
+    assert "ignores conditional writes" in refusal(
+        short | {"storage": {"url": f"{url}/lax"}}, "lax"
+    )

@@ -1,7 +1,6 @@
 #include "core/checkpoint/safetensors.h"
 
 #include <fmt/format.h>
-#include <openssl/evp.h>
 
 #include <algorithm>
 #include <array>
@@ -13,6 +12,7 @@
 
 #include "core/base/status_macros.h"
 #include "core/checkpoint/master_weights.h"
+#include "core/checkpoint/sha256.h"
 #include "core/model/declaration.h"
 #include "core/runtime/work.h"
 
@@ -28,22 +28,6 @@ constexpr uint64_t kLengthBytes = sizeof(uint64_t);
 constexpr uint64_t kMaxHeaderBytes = 32 << 20;
 constexpr int kMaxHeaderBrackets = 1 << 20;
 constexpr uint64_t kBytesAtOnce = 1 << 20;
-
-class Sha256 {
- public:
-  Sha256() { EVP_DigestInit_ex(context_.get(), EVP_sha256(), nullptr); }
-  void Add(std::span<const std::byte> bytes) {
-    EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size());
-  }
-  std::string Hex() {
-    std::array<unsigned char, 32> digest{};
-    EVP_DigestFinal_ex(context_.get(), digest.data(), nullptr);
-    return fmt::format("{:02x}", fmt::join(digest, ""));
-  }
-
- private:
-  std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context_{EVP_MD_CTX_new(), EVP_MD_CTX_free};
-};
 
 bool IsListOfSizes(const Json& entry, const char* key) {
   return entry.contains(key) && entry[key].is_array() &&
@@ -181,7 +165,7 @@ absl::StatusOr<std::string> WriteSafetensors(StoredWeights weights, FileSystem& 
     }
     return absl::OkStatus();
   }));
-  return digest.Hex();
+  return digest.Finish();
 }
 
 absl::StatusOr<std::string> DigestOf(File& file) {
@@ -190,7 +174,7 @@ absl::StatusOr<std::string> DigestOf(File& file) {
     digest.Add(bytes);
     return absl::OkStatus();
   }));
-  return digest.Hex();
+  return digest.Finish();
 }
 
 absl::StatusOr<std::vector<std::string>> FindNonFinite(const StoredWeights& weights) {

@@ -15,7 +15,7 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any, overload
+from typing import IO, Any, TypeVar, overload
 
 from e2e.cluster.api import Body
 from e2e.cluster.backend import Backend, UnavailableError
@@ -28,6 +28,8 @@ from e2e.harness.program import ROOT
 from e2e.harness.waiting import wait_for
 
 __all__ = ["Cluster", "HostProgram", "UnavailableError"]
+
+T = TypeVar("T")
 
 BARE = ["--no-containers"]
 IMAGE_ARCHIVE = ROOT / "build/paceline-image.tar"
@@ -138,6 +140,10 @@ class Cluster:
     def connect(self, host: str, port: int) -> socket.socket:
         """Connects to the IP address of a Service or a pod."""
         return self._backend.connect(host, port)
+
+    def inside(self, make: Callable[[], T]) -> T:
+        """The sockets and processes that `make` makes are in the cluster's network."""
+        return self._own("reach into its network").inside(make)
 
     def restart_api_server(self) -> None:
         """Kills it, and returns when the next one is ready."""

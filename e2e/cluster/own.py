@@ -9,10 +9,13 @@ import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import TypeVar
 
 from e2e.cluster.api import Endpoint
 from e2e.cluster.backend import SCRIPT, UnavailableError, install_tools
 from e2e.harness.waiting import PATIENCE_SECONDS
+
+T = TypeVar("T")
 
 _CLONE_NEWNET = 0x40000000
 
@@ -71,8 +74,8 @@ class OwnCluster:
             raise UnavailableError(self.container_obstacle)
         return self._connect(host, port)
 
-    def inside(self, make: Callable[[], socket.socket]) -> socket.socket:
-        """Makes a socket in the cluster's network, if it has one of its own."""
+    def inside(self, make: Callable[[], T]) -> T:
+        """Makes a socket or a process in the cluster's network, if it has one of its own."""
         return self._resident.submit(make).result()
 
     def _connect(self, host: str, port: int) -> socket.socket:

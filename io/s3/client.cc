@@ -1,10 +1,8 @@
 #include "io/s3/client.h"
 
 #include <fmt/format.h>
-#include <openssl/sha.h>
 
 #include <algorithm>
-#include <array>
 #include <chrono>
 #include <optional>
 #include <thread>
@@ -13,6 +11,7 @@
 #include "absl/strings/str_replace.h"
 #include "core/base/status_macros.h"
 #include "core/base/utf8.h"
+#include "core/checkpoint/sha256.h"
 #include "io/http/url.h"
 #include "io/s3/xml.h"
 #include "io/token.h"
@@ -23,12 +22,6 @@ namespace {
 constexpr Duration kFirstBackoff = std::chrono::milliseconds(25);
 constexpr Duration kLongestBackoff = std::chrono::seconds(2);
 constexpr size_t kMaxQuotedBytes = 300;
-
-std::string Sha256(std::string_view bytes) {
-  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  SHA256(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), digest.data());
-  return fmt::format("{:02x}", fmt::join(digest, ""));
-}
 
 absl::StatusCode CodeOf(long status, const std::string& code) {
   using enum absl::StatusCode;
@@ -104,7 +97,7 @@ absl::StatusOr<Curl::Reply> Client::Attempt(const Call& call, Duration stall) {
   request.signer = {region_, credentials.key_id, credentials.secret};
   lock.unlock();
   request.url = UrlOf(call, request.signer.region);
-  request.headers.push_back("x-amz-content-sha256: " + Sha256(call.body));
+  request.headers.push_back("x-amz-content-sha256: " + Sha256().Add(call.body).Finish());
   if (!credentials.token.empty()) {
     request.headers.push_back("x-amz-security-token: " + credentials.token);
   }

@@ -50,7 +50,8 @@ absl::Status CopyOut(s3::BucketDirectory& stored, FileSystem& local, const std::
   }
   pb::BucketIndex contents = stored.Contents();
   // Without `job`, the next coordinator would take the others for somebody else's files.
-  std::ranges::partition(*contents.mutable_files(), [](auto& file) { return file.path() == "job"; });
+  std::ranges::partition(*contents.mutable_files(),
+                         [](auto& file) { return file.path() == "job"; });
   for (const pb::BucketIndex::File& entry : contents.files()) {
     if (!s3::HasLocalCopy(entry.path()) || entry.path().ends_with(".partial")) continue;
     const std::filesystem::path path = root + "/" + entry.path();
@@ -117,7 +118,7 @@ absl::StatusOr<std::unique_ptr<FileSystem>> TakeStoredJob(FileSystem& local,
 absl::Status DeleteStoredJob(const std::string& url) {
   ASSIGN_OR_RETURN(const s3::Bucket bucket, s3::Bucket::Open(url, Timeouts().store_transfer));
   const absl::StatusOr<pb::BucketIndex> index = s3::ReadIndex(bucket);
-  if (absl::IsNotFound(index.status())) return absl::OkStatus();
+  if (absl::IsNotFound(index.status())) return absl::NotFoundError(url + " holds no job");
   RETURN_IF_ERROR(index.status());
   RETURN_IF_ERROR(s3::AwaitLapse(bucket, *index));
   RETURN_IF_ERROR(s3::DeleteRuns(bucket, [](const s3::RunKey&) { return true; }));

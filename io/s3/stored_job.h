@@ -28,8 +28,8 @@ absl::StatusOr<std::unique_ptr<FileSystem>> TakeStoredJob(FileSystem& local,
                                                           const pb::JobSpec& spec,
                                                           FencedDirectory::Tenure tenure);
 
-// Deletes all of a job's objects, and nothing else under that prefix. Fails with AlreadyExists
-// while a coordinator uses them.
+// Deletes all of a job's objects, and nothing else under that prefix. Fails with NotFound if there
+// is no job, and with AlreadyExists while a coordinator uses them.
 absl::Status DeleteStoredJob(const std::string& url);
 
 }  // namespace paceline

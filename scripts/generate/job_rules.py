@@ -26,6 +26,7 @@ def add(spec: Json) -> None:
     _check_optimizer(at(spec, "optimizer"))
     _check_optimizer_of_tables(spec)
     _check_servers(spec)
+    _check_upload(at(spec, "workers"))
     _check_mode(spec)
     _check_storage(at(spec, "storage"))
     _forbid(at(spec, "profile.range"), "to", "self.to < self.from", "must be at least `from`")
@@ -117,6 +118,13 @@ def _check_servers(spec: Json) -> None:
     )
 
 
+def _check_upload(workers: Json) -> None:
+    built_in = "(!has(self.command) || size(self.command) == 0)"
+    _forbid(workers, "upload", built_in, "needs workers.command, which is run in it")
+    message = "needs workers.upload, which holds that file"
+    _forbid(workers, "requirements", "!has(self.upload)", message)
+
+
 def _check_mode(spec: Json) -> None:
     for mode in ("async", "easgd", "diloco"):
         _forbid(spec, mode, f'self.mode != "{mode}"', f"needs mode: {mode}")
@@ -164,3 +172,8 @@ def _check_storage(storage: Json) -> None:
     message = "cannot be given with claimName, whose claim is already made"
     for field in ("size", "storageClassName"):
         _forbid(storage, field, "has(self.claimName)", message)
+    for field in ("claimName", "size", "storageClassName"):
+        _forbid(storage, field, "has(self.url)", "cannot be given with url, which needs no claim")
+    # So that a URL with a password in it is never stored.
+    is_s3 = "self.matches('^s3://[a-z0-9][a-z0-9._-]{2,62}(/[^?]*)?$')"
+    require(at(storage, "url"), is_s3, "expected s3://bucket/prefix, with no credentials or query")
