@@ -1,4 +1,4 @@
-"""How checkpoints and restores in S3 gain from more servers, where each role's link is the limit."""
+"""What checkpoints and restores in S3 gain from more servers, each behind a limited link."""
 
 import contextlib
 import os
@@ -36,7 +36,7 @@ def seconds(servers: int, in_s3: bool, rounds: int) -> tuple[list[float], list[f
         encryption="none",
         parameterServers={"replicas": servers, "partitions": servers},
         checkpoint={},
-        **({"storage": {"url": f"s3://{store.BUCKET}/job"}} if in_s3 else {}),
+        storage={"url": f"s3://{store.BUCKET}/job"} if in_s3 else {},
     )
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))

@@ -10,7 +10,7 @@ pytest.register_assert_rewrite("e2e.harness")
 
 from e2e import reference  # noqa: E402
 from e2e.harness import jobs, namespaces, scripted  # noqa: E402
-from e2e.harness import store as stores
+from e2e.harness import store as stores  # noqa: E402
 from e2e.harness.by_hand import ByHand  # noqa: E402
 from e2e.harness.output import Output  # noqa: E402
 from e2e.harness.puppets import Puppets, obey  # noqa: E402

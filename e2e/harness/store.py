@@ -40,7 +40,7 @@ class Store:
             "MINIO_UPDATE": "off",
         }
         folder.mkdir(exist_ok=True)
-        command = [_SCRIPT, "server", "--quiet", "--address", self.address, folder / "data"]
+        command = [str(_SCRIPT), "server", "--quiet", "--address", self.address, f"{folder}/data"]
         with (folder / "minio.log").open("wb") as log:
             self._server = subprocess.Popen(
                 ["setpriv", "--pdeathsig=KILL", *command, "--certs-dir", folder / "certs"],
