@@ -106,7 +106,8 @@ Examples:
      R"(It reaches the cluster as kubectl does. --dir uploads up to 32 MiB, without what .gitignore names.
 
 Examples:
-  paceline submit --image pytorch/pytorch --dir . --workers 4 --wait --out results -- python train.py
+  paceline submit --image pytorch/pytorch:2.6.0-cuda12.4-cudnn9-runtime --dir . \
+    --workers 4 --wait --out results -- python train.py
   paceline submit -f examples/fashion-mnist.yaml --wait
 
 With no kubeconfig, these commands use the operator's job API:

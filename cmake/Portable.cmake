@@ -11,15 +11,16 @@ if(NOT PACELINE_PORTABLE)
   return()
 endif()
 
-# Replaces each shared library in the list named <variable> by Debian's static one, or else by that
-# of cmake/portable/. If Ninja says that one is missing there, add it to that project.
+# Replaces each shared library in the list named <variable> by the static one of cmake/portable/, or
+# else by Debian's. If Ninja says that one is missing, add it to that project.
 function(make_static variable)
   set(result)
   foreach(library IN LISTS ${variable})
     if(library MATCHES "^/.*/lib([^/]+)\\.so[.0-9]*$")
+      set(ours ${PACELINE_PORTABLE}/lib/lib${CMAKE_MATCH_1}.a)
       cmake_path(REPLACE_FILENAME library lib${CMAKE_MATCH_1}.a)
-      if(NOT EXISTS ${library})
-        set(library ${PACELINE_PORTABLE}/lib/lib${CMAKE_MATCH_1}.a)
+      if(EXISTS ${ours} OR NOT EXISTS ${library})
+        set(library ${ours})
       endif()
     endif()
     list(APPEND result ${library})

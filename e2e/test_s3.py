@@ -77,6 +77,10 @@ def test_a_job_leaves_its_results_here_and_there_and_each_command_takes_its_url(
     paceline("fetch", url, "--out", tmp_path / "fetched")
     assert (tmp_path / "fetched/model.safetensors").read_bytes() == run.out.model.read_bytes()
 
+    store.delete(f"{prefix}/model.safetensors")
+    launch(stored(url)).finish()
+    assert store.get(f"{prefix}/model.safetensors") == run.out.model.read_bytes()
+
     # Another machine finds it finished, and gets the same files.
     again = launch(stored(url), out="again")
     assert again.finish() == digest
@@ -228,12 +232,19 @@ def test_a_rollback_cuts_a_ledger_that_is_in_several_objects(launch, store, pref
     paceline("verify", url)
 
 
-def test_a_store_that_is_away_is_named_and_costs_nothing(launch, undisturbed, proxy, url):
+@pytest.mark.parametrize(
+    ("reply", "words"),
+    [(Reply.error(503, "SlowDown"), "SlowDown"), (Reply(404, b"no such route"), "HTTP 404")],
+    ids=["store", "ingress"],
+)
+def test_a_store_that_is_away_is_named_and_costs_nothing(
+    launch, undisturbed, proxy, url, reply, words
+):
     spec = jobs.synthetic(storage={"url": url}, heartbeatSeconds=0.5)
     run = launch(spec)
     run.wait_for_step(25)
-    proxy.rule = lambda _: Reply.error(503, "ServiceUnavailable")
-    run.wait_for_stall("ServiceUnavailable")
+    proxy.rule = lambda _: reply
+    run.wait_for_stall(words)
     proxy.rule = lambda _: None
 
     assert run.finish() == undisturbed(spec)

@@ -36,10 +36,13 @@ def test_a_profile_in_the_shared_files(look, store, proxy, monkeypatch, tmp_path
         f"AWS_SECRET_ACCESS_KEY = {store.secret} ",
     ]
     (tmp_path / "credentials").write_bytes((start + newline.join(lines)).encode())
-    (tmp_path / "config").write_text(f"[profile ml]\nendpoint_url = http://{proxy.address}/\n")
+    services = "".join(f"{name} =\n  endpoint_url = none\n" for name in ("sts", "sqs"))
+    config = f"[services a]\n{services}[profile ml]\nendpoint_url = http://{proxy.address}/\n"
+    (tmp_path / "config").write_text(config)
     assert "both a key's id and its secret" in look()
     monkeypatch.setenv("AWS_PROFILE", "ml")
     monkeypatch.setenv("AWS_ENDPOINT_URL", "")
+    monkeypatch.setenv("https_proxy", f"http://{proxy.address}")  # So that nothing reaches AWS.
     assert was_let_in(look())
     monkeypatch.setenv("AWS_PROFILE", "absent")
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://{proxy.address}")

@@ -27,11 +27,9 @@ absl::Status FetchFromUrl(const std::string& url, const std::string& out) {
 }
 
 // Null if the job has been deleted.
-absl::StatusOr<kube::Json> StatusIfThere(ApiClient& api, const std::string& name) {
+absl::StatusOr<kube::Json> JobIfThere(ApiClient& api, const std::string& name) {
   const absl::StatusOr<kube::Json> job = api.CallForJson({.job = name});
-  if (absl::IsNotFound(job.status())) return kube::Json();
-  RETURN_IF_ERROR(job.status());
-  return kube::At(*job, "status");
+  return absl::IsNotFound(job.status()) ? kube::Json() : job;
 }
 
 class ClaimedResults final : public kube::Results {
@@ -67,12 +65,12 @@ class ClaimedResults final : public kube::Results {
 
 }  // namespace
 
-absl::Status FetchWith(ApiClient& api, const FilesOfJob& files, const std::string& out) {
-  ASSIGN_OR_RETURN(const kube::Json status, StatusIfThere(api, files.name));
-  if (const std::string url = kube::TextAt(status, "storageUrl"); !url.empty()) {
-    return FetchFromUrl(url, out);
-  }
-  ClaimedResults results(api, files);
+absl::Status FetchWith(ApiClient& api, FilesOfJob files, const kube::Json& status,
+                       const std::string& out) {
+  const std::string url = kube::TextAt(status, "storageUrl");
+  if (files.claim.empty() && !url.empty()) return FetchFromUrl(url, out);
+  if (files.claim.empty()) files.claim = kube::TextAt(status, "claimName");
+  ClaimedResults results(api, std::move(files));
   return Download(results, out);
 }
 
@@ -83,7 +81,8 @@ absl::StatusOr<ExitStatus> Fetch(const ClusterAddress& cluster, const FilesOfJob
     return kExitSucceeded;
   }
   ASSIGN_OR_RETURN(const std::unique_ptr<ApiClient> api, ApiClient::Open(cluster));
-  RETURN_IF_ERROR(FetchWith(*api, files, out));
+  ASSIGN_OR_RETURN(const kube::Json job, JobIfThere(*api, files.name));
+  RETURN_IF_ERROR(FetchWith(*api, files, kube::At(job, "status"), out));
   return kExitSucceeded;
 }
 
@@ -95,23 +94,27 @@ absl::StatusOr<ExitStatus> DeleteJobAndFiles(const ClusterAddress& cluster,
     return kExitSucceeded;
   }
   ASSIGN_OR_RETURN(const std::unique_ptr<ApiClient> api, ApiClient::Open(cluster));
-  ASSIGN_OR_RETURN(const kube::Json status, StatusIfThere(*api, files.name));
-  if (const std::string url = kube::TextAt(status, "storageUrl"); !url.empty()) {
+  ASSIGN_OR_RETURN(const kube::Json job, JobIfThere(*api, files.name));
+  const kube::Json& status = kube::At(job, "status");
+  if (const std::string url = kube::TextAt(status, "storageUrl");
+      files.claim.empty() && !url.empty()) {
     // Its processes would write their last checkpoint after the deletion.
     if (!status.contains("completionTime") && kube::TextAt(status, "state") != "Suspended") {
       return absl::FailedPreconditionError(files.name +
                                            " has not ended. Wait for that, or suspend it first");
     }
-    const absl::Status deleted = DeleteStoredJob(url);
-    if (!absl::IsNotFound(deleted)) RETURN_IF_ERROR(deleted);
+    const absl::Status deleted = DeleteStoredJob(url, kube::TextAt(job, "metadata", "uid"));
+    if (!absl::IsNotFound(deleted) || status.contains("steps")) RETURN_IF_ERROR(deleted);
     RETURN_IF_ERROR(api->Call({.method = "DELETE", .job = files.name}).status());
     fmt::print("Deleted {}, and its files at {}.\n", files.name, Printable(url));
     return kExitSucceeded;
   }
-  ASSIGN_OR_RETURN(const std::string text, api->CallPatiently({.method = "DELETE",
-                                                               .job = files.name,
-                                                               .route = "/files",
-                                                               .query = {{"claim", files.claim}}}));
+  const std::string claim = files.claim.empty() ? kube::TextAt(status, "claimName") : files.claim;
+  const ApiRequest request{
+      .method = "DELETE", .job = files.name, .route = "/files", .query = {{"claim", claim}}};
+  // Unless it names the claim, a request that is repeated would delete an earlier job's too.
+  ASSIGN_OR_RETURN(const std::string text,
+                   claim.empty() ? api->Call(request) : api->CallPatiently(request));
   fmt::print("Deleted {} and its files.\n", files.name);
   if (const auto earlier = kube::IntegerAt(kube::ParseJson(text), "earlierClaims"); earlier > 0) {
     fmt::print("The files of {} more of that name remain. The same command deletes the next.\n",

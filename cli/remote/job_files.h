@@ -14,7 +14,9 @@ struct FilesOfJob {
   std::string claim;  // Empty for the job's own, or the last that a job of that name has left.
 };
 
-absl::Status FetchWith(ApiClient& api, const FilesOfJob& files, const std::string& out);
+// `status` is the job's, or null if that has been deleted.
+absl::Status FetchWith(ApiClient& api, FilesOfJob files, const kube::Json& status,
+                       const std::string& out);
 absl::StatusOr<ExitStatus> Fetch(const ClusterAddress& cluster, const FilesOfJob& files,
                                  const std::string& out);
 absl::StatusOr<ExitStatus> DeleteJobAndFiles(const ClusterAddress& cluster,

@@ -144,7 +144,7 @@ absl::StatusOr<ExitStatus> SeeThrough(ApiClient& api, const std::string& name,
   // A job that never trained has nothing to bring back.
   if (!out.empty() && (succeeded || status.contains("steps"))) {
     const absl::Status fetched =
-        WithAdvice(FetchWith(api, {name}, out),
+        WithAdvice(FetchWith(api, {name}, status, out),
                    fmt::format("`paceline fetch {} --out DIR` tries again", name));
     if (succeeded) RETURN_IF_ERROR(fetched);
     if (!fetched.ok()) fmt::print(stderr, "{}\n", PrintableLines(std::string(fetched.message())));

@@ -55,7 +55,7 @@ class MergedFile final : public ReadOnlyFile {
 
   absl::Status Read(uint64_t offset, std::span<std::byte> out) override {
     if (offset + out.size() > size_) return absl::DataLossError(path_ + " ends too early");
-    const absl::Status status = Merge(offset, out);
+    absl::Status status = Merge(offset, out);
     // The buffers are not kept after an error, nor once the last record has been reached.
     if (!status.ok() || position_ + RecordBytes() == size_) cursors_.clear();
     return status;

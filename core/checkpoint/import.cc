@@ -12,11 +12,14 @@
 #include "core/checkpoint/master_weights.h"
 #include "core/model/declaration.h"
 #include "core/model/layout.h"
+#include "core/spec/s3_url.h"
 
 namespace paceline {
 
 absl::StatusOr<StoredWeights> OpenWeights(FileSystem& files, const std::string& path) {
-  if (const auto names = files.List(path); names.ok()) {
+  const auto names = files.List(path);
+  if (IsS3Url(path) && absl::IsUnavailable(names.status())) return names.status();
+  if (names.ok()) {
     if (std::ranges::count(*names, "checkpoints") > 0) {
       return absl::InvalidArgumentError(fmt::format(
           "{} is a job's directory: name its model.safetensors, or one of its checkpoints/", path));

@@ -273,7 +273,8 @@ def test_on_a_users_claim_only_the_jobs_own_directory_is_deleted(user, submit, c
     job = submit(specs.slow(storage={"claimName": "mine"}))
     job.wait_for_progress()
     files = job.files()
-    (files.parent / "other").touch()
+    (files.parent / "other").mkdir()
+    (files.parent / "other/data").touch()
     for command in (("delete", "job", "--files"), ("fetch", "job", "--out=results")):
         assert "has not ended" in user.run(*command, status=BAD_INPUT)
     user.run("suspend", "job")
@@ -282,6 +283,23 @@ def test_on_a_users_claim_only_the_jobs_own_directory_is_deleted(user, submit, c
     user.run("delete", "job", "--files")
     assert [path.name for path in files.parent.iterdir()] == ["other"]
     job.wait_until_gone()
+    stranger = ("delete", "other", "--files", "--claim=mine", f"--image={cluster.image}")
+    assert "no files of that job" in user.run(*stranger, status=BAD_INPUT)
+    assert (files.parent / "other/data").exists()
+
+
+@pytest.mark.soak
+def test_a_claim_that_another_job_has_used_is_not_deleted_with_the_first(user, submit):
+    first = submit(specs.short())
+    heir = submit(
+        specs.short(storage={"claimName": first.wait_for_state("Succeeded")["claimName"]}), "heir"
+    )
+    heir.wait_for_state("Succeeded")
+    files = heir.files()
+    user.run("delete", "heir")
+    user.run("delete", "job", "--files")
+    assert [path.name for path in files.parent.iterdir()] == ["heir"]
+    assert (files / "model.safetensors").exists()
 
 
 @pytest.mark.soak

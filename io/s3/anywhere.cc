@@ -27,14 +27,17 @@ class Anywhere::Reader {
       if (file.path() == place.path) return s3::ReadStored(place.bucket, file, url);
     }
     if (place.path.empty()) return absl::NotFoundError(url + " is not a file");
-    ASSIGN_OR_RETURN(const uint64_t size, place.bucket.Size(place.path));
+    ASSIGN_OR_RETURN(const s3::Bucket::Version version, place.bucket.Head(place.path));
     pb::BucketIndex::File object;
     object.add_runs()->set_key(place.path);
-    object.mutable_runs(0)->set_bytes(size);
-    return s3::ReadStored(place.bucket, std::move(object), url);
+    object.mutable_runs(0)->set_bytes(version.size);
+    return s3::ReadStored(place.bucket, std::move(object), url, version.etag);
   }
 
   absl::StatusOr<std::vector<std::string>> List(const std::string& url) {
+    std::erase_if(indexes_, [](const auto& known) {
+      return known.second.term() > 0 && !known.second.released();
+    });
     ASSIGN_OR_RETURN(const Place place, Locate(url));
     if (auto names = s3::ListIn(*place.index, place.path); names.ok() && place.index->term() > 0) {
       return names;
@@ -74,11 +77,12 @@ class Anywhere::Reader {
       const size_t slash = roots.back().rfind('/');
       roots.push_back(roots.back().substr(0, slash == std::string::npos ? 0 : slash));
     }
-    // Those that are known to be jobs spare looking for others.
-    std::ranges::stable_partition(roots, [&](const std::string& root) {
+    // One that is known to be a job spares looking for others within it.
+    const auto job = std::ranges::find_if(roots, [&](const std::string& root) {
       const auto known = indexes_.find(bucket.At(root).UrlOf());
       return known != indexes_.end() && known->second.term() > 0;
     });
+    if (job != roots.end()) roots.erase(roots.begin(), job);
     for (const std::string& root : roots) {
       ASSIGN_OR_RETURN(const pb::BucketIndex* index, IndexOf(bucket.At(root), root == url.key));
       if (index->term() == 0) continue;

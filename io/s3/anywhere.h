@@ -1,7 +1,7 @@
 // A file system whose paths may also be s3:// URLs, for reading. Such a URL names one of a job's
 // files, by the path that it would have in a folder, or else an object or a prefix.
 //
-// It sees a job's files as they were when it first looked at them. Any thread may call it.
+// It sees a running job's files as they were at the last List(). Any thread may call it.
 #pragma once
 
 #include <memory>

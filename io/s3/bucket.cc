@@ -33,6 +33,10 @@ std::string Md5Header(std::string_view body) {
   return "Content-MD5: " + absl::Base64Escape({reinterpret_cast<char*>(digest.data()), size});
 }
 
+std::string ConditionOn(const std::string& etag) {
+  return etag.empty() ? "If-None-Match: *" : "If-Match: " + etag;
+}
+
 }  // namespace
 
 absl::Status InParallel(size_t count, const std::function<absl::Status(size_t)>& work) {
@@ -86,9 +90,15 @@ absl::StatusOr<Bucket::Object> Bucket::Get(const std::string& key) const {
   return Object{std::move(reply.body), reply.headers["etag"]};
 }
 
-absl::Status Bucket::Read(const std::string& key, uint64_t offset, std::span<std::byte> out) const {
-  const std::string range = fmt::format("Range: bytes={}-{}", offset, offset + out.size() - 1);
-  const absl::StatusOr<Curl::Reply> reply = Send("read", {.key = key, .headers = {range}});
+absl::Status Bucket::Read(const std::string& key, uint64_t offset, std::span<std::byte> out,
+                          const std::string& etag) const {
+  Client::Call call{.key = key};
+  call.headers.push_back(fmt::format("Range: bytes={}-{}", offset, offset + out.size() - 1));
+  if (!etag.empty()) call.headers.push_back(ConditionOn(etag));
+  const absl::StatusOr<Curl::Reply> reply = Send("read", std::move(call));
+  if (absl::IsFailedPrecondition(reply.status())) {
+    return absl::FailedPreconditionError(UrlOf(key) + " was replaced while it was being read");
+  }
   if (absl::IsOutOfRange(reply.status()) || (reply.ok() && reply->body.size() != out.size())) {
     return absl::DataLossError(UrlOf(key) + " ends too early");
   }
@@ -97,10 +107,11 @@ absl::Status Bucket::Read(const std::string& key, uint64_t offset, std::span<std
   return absl::OkStatus();
 }
 
-absl::StatusOr<uint64_t> Bucket::Size(const std::string& key) const {
+absl::StatusOr<Bucket::Version> Bucket::Head(const std::string& key) const {
   ASSIGN_OR_RETURN(Curl::Reply reply, Send("read", {.method = "HEAD", .key = key}));
   uint64_t size = 0;
-  if (absl::SimpleAtoi(reply.headers["content-length"], &size)) return size;
+  if (absl::SimpleAtoi(reply.headers["content-length"], &size))
+    return Version{size, reply.headers["etag"]};
   return absl::UnavailableError("the store has not said how long " + UrlOf(key) + " is");
 }
 
@@ -135,9 +146,8 @@ absl::Status Bucket::Put(const std::string& key, std::string_view body) const {
 absl::StatusOr<std::optional<std::string>> Bucket::PutIf(const std::string& key,
                                                          std::string_view body,
                                                          const std::string& etag) const {
-  const std::string condition = etag.empty() ? "If-None-Match: *" : "If-Match: " + etag;
   absl::StatusOr<Curl::Reply> reply =
-      Send("write", {.method = "PUT", .key = key, .headers = {condition}, .body = body});
+      Send("write", {.method = "PUT", .key = key, .headers = {ConditionOn(etag)}, .body = body});
   if (absl::IsFailedPrecondition(reply.status()) || absl::IsNotFound(reply.status())) {
     return std::optional<std::string>();
   }
@@ -145,23 +155,26 @@ absl::StatusOr<std::optional<std::string>> Bucket::PutIf(const std::string& key,
   return std::optional(reply->headers["etag"]);
 }
 
-absl::Status Bucket::Upload(const std::string& key, File& file) const {
+absl::StatusOr<bool> Bucket::UploadIf(const std::string& key, File& file,
+                                      const std::string& etag) const {
   if (file.size() <= kPartBytes) {
     ASSIGN_OR_RETURN(const std::string body, ReadText(file, 0, file.size()));
-    return Put(key, body);
+    ASSIGN_OR_RETURN(const std::optional<std::string> written, PutIf(key, body, etag));
+    return written.has_value();
   }
   ASSIGN_OR_RETURN(const Curl::Reply begun,
                    Send("write", {.method = "POST", .key = key, .query = {{"uploads", ""}}}));
   const std::string upload = ParseXml(begun.body).get("InitiateMultipartUploadResult.UploadId", "");
-  const absl::Status status = UploadParts(key, upload, file);
-  if (status.ok()) return status;
+  absl::Status status = UploadParts(key, upload, file, etag);
+  if (status.ok()) return true;
   // Parts that are left behind are billed, though no listing shows them.
   Send("write", {.method = "DELETE", .key = key, .query = {{"uploadId", upload}}}).IgnoreError();
-  return absl::IsNotFound(status) ? absl::UnavailableError(status.message()) : status;
+  if (absl::IsFailedPrecondition(status) || absl::IsNotFound(status)) return false;
+  return status;
 }
 
-absl::Status Bucket::UploadParts(const std::string& key, const std::string& upload,
-                                 File& file) const {
+absl::Status Bucket::UploadParts(const std::string& key, const std::string& upload, File& file,
+                                 const std::string& etag) const {
   const uint64_t part_bytes = std::max(kPartBytes, file.size() / kMaxParts + 1);
   std::vector<Xml> parts((file.size() + part_bytes - 1) / part_bytes);
   std::mutex reading;
@@ -182,8 +195,11 @@ absl::Status Bucket::UploadParts(const std::string& key, const std::string& uplo
   Xml xml;
   for (const Xml& part : parts) xml.add_child("CompleteMultipartUpload.Part", part);
   const std::string body = ToText(xml);
-  return Send("write",
-              {.method = "POST", .key = key, .query = {{"uploadId", upload}}, .body = body})
+  return Send("write", {.method = "POST",
+                        .key = key,
+                        .query = {{"uploadId", upload}},
+                        .headers = {ConditionOn(etag)},
+                        .body = body})
       .status();
 }
 

@@ -36,6 +36,10 @@ class Bucket {
     std::string body;
     std::string etag;
   };
+  struct Version {
+    uint64_t size = 0;
+    std::string etag;
+  };
   struct Listing {
     std::vector<std::string> keys;
     std::vector<std::string> folders;  // Each with a slash at its end.
@@ -52,10 +56,11 @@ class Bucket {
   [[nodiscard]] std::string UrlOf(std::string_view key = "") const;
 
   [[nodiscard]] absl::StatusOr<Object> Get(const std::string& key) const;
-  // Fails with DataLoss if the object ends before `out` is full.
-  [[nodiscard]] absl::Status Read(const std::string& key, uint64_t offset,
-                                  std::span<std::byte> out) const;
-  [[nodiscard]] absl::StatusOr<uint64_t> Size(const std::string& key) const;
+  // Fails with DataLoss if the object ends before `out` is full, and with FailedPrecondition if it
+  // no longer has an `etag` that is given.
+  [[nodiscard]] absl::Status Read(const std::string& key, uint64_t offset, std::span<std::byte> out,
+                                  const std::string& etag) const;
+  [[nodiscard]] absl::StatusOr<Version> Head(const std::string& key) const;
   // All that begin with `start`. With `one_level`, those in deeper folders are not listed singly.
   [[nodiscard]] absl::StatusOr<Listing> List(const std::string& start, bool one_level) const;
 
@@ -65,8 +70,9 @@ class Bucket {
   [[nodiscard]] absl::StatusOr<std::optional<std::string>> PutIf(const std::string& key,
                                                                  std::string_view body,
                                                                  const std::string& etag) const;
-  // Of any size.
-  [[nodiscard]] absl::Status Upload(const std::string& key, File& file) const;
+  // The same for a file of any size. Returns whether the condition held.
+  [[nodiscard]] absl::StatusOr<bool> UploadIf(const std::string& key, File& file,
+                                              const std::string& etag) const;
   // Succeeds for those that do not exist.
   [[nodiscard]] absl::Status Delete(std::span<const std::string> keys) const;
 
@@ -77,7 +83,7 @@ class Bucket {
   // `action` is for errors.
   [[nodiscard]] absl::StatusOr<Curl::Reply> Send(std::string_view action, Client::Call call) const;
   [[nodiscard]] absl::Status UploadParts(const std::string& key, const std::string& upload,
-                                         File& file) const;
+                                         File& file, const std::string& etag) const;
 
   std::shared_ptr<Client> client_;
   S3Url url_;

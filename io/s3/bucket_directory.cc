@@ -3,7 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <chrono>
 #include <condition_variable>
+#include <stop_token>
 #include <utility>
 
 #include "core/base/status_macros.h"
@@ -16,6 +18,18 @@ namespace {
 
 // A file's end stays in the index until it is longer than this.
 constexpr size_t kMaxTailBytes = 64 << 10;
+constexpr int kPublishAttempts = 4;
+constexpr Duration kTick = kLeaseInterval / 4;
+
+// Calls `work` again and again, with pauses, until the thread is stopped.
+std::jthread Repeat(std::function<void()> work) {
+  return std::jthread([work = std::move(work)](const std::stop_token& stop) {
+    std::mutex mutex;
+    std::unique_lock lock(mutex);
+    std::condition_variable_any never;
+    while (!never.wait_for(lock, stop, kTick, [&] { return stop.stop_requested(); })) work();
+  });
+}
 
 bool IsWithin(const std::string& path, const std::string& folder) {
   return path == folder || path.starts_with(folder + "/");
@@ -167,11 +181,13 @@ BucketDirectory::BucketDirectory(Bucket bucket, Lease lease, const Timeouts& tim
   for (const pb::BucketIndex::File& file : lease_.index().files()) {
     files_[file.path()] = std::make_shared<Node>(Node{.content = file, .is_listed = true});
   }
-  housekeeper_ = std::jthread([this](const std::stop_token& stop) { KeepHouse(stop); });
+  renewer_ = Repeat([this] { RenewLease(); });
+  sweeper_ = Repeat([this] { Sweep().IgnoreError(); });
 }
 
 BucketDirectory::~BucketDirectory() {
-  housekeeper_ = {};
+  sweeper_ = {};
+  renewer_ = {};
   if (Commit(/*forced=*/true, /*released=*/true).ok()) Sweep().IgnoreError();
 }
 
@@ -239,13 +255,21 @@ absl::Status BucketDirectory::CheckInPlace() {
   return absl::IsUnavailable(last_error_) ? absl::OkStatus() : last_error_;
 }
 
-// Nothing can fence an object of a fixed name. So the lease is confirmed just before, and whoever
-// reads the model compares its digest.
+// It replaces only a version that was there before the lease was last confirmed, and so never a
+// successor's.
 absl::Status BucketDirectory::Publish(const std::string& path, File& source) {
-  RETURN_IF_ERROR(Commit(/*forced=*/true));
   const bool is_small = source.size() <= kMaxTailBytes;
-  const Duration patience = is_small ? timeouts_.store_call : timeouts_.store_transfer;
-  RETURN_IF_ERROR(AsPassing(bucket_.WithPatience(patience).Upload(path, source)));
+  const Bucket bucket = is_small ? bucket_.WithPatience(timeouts_.store_call) : bucket_;
+  // After an answer that was lost, the object in the way is its own.
+  absl::StatusOr<bool> written = false;
+  for (int attempt = 0; attempt < kPublishAttempts && written.ok() && !*written; ++attempt) {
+    const absl::StatusOr<Bucket::Version> old = bucket.Head(path);
+    if (!absl::IsNotFound(old.status())) RETURN_IF_ERROR(AsPassing(old.status()));
+    RETURN_IF_ERROR(Commit(/*forced=*/true));
+    written = bucket.UploadIf(path, source, old.ok() ? old->etag : "");
+  }
+  RETURN_IF_ERROR(AsPassing(written.status()));
+  if (!*written) return absl::UnavailableError(bucket.UrlOf(path) + " keeps changing");
   Change([&] {
     pb::BucketIndex::Run& run = *(files_[path] = std::make_shared<Node>())->content.add_runs();
     run.set_key(path);
@@ -287,7 +311,9 @@ absl::Status BucketDirectory::Sync(const Node& node) {
 }
 
 absl::Status BucketDirectory::Commit(bool forced, bool released) {
-  const std::unique_lock committing(committing_, timeouts_.store_call);
+  // By the wall clock, since glibc 2.28 can wait for a mutex by no other.
+  const std::unique_lock committing(committing_,
+                                    std::chrono::system_clock::now() + timeouts_.store_call);
   std::unique_lock lock(mutex_);
   // The event loop syncs too. It must not wait for a store that is away several times in a row.
   const bool has_just_failed = EventLoop::Now() < last_commit_ + timeouts_.heartbeat;
@@ -343,14 +369,14 @@ absl::Status BucketDirectory::SealTails() {
 // even a sweep that comes after a takeover deletes nothing that is needed.
 absl::Status BucketDirectory::Sweep() {
   std::unique_lock lock(mutex_);
-  if (!std::exchange(has_garbage_, false)) return absl::OkStatus();
+  if (!last_error_.ok() || !std::exchange(has_garbage_, false)) return absl::OkStatus();
   std::set<std::string> needed = RunsIn(ContentsLocked());
   needed.insert(indexed_.begin(), indexed_.end());
   needed.insert(claimed_.begin(), claimed_.end());
   const uint64_t begun = runs_;
   lock.unlock();
 
-  const absl::Status status = DeleteRuns(bucket_, [&](const RunKey& run) {
+  absl::Status status = DeleteRuns(bucket_, [&](const RunKey& run) {
     const bool is_known = run.term < term_ || (run.writer == writer_ && run.number < begun);
     return is_known && !needed.contains(run.ToString());
   });
@@ -359,21 +385,11 @@ absl::Status BucketDirectory::Sweep() {
   return status;
 }
 
-void BucketDirectory::KeepHouse(const std::stop_token& stop) {
-  std::condition_variable_any never;
-  constexpr Duration kTick = kLeaseInterval / 4;
+void BucketDirectory::RenewLease() {
   std::unique_lock lock(mutex_);
-  while (!never.wait_for(lock, stop, kTick, [&] { return stop.stop_requested(); })) {
-    const bool is_due = EventLoop::Now() + kTick >= last_commit_ + kLeaseInterval;
-    const bool works = last_error_.ok();
-    lock.unlock();
-    if (is_due) {
-      Commit(/*forced=*/true).IgnoreError();
-    } else if (works) {
-      Sweep().IgnoreError();
-    }
-    lock.lock();
-  }
+  const bool is_due = EventLoop::Now() + kTick >= last_commit_ + kLeaseInterval;
+  lock.unlock();
+  if (is_due) Commit(/*forced=*/true).IgnoreError();
 }
 
 }  // namespace paceline::s3

@@ -14,7 +14,6 @@
 #include <memory>
 #include <mutex>
 #include <set>
-#include <stop_token>
 #include <string>
 #include <thread>
 #include <vector>
@@ -75,7 +74,7 @@ class BucketDirectory final : public FileSystem {
   absl::Status SealTails();
   // Deletes the objects that no index can come to name.
   absl::Status Sweep();
-  void KeepHouse(const std::stop_token& stop);
+  void RenewLease();
 
   Bucket bucket_;
   Timeouts timeouts_;
@@ -98,7 +97,8 @@ class BucketDirectory final : public FileSystem {
   std::set<std::string> indexed_;  // The runs of every index that may be the stored one.
   bool has_garbage_ = true;
 
-  std::jthread housekeeper_;
+  std::jthread renewer_;
+  std::jthread sweeper_;
 };
 
 }  // namespace paceline::s3

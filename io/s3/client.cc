@@ -23,9 +23,13 @@ constexpr Duration kFirstBackoff = std::chrono::milliseconds(25);
 constexpr Duration kLongestBackoff = std::chrono::seconds(2);
 constexpr size_t kMaxQuotedBytes = 300;
 
-absl::StatusCode CodeOf(long status, const std::string& code) {
+absl::StatusCode CodeOf(const std::string& method, long status, const std::string& code) {
   using enum absl::StatusCode;
-  if (status == 404 && code != "NoSuchBucket") return kNotFound;
+  if (status == 404 && code != "NoSuchBucket") {
+    // A proxy whose store is down may say 404 too, and nothing is lost for that.
+    const bool is_missing = code == "NoSuchKey" || code == "NoSuchUpload" || method == "HEAD";
+    return is_missing ? kNotFound : kUnavailable;
+  }
   if (status == 412) return kFailedPrecondition;
   if (status == 416) return kOutOfRange;
   // The first is a multipart upload that has failed after its headers were sent.
@@ -53,7 +57,7 @@ absl::Status StatusOf(const Client::Call& call, const Curl::Reply& reply,
   if (credentials.key_id.empty() && (reply.status == 401 || reply.status == 403)) {
     text += " (no credentials were found: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY)";
   }
-  return {CodeOf(reply.status, code), text};
+  return {CodeOf(call.method, reply.status, code), text};
 }
 
 }  // namespace
@@ -106,7 +110,7 @@ absl::StatusOr<Curl::Reply> Client::Attempt(const Call& call, Duration stall) {
   }
 
   ASSIGN_OR_RETURN(Curl::Reply reply, curl_.Send(request));
-  const absl::Status status = StatusOf(call, reply, credentials);
+  absl::Status status = StatusOf(call, reply, credentials);
   if (status.ok()) return reply;
   for (const std::string& region :
        {ParseXml(reply.body).get("Error.Region", ""), reply.headers["x-amz-bucket-region"]}) {

@@ -24,8 +24,11 @@ std::string PageKey(const std::string& run, uint64_t page) {
 
 class StoredFile final : public ReadOnlyFile {
  public:
-  StoredFile(Bucket bucket, pb::BucketIndex::File file, std::string path)
-      : bucket_(std::move(bucket)), file_(std::move(file)), path_(std::move(path)) {
+  StoredFile(Bucket bucket, pb::BucketIndex::File file, std::string path, std::string etag)
+      : bucket_(std::move(bucket)),
+        file_(std::move(file)),
+        path_(std::move(path)),
+        etag_(std::move(etag)) {
     for (const pb::BucketIndex::Run& run : file_.runs()) size_ += run.bytes();
     size_ += file_.tail().size();
   }
@@ -88,18 +91,19 @@ class StoredFile final : public ReadOnlyFile {
       if (!out.empty()) offset -= run.bytes();
     }
     if (!out.empty()) std::memcpy(out.data(), &file_.tail()[offset], out.size());
-    const absl::Status status = InParallel(requests.size(), [&](size_t i) {
-      return bucket_.Read(requests[i].key, requests[i].offset, requests[i].out);
+    absl::Status status = InParallel(requests.size(), [&](size_t i) {
+      return bucket_.Read(requests[i].key, requests[i].offset, requests[i].out, etag_);
     });
     if (status.ok() || absl::IsDataLoss(status)) return status;
     if (!absl::IsNotFound(status)) return absl::UnavailableError(status.message());
-    return absl::DataLossError(
-        fmt::format("{} is damaged: {}", path_, std::string(status.message())));
+    return absl::DataLossError(fmt::format("{} is damaged, or has just been deleted: {}", path_,
+                                           std::string(status.message())));
   }
 
   Bucket bucket_;
   pb::BucketIndex::File file_;
   std::string path_;
+  std::string etag_;
   uint64_t size_ = 0;
 
   std::vector<std::byte> buffer_;
@@ -154,8 +158,10 @@ absl::Status RunWriter::Sync() {
   return absl::OkStatus();
 }
 
-std::unique_ptr<File> ReadStored(Bucket bucket, pb::BucketIndex::File file, std::string path) {
-  return std::make_unique<StoredFile>(std::move(bucket), std::move(file), std::move(path));
+std::unique_ptr<File> ReadStored(Bucket bucket, pb::BucketIndex::File file, std::string path,
+                                 std::string etag) {
+  return std::make_unique<StoredFile>(std::move(bucket), std::move(file), std::move(path),
+                                      std::move(etag));
 }
 
 absl::StatusOr<std::unique_ptr<File>> BucketFiles::Create(const std::string& address) {

@@ -45,8 +45,9 @@ class RunWriter final : public File {
 };
 
 // It reads ahead of small reads that follow each other, and otherwise only what it is asked for.
-// `path` is for messages.
-std::unique_ptr<File> ReadStored(Bucket bucket, pb::BucketIndex::File file, std::string path);
+// `path` is for messages, and `etag` for a file that is one object, which others might replace.
+std::unique_ptr<File> ReadStored(Bucket bucket, pb::BucketIndex::File file, std::string path,
+                                 std::string etag = "");
 
 // A file's address is the URL of its run. Calls fail soon after `stop`.
 class BucketFiles final : public SharedFiles {

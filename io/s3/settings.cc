@@ -6,6 +6,7 @@
 #include <boost/property_tree/ini_parser.hpp>
 #include <cstdlib>
 #include <initializer_list>
+#include <regex>
 #include <sstream>
 
 #include "absl/strings/ascii.h"
@@ -30,7 +31,10 @@ absl::StatusOr<bool> ReadSection(const std::string& path, const std::string& sec
   if (absl::IsNotFound(text.status())) return false;
   RETURN_IF_ERROR(text.status());
   boost::property_tree::ptree sections;
-  std::istringstream lines(std::string(absl::StripPrefix(*text, "\xef\xbb\xbf")));
+  // The indented lines under a name without a value are settings of one service.
+  static const std::regex kNested(R"(=[ \t\r]*(\n[ \t][^\n]*)+)");
+  std::istringstream lines(
+      std::regex_replace(std::string(absl::StripPrefix(*text, "\xef\xbb\xbf")), kNested, "="));
   try {
     boost::property_tree::read_ini(lines, sections);
   } catch (const boost::property_tree::ini_parser_error& error) {

@@ -1,6 +1,7 @@
 #include "io/s3/stored_job.h"
 
 #include <fmt/format.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <array>
@@ -10,9 +11,8 @@
 
 #include "absl/strings/ascii.h"
 #include "core/base/status_macros.h"
-#include "core/base/utf8.h"
 #include "core/checkpoint/foreign_files.h"
-#include "io/posix/socket.h"
+#include "io/posix/error.h"
 #include "io/s3/bucket_directory.h"
 #include "io/s3/mirror.h"
 #include "io/s3/run_keys.h"
@@ -42,6 +42,15 @@ absl::Status CheckBucketIsFree(const s3::Bucket& bucket) {
                   bucket.UrlOf(), fmt::join(listing.keys, ", ")));
 }
 
+// No other directory, on any machine, has the same identity at the same time.
+absl::StatusOr<std::string> IdentifyDirectory(const std::string& path) {
+  ASSIGN_OR_RETURN(const std::string boot,
+                   ReadInput("/proc/sys/kernel/random/boot_id", kMaxNoteBytes));
+  struct stat directory {};
+  if (stat(path.c_str(), &directory) < 0) return SystemError("read", path);
+  return fmt::format("{:.36}:{}:{}", boot, directory.st_dev, directory.st_ino);
+}
+
 // Makes the local files those of the bucket.
 absl::Status CopyOut(s3::BucketDirectory& stored, FileSystem& local, const std::string& root) {
   for (const char* name : {"job", "steps.jsonl", "events.jsonl", s3::kResultKey, s3::kModelKey}) {
@@ -58,8 +67,12 @@ absl::Status CopyOut(s3::BucketDirectory& stored, FileSystem& local, const std::
     RETURN_IF_ERROR(local.MakeDirectory(path.parent_path()));
     ASSIGN_OR_RETURN(const auto file, stored.Open(entry.path(), FileSystem::Mode::kRead));
     const absl::Status copied = CopyFile(*file, local, path);
-    // A model that somebody has deleted is exported again.
-    if (entry.path() != s3::kModelKey || !absl::IsDataLoss(copied)) RETURN_IF_ERROR(copied);
+    if (entry.path() != s3::kModelKey || !absl::IsDataLoss(copied)) {
+      RETURN_IF_ERROR(copied);
+    } else if (const auto model = local.Open(path, FileSystem::Mode::kRead); model.ok()) {
+      // Somebody has deleted the object. If this copy is not the result's, it is exported again.
+      RETURN_IF_ERROR(stored.Publish(s3::kModelKey, **model));
+    }
   }
   return absl::OkStatus();
 }
@@ -89,7 +102,7 @@ absl::Status CheckStorage(const std::string& root, const pb::JobSpec& spec) {
   if (noted.empty()) RETURN_IF_ERROR(CheckNamesAreFree(disk, root, {"storage"}));
 
   ASSIGN_OR_RETURN(const s3::Bucket bucket, s3::Bucket::Open(url, Timeouts(spec).store_call));
-  const absl::Status index = s3::ReadIndex(bucket).status();
+  absl::Status index = s3::ReadIndex(bucket).status();
   if (!absl::IsNotFound(index)) return index;
   if (noted.empty()) return CheckBucketIsFree(bucket);
   return absl::FailedPreconditionError(fmt::format(
@@ -104,10 +117,9 @@ absl::StatusOr<std::unique_ptr<FileSystem>> TakeStoredJob(FileSystem& local,
   const Timeouts timeouts(spec);
   ASSIGN_OR_RETURN(const s3::Bucket bucket,
                    s3::Bucket::Open(spec.storage().url(), timeouts.store_call));
-  // The lock on the directory shows that whoever had it before is dead.
-  if (std::error_code ignored; tenure.owner.empty()) {
-    tenure.owner = Hostname() + ":" + std::filesystem::weakly_canonical(root, ignored).string();
-    tenure.owner = ValidUtf8(tenure.owner);
+  if (tenure.owner.empty()) {
+    // The lock on this directory shows that whoever had it before is dead.
+    ASSIGN_OR_RETURN(tenure.owner, IdentifyDirectory(root));
   }
   ASSIGN_OR_RETURN(auto stored, s3::BucketDirectory::Take(bucket, tenure, timeouts));
   RETURN_IF_ERROR(ReplaceFile(local, NotePath(root), bucket.UrlOf() + "\n"));
@@ -115,11 +127,16 @@ absl::StatusOr<std::unique_ptr<FileSystem>> TakeStoredJob(FileSystem& local,
   return s3::Mirror(local, root, std::move(stored));
 }
 
-absl::Status DeleteStoredJob(const std::string& url) {
+absl::Status DeleteStoredJob(const std::string& url, const std::string& owner) {
   ASSIGN_OR_RETURN(const s3::Bucket bucket, s3::Bucket::Open(url, Timeouts().store_transfer));
   const absl::StatusOr<pb::BucketIndex> index = s3::ReadIndex(bucket);
   if (absl::IsNotFound(index.status())) return absl::NotFoundError(url + " holds no job");
   RETURN_IF_ERROR(index.status());
+  if (!owner.empty() && index->owner() != owner) {
+    return absl::FailedPreconditionError(fmt::format(
+        "another job has gone on with the files at {}. To delete them, give that URL for the name",
+        url));
+  }
   RETURN_IF_ERROR(s3::AwaitLapse(bucket, *index));
   RETURN_IF_ERROR(s3::DeleteRuns(bucket, [](const s3::RunKey&) { return true; }));
   RETURN_IF_ERROR(bucket.Delete(std::array<std::string, 2>{s3::kModelKey, s3::kResultKey}));

@@ -30,6 +30,7 @@ absl::StatusOr<std::unique_ptr<FileSystem>> TakeStoredJob(FileSystem& local,
 
 // Deletes all of a job's objects, and nothing else under that prefix. Fails with NotFound if there
 // is no job, and with AlreadyExists while a coordinator uses them.
-absl::Status DeleteStoredJob(const std::string& url);
+// If an `owner` is given, the last coordinator must have been that one's.
+absl::Status DeleteStoredJob(const std::string& url, const std::string& owner = "");
 
 }  // namespace paceline

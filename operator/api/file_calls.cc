@@ -73,7 +73,7 @@ absl::StatusOr<Whereabouts> Locate(const JobCall& call) {
       ++found.earlier_claims;
       continue;
     }
-    found.is_own_claim = may_be_its;
+    found.is_own_claim = may_be_its && !Child::Decode(claim).shared;
     if (files.image.empty()) files.image = TextAt(metadata, "annotations", kImageAnnotation);
     const std::vector<std::string> secrets = absl::StrSplit(
         TextAt(metadata, "annotations", kPullSecretsAnnotation), ',', absl::SkipEmpty());
@@ -206,7 +206,8 @@ absl::StatusOr<Json> DeleteFiles(const JobCall& call) {
     RETURN_IF_ERROR(DeleteIfThere(call, kClaims.Path(call.ns, claim)));
   } else if (!claim.empty() || found.job->status.has_storage_url()) {
     RETURN_IF_ERROR(CheckIsAtRest(call, found));
-    RETURN_IF_ERROR(call.file_pods.Call(found.files, "DELETE", "/files").status());
+    const absl::Status erased = call.file_pods.Call(found.files, "DELETE", "/files").status();
+    if (!found.job || !absl::IsNotFound(erased)) RETURN_IF_ERROR(erased);
   }
   if (found.job) {
     RETURN_IF_ERROR(DeleteIfThere(call, kJobs.Path(call.ns, call.name), {{"uid", found.job->uid}}));

@@ -110,6 +110,10 @@ absl::Status Actor::Act(const JobKey& key, const Job* job, const std::string& ve
                  .Delete(kJobs.Path(key.ns, key.name),
                          {{"uid", action.uid}, {"resourceVersion", version}})
                  .status();
+  } else if (action.kind == Kind::kShareClaim) {
+    const Json metadata = {{"uid", action.uid}, {"annotations", {{kSharedAnnotation, "true"}}}};
+    status = Await(reflectors_.claims,
+                   client_.Patch(kClaims.Path(key.ns, action.name), {{"metadata", metadata}}));
   } else if (action.kind == Kind::kOwnClaim || action.kind == Kind::kDisownClaim) {
     const Json owners = action.kind == Kind::kOwnClaim ? job->OwnerReferences() : Json();
     status =

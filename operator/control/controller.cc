@@ -121,6 +121,12 @@ absl::Status Controller::Pass(const JobKey& key) {
   Situation situation{.job = job, .pods = pods_.Of(key), .departed = TakeDeparted(key)};
   absl::Cleanup keep_departed = [&] { OnPodGone(situation.departed); };
   if (job != nullptr) situation.claim = ChildOf(*job, claims_);
+  if (job != nullptr && !situation.claim && job->status.has_claim_name()) {
+    for (const auto& claim : claims_.All()) {
+      const bool is_named = claim->key.ns == key.ns && claim->name == job->status.claim_name();
+      if (is_named && claim->job_uid != job->uid) situation.borrowed_claim = claim;
+    }
+  }
   situation.coordinator = prober_.Follow(key, RunningCoordinator(job, situation.pods),
                                          job != nullptr ? job->status.authority() : "");
   Notes* notes = NotesFor(key, job);

@@ -77,8 +77,9 @@ absl::Status EnterImage(const std::string& program) {
   const std::string runtime = root + kRuntimeFolder;
   if (const std::string venv = root + kVenvFolder; std::filesystem::exists(venv)) {
     Prepend("PATH", venv + "/bin");
-    // An interpreter that is named by its path is not the environment's.
-    if (IsPath(program)) Prepend("PYTHONPATH", venv + "/site-packages");
+    // Any other program runs on the image's own interpreter.
+    if (IsPath(program) || !CanRun(venv + "/bin/" + program))
+      Prepend("PYTHONPATH", venv + "/site-packages");
   }
   if (!NeedsItsOwnPackage(runtime)) Prepend("PYTHONPATH", runtime + "/python");
   return CheckProgram(program);

@@ -1,5 +1,9 @@
 #include "operator/pod/file_server.h"
 
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <functional>
@@ -9,6 +13,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "core/base/status_macros.h"
+#include "core/checkpoint/foreign_files.h"
 #include "io/http/server.h"
 #include "io/posix/disk.h"
 #include "io/posix/event_loop.h"
@@ -24,6 +29,23 @@ namespace {
 // The pod keeps its volume from other nodes, and its claim from being deleted.
 constexpr Duration kLongestIdleness = std::chrono::minutes(1);
 constexpr auto kLongestTransfer = std::chrono::minutes(10);
+
+// Whatever else is in the directory stays, and the directory with it.
+absl::Status DeleteJobIn(Disk& disk, const std::string& directory) {
+  if (!HoldsAJob(disk, directory)) return absl::NotFoundError("the claim has no files of that job");
+  constexpr std::array<absl::string_view, 8> kNames = {"checkpoints", "events.jsonl", kModelName,
+                                                       "profile",     kReportName,    kResultName,
+                                                       "steps.jsonl", "tensorboard"};
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, disk.List(directory));
+  for (const std::string& name : names) {
+    const bool is_ours = name.starts_with(".coordinator") || name == "job.partial" ||
+                         std::ranges::count(kNames, absl::StripSuffix(name, ".partial")) > 0;
+    if (is_ours) RETURN_IF_ERROR(disk.Remove(directory + "/" + name));
+  }
+  RETURN_IF_ERROR(disk.Remove(directory + "/job"));  // Last, so that another attempt finds a job.
+  rmdir(directory.c_str());
+  return absl::OkStatus();
+}
 
 }  // namespace
 
@@ -62,7 +84,7 @@ absl::StatusOr<ExitStatus> ServeFiles(const std::string& directory, uint16_t por
     return results.Read(request.wildcards[0], offset);
   };
   const auto erase = [&](const HttpRequest& /*request*/) -> absl::StatusOr<std::string> {
-    RETURN_IF_ERROR(disk.Remove(directory));
+    RETURN_IF_ERROR(DeleteJobIn(disk, directory));
     return "";
   };
 

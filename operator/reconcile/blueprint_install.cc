@@ -7,6 +7,7 @@
 #include "absl/strings/str_replace.h"
 #include "operator/pod/layout.h"
 #include "operator/reconcile/blueprint.h"
+#include "operator/reconcile/gpus.h"
 #include "operator/upload/pieces.h"
 
 namespace paceline::kube {
@@ -112,6 +113,7 @@ void Blueprint::AddRequirements(Json& pod, const Json& main) const {
     container["args"] = {"requirements", Literal("program", spec_.workers().command(0)),
                          Literal("requirement", spec_.workers().requirements())};
     if (std::string_view(name) == kPinContainer) container["args"].push_back("--await-pins");
+    HideUnclaimedGpus(container);
     spec["initContainers"].push_back(std::move(container));
   }
 }

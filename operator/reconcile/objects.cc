@@ -265,7 +265,8 @@ Child Child::Decode(const Json& object) {
           .job_uid = TextAt(metadata, "labels", kUidLabel),
           .name = TextAt(metadata, "name"),
           .uid = TextAt(metadata, "uid"),
-          .owned = !OwnerOf(metadata).empty()};
+          .owned = !OwnerOf(metadata).empty(),
+          .shared = At(metadata, "annotations").contains(kSharedAnnotation)};
 }
 
 }  // namespace paceline::kube

@@ -27,6 +27,8 @@ inline constexpr const char* kPinsAnnotation = "paceline.dev/pins";
 // On a claim: what a pod needs to read it once its job is gone. The Secrets are joined by commas.
 inline constexpr const char* kImageAnnotation = "paceline.dev/image";
 inline constexpr const char* kPullSecretsAnnotation = "paceline.dev/image-pull-secrets";
+// On a claim: another job than the one that it was made for has kept files there.
+inline constexpr const char* kSharedAnnotation = "paceline.dev/shared";
 // The role of a pod that serves a job's files. It is none of the job's processes.
 inline constexpr const char* kFilesRole = "files";
 // On a job that has failed, each new value starts it again.
@@ -162,7 +164,8 @@ struct Child {
   std::string job_uid;
   std::string name;
   std::string uid;
-  bool owned = false;  // It will be deleted with the job.
+  bool owned = false;   // It will be deleted with the job.
+  bool shared = false;  // It is a claim, and another job has kept files on it too.
 };
 
 }  // namespace paceline::kube

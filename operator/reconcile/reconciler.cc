@@ -79,6 +79,12 @@ class Pass {
 
   // True if the claim will stay or go as the job says.
   bool KeepClaim() {
+    if (const auto& borrowed = situation_.borrowed_claim;
+        borrowed && !borrowed->shared && !situation_.pods.empty()) {
+      decision_.actions.push_back(
+          {.kind = Kind::kShareClaim, .name = borrowed->name, .uid = borrowed->uid});
+      return false;
+    }
     const auto& claim = situation_.claim;
     if (!claim || claim->owned != job_.retains_claim) return true;
     decision_.actions.push_back({.kind = claim->owned ? Kind::kDisownClaim : Kind::kOwnClaim,

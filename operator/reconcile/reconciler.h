@@ -31,6 +31,7 @@ struct Action {
     kPinPod,      // Gives it the job's `pins`.
     kOwnClaim,
     kDisownClaim,
+    kShareClaim,  // Notes on it that it has the files of more jobs than it was made for.
     kDeleteJob,
   };
 
@@ -76,7 +77,8 @@ struct Situation {
   Pods pods;                            // All that have its name, an earlier job's included.
   std::shared_ptr<const Pod> departed;  // A coordinator's that is gone since the last pass.
   std::shared_ptr<const Child> claim;   // The one that the operator made.
-  std::optional<JobKeys> new_keys;      // That the status has yet to record.
+  std::shared_ptr<const Child> borrowed_claim;  // One that it made for another job, and this names.
+  std::optional<JobKeys> new_keys;              // That the status has yet to record.
   Hearing coordinator;
   // What a worker's requirements came to, or why that cannot be read, while the job has no pins.
   std::optional<absl::StatusOr<std::string>> pins;

@@ -91,7 +91,8 @@ std::optional<Ending> RecordReport(const Pod& pod, pb::TrainingJobStatus& status
 
 std::optional<Ending> RecordFailure(const Pod& pod, int32_t backoff_limit, absl::Time now,
                                     pb::TrainingJobStatus& status, std::vector<Event>& events) {
-  if (!pod.exit->hopeless.empty() && !pod.exit->disrupted) {
+  // Once other pods have trained, the fault may be this one's node's.
+  if (!pod.exit->hopeless.empty() && !pod.exit->disrupted && status.furthest_step() == 0) {
     return Ending{.cause = {"BadInput", fmt::format("{} cannot start: {}", pod.place.Name(),
                                                     pod.exit->hopeless)}};
   }

@@ -212,6 +212,8 @@ class JobInCluster : public testing::Test {
       case Action::Kind::kDisownClaim:
         claim_["metadata"].erase("ownerReferences");
         return "disown the claim";
+      case Action::Kind::kShareClaim:
+        return "share the claim";
       case Action::Kind::kDeleteJob:
         break;
     }

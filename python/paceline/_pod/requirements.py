@@ -10,6 +10,7 @@ for that, and installs again if this pod got others.
 This runs as a script, and uses nothing but the standard library.
 """
 
+import hashlib
 import importlib.metadata
 import importlib.util
 import json
@@ -27,7 +28,6 @@ from pathlib import Path
 # As in operator/pod/layout.h: another pod would fail alike.
 _CANNOT_PREPARE = 78
 _INTERRUPTED = 130
-_HEADER = "# The versions of all this job's workers.\n"
 _POLL_SECONDS = 0.1
 
 
@@ -54,7 +54,11 @@ class Environment:
     def pins(self) -> str:
         """A constraints file. It has no URL, since one may hold a password."""
         found = importlib.metadata.distributions(path=[str(self._packages)])
-        return _HEADER + "".join(sorted(map(_pin, found)))
+        # A tag can move, and bring a replacement another PyTorch.
+        given = importlib.metadata.distributions(path=site.getsitepackages())
+        versions = sorted(f"{each.metadata['Name']} {each.version}" for each in given)
+        digest = hashlib.sha256("\n".join(versions).encode()).hexdigest()
+        return f"# The image's packages: {digest[:16]}\n" + "".join(sorted(map(_pin, found)))
 
     def _create(self) -> None:
         venv.EnvBuilder(clear=True, symlinks=True).create(self._folder)
@@ -104,14 +108,13 @@ def main() -> int:
     # A container's first process gets only the signals that it handles.
     signal.signal(signal.SIGTERM, lambda *_: os._exit(_INTERRUPTED))
     os.dup2(sys.stdout.fileno(), sys.stderr.fileno())  # So that the log is in order.
-    # Once other pods have installed it, the fault is not the file's, and may pass.
-    is_proven = bool(Path(pins).read_text()) or step == "pin"
     try:
         run = _resolve if step == "resolve" else _follow_pins
         run(Environment(Path(folder)), Path(requirements), Path(pins))
     except InstallError as error:
         print(error)
-        return 1 if is_proven else _CANNOT_PREPARE
+        # Once another pod has installed it, the fault is not the file's, and may pass.
+        return 1 if Path(pins).read_text() else _CANNOT_PREPARE
     return 0
 
 
