@@ -103,7 +103,8 @@ TEST_F(InstallTest, AnotherImageHasItsRequirementsResolvedAfresh) {
 
 TEST_F(InstallTest, ALibraryThatIsTooOldFailsTheJobAtOnce) {
   UseImage("theirs");
-  FailOnceInstalled(1, std::string(kInstalledProgram) + ": version `GLIBC_2.28' not found");
+  FailOnceInstalled(
+      1, "found\n" + std::string(kInstalledProgram) + ": version `GLIBC_2.28' not found");
   EXPECT_EQ(Status("state"), "Failed");
   EXPECT_THAT(Status("message"), testing::HasSubstr("too old: Paceline needs glibc 2.28"));
 }

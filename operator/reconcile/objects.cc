@@ -73,7 +73,9 @@ std::string HopelessCause(const Pod::Exit& exit, const Json& status, const Json&
   const std::string needs =
       fmt::format("Paceline needs glibc {} or later. Use another image than {}", glibc,
                   TextAt(container, "image"));
-  if (words.starts_with(kInstalledProgram) && absl::StrContains(words, "GLIBC_")) {
+  // The loader says it once for each library, so the first lines may have been cut off.
+  if (absl::StrContains(words, std::string(kInstalledProgram) + ": ") &&
+      absl::StrContains(words, "GLIBC_")) {
     return "the image's C library is too old: " + needs;
   }
   const bool was_not_run = words.starts_with("exec ") || exit.how == "could not be started";
