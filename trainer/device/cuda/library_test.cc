@@ -52,7 +52,9 @@ TEST(CudaLibraryTest, NothingNeedsALibraryOfNvidiasToLoad) {
   for (const char* built : {"lib/libpaceline_cuda.so", "lib/libpaceline.so", "bin/paceline"}) {
     const std::string needs = OutputOf("ldd", built);
     EXPECT_THAT(needs, HasSubstr("libc.so"));
-    EXPECT_THAT(needs, Not(testing::ContainsRegex("libcu|libnccl|libnv|libpaceline_cuda")));
+    // Of the names that begin like CUDA's, only libcurl is not NVIDIA's.
+    EXPECT_THAT(needs,
+                Not(testing::ContainsRegex("libcu([^r]|r[^l])|libnccl|libnv|libpaceline_cuda")));
   }
 }
 
