@@ -5,7 +5,7 @@ GPU_KIT ?= build/gpu-kit
 
 .DEFAULT_GOAL := build
 .PHONY: build demo wheel image generate check test test-sanitized test-examples test-integrations test-wheel \
-  test-asan test-tsan lint format bench soak fuzz gpu-kit test-gpu bench-gpu clean help
+  build-sanitized test-asan test-tsan lint format bench soak fuzz gpu-kit test-gpu bench-gpu clean help
 # Targets share build directories, and Ninja already uses every core.
 .NOTPARALLEL:
 
@@ -68,10 +68,12 @@ test-wheel: build wheel ## Test the wheel and the image's tree in a root that ha
 	@scripts/install-packages test kit
 	$(with_program) scripts/python -m pytest e2e/wheel -m wheel
 
-test-sanitized: ## A short set under both sanitizers: seeds, and real jobs with faults
+build-sanitized:
 	@scripts/install-packages build test
 	@$(call compile,asan,bin/paceline paceline-sim)
 	@$(call compile,tsan,bin/paceline)
+
+test-sanitized: build-sanitized ## A short set under both sanitizers: seeds, and real jobs with faults
 	scripts/sanitized build/asan/bin/paceline-sim --seeds 20
 	$(call sanitized_jobs,asan)
 	$(call sanitized_jobs,tsan)
