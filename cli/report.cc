@@ -27,6 +27,12 @@ absl::Status CheckIsJobDirectory(FileSystem& files, const std::string& directory
 
 }  // namespace
 
+// A report of any release begins alike, up to the checksum of its script.
+bool IsReport(FileSystem& files, const std::string& path) {
+  const std::string html = ReportHtml("{}");
+  return FileStartsWith(files, path, html.substr(0, html.find("sha256-")));
+}
+
 absl::StatusOr<ExitStatus> WriteReport(const std::string& job, const std::string& output) {
   Anywhere files;
   const std::string directory = IsS3Url(job) ? HomeOf(job) : job;
@@ -37,9 +43,7 @@ absl::StatusOr<ExitStatus> WriteReport(const std::string& job, const std::string
                            : IsS3Url(job)  ? "report.html"
                                            : job + "/report.html";
   const std::string html = ReportHtml(ViewJson(view, present));
-  // A report of any release begins alike, up to the checksum of its script.
-  const std::string_view opening = std::string_view(html).substr(0, html.find("sha256-"));
-  RETURN_IF_ERROR(CheckOutput(path, "a report", FileStartsWith(files, path, opening)));
+  RETURN_IF_ERROR(CheckOutput(path, "a report", IsReport(files, path)));
   RETURN_IF_ERROR(ReplaceFile(files, path, html));
   std::vector<std::string> damage = view.Damage();
   damage.insert(damage.begin(), present.damage.begin(), present.damage.end());

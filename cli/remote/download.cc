@@ -5,8 +5,8 @@
 
 #include <filesystem>
 #include <memory>
-#include <string_view>
 
+#include "cli/report.h"
 #include "core/base/printable.h"
 #include "core/base/status_macros.h"
 #include "core/checkpoint/foreign_files.h"
@@ -16,7 +16,6 @@
 #include "io/posix/disk.h"
 #include "io/posix/error.h"
 #include "operator/kube/json.h"
-#include "services/page/html.h"
 
 namespace paceline {
 namespace {
@@ -36,12 +35,7 @@ absl::Status CheckLosesNothing(Disk& disk, const std::string& out, const std::st
   }
   if (!ReadResult(disk, out).ok())
     RETURN_IF_ERROR(CheckNamesAreFree(disk, out, {kube::kResultName}));
-  // A report of any release begins alike, up to the checksum of its script.
-  const std::string report = ReportHtml("{}");
-  if (FileStartsWith(disk, out + "/" + kube::kReportName,
-                     std::string_view(report).substr(0, report.find("sha256-")))) {
-    return absl::OkStatus();
-  }
+  if (IsReport(disk, out + "/" + kube::kReportName)) return absl::OkStatus();
   return CheckNamesAreFree(disk, out, {kube::kReportName});
 }
 

@@ -18,9 +18,10 @@
 namespace paceline {
 namespace {
 
-std::vector<pb::Manifest::Part::Partition> PartitionsAt(uint32_t shard, const pb::Plan& plan) {
+std::vector<pb::Manifest::Part::Partition> PartitionsAt(uint32_t shard,
+                                                        const std::vector<TablePlace>& places,
+                                                        const pb::Plan& plan) {
   std::vector<pb::Manifest::Part::Partition> partitions;
-  const std::vector<TablePlace> places = TablePlaces(plan);
   for (int table = 0; table < std::ssize(places); ++table) {
     const std::optional<uint32_t> index = places[table].PartitionAt(shard);
     if (!index) continue;
@@ -90,6 +91,7 @@ std::vector<HeldPart> Checkpointer::OfferedParts() const {
     if (holder_watch_.FirstMember() == nullptr) return {};
     std::ranges::move(MapToGroup(job_.plan()), std::back_inserter(map));
   }
+  const std::vector<TablePlace> places = TablePlaces(job_.plan());
   std::vector<HeldPart> parts;
   for (const HolderSpec& holder : map) {
     if (holder.saved.empty()) continue;
@@ -102,7 +104,7 @@ std::vector<HeldPart> Checkpointer::OfferedParts() const {
     HeldPart& part = parts.emplace_back(HeldPart{.link = sender->link, .snapshot = snapshot});
     if (holder.role != pb::ROLE_PS) continue;
     part.chunk = holder.chunk;
-    part.partitions = PartitionsAt(holder.chunk, job_.plan());
+    part.partitions = PartitionsAt(holder.chunk, places, job_.plan());
   }
   return parts;
 }
