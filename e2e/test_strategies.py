@@ -81,6 +81,41 @@ def test_only_a_dead_server_costs_a_rollback(digest, running, strategy, victim):
     assert run.finish() == digest
 
 
+@pytest.mark.parametrize(
+    ("strategy", "transport", "mebibytes", "gradients"),
+    [
+        ("allreduce", "tcp", 2, "fp32"),
+        pytest.param("allreduce", "auto", 0, "fp32", marks=pytest.mark.soak),
+        pytest.param("allreduce", "auto", 40, "bf16", marks=pytest.mark.soak),
+        pytest.param("hybrid", "tcp", 40, "bf16", marks=pytest.mark.soak),
+    ],
+)
+def test_a_grid_of_workers_gives_the_same_bytes_through_a_death(
+    launch, strategy, transport, mebibytes, gradients
+):
+    """Above 16 workers, gradients and means pass through relays."""
+    shapes = [*jobs.SHAPES, (mebibytes << 18 | 1,)]
+    fields = {"shapes": shapes, "microBatches": 19, "batchSize": 30, "gradients": gradients}
+
+    def spec(steps, **layout):
+        return jobs.with_tables(strategy, steps=steps, compute_ms=0, **fields, **layout)
+
+    run = launch(spec(jobs.ENDLESS, workers=19, transport=transport))
+    run.wait_for(lambda: run.status().get("groupWorkers") == 19, "a group of all workers")
+    run.advance(5, "coordinator-0")
+    run.signal("worker-0", SIGKILL)
+    run.wait_for_trainers([0], since=time.time())
+    run.advance(5, "coordinator-0")
+    assert run.status()["generation"] == 1
+    ledger = run.out.ledger()
+    assert run.interrupt() == INTERRUPTED
+
+    alone = launch(spec(len(ledger), workers=1), out="alone")
+    alone.finish()
+    for ours, theirs in zip(ledger, alone.out.ledger(), strict=True):
+        assert (ours["loss"], ours["gradNorm"]) == (theirs["loss"], theirs["gradNorm"])
+
+
 @pytest.mark.parametrize("transport", ["tcp", "grpc"])
 def test_the_state_outlives_every_worker_that_began_with_it(digest, running, transport):
     run = running("allreduce", transport=transport, checkpoint={}, compute_ms=10)

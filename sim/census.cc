@@ -1,5 +1,6 @@
 #include "sim/census.h"
 
+#include <algorithm>
 #include <ctime>
 #include <vector>
 
@@ -27,6 +28,7 @@ class Enumerator final : public Observer {
   }
 
   void OnSend(Process& from, const pb::Message& message, const Slice& /*payload*/) override {
+    if (message.has_decision()) leader_ = &from;
     Count(from, message);
     if (message.decision().step() > committed_) OnCommit(message.decision().step());
   }
@@ -34,10 +36,13 @@ class Enumerator final : public Observer {
     Count(at, message);
   }
   void OnAdvanced(Process& process) override {
-    if (Spending* spending = SpendingOf(process)) spending->wake_ups += share_;
+    if (Spending* spending = SpendingOf(process)) {
+      spending->wake_ups += share_;
+      spending->links = std::max(spending->links, process.links());
+    }
   }
   void OnEnter(Process& process) override {
-    if (process.role() != pb::ROLE_WORKER) entered_ = ProcessorSeconds();
+    if (IsCounted(process)) entered_ = ProcessorSeconds();
   }
   void OnLeave(Process& process) override {
     if (Spending* spending = SpendingOf(process)) {
@@ -52,11 +57,15 @@ class Enumerator final : public Observer {
     return kCountedSteps.begin <= committed_ && committed_ < kCountedSteps.end;
   }
 
+  [[nodiscard]] bool IsCounted(const Process& process) const {
+    return process.role() != pb::ROLE_WORKER || rig_.job.strategy() == pb::STRATEGY_ALLREDUCE;
+  }
+
   // Null for what is not counted.
   Spending* SpendingOf(const Process& process) {
-    if (!counting() || process.role() == pb::ROLE_WORKER) return nullptr;
+    if (!counting() || !IsCounted(process)) return nullptr;
     if (process.role() == pb::ROLE_COORDINATOR) return &census_.coordinator;
-    return process.identity().index == 0 ? &census_.leader : &census_.server;
+    return &process == leader_ ? &census_.leader : &census_.holders;
   }
 
   void Count(const Process& process, const pb::Message& message) {
@@ -82,14 +91,21 @@ class Enumerator final : public Observer {
   uint32_t kills_;
   double share_;  // Of one worker and step in the whole.
   uint64_t committed_ = 0;
+  const Process* leader_ = nullptr;
   double entered_ = 0;
   Census census_;
 };
 
 }  // namespace
 
-Census TakeCensus(uint32_t workers, uint32_t kills) {
-  const Job job(Job::Plain{.workers = workers, .steps = kCountedSteps.end + 1});
+Census TakeCensus(uint32_t workers, uint32_t kills, std::optional<uint64_t> all_reduced_bytes) {
+  Job::Plain plain{.workers = workers, .steps = kCountedSteps.end + 1};
+  if (all_reduced_bytes) {
+    plain.strategy = pb::STRATEGY_ALLREDUCE;
+    uint64_t& fewest = plain.grid_rules.fewest_bytes;
+    fewest = std::max<uint64_t>(fewest * Job(plain).layout().bytes() / *all_reduced_bytes, 1);
+  }
+  const Job job(plain);
   Rig rig(job, /*key=*/workers, /*chance_of_calm=*/kills == 0 ? 1 : 0, /*tracer=*/{});
   Enumerator enumerator(rig, kills);
   const Report report = rig.Run();

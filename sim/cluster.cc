@@ -147,7 +147,8 @@ std::unique_ptr<Node> Cluster::MakeNode(Process& process) {
       JobDirectory::Open(disk_.Mount(process), kRoot, file_, process.identity().instance);
   if (directory.ok()) {
     return std::make_unique<Coordinator>(process, *std::move(directory),
-                                         std::make_unique<BudgetPlanner>(/*memory_bytes=*/0));
+                                         std::make_unique<BudgetPlanner>(/*memory_bytes=*/0),
+                                         /*host=*/"", job_.grid_rules());
   }
   world_.Fail("the job cannot be resumed: {}", std::string(directory.status().message()));
   return nullptr;

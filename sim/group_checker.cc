@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/base/range_set.h"
+#include "core/membership/grid.h"
 #include "core/spec/job_spec.h"
 #include "proto/status.pb.h"
 
@@ -26,13 +27,19 @@ void GroupChecker::OnSend(Process& from, const pb::Message& message, const Slice
   if (group.open() && groups_.try_emplace(group.number(), group).second) {
     CheckCopies(group);
     if (group.state_copies() > 0) world_.Count("groups that shard their state");
+    if (group.has_grid()) world_.Count("groups in a grid");
+    if (group.stripes() > 1) world_.Count("groups with stripes");
     if (!group.copies().empty()) world_.Count("groups with servers' copies");
     world_.Count(group.donors() == 0                                   ? "groups from a checkpoint"
                  : std::cmp_less(group.donors(), group.members_size()) ? "groups with newcomers"
                                                                        : "groups of survivors");
   }
   if (killed_ && message.generation() > 1) world_.Fail("one member's death cost a rollback");
+  if (message.has_probe()) world_.Count("probes");
   if (message.group() == 0) return;
+  if (message.mean().kind() == pb::Mean::KIND_EARLY) world_.Count("early parts of means");
+  if (message.mean().kind() == pb::Mean::KIND_REST) world_.Count("early means that counted");
+  if (message.part().claim().results() > 1) world_.Count("early parts of subtrees' sums");
   if (message.has_lent() && message.lent().array() > 0) world_.Count("state lent in a step");
   if (message.has_decision()) CheckDecision(from, message);
   const auto known = groups_.find(message.group());
@@ -52,8 +59,9 @@ void GroupChecker::OnSend(Process& from, const pb::Message& message, const Slice
 }
 
 void GroupChecker::OnReceive(Process& at, const pb::Message& message, const Slice& /*payload*/) {
-  if (!message.has_mean()) return;
-  ++means_[{message.group(), message.mean().step(), at.identity().instance}];
+  if (message.mean().parts() == 0) return;
+  means_[{message.group(), message.mean().step(), at.identity().instance}].insert(
+      message.mean().rank());
 }
 
 void GroupChecker::CheckCopies(const pb::WorkerGroup& group) {
@@ -77,9 +85,15 @@ void GroupChecker::CheckDecision(const Process& leader, const pb::Message& messa
   const uint64_t step = message.decision().step();
   if (known == groups_.end() || step <= known->second.decision().step()) return;
   const pb::WorkerGroup& group = known->second;
-  for (const pb::WorkerGroup::Member& member : group.members()) {
-    // Its own never leaves its process.
-    if (means_[{group.number(), step, member.instance()}] + 1 >= group.members_size()) continue;
+  if (std::exchange(checked_, {group.number(), step}) == std::pair(group.number(), step)) return;
+  std::vector<uint32_t> summing;
+  for (int rank = 0; rank < group.members_size(); ++rank) {
+    if (Sums(group, group.members(rank))) summing.push_back(rank);
+  }
+  for (uint32_t rank = 0; const pb::WorkerGroup::Member& member : group.members()) {
+    std::set<uint32_t>& heard = means_[{group.number(), step, member.instance()}];
+    heard.insert(rank++);  // Its own never leaves its process.
+    if (std::ranges::includes(heard, summing)) continue;
     world_.Fail("{} committed step {} when worker-{} lacked a part of the sum", leader.name(), step,
                 member.index());
   }

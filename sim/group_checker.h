@@ -2,7 +2,9 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <tuple>
+#include <utility>
 
 #include "sim/cluster.h"
 #include "sim/process.h"
@@ -32,8 +34,9 @@ class GroupChecker final : public Observer {
   Cluster& cluster_;
   std::map<uint64_t, pb::WorkerGroup> groups_;
   // By group, step and instance.
-  std::map<std::tuple<uint64_t, uint64_t, uint64_t>, int> means_;
-  uint64_t kill_after_ = 0;  // Messages.
+  std::map<std::tuple<uint64_t, uint64_t, uint64_t>, std::set<uint32_t>> means_;
+  std::pair<uint64_t, uint64_t> checked_;  // The group and the step of the last decision.
+  uint64_t kill_after_ = 0;                // Messages.
   bool killed_ = false;
 };
 

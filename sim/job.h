@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/membership/grid.h"
 #include "core/model/layout.h"
 #include "core/model/mode.h"
 #include "proto/protocol.pb.h"
@@ -33,7 +34,8 @@ enum Stream : uint8_t {
   kOverflowStream,
   kCarryStream,
   kModeStream,
-  kPaceStream
+  kPaceStream,
+  kGridStream
 };
 
 uint64_t Hash(std::span<const std::byte> bytes, uint64_t seed = 0);
@@ -52,11 +54,13 @@ class Job {
     bool resident = false;
     int32_t state_copies = 0;
     std::optional<double> check_fraction;
+    GridRules grid_rules;
   };
 
   explicit Job(uint64_t seed);
   explicit Job(Plain plain);
 
+  [[nodiscard]] const GridRules& grid_rules() const { return grid_rules_; }
   // Draws anew all that may change when a job is resumed.
   void Rearrange(pb::JobSpec& spec, Random& random) const;
 
@@ -124,6 +128,7 @@ class Job {
   std::vector<uint64_t> initial_updates_;
   uint32_t initial_arrays_ = 1;
   uint64_t most_carried_ = 0;  // In bytes.
+  GridRules grid_rules_;
 };
 
 }  // namespace paceline::sim

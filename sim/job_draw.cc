@@ -1,4 +1,5 @@
 // How a seed becomes a job: its mode, its model and its processes.
+#include <algorithm>
 #include <string>
 #include <utility>
 
@@ -170,6 +171,17 @@ Job::Job(uint64_t seed)
     : Job(seed % kCrowdedEvery == 0, DrawMode(seed), Random(Draw(seed, kJobStream))) {
   Random random(Draw(seed, kPaceStream));
   if (!crowded_ && random.Chance(0.5)) pass_ = random.Lapse(2ms, 4s);
+
+  // So that small groups and tiny models are laid out as large ones are.
+  Random layout(Draw(seed, kGridStream));
+  grid_rules_ = {
+      .most_peers = layout.Pick({1U, 2U, 16U}),
+      .fewest_bytes = std::max<uint64_t>(layout_.bytes() / layout.Pick({1, 2, 3, 64}), 1),
+      .most_stripes = layout.Pick({1U, 2U, 8U})};
+  if (strategy_ != pb::STRATEGY_PS && grid_rules_.most_peers < 16 && layout.Chance(0.3)) {
+    file_.mutable_spec()->mutable_workers()->set_replicas(layout.Between(4, 11));
+    file_.mutable_spec()->clear_state_copies();
+  }
 }
 
 Job::Job(bool crowded, pb::JobSpec mode, Random random)
@@ -230,7 +242,8 @@ Job::Job(Plain plain)
       declaration_(PlainDeclaration(plain)),
       layout_(declaration_),
       noise_(2 * kStretchFloats),
-      compute_(200ms) {
+      compute_(200ms),
+      grid_rules_(plain.grid_rules) {
   Random random(kJobStream);
   for (float& value : noise_) value = UnitFloat(random.Bits()) - 0.5F;
   file_.mutable_metadata()->set_name("simulated");

@@ -1,5 +1,5 @@
 // paceline-sim: runs seeds on all cores, and names the first that breaks an invariant. Or it counts
-// what a job of many workers costs its servers and its coordinator.
+// what a job of many workers costs its holders and its coordinator.
 #include <fmt/core.h>
 #include <unistd.h>
 
@@ -11,6 +11,7 @@
 #include <chrono>
 #include <csignal>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <tuple>
 #include <vector>
@@ -75,23 +76,24 @@ Campaign Run(uint64_t first, uint64_t count, bool keep_going, const Tracer& trac
   return campaign;
 }
 
-int PrintCensuses(const std::vector<uint32_t>& crowds) {
+int PrintCensuses(const std::vector<uint32_t>& crowds, std::optional<uint64_t> all_reduced_bytes) {
   constexpr uint32_t kKills = 4;
-  fmt::print("WORKERS  KILLS  ROLE         MESSAGES    BYTES  WAKE-UPS  MICROSECONDS\n");
+  fmt::print("WORKERS  KILLS  ROLE         MESSAGES    BYTES  WAKE-UPS  MICROSECONDS  LINKS\n");
   for (const uint32_t kills : {0U, kKills}) {
     for (const uint32_t workers : crowds) {
-      const Census census = TakeCensus(workers, kills);
+      const Census census = TakeCensus(workers, kills, all_reduced_bytes);
       if (!census.violation.empty()) {
         fmt::print(stderr, "a job of {} workers with {} kills breaks an invariant: {}\n", workers,
                    kills, census.violation);
         return kExitFailed;
       }
       const auto print = [&](std::string_view role, const Spending& spent) {
-        fmt::print("{:>7}  {:>5}  {:<11}  {:>8.2f}  {:>7.0f}  {:>8.2f}  {:>12.2f}\n", workers,
-                   kills, role, spent.messages, spent.bytes, spent.wake_ups, spent.seconds * 1e6);
+        fmt::print("{:>7}  {:>5}  {:<11}  {:>8.2f}  {:>7.0f}  {:>8.2f}  {:>12.2f}  {:>5}\n",
+                   workers, kills, role, spent.messages, spent.bytes, spent.wake_ups,
+                   spent.seconds * 1e6, spent.links);
       };
       print("leader", census.leader);
-      print("server", census.server);
+      print(all_reduced_bytes ? "members" : "server", census.holders);
       print("coordinator", census.coordinator);
     }
   }
@@ -112,18 +114,26 @@ int Main(int argc, char** argv) {
   auto* one = app.add_option("--seed", first, "Run this seed alone")->excludes(many, from);
   app.add_flag("--verbose", verbose, "Print all that happens")->needs(one);
   app.add_flag("--keep-going", keep_going, "Go on after a seed has failed");
-  app.add_option("--workers", crowds,
-                 "In place of seeds, run a plain job of each of these sizes, undisturbed and then "
-                 "with kills, and print what its roles spend for each worker and step")
-      ->check(CLI::Range(1, kMaxWorkers))
-      ->excludes(many, from, one);
+  std::optional<uint64_t> all_reduced_bytes;
+  auto* census =
+      app.add_option(
+             "--workers", crowds,
+             "In place of seeds, run a plain job of each of these sizes, undisturbed and then "
+             "with kills, and print what its roles spend for each worker and step")
+          ->check(CLI::Range(1, kMaxWorkers))
+          ->excludes(many, from, one);
+  app.add_option("--all-reduce", all_reduced_bytes,
+                 "Have those workers all-reduce, in the layout for a model of this size")
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true))
+      ->check(CLI::PositiveNumber)
+      ->needs(census);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? kExitSucceeded : kExitBadInput;
   }
 
-  if (!crowds.empty()) return PrintCensuses(crowds);
+  if (!crowds.empty()) return PrintCensuses(crowds, all_reduced_bytes);
   WatchForCrashes();
   Tracer tracer;
   if (verbose) tracer = [](std::string_view line) { fmt::print("{}\n", line); };

@@ -107,8 +107,7 @@ void Process::HoldLoopUntil(Time time) {
   world_.Trace("{}'s loop is held until {:.6f}", name_, ToSeconds(time.time_since_epoch()));
   held_until_ = std::max(held_until_, time);
   if (!send_heartbeat_ || std::exchange(vouching_, true)) return;
-  const Duration heartbeat = Timeouts().heartbeat;
-  world_.At(std::clamp(due_, Now(), Now() + heartbeat) + heartbeat / 4, [this] { Vouch(); });
+  world_.After(Timeouts().probe / 2, [this] { Vouch(); });
 }
 
 double Process::UnixSeconds() const { return 1.7e9 + ToSeconds(Now().time_since_epoch()); }
@@ -202,7 +201,7 @@ void Process::Vouch() {
   vouching_ = alive_ && Now() < held_until_;
   if (!vouching_) return;
   if (!frozen()) send_heartbeat_();
-  world_.After(Timeouts().heartbeat, [this] { Vouch(); });
+  world_.After(Timeouts().probe / 2, [this] { Vouch(); });
 }
 
 // A node is never advanced without cause, since that would hide one that forgets to ask.

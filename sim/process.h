@@ -90,6 +90,8 @@ class Process final : public Environment {
   std::unique_ptr<BackgroundTask> Submit(std::function<void()> work) override {
     return tasks_.Submit(std::move(work));
   }
+  // Its ends of those that are open, to other processes and to its trainers.
+  [[nodiscard]] size_t links() const { return ports_.size(); }
   [[nodiscard]] uint64_t loop_bytes() const override { return world_.pace().BytesIn(1ms); }
   [[nodiscard]] uint64_t work_bytes() const override { return tasks_.work_bytes(); }
   void SubmitTransfer(std::function<void()> work) override {

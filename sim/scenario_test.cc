@@ -101,6 +101,9 @@ INSTANTIATE_TEST_SUITE_P(
     testing::Values(
         Kind{"AllReduce", {.strategy = pb::STRATEGY_ALLREDUCE}},
         Kind{"Hybrid", {.strategy = pb::STRATEGY_HYBRID}},
+        Kind{"Grid",
+             {.strategy = pb::STRATEGY_ALLREDUCE,
+              .grid_rules = {.most_peers = 1, .fewest_bytes = 1}}},
         Kind{"OwnOptimizer", {.strategy = pb::STRATEGY_ALLREDUCE, .own_optimizer = true}},
         Kind{"OnDevices",
              {.strategy = pb::STRATEGY_ALLREDUCE, .own_optimizer = true, .resident = true}}),
@@ -127,6 +130,34 @@ TEST_P(GroupTest, AFrozenMemberIsLeftOutAndComesBackAsANewcomer) {
   EXPECT_EQ(run_.group().donors(), 2);
   run_.Finish();
   EXPECT_THAT(run_.origins(), ElementsAre(0));
+}
+
+TEST_P(GroupTest, AFrozenLeaderIsLeftOutLongBeforeItMissesAHeartbeat) {
+  const Time frozen = run_.now();
+  run_.Member(0).FreezeUntil(frozen + 10s);
+  ASSERT_TRUE(run_.rig().RunUntil([&] { return run_.group().members_size() == 2; }));
+  // A step takes 200 ms and is late after 325, and the probe takes 200 more.
+  EXPECT_LT(run_.now() - frozen, 600ms);
+  run_.Finish();
+}
+
+TEST_P(GroupTest, AMemberWhoseLoopIsHeldUpStaysInTheGroup) {
+  const uint64_t group = run_.group().number();
+  run_.Member(2).HoldLoopUntil(run_.now() + 1500ms);
+  run_.RunTo(kFaultStep + 10);
+  EXPECT_EQ(run_.group().number(), group);
+}
+
+TEST_P(GroupTest, AMemberThatPausesOftenIsLeftOutOnlyOnce) {
+  const uint32_t index = run_.group().members(2).index();
+  std::vector<bool> was_left_out;
+  for (int pause = 0; pause < 3; ++pause) {
+    const uint64_t group = run_.group().number();
+    run_.Worker(index).FreezeUntil(run_.now() + 900ms);
+    run_.RunFor(4s);
+    was_left_out.push_back(run_.group().number() != group);
+  }
+  EXPECT_THAT(was_left_out, ElementsAre(true, false, false));
 }
 
 TEST_P(GroupTest, TheLastHolderIsWaitedForThoughItIsSilent) {

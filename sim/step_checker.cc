@@ -55,7 +55,7 @@ void StepChecker::OnSend(Process& from, const pb::Message& message, const Slice&
   if (ShardOf(from) != nullptr) CheckApplied(from, step);
   if (has_copies_ && payload.empty()) return;
   // Parts are not whole blocks. The gradients that are computed from them show any fault.
-  if (weights.parts() > 0) return world_.Count("weights sent without the frozen ones");
+  if (weights.parts() > 0) return world_.Count("weights sent in parts");
   const Range range = shards_[message.chunk()].range;
   if (step > reference_.steps() || !reference_.at(step).arrays[0].Matches(range, payload.bytes())) {
     world_.FailUnlessTainted("{} serves weights for step {} that differ from the plain loop's",

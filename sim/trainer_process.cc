@@ -59,6 +59,7 @@ void TrainerProcess::Receive(const pb::Message& message, const Slice& payload,
       pb::Message reply;
       *reply.mutable_declaration() = job_.declaration();
       reply.set_rewrites_outputs(!resident());
+      reply.set_awaits_weights(!resident() && world_.random().Chance(0.8));
       Reply(std::move(reply));
     });
   } else if (message.has_placement()) {
@@ -73,6 +74,8 @@ void TrainerProcess::Receive(const pb::Message& message, const Slice& payload,
     }
   } else if (message.has_found()) {
     OnFound(payload);
+  } else if (message.has_pending()) {
+    OnPending(RangeSet::FromBounds(message.pending().bounds()));
   } else if (message.has_cancel()) {
     GiveUp("reductions cancelled");
   } else if (const char* objection = Objection(message.task())) {

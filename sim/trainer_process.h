@@ -71,8 +71,11 @@ class TrainerProcess final : public Port {
   [[nodiscard]] bool HasOwnWeights() const;
   [[nodiscard]] std::vector<float> ReadWeights() const;
   void GoOn();
-  // Of the stretches that are done. Now and then one is wrong, until later.
-  void Offer();
+  // Reads what it may of weights that were pending, and begins once it has them all.
+  void OnPending(const RangeSet& floats);
+  // Of the stretches of that half, which are done. Now and then one is wrong until later, and so is
+  // the weight that it announces.
+  void Offer(size_t half);
   // One half of every block, so that each shard's part can tear.
   void Compute(size_t half);
   void Complete();
@@ -146,8 +149,9 @@ class TrainerProcess final : public Port {
   pb::Task task_;
   Slice output_;
   uint64_t digest_ = 0;
-  uint64_t computed_ = 0;          // Micro-batches.
-  std::vector<float> first_read_;  // Its own weights, when the task came.
+  uint64_t computed_ = 0;                            // Micro-batches.
+  std::vector<float> first_read_;                    // Its own weights, when the task came.
+  std::map<size_t, std::vector<float>> read_early_;  // By stretch.
   bool retracts_ = false;
   float first_float_ = 0;
   std::optional<RowUse> rows_;

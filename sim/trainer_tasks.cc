@@ -14,9 +14,20 @@ void TrainerProcess::Start(const pb::Task& task, const Slice& output) {
   retracts_ = false;
   if (HasOwnWeights()) first_read_ = ReadWeights();
   if (resident() && task.kind() != pb::Task::KIND_INITIALIZE) Upload(/*all=*/false);
+  if (!task.pending().empty()) world_.Count("tasks begun with pending weights");
+  OnPending(RangeSet::FromBounds(task.pending()));
+}
+
+void TrainerProcess::OnPending(const RangeSet& floats) {
+  for (size_t i = 0; i < stretches_.size() && !floats.empty(); i += 2) {
+    if (floats.Contains(Range{i * kStretchFloats, (i + 1) * kStretchFloats})) continue;
+    read_early_.try_emplace(i, stretches_[i].floats(), stretches_[i].floats() + kStretchFloats);
+  }
+  if (!floats.empty()) return;
   After(Third(), [this] {
     Compute(0);
-    if (task_.offer()) Offer();
+    read_early_.clear();
+    if (task_.offer()) Offer(0);
     if (task_.kind() != pb::Task::KIND_COMPUTE) return GoOn();
     LookUp();
   });
@@ -38,16 +49,22 @@ std::vector<float> TrainerProcess::ReadWeights() const {
 void TrainerProcess::GoOn() {
   After(Third(), [this] {
     Compute(1);
-    if (retracts_) output_.floats()[0] = first_float_;
+    if (task_.offer() && !all_.tamper_) Offer(1);  // A trial changes that half at the very end.
     After(Third(), [this] { Complete(); });
   });
 }
 
-void TrainerProcess::Offer() {
-  retracts_ = world_.random().Chance(0.2);
-  if (retracts_) first_float_ = std::exchange(output_.floats()[0], 1e9F);
-  for (size_t i = 0; i < stretches_.size(); i += 2) {
-    if (world_.random().Chance(0.3)) continue;
+void TrainerProcess::Offer(size_t half) {
+  if (half == 0) {
+    retracts_ = world_.random().Chance(0.07);
+    if (retracts_) first_float_ = std::exchange(output_.floats()[0], 1e9F);
+    pb::Message reply;
+    reply.set_weight(job_.OutcomeOf(task_, digest_).weight() +
+                     (world_.random().Chance(0.05) ? 1 : 0));
+    Reply(std::move(reply));
+  }
+  for (size_t i = half; i < stretches_.size(); i += 2) {
+    if (world_.random().Chance(0.1)) continue;
     pb::Message reply;
     reply.mutable_offer()->set_begin(i * kStretchFloats);
     reply.mutable_offer()->set_end((i + 1) * kStretchFloats);
@@ -62,7 +79,9 @@ void TrainerProcess::Compute(size_t half) {
       job_.Initialize(task_, begin, output_.floats());
       continue;
     }
-    const float* weights = resident() ? &device_.weights[begin] : stretches_[i].floats();
+    const float* weights = resident()                ? &device_.weights[begin]
+                           : read_early_.contains(i) ? read_early_[i].data()
+                                                     : stretches_[i].floats();
     digest_ += Job::Digest(begin, weights);
     if (task_.kind() == pb::Task::KIND_COMPUTE) {
       job_.Differentiate(task_, begin, weights, output_.floats() + begin);
@@ -73,6 +92,7 @@ void TrainerProcess::Compute(size_t half) {
 void TrainerProcess::Complete() {
   busy_ = false;
   const Slice output = std::exchange(output_, {});
+  if (retracts_) output.floats()[0] = first_float_;
   if (HasOwnWeights() && Hash(std::as_bytes(std::span<const float>(ReadWeights()))) !=
                              Hash(std::as_bytes(std::span(first_read_)))) {
     return Fail("had its own weights changed under a task");

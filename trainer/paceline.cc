@@ -119,6 +119,10 @@ int paceline_offer(paceline_trainer* trainer, uint64_t begin, uint64_t end) {
   return Guarded([&] { trainer->session.Offer(begin, end); });
 }
 
+int paceline_weigh(paceline_trainer* trainer, double weight) {
+  return Guarded([&] { trainer->session.Weigh(weight); });
+}
+
 int paceline_log(paceline_trainer* trainer, const char* name, double value) {
   return Guarded([&] { trainer->session.Log(name, value); });
 }

@@ -393,6 +393,11 @@ PACELINE_API int paceline_scatter(paceline_trainer* trainer, const paceline_ids*
  * A task's offers must not overlap. */
 PACELINE_API int paceline_offer(paceline_trainer* trainer, uint64_t begin, uint64_t end);
 
+/* Before a task's first offer: the weight that its outcome is going to have, unless that is its
+ * `sample_count`. Offers are summed by it at once. If it turns out otherwise, they are summed
+ * again. */
+PACELINE_API int paceline_weigh(paceline_trainer* trainer, double weight);
+
 /* Reports a number: "loss" for the ledger, or at the end or between stages, a chief's result. */
 PACELINE_API int paceline_log(paceline_trainer* trainer, const char* name, double value);
 

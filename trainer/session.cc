@@ -80,7 +80,9 @@ void Session::Declare(const paceline_declaration& declaration, uint64_t* offsets
     relay_.emplace(channel_.peer());
   }
   catch_writes_ = declaration.catch_writes != 0;
-  if (catch_writes_) GuardAgainstWrites(std::as_writable_bytes(std::span(weights_.get(), floats_)));
+  if (!catch_writes_) return;
+  GuardAgainstWrites(std::as_writable_bytes(std::span(weights_.get(), floats_)));
+  pending_.emplace(channel_, std::span(weights_.get(), floats_));
 }
 
 void Session::Begin(const paceline_stage& stage) {
@@ -111,6 +113,7 @@ paceline_task Session::Next() {
     paceline_task task = Describe(frame);
     if (gpu_ && in_hand_) gpu_->clock().Start();
     if (!computing()) return task;
+    if (!task_.pending.empty()) pending_.value().Hide(RangeSet::FromBounds(task_.pending));
     output_ = std::move(frame);
     gradient_ = task.output;
     if (gpu_) task.offer = static_cast<uint8_t>(gpu_->Begin(task, task_.recompute));
@@ -137,6 +140,12 @@ void Session::Trace(std::span<const paceline_span> spans) {
   spans_.Write(spans, [&](std::string_view events) { channel_.Send(EncodeTraceEvents(events)); });
 }
 
+void Session::Weigh(double weight) {
+  Require(computing(), "there is no micro-batch to weigh");
+  Require(weight >= 0, "a micro-batch's weight must be a number from 0");
+  if (task_.offer) channel_.Send(EncodeWeight(weight));
+}
+
 void Session::Offer(uint64_t begin, uint64_t end) {
   Require(computing(), "there is no gradient to offer");
   Require(begin <= end && end <= floats_, "an offer lies outside the gradient");
@@ -157,6 +166,7 @@ float* Session::CopyOnWrite(const float* array) {
   const bool is_output = output != outputs_.end() && output->second.get() == array;
   Require(is_output || (array == weights_.get() && !mappings_.empty()),
           "only a task's weights and a micro-batch's output can be copied on write");
+  if (!is_output) AwaitWeights();
   const size_t bytes = weights_.get_deleter().bytes;
   float* copy = Map(nullptr, bytes, kAccess, kFlags | MAP_ANONYMOUS, -1, 0);
   copies_.emplace_back(copy, Unmap{bytes});
@@ -179,6 +189,7 @@ char* Session::Reserve(uint64_t bytes) {
 void Session::Complete(const paceline_outcome* outcome) {
   Require(in_hand_, "there is no task to complete");
   Require(outcome != nullptr || task_.kind != PACELINE_COMPUTE, "a gradient needs an outcome");
+  AwaitWeights();
   Tables::Packed payload;
   paceline_outcome amended;
   std::string fingerprint;
@@ -295,6 +306,7 @@ void Session::Fail(std::string_view message) {
 Tables& Session::tables() {
   Require((in_hand_ || between_stages_) && task_.kind != PACELINE_INITIALIZE,
           "tables can be read only in a task, or between stages after the first");
+  AwaitWeights();
   return tables_;
 }
 
@@ -340,6 +352,7 @@ std::pair<Incoming, Frame> Session::Receive() {
 std::pair<Answer, Frame> Session::Ask(std::string_view request, uint64_t bytes) {
   Require((in_hand_ || between_stages_) && task_.kind != PACELINE_INITIALIZE,
           "the job can be asked only in a task, or between stages after the first");
+  AwaitWeights();
   SendWithRoom(request, bytes);
   auto [message, frame] = Receive();
   return {std::get<Answer>(std::move(message)), std::move(frame)};

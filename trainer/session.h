@@ -20,6 +20,7 @@
 #include "trainer/gpu/gpu.h"
 #include "trainer/mapped.h"
 #include "trainer/paceline.h"
+#include "trainer/pending_weights.h"
 #include "trainer/signal_relay.h"
 #include "trainer/spans.h"
 #include "trainer/tables.h"
@@ -48,6 +49,7 @@ class Session {
   // Whether the task in hand is being traced, which Trace() needs. Throws if there is no task.
   [[nodiscard]] bool IsTraced() const;
   void Trace(std::span<const paceline_span> spans);
+  void Weigh(double weight);
   void Offer(uint64_t begin, uint64_t end);
   void Log(const char* name, double value);
   float* CopyOnWrite(const float* array);
@@ -88,6 +90,9 @@ class Session {
   std::pair<Answer, Frame> Ask(std::string_view request, uint64_t bytes = 0);
   void SendWithRoom(std::string_view message, uint64_t bytes);
   [[nodiscard]] std::vector<uint8_t> FlagsOf(std::span<const uint64_t> tensors) const;
+  void AwaitWeights() {
+    if (pending_) pending_->AwaitAll();
+  }
   void EndTask();
   paceline_task Describe(const Frame& frame);
   [[nodiscard]] bool computing() const { return in_hand_ && task_.kind == PACELINE_COMPUTE; }
@@ -121,6 +126,7 @@ class Session {
   uint64_t initial_floats_ = 0;
   std::optional<SignalRelay> relay_;
   bool catch_writes_ = false;
+  std::optional<PendingWeights> pending_;
   bool staged_ = false;
   bool between_stages_ = false;
   Task task_;  // The latest task, which stays here after it is completed.

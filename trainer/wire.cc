@@ -100,7 +100,7 @@ Task ReadTask(Reader in) {
                      Member(f::kReduction, &Task::reduction), Member(f::kScale, &Task::scale),
                      Member(f::kGradNorm, &Task::grad_norm), Member(f::kGathered, &Task::gathered),
                      Member(f::kFolds, &Task::folds), Member(f::kFingerprint, &Task::fingerprint),
-                     Member(f::kRecompute, &Task::recompute));
+                     Member(f::kRecompute, &Task::recompute), Member(f::kPending, &Task::pending));
 }
 
 std::string Name(const char* text) {
@@ -185,6 +185,8 @@ Incoming Decode(std::string_view message) {
       case field::Message::kWantedStates:
         return ReadMessage(in.get_message(),
                            Member(field::TensorList::kTensors, &WantedStates::tensors));
+      case field::Message::kPending:
+        return ReadMessage(in.get_message(), Member(field::Bounds::kBounds, &Pending::bounds));
       default:
         break;
     }
@@ -197,6 +199,9 @@ std::string EncodeDeclaration(const paceline_declaration& declaration, bool on_g
   std::string message;
   if (declaration.rewrites_outputs != 0 && !on_gpu) {  // A GPU has pinned their pages.
     Writer(message).add_bool(field::Message::kRewritesOutputs, true);
+  }
+  if (declaration.catch_writes != 0 && !on_gpu) {  // A GPU reads past their protection.
+    Writer(message).add_bool(field::Message::kAwaitsWeights, true);
   }
   return message + Encode(field::Message::kDeclaration, [&](Writer& out) {
            for (const paceline_tensor& t :
@@ -318,6 +323,12 @@ std::string EncodeLookup(std::span<const IdList> lists, uint64_t offset) {
     }
     out.add_uint64(field::Lookup::kOffset, offset);
   });
+}
+
+std::string EncodeWeight(double weight) {
+  std::string message;
+  Writer(message).add_double(field::Message::kWeight, weight);
+  return message;
 }
 
 std::string EncodeOffer(uint64_t begin, uint64_t end) {

@@ -60,6 +60,11 @@ struct Task {
   uint32_t folds = 0;
   bool fingerprint = false;
   bool recompute = false;
+  std::vector<uint64_t> pending;
+};
+
+struct Pending {
+  std::vector<uint64_t> bounds;
 };
 
 struct Answer {
@@ -85,7 +90,8 @@ struct IdList {
 
 using Logged = std::map<std::string, double>;
 
-using Incoming = std::variant<Welcome, Placement, Mapping, Task, Found, Answer, WantedStates>;
+using Incoming =
+    std::variant<Welcome, Placement, Mapping, Task, Found, Answer, WantedStates, Pending>;
 
 bool IsCancellation(std::string_view message);
 // Throws if it is anything else.
@@ -103,6 +109,7 @@ std::string EncodeFingerprint(const Fingerprinter& numbers, const paceline_outco
 std::string EncodeReduced(const device::Reduced& reduced);
 std::string EncodeAlive();
 std::string EncodeLookup(std::span<const IdList> lists, uint64_t offset);
+std::string EncodeWeight(double weight);
 std::string EncodeOffer(uint64_t begin, uint64_t end);
 // `stepped` has a flag for each tensor, or is empty.
 std::string EncodeOptimizerCall(uint64_t number, std::span<const paceline_optimizer> groups,

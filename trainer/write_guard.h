@@ -14,6 +14,11 @@ namespace paceline::trainer {
 // An empty span ends the guard.
 void GuardAgainstWrites(std::span<std::byte> memory);
 
+// `handler` sees each fault in that memory first, and returns whether to try the access again.
+void AskFirstOnFault(bool (*handler)(std::byte* address));
+// Whether nothing has been written, and no other handler of faults has come before the guard's.
+bool IsGuardIntact();
+
 // In bytes from the start.
 std::optional<size_t> FirstWrite();
 

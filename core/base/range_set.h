@@ -17,7 +17,7 @@ class RangeSet {
   // Messages have a set as each run's begin and end in turn.
   static RangeSet FromBounds(const auto& bounds) {
     RangeSet set;
-    for (int i = 0; i + 1 < bounds.size(); i += 2) {
+    for (decltype(bounds.size()) i = 0; i + 1 < bounds.size(); i += 2) {
       set.Add({bounds[i], std::max(bounds[i], bounds[i + 1])});
     }
     return set;

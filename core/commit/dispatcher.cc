@@ -13,21 +13,14 @@
 namespace paceline {
 namespace {
 
-constexpr size_t kRememberedSteps = 9;
-// Differences below these are the scheduler's noise, and acting on them would only move work about.
-constexpr Duration kStepNoise = std::chrono::milliseconds(25);
+// A difference below this is the scheduler's noise, and acting on it would only move work about.
 constexpr Duration kPaceNoise = std::chrono::milliseconds(5);
 constexpr size_t kMaxNamedMicroBatches = 8;
 
 }  // namespace
 
 void Dispatcher::Open(uint32_t micro_batches, Time now) {
-  if (first_deal_ != kNever) {
-    recent_steps_.push_back(now - first_deal_);
-    if (recent_steps_.size() > kRememberedSteps) recent_steps_.pop_front();
-    patience_ =
-        LowerMedian<Duration>({recent_steps_.begin(), recent_steps_.end()}) * 3 / 2 + kStepNoise;
-  }
+  if (first_deal_ != kNever) timer_.Add(now - first_deal_);
   first_deal_ = kNever;
   settled_until_ = {};
   work_.assign(micro_batches, {});
@@ -112,7 +105,7 @@ Time Dispatcher::SettledUntil() const {
   if (std::ranges::any_of(trainers_, may_be_robbed)) return {};
   Time until = kNever;
   for (const Work& work : work_) {
-    if (!work.arrived) until = std::min(until, work.assigned + patience_);
+    if (!work.arrived) until = std::min(until, work.assigned + patience());
   }
   return until;
 }
@@ -165,7 +158,7 @@ void Dispatcher::DealBackups(Trainers idle, Time now) {
 void Dispatcher::DealLate(Trainers idle, Time now) {
   for (uint32_t i = 0; i < work_.size(); ++i) {
     const Work& work = work_[i];
-    if (work.arrived || now < work.assigned + patience_) continue;
+    if (work.arrived || now < work.assigned + patience()) continue;
     Trainer* soonest = nullptr;
     const auto finish = [&](const Trainer* trainer) {
       return PaceOf(*trainer) * (trainer->left + 1);
@@ -234,7 +227,7 @@ Time Dispatcher::NextDeal(Time now) const {
   if (now < settled_until_) return settled_until_;
   Time next = kNever;
   for (const Work& work : work_) {
-    const Time late = work.assigned + patience_;
+    const Time late = work.assigned + patience();
     if (!work.arrived && !work.owners.empty() && late > now) next = std::min(next, late);
   }
   return next;

@@ -10,7 +10,6 @@
 
 #include <compare>
 #include <cstdint>
-#include <deque>
 #include <map>
 #include <span>
 #include <string>
@@ -18,6 +17,7 @@
 #include <vector>
 
 #include "core/base/types.h"
+#include "core/commit/step_timer.h"
 #include "core/runtime/meter.h"
 
 namespace paceline {
@@ -70,7 +70,7 @@ class Dispatcher {
   [[nodiscard]] Time NextDeal(Time now) const;
 
   // How long a micro-batch may take before it is late: a little more than a usual step.
-  [[nodiscard]] Duration patience() const { return patience_; }
+  [[nodiscard]] Duration patience() const { return timer_.patience(); }
   // Names the missing micro-batches and who has them.
   [[nodiscard]] std::string Awaited() const;
 
@@ -110,8 +110,7 @@ class Dispatcher {
   Time first_deal_ = kNever;
   // A deal before this would change nothing, so most of a step's messages cost no search.
   Time settled_until_{};
-  std::deque<Duration> recent_steps_;
-  Duration patience_ = std::chrono::seconds(1);
+  StepTimer timer_;
   Duration usual_pace_{};
 };
 

@@ -37,7 +37,7 @@ void Holder::StartBehind() {
   behind_ = true;
 }
 
-void Holder::RestartStep(Range chunk) {
+void Holder::RestartStep(const Stripes& chunk) {
   DropPrepared();
   shard_.AccumulateOnly(chunk);
 }

@@ -36,7 +36,7 @@ class Holder {
   void OnCaughtUp() { behind_ = false; }
 
   // Forgets the open step's gradients, and from now on accumulates that chunk. Needs an idle shard.
-  void RestartStep(Range chunk);
+  void RestartStep(const Stripes& chunk);
   void Prepare(Update update, Recorder record);
   // Ignores a decision that is old, or that commits a step for which it is not prepared.
   void RecordDecision(const pb::Decision& decision);

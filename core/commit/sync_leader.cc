@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/membership/grid.h"
 #include "core/runtime/identity.h"
 
 namespace paceline {
@@ -13,6 +14,7 @@ SyncLeader::SyncLeader(Environment& env, Fence fence, const pb::Plan& plan, cons
     : Leader(env, fence, plan, holder),
       agenda_(plan),
       needs_group_(HasGroup(plan.spec(), plan.declaration())) {
+  for (uint32_t voter = 0; voter < servers_; ++voter) holds_.try_emplace(voter);
   OpenStep();
 }
 
@@ -20,13 +22,14 @@ void SyncLeader::OnGroup(const pb::WorkerGroup& group) {
   fence_.group = group.number();
   needs_group_ = false;
   voters_.resize(servers_);
-  holds_.resize(servers_);
+  holds_.erase(holds_.lower_bound(servers_), holds_.end());
   for (size_t i = 0; i < holder_count_.size(); ++i) {
-    holder_count_[i] = std::ranges::count_if(holds_, [i](const auto& holds) { return holds[i]; });
+    holder_count_[i] =
+        std::ranges::count_if(holds_, [i](const auto& holds) { return holds.second[i]; });
   }
   for (const pb::WorkerGroup::Member& member : group.members()) {
+    if (Sums(group, member)) holds_[voters_.size()].resize(holder_count_.size());
     voters_.push_back({.name = ProcessName(pb::ROLE_WORKER, member.index())});
-    holds_.emplace_back(holder_count_.size());
   }
   opened_ = env_.Now();
   dispatcher_.Reopen(opened_);
@@ -54,12 +57,15 @@ void SyncLeader::OnTrainer(TrainerId id, const pb::Roster::Trainer& trainer) {
 
 void SyncLeader::OnVote(const pb::Vote& vote) {
   if (vote.step() != open_step()) return;
-  std::vector<bool>& holds = holds_[vote.voter()];
-  for (const uint32_t micro_batch : vote.micro_batches()) {
-    if (micro_batch >= holder_count_.size() || holds[micro_batch]) continue;
-    holds[micro_batch] = true;
-    if (++holder_count_[micro_batch] == voters_.size())
-      dispatcher_.OnArrived(MicroBatch{micro_batch});
+  if (const auto voter = holds_.find(vote.voter()); voter != holds_.end()) {
+    std::vector<bool>& holds = voter->second;
+    for (const uint32_t micro_batch : vote.micro_batches()) {
+      if (micro_batch >= holds.size() || holds[micro_batch]) continue;
+      holds[micro_batch] = true;
+      if (++holder_count_[micro_batch] == holds_.size()) {
+        dispatcher_.OnArrived(MicroBatch{micro_batch});
+      }
+    }
   }
   if (vote.has_ready()) voters_[vote.voter()].ready = vote.ready();
   if (vote.has_state()) voters_[vote.voter()].state = vote.state();
@@ -67,7 +73,7 @@ void SyncLeader::OnVote(const pb::Vote& vote) {
 
 bool SyncLeader::CouldCount(const pb::TaskError& task_error) const {
   return task_error.step() == open_step() && task_error.micro_batch() < holder_count_.size() &&
-         holder_count_[task_error.micro_batch()] < voters_.size();
+         holder_count_[task_error.micro_batch()] < holds_.size();
 }
 
 void SyncLeader::OnLastStepMoved(const pb::Plan& plan, bool paused) {
@@ -140,13 +146,15 @@ void SyncLeader::Send(const Dispatcher::Assignment& assignment, bool recompute) 
 
 std::string SyncLeader::AwaitedWork() const {
   if (checker_.under_way()) return checker_.Awaited();
-  const auto has_all = [](const auto& holds) { return std::ranges::count(holds, false) == 0; };
-  const size_t ahead = std::ranges::find_if(holds_, has_all) - holds_.begin();
-  const size_t behind = std::ranges::find_if_not(holds_, has_all) - holds_.begin();
-  if (ahead == holds_.size()) return dispatcher_.Awaited();
-  if (behind < holds_.size()) {
-    return fmt::format("{}, which lacks micro-batches that {} has", voters_[behind].name,
-                       voters_[ahead].name);
+  const auto has_all = [](const auto& holds) {
+    return std::ranges::count(holds.second, false) == 0;
+  };
+  const auto ahead = std::ranges::find_if(holds_, has_all);
+  const auto behind = std::ranges::find_if_not(holds_, has_all);
+  if (ahead == holds_.end()) return dispatcher_.Awaited();
+  if (behind != holds_.end()) {
+    return fmt::format("{}, which lacks micro-batches that {} has", voters_[behind->first].name,
+                       voters_[ahead->first].name);
   }
   const char* cause = shard_.declaration().replicated()
                           ? ", whose trainer is still busy, or which lacks a part of the sum"
@@ -160,7 +168,7 @@ std::string SyncLeader::AwaitedWork() const {
 void SyncLeader::OpenStep() {
   const uint32_t count = open_step() <= last_step_ ? agenda_.MicroBatches(open_step()) : 0;
   holder_count_.assign(count, 0);
-  holds_.assign(voters_.size(), std::vector<bool>(count));
+  for (auto& [voter, holds] : holds_) holds.assign(count, false);
   dispatcher_.Open(count, env_.Now());
 }
 

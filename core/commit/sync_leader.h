@@ -1,6 +1,7 @@
 // The leader of a job whose every step is made of all its micro-batches.
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -47,8 +48,8 @@ class SyncLeader final : public Leader {
   Checker checker_;
 
   // Of the open step.
-  std::vector<std::vector<bool>> holds_;  // By voter and micro-batch.
-  std::vector<uint32_t> holder_count_;    // How many holders hold each micro-batch.
+  std::map<uint32_t, std::vector<bool>> holds_;  // By voter that sums, and by micro-batch.
+  std::vector<uint32_t> holder_count_;           // How many of those hold each micro-batch.
 };
 
 }  // namespace paceline

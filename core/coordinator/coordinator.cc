@@ -1,5 +1,6 @@
 #include "core/coordinator/coordinator.h"
 
+#include <algorithm>
 #include <chrono>
 #include <utility>
 
@@ -11,16 +12,18 @@
 namespace paceline {
 namespace {
 
-// Every deadline here is coarse, so one slow tick serves them all.
+// Every deadline here but a probe's is coarse, so one slow tick serves them all.
 constexpr Duration kTick = std::chrono::milliseconds(250);
 
 }  // namespace
 
 Coordinator::Coordinator(Environment& env, JobDirectory directory, std::unique_ptr<Planner> planner,
-                         std::string host)
+                         std::string host, GridRules grid_rules)
     : planner_(std::move(planner)),
       job_(env, std::move(directory)),
-      journal_(job_, std::move(host)) {
+      journal_(job_, std::move(host)),
+      regrouper_(job_, holder_watch_, journal_, checkpointer_, generations_, *planner_,
+                 grid_rules) {
   env.meter().tracer().Follow(job_.plan());
   if (const auto& success = job_.directory.success(); success && !job_.directory.under_review()) {
     ending_.Succeed(*success);
@@ -66,6 +69,7 @@ void Coordinator::OnMessage(LinkId link, const pb::Message& message, Slice paylo
 
 Time Coordinator::Advance() {
   job_.members.Tick();
+  const Time next_probe = prober_.Advance(job_.plan().group());
   // First, so that a fault is noted before what it brings about, and a step before the ledger has
   // it: a successor goes on from the ledger.
   journal_.Flush();
@@ -90,7 +94,7 @@ Time Coordinator::Advance() {
     bookkeeper_.Publish();
   }
   journal_.Flush();
-  return job_.env.Now() + kTick;
+  return std::min(next_probe, job_.env.Now() + kTick);
 }
 
 void Coordinator::Describe(pb::Status& status) const {

@@ -17,6 +17,7 @@
 #include "core/coordinator/reviewer.h"
 #include "core/coordinator/shutdown.h"
 #include "core/coordinator/stage_recorder.h"
+#include "core/membership/prober.h"
 #include "core/runtime/node.h"
 
 namespace paceline {
@@ -25,7 +26,7 @@ class Coordinator final : public Node {
  public:
   // `host` names its own traces.
   Coordinator(Environment& env, JobDirectory directory, std::unique_ptr<Planner> planner,
-              std::string host = "");
+              std::string host = "", GridRules grid_rules = {});
 
   Slice Place(LinkId link, const pb::Message& message, size_t bytes) override;
   void OnMessage(LinkId link, const pb::Message& message, Slice payload) override;
@@ -67,7 +68,8 @@ class Coordinator final : public Node {
   Ending ending_{job_, journal_, checkpointer_};
   Arbiter arbiter_{job_, holder_watch_, journal_, ending_};
   Generations generations_{job_, holder_watch_, journal_, checkpointer_, ending_, *planner_};
-  Regrouper regrouper_{job_, holder_watch_, journal_, checkpointer_, generations_, *planner_};
+  Regrouper regrouper_;
+  Prober prober_{job_.env, job_.members};
   StageRecorder stages_{job_, holder_watch_};
   Reviewer reviewer_{job_, holder_watch_, journal_, ending_};
   Finisher finisher_{job_, holder_watch_, journal_, ending_};

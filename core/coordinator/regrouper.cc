@@ -79,7 +79,11 @@ absl::Status Regrouper::Advance(bool stopping) {
                         job_.state_retry.trouble().empty() && job_.ledger_retry.trouble().empty();
   GroupPicker::Pick pick;
   if (job_.has_group()) {
-    pick = job_.picker.Choose(holder_watch_.Scene(), may_grow, job_.env.Now());
+    // Every member is sent the list of all, so a large group takes its newcomers in waves.
+    const pb::WorkerGroup& announced = job_.plan().group();
+    const bool is_forming =
+        !announced.open() && std::cmp_greater(announced.members_size(), grid_rules_.most_peers);
+    pick = job_.picker.Choose(holder_watch_.Scene(), may_grow && !is_forming, job_.env.Now());
     if (pick.is_split) holder_watch_.OnEveryCopyLost();
     if (pick.members.empty() || pick.is_split || AwaitsWorkers(pick)) return absl::OkStatus();
   }
@@ -164,6 +168,7 @@ void Regrouper::Announce(const GroupPicker::Pick& pick, const ServerCopies& copi
   if (const Range divided = Divided(model, job_.plan().spec()); !divided.empty()) {
     SetTargets(Layout(model), divided, planner_.state_copies(), pick.members, group);
   }
+  Arrange(job_.plan(), grid_rules_, group);
 }
 
 // A newcomer that has been announced stays while a donor is only finishing its last step.

@@ -12,6 +12,7 @@
 
 #include "core/coordinator/generations.h"
 #include "core/coordinator/planner.h"
+#include "core/membership/grid.h"
 #include "core/membership/server_picker.h"
 
 namespace paceline {
@@ -20,13 +21,14 @@ class Regrouper {
  public:
   Regrouper(JobContext& job, HolderWatch& holder_watch, Journal& journal,
             const Checkpointer& checkpointer, const Generations& generations,
-            const Planner& planner)
+            const Planner& planner, GridRules grid_rules)
       : job_(job),
         holder_watch_(holder_watch),
         journal_(journal),
         checkpointer_(checkpointer),
         generations_(generations),
-        planner_(planner) {}
+        planner_(planner),
+        grid_rules_(grid_rules) {}
 
   // Announces or opens a group, if that is due. While the job is `stopping`, none is made larger.
   absl::Status Advance(bool stopping);
@@ -58,6 +60,7 @@ class Regrouper {
   const Checkpointer& checkpointer_;
   const Generations& generations_;
   const Planner& planner_;
+  GridRules grid_rules_;
   std::optional<Time> gathering_since_;  // When the first group could first have been announced.
 
   uint32_t groups_ = 0;  // That this coordinator has announced.

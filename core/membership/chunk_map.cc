@@ -1,7 +1,10 @@
 #include "core/membership/chunk_map.h"
 
+#include <algorithm>
 #include <iterator>
 #include <set>
+
+#include "core/membership/grid.h"
 
 namespace paceline {
 
@@ -45,6 +48,46 @@ void ShareCheckpointsOut(ChunkMap& map, const Layout& layout, Range divided) {
   }
 }
 
+// Cuts the floats into stripes, and deals those out to so many chunks in turn.
+std::vector<RangeSet> StripedChunks(const Layout& layout, uint64_t first, size_t count,
+                                    uint32_t stripes) {
+  std::vector<RangeSet> chunks(count);
+  size_t dealt = 0;
+  for (const Range stripe : layout.Chunks(count * std::max(stripes, 1U), first)) {
+    chunks[dealt++ % count].Add(stripe);
+  }
+  return chunks;
+}
+
+// `chunks` are numbered column by column.
+void PlaceInGrid(ChunkMap& map, const pb::WorkerGroup& group, const std::vector<RangeSet>& chunks) {
+  const pb::WorkerGroup::Grid& grid = group.grid();
+  std::vector<uint32_t> ranks(map.size());  // By place.
+  for (const HolderSpec& member : map) {
+    ranks[group.members(static_cast<int>(member.rank)).place()] = member.rank;
+  }
+  std::vector<RangeSet> columns(grid.columns());
+  for (size_t i = 0; i < chunks.size(); ++i) columns[i / grid.summing_rows()] |= chunks[i];
+
+  for (uint32_t at = 0; at < map.size(); ++at) {
+    HolderSpec& member = map[ranks[at]];
+    GridPlace& place = member.place.emplace(
+        GridPlace{at / grid.row_size(), at % grid.row_size(), RelayedColumns(group, at)});
+    RangeSet relayed;
+    for (uint64_t i = place.relayed_columns.begin; i < place.relayed_columns.end; ++i) {
+      relayed |= columns[i];
+    }
+    place.relayed = Stripes(relayed);
+    if (Sums(group, group.members(static_cast<int>(member.rank)))) {
+      member.summed = Stripes(chunks[place.column * grid.summing_rows() + place.row]);
+    } else {
+      // A relay has a link to the top of its column, and any other member to the start of its row.
+      place.briefer =
+          ranks[place.relayed_columns.empty() ? at - place.column : place.relayed_columns.begin];
+    }
+  }
+}
+
 }  // namespace
 
 ChunkMap MapToServers(const pb::Plan& plan) {
@@ -65,11 +108,12 @@ ChunkMap MapToServers(const pb::Plan& plan) {
 ChunkMap MapToGroup(const pb::Plan& plan) {
   const pb::WorkerGroup& group = plan.group();
   const Layout layout(plan.declaration());
-  const uint64_t first = AllReduces(plan.spec()) ? 0 : layout.served().end;
-  const std::vector<Range> chunks = layout.Chunks(group.members_size(), first);
+  const Range floats = GroupFloats(plan);
+  const size_t count = group.has_grid() ? group.grid().columns() * group.grid().summing_rows()
+                                        : group.members_size();
+  const std::vector<RangeSet> chunks = StripedChunks(layout, floats.begin, count, group.stripes());
   // Without servers, any member may come to lead, and each has all rows.
-  Share share{
-      .floats = {first, layout.floats()}, .may_lead = plan.servers().empty(), .in_worker = true};
+  Share share{.floats = floats, .may_lead = plan.servers().empty(), .in_worker = true};
   if (plan.servers().empty()) share.tables = 0;
   const uint32_t servers = HasServerCopies(plan) ? group.copies_size() : plan.servers_size();
   const Range divided{0, group.floats()};
@@ -84,13 +128,15 @@ ChunkMap MapToGroup(const pb::Plan& plan) {
                    .endpoints = member.endpoints(),
                    .voter = servers + rank,
                    .share = share,
-                   .summed = chunks[chunk],
+                   .summed = group.has_grid() ? Stripes() : Stripes(chunks[chunk]),
                    .counts_rows = rank == 0,
                    .chunk = chunk,
                    .held = RangeSet::FromBounds(member.held()) | undivided,
                    .target = RangeSet::FromBounds(member.target()) | undivided,
-                   .saved = {rank == 0 ? share.floats : Range(), rank == 0}});
+                   .saved = {rank == 0 ? share.floats : Range(), rank == 0},
+                   .rank = rank});
   }
+  if (group.has_grid()) PlaceInGrid(map, group, chunks);
   if (!divided.empty()) ShareCheckpointsOut(map, layout, divided);
   return map;
 }

@@ -3,7 +3,10 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <map>
+#include <utility>
 
+#include "core/membership/grid.h"
 #include "core/testing/models.h"
 
 namespace paceline {
@@ -24,11 +27,58 @@ TEST(ChunkMapTest, EveryFloatIsSummedOnceByOneOfItsHolders) {
                                 MapToGroup(PlanOf(pb::STRATEGY_ALLREDUCE, 0, count))}) {
       uint64_t end = 0;
       for (const HolderSpec& holder : map) {
-        EXPECT_EQ(std::exchange(end, holder.summed.end), holder.summed.begin);
-        EXPECT_TRUE(holder.share.floats.Contains(holder.summed));
+        EXPECT_EQ(std::exchange(end, holder.summed.span.end), holder.summed.span.begin);
+        EXPECT_TRUE(holder.share.floats.Contains(holder.summed.span));
       }
       EXPECT_EQ(end, 6 * kBlockFloats);
     }
+  }
+}
+
+ChunkMap GridOf(int members, uint64_t blocks) {
+  pb::Plan plan = PlanOf(pb::STRATEGY_ALLREDUCE, 0, 0);
+  *plan.mutable_declaration() = ModelOf({blocks * kBlockFloats});
+  pb::WorkerGroup group;
+  for (int i = 0; i < members; ++i) group.add_members()->set_index(members - i);
+  Arrange(plan, {.most_peers = 1, .fewest_bytes = kBlockFloats * sizeof(float)}, group);
+  *plan.mutable_group() = group;
+  return MapToGroup(plan);
+}
+
+TEST(ChunkMapTest, InAGridEveryFloatIsSummedOnceAndRelayedOnceInEachRow) {
+  for (int members = 2; members <= 40; ++members) {
+    for (const uint64_t blocks : {1, 3, 20, 500}) {
+      const ChunkMap map = GridOf(members, blocks);
+      std::map<int64_t, std::pair<RangeSet, uint64_t>> parts;  // By row, and -1 for the sums.
+      const auto add = [&](int64_t key, const Stripes& chunk) {
+        parts[key].first |= chunk.floats;
+        parts[key].second += chunk.floats.size();
+      };
+      for (const HolderSpec& member : map) {
+        const GridPlace& place = member.place.value();
+        add(-1, member.summed);
+        add(place.row, place.relayed);
+        if (member.sums()) {
+          EXPECT_TRUE(place.relayed.floats.Contains(member.summed.floats));
+          continue;
+        }
+        // Its briefer has the pushes, or is briefed by one that has.
+        const HolderSpec& briefer = map[place.briefer.value()];
+        EXPECT_TRUE(briefer.sums() || map[briefer.place.value().briefer.value()].sums());
+      }
+      for (const auto& [key, part] : parts) {
+        EXPECT_EQ(part.first, RangeSet(Range{0, blocks * kBlockFloats}));
+        EXPECT_EQ(part.second, blocks * kBlockFloats);
+      }
+    }
+  }
+}
+
+TEST(ChunkMapTest, TheEndOfALargeModelKeepsEveryMemberBusy) {
+  constexpr uint64_t kBlocks = 1024;
+  const Range last_eighth{kBlocks * kBlockFloats * 7 / 8, kBlocks * kBlockFloats};
+  for (const HolderSpec& member : GridOf(16, kBlocks)) {
+    EXPECT_EQ((member.summed.floats & last_eighth).size(), last_eighth.size() / 16);
   }
 }
 

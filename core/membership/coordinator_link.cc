@@ -50,6 +50,10 @@ bool CoordinatorLink::OnMessage(LinkId link, const pb::Message& message) {
     traces_.OnStored(message.trace());
     return true;
   }
+  if (message.has_probe()) {
+    next_heartbeat_ = env_.Now();
+    return true;
+  }
   if (!message.has_plan()) return false;
 
   if (!plan_ || Supersedes(message.plan(), *plan_)) {

@@ -18,7 +18,7 @@ class CoordinatorLink {
  public:
   CoordinatorLink(Environment& env, Identity identity, const pb::Endpoints& coordinator);
 
-  // Takes plans, dismissals and receipts for traces, and returns false for anything else.
+  // Takes plans, probes, dismissals and receipts for traces, and returns false for anything else.
   bool OnMessage(LinkId link, const pb::Message& message);
   // Returns whether that was the link to the coordinator.
   bool OnClosed(LinkId link);

@@ -97,6 +97,11 @@ void Members::OnHeartbeat(pb::Role role, uint32_t index, uint64_t instance) {
   member.busy_until = env_.Now() + timeouts_.silence;
 }
 
+void Members::OnUnresponsive(const Member& member) {
+  env_.Log(Severity::kWarning, member.Name() + " does not answer, and a step is late");
+  members_.at(places_.at(member.link)).unresponsive = true;
+}
+
 void Members::OnClosed(LinkId link) {
   const auto known = places_.find(link);
   if (known == places_.end()) return;
@@ -106,7 +111,7 @@ void Members::OnClosed(LinkId link) {
   env_.Log(Severity::kInfo, news);
   events_.push_back(
       MakeEvent(left ? pb::Event::KIND_LEFT : pb::Event::KIND_LOST, news, member.Name()));
-  member.fell_silent = IsSilent(member);
+  member.fell_silent = HasMissedHeartbeats(member);
   member.gone_at = env_.Now();
   Disconnect(member);
 }
@@ -168,7 +173,7 @@ uint32_t Members::ConnectedWorkers() const {
                             [](const auto& entry) { return entry.second.first; });
 }
 
-bool Members::IsSilent(const Member& member) const {
+bool Members::HasMissedHeartbeats(const Member& member) const {
   return last_tick_ - member.heard > timeouts_.silence;
 }
 
@@ -244,6 +249,7 @@ void Members::Hear(Member& member) {
     member.longest_silence = std::max(member.longest_silence, now - member.heard);
   }
   member.heard = env_.Now();
+  member.unresponsive = false;
 }
 
 void Members::NoteArrival(const Member& holder, const pb::Report& report) {
@@ -251,7 +257,7 @@ void Members::NoteArrival(const Member& holder, const pb::Report& report) {
   if (holder.report.sequence() == 0) {
     return events_.push_back(MakeEvent(pb::Event::KIND_JOINED, name + " joined", name));
   }
-  const bool silent = holder.connected() ? IsSilent(holder) : holder.fell_silent;
+  const bool silent = holder.connected() ? HasMissedHeartbeats(holder) : holder.fell_silent;
   const auto [cause, why] = holder.report.leaving() ? std::pair("terminated", "was asked to exit")
                             : silent                ? std::pair("silent", "had stopped answering")
                                                     : std::pair("died", "had died");

@@ -33,7 +33,8 @@ struct Member {
   uint64_t plan_sequence = 0;
   std::string durable;
   bool dismissed = false;
-  bool fell_silent = false;  // Before its link closed.
+  bool fell_silent = false;   // Before its link closed.
+  bool unresponsive = false;  // It has failed to answer a probe, and has said nothing since.
 
   [[nodiscard]] bool connected() const { return link != LinkId::kNone; }
   // It has been asked to exit, or its trainers do not fit the job and it will be turned away.
@@ -51,6 +52,8 @@ class Members {
   void OnTraffic(LinkId link);
   // It is alive, though its loop is late with a report.
   void OnHeartbeat(pb::Role role, uint32_t index, uint64_t instance);
+  // That connected member has not answered a probe in time.
+  void OnUnresponsive(const Member& member);
   void OnClosed(LinkId link);
   // Call often. Time for which the coordinator itself stood still counts as nobody's silence.
   void Tick();
@@ -75,8 +78,9 @@ class Members {
   const Member* FindWorker(const std::function<bool(const Member&)>& test) const;
   void ForEachConnected(const std::function<void(Member&)>& visit);
   [[nodiscard]] uint32_t ConnectedWorkers() const;
-  // It has missed several heartbeats.
-  [[nodiscard]] bool IsSilent(const Member& member) const;
+  [[nodiscard]] bool IsSilent(const Member& member) const {
+    return member.unresponsive || HasMissedHeartbeats(member);
+  }
 
   // The names of those that have been silent for as long as their supervisor should wait.
   [[nodiscard]] std::vector<std::string> Frozen() const;
@@ -105,6 +109,7 @@ class Members {
 
   // Why the sender may not join, with the status to exit with.
   [[nodiscard]] std::pair<ExitStatus, std::string> Objection(const pb::Message& message) const;
+  [[nodiscard]] bool HasMissedHeartbeats(const Member& member) const;
   void Hear(Member& member);
   void NoteArrival(const Member& holder, const pb::Report& report);
   void NoteRestarts(const pb::Report& before, const pb::Report& now);

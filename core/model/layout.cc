@@ -71,6 +71,22 @@ std::span<const Segment> Layout::SegmentsIn(Range range) const {
           })};
 }
 
+std::vector<RangeSet> Layout::InOrderOfUse(Range floats, size_t count) const {
+  if (count == 1) return {floats};
+  RangeSet buffers;
+  for (const Segment& segment : SegmentsIn(floats)) {
+    if (segment.kind != Segment::Kind::kBuffer) continue;
+    buffers.Add(floats.Intersect({segment.floats.begin / kBlockFloats * kBlockFloats,
+                                  RoundUp(segment.floats.end, kBlockFloats)}));
+  }
+  std::vector<RangeSet> pieces;
+  for (const Range piece : CutIntoChunks(floats, count)) pieces.push_back(piece - buffers);
+  pieces.insert(pieces.begin(), buffers);
+  std::erase_if(pieces, [](const RangeSet& piece) { return piece.empty(); });
+  if (pieces.empty()) pieces.emplace_back();
+  return pieces;
+}
+
 std::vector<Range> Layout::Chunks(size_t count, uint64_t from) const {
   const Range all{std::max(first_hosted_, from), floats_};
   if (!has_frozen_) return CutIntoChunks(all, count);

@@ -71,7 +71,10 @@ class Layout {
   // Cuts hosted(), from that block on, into chunks with as many floats each that do not start
   // frozen.
   [[nodiscard]] std::vector<Range> Chunks(size_t count, uint64_t from = 0) const;
-  // Cuts own() likewise, but only between tensors.
+  // Cuts those blocks into up to so many pieces, in the order in which a trainer is likely to read
+  // them: the buffers, and then the model from its start.
+  [[nodiscard]] std::vector<RangeSet> InOrderOfUse(Range floats, size_t count) const;
+  // Cuts own() as Chunks() does, but only between tensors.
   [[nodiscard]] std::vector<Range> OwnChunks(size_t count) const;
   // The floats whose optimizer state goes with each chunk: OwnChunks() in own(), and else Chunks().
   [[nodiscard]] std::vector<RangeSet> StateChunks(size_t count) const;
@@ -98,6 +101,11 @@ class Layout {
   std::vector<uint64_t> initial_offsets_;
   uint64_t initial_floats_ = 0;
 };
+
+// Into how many pieces to cut work on so many bytes, for a trainer to begin with the first.
+inline size_t PiecesFor(uint64_t bytes, uint64_t loop_bytes) {
+  return std::clamp<uint64_t>(bytes / std::max<uint64_t>(loop_bytes, 1), 1, 16);
+}
 
 // Cuts whole blocks into chunks whose lengths differ by at most one block. Some may be empty.
 std::vector<Range> CutIntoChunks(Range floats, size_t count);

@@ -41,23 +41,25 @@ Aggregator::Aggregator(Environment& env, const pb::Plan& plan, Outbox& outbox)
       outbox_(outbox),
       declaration_(plan.declaration()),
       layout_(declaration_),
-      live_bytes_((layout_.hosted() - layout_.Frozen({})).bytes()),
+      live_bytes_(((outbox.chunk().floats & layout_.hosted()) - layout_.Frozen({})).bytes()),
       row_format_(declaration_),
       accumulator_(declaration_, layout_, plan.spec().micro_batches()),
-      sums_(env, SharingFor(plan.spec())),
+      sums_(env, outbox.chunk().SharingOr(SharingFor(plan.spec()))),
       rows_(env, Sharing::kPrivate),
       summing_(env, Phase::kPush) {}
 
-bool Aggregator::IsAlone(MicroBatch micro_batch, uint32_t micro_batches,
-                         const Expected& expected) const {
-  return SubtreeWith({micro_batch, micro_batch + 1}, micro_batches, expected).size() == 1;
+bool Aggregator::Ends(MicroBatch micro_batch, uint32_t micro_batches,
+                      const Expected& follow) const {
+  const Range own{micro_batch, micro_batch + 1};
+  return SubtreeWith(own, micro_batches, follow) == SubtreeWith(own, micro_batches, {});
 }
 
-void Aggregator::Add(Gradient gradient, Outbox::Stream stream, const Expected& expected,
-                     Duration took) {
-  const auto micro_batch = static_cast<MicroBatch>(Covered(gradient.push).begin);
-  if (!stream.buckets.empty() || IsAlone(micro_batch, gradient.push.micro_batches(), expected)) {
-    return SendAlone(std::move(gradient), std::move(stream));
+void Aggregator::Add(Gradient gradient, const Expected& expected, Duration took) {
+  const Range covered = Covered(gradient.push);
+  if (streams_.contains(gradient.name) ||
+      SubtreeWith(covered, gradient.push.micro_batches(), expected) == covered) {
+    gradient.push.set_last(expected.empty() && empty());
+    return SendAlone(std::move(gradient));
   }
   // The trainer will write its next rows over these.
   const Slice rows = rows_.LendAbout(gradient.rows.payload.size());
@@ -65,10 +67,70 @@ void Aggregator::Add(Gradient gradient, Outbox::Stream stream, const Expected& e
   gradient.rows.payload = rows;
   const Step step{gradient.push.step()};
   if (std::exchange(step_, step) != step) patience_ = kFirstPatience;
-  held_[micro_batch] = std::move(gradient);
+  held_[covered.begin] = std::move(gradient);
   wait_ = patience_ * took + kGrace +
           FromSeconds(static_cast<double>(live_bytes_) / kSlowestBytesASecond);
   deadline_ = env_.Now() + wait_;
+}
+
+void Aggregator::SendAhead(std::span<const Draft> drafts, const Expected& expected) {
+  early_.remove_if([](Early& each) { return each.is_given_up && each.sum.Settle(); });
+  if (drafts.empty() && early_.empty()) return;
+  std::vector<const Gradient*> whole;
+  for (const auto& [first, gradient] : held_) whole.push_back(&gradient);
+
+  for (const Draft& draft : drafts) {
+    const Range covered = draft.covered();
+    if (Has(draft.step, static_cast<MicroBatch>(covered.begin))) continue;
+    const Range subtree = SubtreeWith(covered, draft.claim.micro_batches(), expected);
+    if (subtree == covered || streams_.contains(draft.name)) {
+      auto& [step, stream] = streams_[draft.name];
+      step = draft.step;
+      outbox_.Offer(stream, draft);
+    } else if (FindEarly(subtree) == nullptr && !summing_.busy()) {
+      BeginEarly(draft, subtree, {whole, drafts});
+    }
+  }
+  for (Early& early : early_) {
+    if (early.is_given_up) continue;
+    early.sum.Advance({whole, drafts});
+    early.draft.present = early.sum.summed().floats;
+    outbox_.Offer(streams_[early.draft.name].second, early.draft);
+  }
+}
+
+void Aggregator::BeginEarly(const Draft& member, Range subtree, EarlySum::Sources sources) {
+  std::optional<std::vector<Draft>> terms = EarlySum::Cover(subtree, sources);
+  const auto goes_alone = [&](const Draft& term) { return streams_.contains(term.name); };
+  if (!terms || std::ranges::any_of(*terms, goes_alone)) return;
+  Early& early = early_.emplace_back(
+      EarlySum::Tools{env_, layout_, outbox_.codec()}, outbox_.chunk(), *std::move(terms),
+      Draft{++names_, member.step, member.claim, sums_.Lend(outbox_.chunk().span.bytes())});
+  early.draft.claim.set_first_micro_batch(subtree.begin);
+  early.draft.claim.set_results(subtree.size());
+  early.draft.claim.set_weight(early.sum.weight());
+  streams_[early.draft.name].first = member.step;
+}
+
+Aggregator::Early* Aggregator::FindEarly(Range micro_batches) {
+  const auto found = std::ranges::find_if(early_, [&](const Early& each) {
+    return !each.is_given_up && !each.draft.covered().Intersect(micro_batches).empty();
+  });
+  return found == early_.end() ? nullptr : &*found;
+}
+
+bool Aggregator::Adopt(Early& early, Gradient& sum) {
+  early.is_given_up = true;
+  if (!early.sum.Settle() || !early.sum.IsBorneOutBy(accumulator_)) return false;
+  sum.name = early.draft.name;
+  sum.dense = early.draft.dense;
+  return true;
+}
+
+void Aggregator::GiveUpDrafts() {
+  streams_.clear();
+  for (Early& early : early_) early.is_given_up = true;
+  early_.remove_if([](Early& each) { return each.sum.Settle(); });
 }
 
 uint32_t Aggregator::Pin(uint32_t trainer, MicroBatch micro_batch, uint32_t micro_batches) {
@@ -104,14 +166,25 @@ Time Aggregator::Flush(const Expected& expected) {
     const uint32_t micro_batches = next->second.push.micro_batches();
     position = covered.end;
     if (IsPinned(covered)) continue;
-    if (const Range whole = SubtreeWith(covered, micro_batches, nobody); whole != covered) {
+    const Range whole = SubtreeWith(covered, micro_batches, nobody);
+    const Range awaited = SubtreeWith(covered, micro_batches, expected);
+    // An early sum needs its terms as they are, until it has them all.
+    if (Early* early = FindEarly(covered)) {
+      const Range subtree = early->draft.covered();
+      if (whole == subtree ? !early->sum.Settle() : awaited == subtree && !is_late) continue;
+      early->is_given_up = whole != subtree;
+    }
+    const bool has_left = streams_.contains(next->second.name);
+    if (whole != covered && !has_left) {
       BeginSum(whole);
       position = whole.begin;
       continue;
     }
-    const bool waits = SubtreeWith(covered, micro_batches, expected) != covered;
+    const bool waits = awaited != covered && !has_left;
     gave_up = gave_up || (waits && is_late);
-    if (!waits || is_late) Send(std::move(held_.extract(next).mapped()));
+    if (waits && !is_late) continue;
+    next->second.push.set_last(expected.empty() && held_.size() == 1);
+    SendAlone(std::move(held_.extract(next).mapped()));
   }
   if (gave_up) patience_ *= 2;
   return held_.empty() || summing_.busy() || is_late ? kNever : deadline_;
@@ -119,6 +192,7 @@ Time Aggregator::Flush(const Expected& expected) {
 
 void Aggregator::DropThrough(Step step) {
   outbox_.DropThrough(step);
+  if (!streams_.empty() && streams_.begin()->second.first <= step) GiveUpDrafts();
   if (step_ == 0 || step_ > step) return;
   step_ = {};
   held_.clear();
@@ -129,6 +203,7 @@ void Aggregator::DropThrough(Step step) {
 
 void Aggregator::Abandon() {
   outbox_.Abandon();
+  GiveUpDrafts();
   held_.clear();
   pinned_.clear();
   sum_.reset();
@@ -150,16 +225,16 @@ bool Aggregator::Holds(uint32_t micro_batch) const {
   return after != held_.begin() && micro_batch < Covered(std::prev(after)->second.push).end;
 }
 
-void Aggregator::Send(Gradient gradient) { SendAlone(std::move(gradient), {}); }
-
-void Aggregator::SendAlone(Gradient gradient, Outbox::Stream stream) {
+void Aggregator::SendAlone(Gradient gradient) {
   const absl::StatusOr<std::vector<RowList>> rows = row_format_.Unpack(gradient.rows);
-  if (rows.ok()) outbox_.Add(std::move(gradient), *rows, std::move(stream));
+  const auto stream = streams_.extract(gradient.name);
+  if (rows.ok())
+    outbox_.Add(std::move(gradient), *rows, stream ? stream.mapped().second : Outbox::Stream());
 }
 
 void Aggregator::BeginSum(Range subtree) {
-  accumulator_.Open(step_, {0, layout_.floats()});
-  Gradient sum{.push = held_[subtree.begin].push};
+  accumulator_.Open(step_, outbox_.chunk());
+  Gradient sum{.push = held_[subtree.begin].push, .name = ++names_};
   sum.push.clear_results();
   std::vector<Gradient> terms;
   bool summable = true;
@@ -171,21 +246,29 @@ void Aggregator::BeginSum(Range subtree) {
     for (const auto& [result, state] : term.carried)
       sum.carried[i - subtree.begin + result] = state;
   }
+  Early* early = FindEarly(subtree);
+  const bool has_head_start = early != nullptr && Adopt(*early, sum);
   if (!summable) {
     accumulator_.Open(Step{}, {});
-    for (Gradient& term : terms) Send(std::move(term));
+    for (Gradient& term : terms) SendAlone(std::move(term));
     return;
   }
-  // A trainer's own buffers keep their content, so only a sum is added to in place.
-  const auto is_sum = [](const Gradient& term) { return term.push.results_size() > 1; };
-  sum.dense = is_sum(terms[0]) ? terms[0].dense : sums_.Lend(layout_.bytes());
-  const uint64_t bytes = accumulator_.bytes() - terms.size() * (layout_.bytes() - live_bytes_);
-  summing_.Start(bytes, [this, is_sum, terms = std::move(terms), out = sum.dense] {
-    for (const Gradient& term : terms) {
-      if (!is_sum(term)) outbox_.Round(term.dense, {0, layout_.floats()});
-    }
-    accumulator_.Reduce(/*divisor=*/1, out.floats(), /*counts_rows=*/false);
-  });
+  // Any other buffer is somebody else's, and keeps its content.
+  if (!has_head_start) {
+    sum.dense = sums_.Owns(terms[0].dense) ? terms[0].dense : sums_.Lend(terms[0].dense.size());
+  }
+  PartialSum done = has_head_start ? early->sum.summed() : PartialSum();
+  const uint64_t spared = outbox_.chunk().floats.bytes() - live_bytes_ + done.floats.bytes();
+  const uint64_t bytes =
+      accumulator_.bytes() - std::min(accumulator_.bytes(), terms.size() * spared);
+  const bool rounds = outbox_.codec() != nullptr;
+  summing_.Start(bytes + (rounds ? live_bytes_ : 0),
+                 [this, terms = std::move(terms), out = sum.dense, done = std::move(done)] {
+                   for (const Gradient& term : terms) {
+                     if (term.push.results_size() == 1) outbox_.Round(term.dense);
+                   }
+                   accumulator_.Reduce(/*divisor=*/1, out.floats(), /*counts_rows=*/false, done);
+                 });
   sum_ = std::move(sum);
   summing_since_ = env_.Now();
 }

@@ -2,6 +2,8 @@
 //
 // So the state that any replica would read stays as it is until that replica itself steps it, on
 // whichever member it is, and so do the new weights until all have fetched them.
+//
+// Each member tells the first how far it is, and hears from that one when all have come so far.
 #pragma once
 
 #include <algorithm>
@@ -18,59 +20,60 @@ struct CallPoint {
   // For replicas that will make no more calls in that step.
   static constexpr uint64_t kPastAll = std::numeric_limits<uint64_t>::max();
 
+  static CallPoint Of(const pb::Reached& reached) { return {Step{reached.step()}, reached.call()}; }
+  [[nodiscard]] pb::Message ToMessage(Fence fence, uint32_t rank) const;
+
   Step step{};
   uint64_t call = 0;
 
   auto operator<=>(const CallPoint&) const = default;
 };
 
+// One member's side.
 class CallBarrier {
  public:
   CallBarrier(Fence fence, size_t members, uint32_t rank)
-      : fence_(fence), rank_(rank), members_(members) {}
+      : fence_(fence), rank_(rank), is_alone_(members == 1) {}
 
-  // This member's replicas are there. If it `waits`, they need the others to be there too.
-  void Reach(CallPoint point, bool waits) {
-    OnReached(rank_, point);
-    if (waits) awaited_ = std::max(awaited_, point);
-  }
-  void OnReached(const pb::Reached& reached) {
-    const CallPoint point{Step{reached.step()}, reached.call()};
-    if (reached.rank() < members_.size()) OnReached(reached.rank(), point);
-    if (point.call != CallPoint::kPastAll) awaited_ = std::max(awaited_, point);
-  }
-  [[nodiscard]] bool IsOpen(CallPoint point) const {
-    return std::ranges::all_of(members_, [&](const Member& each) { return each.reached >= point; });
-  }
+  // This member's replicas are there.
+  void Reach(CallPoint point) { reached_ = std::max(reached_, point); }
+  void OnAllReached(CallPoint point) { all_ = std::max(all_, point); }
+  // For a point that this member has reached.
+  [[nodiscard]] bool IsOpen(CallPoint point) const { return is_alone_ || all_ >= point; }
 
-  // Call on every turn, for each member. It says only what somebody may be waiting for.
-  void Tell(size_t rank, Dialer& dialer, bool is_new_link) {
-    CallPoint& told = members_[rank].told;
-    const CallPoint own = members_[rank_].reached;
-    if (is_new_link) told = {};
-    if (rank == rank_ || told >= awaited_ || own <= told) return;
-    told = own;
-    pb::Message message = fence_.Stamp();
-    message.mutable_reached()->set_rank(rank_);
-    message.mutable_reached()->set_step(own.step);
-    message.mutable_reached()->set_call(own.call);
-    dialer.Send(message);
-  }
+  // Call on every turn.
+  void Tell(Dialer& first, bool is_new_link);
+
+ private:
+  Fence fence_;
+  uint32_t rank_;
+  bool is_alone_;
+  CallPoint reached_;
+  CallPoint told_;  // On the present link.
+  CallPoint all_;
+};
+
+// The first member's side.
+class CallBarrierHub {
+ public:
+  CallBarrierHub(Environment& env, Fence fence, size_t members)
+      : env_(env), fence_(fence), members_(members) {}
+
+  void OnReached(LinkId link, const pb::Reached& reached);
+  // Tells each member that waits at a call, once all have come there.
+  void Advance();
 
  private:
   struct Member {
+    LinkId link = LinkId::kNone;
     CallPoint reached;
-    CallPoint told;  // Of this member, on the present link.
+    CallPoint told;  // On that link.
   };
 
-  void OnReached(size_t rank, CallPoint point) {
-    members_[rank].reached = std::max(members_[rank].reached, point);
-  }
-
+  Environment& env_;
   Fence fence_;
-  uint32_t rank_;
   std::vector<Member> members_;
-  CallPoint awaited_;
+  bool has_news_ = false;
 };
 
 }  // namespace paceline

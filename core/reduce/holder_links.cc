@@ -10,7 +10,7 @@ HolderLinks::Link::Link(Environment& env, const HolderSpec& spec, bool to_self,
                         pb::Transport transport)
     : holder(spec),
       dialer(env, to_self ? pb::Endpoints() : spec.endpoints, transport),
-      route{.dense = spec.summed, .rows = spec.share.tables, .carried = spec.share.may_lead},
+      route(RouteTo(spec)),
       heard(env.Now()) {}
 
 HolderLinks::HolderLinks(Environment& env, Fence fence, const ChunkMap& map,
@@ -39,7 +39,7 @@ Time HolderLinks::Advance(Outbox& outbox, absl::FunctionRef<void(size_t, bool)> 
     Link& link = links_[i];
     speak(i, link.dialer.MaybeDial());
     next = std::min(next, link.dialer.next_dial());
-    outbox.Deliver(link.dialer, FenceOf(i), link.route);
+    if (link.route) outbox.Deliver(link.dialer.link(), FenceOf(i), *link.route);
   }
   return next;
 }

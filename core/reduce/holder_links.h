@@ -14,6 +14,11 @@
 
 namespace paceline {
 
+// The route to that holder's own sum.
+inline Outbox::Route RouteTo(const HolderSpec& holder) {
+  return {.dense = holder.summed, .rows = holder.share.tables, .carried = holder.share.may_lead};
+}
+
 class HolderLinks {
  public:
   struct Link {
@@ -21,8 +26,8 @@ class HolderLinks {
 
     HolderSpec holder;
     Dialer dialer;
-    Outbox::Route route;
-    Time heard;  // When the holder was last known to answer.
+    std::optional<Outbox::Route> route;  // For the worker's gradients.
+    Time heard;                          // When the holder was last known to answer.
   };
 
   // If the worker is one of the holders, `self` says which, and `env` must let it dial itself.

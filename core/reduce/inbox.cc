@@ -7,12 +7,13 @@
 
 namespace paceline {
 
-Inbox::Inbox(Environment& env, const pb::Declaration& declaration, Range range)
+Inbox::Inbox(Environment& env, const pb::Declaration& declaration, const Stripes& chunk,
+             Sharing sharing)
     : env_(env),
       row_format_(declaration),
       codec_(declaration),
-      range_(range),
-      dense_pool_(env, Sharing::kPrivate),
+      range_(chunk.span),
+      dense_pool_(env, chunk.SharingOr(sharing)),
       rows_pool_(env, Sharing::kPrivate),
       widening_(env, Phase::kPush) {}
 
@@ -43,7 +44,7 @@ Slice Inbox::PlaceFloats(LinkId link, const pb::Message& message, size_t bytes) 
   if (!Expects(part.step())) return {};
   if (part.has_carried()) return bytes <= kMaxStateBytes ? AllocateCarried(env_, bytes) : Slice();
   if (part.rows().empty()) {
-    return PlaceOfBucket(unfinished_[{link, Step{part.step()}, part.number()}], part, bytes);
+    return PlaceOfBucket(AssemblyOf({link, Step{part.step()}, part.number()}), part, bytes);
   }
   return row_format_.Fits(part.rows(), bytes) ? rows_pool_.LendAbout(bytes) : Slice();
 }
@@ -62,10 +63,8 @@ bool Inbox::Receive(LinkId link, const pb::Message& message, Slice payload) {
     }
     payload = payload.WidenedTo(narrowed.bytes());
   }
-  const auto entry =
-      unfinished_.try_emplace({link, step, message.has_push() ? push.number() : part.number()})
-          .first;
-  Assembly& assembly = entry->second;
+  const Key key{link, step, message.has_push() ? push.number() : part.number()};
+  Assembly& assembly = AssemblyOf(key);
   Gradient& gradient = assembly.gradient;
   // A bucket is small, and best widened while it is in the cache and the next is on its way.
   if (narrowed.bytes() > env_.loop_bytes()) {
@@ -83,11 +82,8 @@ bool Inbox::Receive(LinkId link, const pb::Message& message, Slice payload) {
   } else if (!part.rows().empty()) {
     assembly.has_rows = true;
     gradient.rows = {part.rows(), std::move(payload)};
-  } else {
-    if (payload.empty() || payload != PlaceOfBucket(assembly, part, payload.size())) return false;
-    if (assembly.buckets.insert(part.begin()).second) {
-      assembly.streamed_floats += payload.size() / sizeof(float);
-    }
+  } else if (!OnBucket(assembly, part, std::move(payload))) {
+    return false;
   }
 
   if (assembly.has_push && (assembly.has_rows || !gradient.push.has_rows()) &&
@@ -107,9 +103,42 @@ bool Inbox::Receive(LinkId link, const pb::Message& message, Slice payload) {
     } else {
       return false;
     }
-    unfinished_.erase(entry);
+    unfinished_.erase(key);
   }
   return true;
+}
+
+bool Inbox::OnBucket(Assembly& assembly, const pb::Part& part, Slice payload) {
+  Range bucket{part.begin(), part.end()};
+  if (part.end() > 0) {
+    if (!range_.Contains(bucket) || payload.size() != range_.bytes()) return false;
+    if (assembly.gradient.dense.empty()) assembly.gradient.dense = std::move(payload);
+  } else {
+    if (payload.empty() || payload != PlaceOfBucket(assembly, part, payload.size())) return false;
+    bucket.end = bucket.begin + payload.size() / sizeof(float);
+    if (assembly.buckets.insert(bucket.begin).second) assembly.streamed_floats += bucket.size();
+  }
+  if (part.claim().results() > 0 && !assembly.narrowed.contains(bucket.begin)) {
+    if (assembly.drafted.empty()) assembly.claim = part.claim();
+    assembly.drafted.Add(bucket);
+  }
+  return true;
+}
+
+Inbox::Assembly& Inbox::AssemblyOf(const Key& key) {
+  const auto [entry, is_new] = unfinished_.try_emplace(key);
+  if (is_new) entry->second.gradient.name = ++names_;
+  return entry->second;
+}
+
+std::vector<Draft> Inbox::Drafts(Step step) const {
+  std::vector<Draft> drafts;
+  for (const auto& [key, assembly] : unfinished_) {
+    if (std::get<Step>(key) != step || assembly.drafted.empty() || assembly.has_push) continue;
+    drafts.push_back(
+        {assembly.gradient.name, step, assembly.claim, assembly.gradient.dense, assembly.drafted});
+  }
+  return drafts;
 }
 
 void Inbox::OnClosed(LinkId link) {
@@ -147,10 +176,11 @@ Range Inbox::NarrowedRange(const pb::Message& message) const {
 
 Slice Inbox::PlaceOfBucket(Assembly& assembly, const pb::Part& part, size_t bytes) {
   const Range bucket{part.begin(), part.begin() + bytes / sizeof(float)};
-  if (!range_.Contains(bucket) || bucket.bytes() != bytes) return {};
+  if (!range_.Contains(bucket) || bucket.bytes() != bytes || part.end() > 0) return {};
   Slice& dense = assembly.gradient.dense;
   if (assembly.has_push && !assembly.gradient.push.streamed()) return {};
   if (dense.empty()) dense = dense_pool_.Lend(range_.bytes());
+  if (!dense_pool_.Owns(dense)) return {};
   return dense.Floats({bucket.begin - range_.begin, bucket.end - range_.begin});
 }
 

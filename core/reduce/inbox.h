@@ -1,4 +1,5 @@
-// Receives pushes and their parts, in any order, and yields each as a whole gradient.
+// Receives pushes and their parts, in any order. It shows each as a draft, for as long as it has
+// only buckets of it, and then yields it as a whole gradient.
 #pragma once
 
 #include <deque>
@@ -17,8 +18,9 @@ namespace paceline {
 
 class Inbox {
  public:
-  // For gradients of the floats in `range`.
-  Inbox(Environment& env, const pb::Declaration& declaration, Range range);
+  // For gradients of that chunk. `sharing` is for those that are copied in.
+  Inbox(Environment& env, const pb::Declaration& declaration, const Stripes& chunk,
+        Sharing sharing = Sharing::kPrivate);
 
   // From now on it takes only steps `first` to `last`.
   void Expect(Step first, Step last);
@@ -37,6 +39,7 @@ class Inbox {
   // Those up to that step, and of each step in the order in which they became whole. One that
   // came as bfloat16 may become so in the background.
   std::vector<Delivery> Take(Step last);
+  [[nodiscard]] std::vector<Draft> Drafts(Step step) const;
 
  private:
   using Key = std::tuple<LinkId, Step, uint64_t>;
@@ -47,6 +50,8 @@ class Inbox {
     std::set<uint64_t> buckets;  // Where each begins.
     uint64_t streamed_floats = 0;
     std::map<uint64_t, Range> narrowed;  // What has yet to be widened, by where it begins.
+    pb::Claim claim;
+    RangeSet drafted;  // The buckets that came with that claim.
   };
   struct Narrowed {
     Step step;
@@ -55,6 +60,9 @@ class Inbox {
   };
 
   [[nodiscard]] bool Expects(uint64_t step) const { return first_ <= step && step <= last_; }
+  Assembly& AssemblyOf(const Key& key);
+  // Returns false if the bucket is malformed.
+  bool OnBucket(Assembly& assembly, const pb::Part& part, Slice payload);
   Slice PlaceFloats(LinkId link, const pb::Message& message, size_t bytes);
   // Of a message with narrowed floats.
   [[nodiscard]] Range NarrowedRange(const pb::Message& message) const;
@@ -69,6 +77,7 @@ class Inbox {
   Range range_;
   BufferPool dense_pool_;
   BufferPool rows_pool_;
+  uint64_t names_ = 0;
   Step first_{1};
   Step last_{};
   std::map<Key, Assembly> unfinished_;

@@ -13,8 +13,14 @@ constexpr size_t kMaxInlineCarriedBytes = 1024;
 }  // namespace
 
 Outbox::Outbox(Environment& env, const pb::Plan& plan)
+    : Outbox(env, plan, Range{0, Layout(plan.declaration()).floats()}) {
+  is_source_ = true;
+}
+
+Outbox::Outbox(Environment& env, const pb::Plan& plan, Stripes chunk)
     : env_(env),
       layout_(plan.declaration()),
+      chunk_(std::move(chunk)),
       row_format_(plan.declaration()),
       places_(TablePlaces(plan)),
       holders_(std::max(plan.servers_size(), 1)),
@@ -24,25 +30,28 @@ Outbox::Outbox(Environment& env, const pb::Plan& plan)
   if (plan.spec().gradients() == pb::GRADIENT_FORMAT_BF16) codec_.emplace(plan.declaration());
 }
 
-void Outbox::Offer(Stream& stream, Step step, const Slice& dense, Range bucket) {
-  if (bucket.empty()) return;
+void Outbox::Offer(Stream& stream, const Draft& draft) {
+  RangeSet floats = draft.present - stream.offered;
+  if (floats.empty()) return;
   if (stream.number == 0) stream.number = ++numbers_;
-  stream.buckets.push_back(bucket);
-  entries_[++added_] = {step, stream.number, dense, bucket};
+  stream.offered |= floats;
+  entries_[++added_] = {
+      draft.step, stream.number, draft.dense, std::move(floats), draft.claim.results() > 1,
+      draft.claim};
 }
 
-void Outbox::Add(Gradient gradient, std::span<const RowList> rows, Stream stream) {
+void Outbox::Add(Gradient gradient, std::span<const RowList> rows, const Stream& stream) {
   pb::Push& push = gradient.push;
   const Step step{push.step()};
-  std::optional<RangeSet> streamed = Complete(stream, gradient);
-  push.set_streamed(streamed.has_value());
-  push.set_number(push.streamed() ? stream.number : ++numbers_);
+  push.set_number(stream.number != 0 ? stream.number : ++numbers_);
+  push.clear_streamed();  // A relay's has come in its own way.
   Entry entry{.step = step,
               .number = push.number(),
               .dense = std::move(gradient.dense),
               .is_sum = push.results_size() > 1,
-              .streamed = std::move(streamed).value_or(RangeSet()),
+              .offered = stream.offered,
               .carried = std::move(gradient.carried)};
+  if (!entry.dense.empty()) entry.floats = chunk_.floats - (Needless(push) | stream.offered);
   for (int i = 0; i < push.results_size(); ++i) {
     pb::Outcome& outcome = *push.mutable_results(i)->mutable_outcome();
     if (outcome.data().size() <= kMaxInlineCarriedBytes) continue;
@@ -66,32 +75,6 @@ RangeSet Outbox::Needless(const pb::Push& push) const {
     return segment.starts_frozen &&
            (segment.kind == Segment::Kind::kFrozen || std::ranges::all_of(push.results(), lacks));
   });
-}
-
-std::optional<RangeSet> Outbox::Complete(Stream& stream, const Gradient& gradient) {
-  RangeSet sent;
-  uint64_t floats = 0;
-  for (const Range bucket : stream.buckets) {
-    sent.Add(bucket);
-    floats += bucket.size();
-  }
-  if (sent.size() < floats) {  // Some overlap.
-    stream = {};
-    sent = {};
-  }
-  const RangeSet needless = Needless(gradient.push);
-  if (gradient.dense.empty() || (sent.empty() && needless.empty())) return std::nullopt;
-  if (stream.number == 0) stream.number = ++numbers_;
-  const RangeSet rest = Range{0, layout_.floats()} - (needless | sent);
-  for (const Range run : rest) {
-    Offer(stream, Step{gradient.push.step()}, gradient.dense, run);
-    Entry& bucket = entries_[added_];
-    bucket.is_sum = gradient.push.results_size() > 1;
-    // For DropIf().
-    bucket.push.set_step(gradient.push.step());
-    bucket.push.set_id(gradient.push.id());
-  }
-  return sent | rest;
 }
 
 bool Outbox::Has(Step step, MicroBatch micro_batch) const {
@@ -121,82 +104,123 @@ void Outbox::Release() {
   entries_.clear();
 }
 
-void Outbox::Deliver(Dialer& holder, Fence fence, Route& route) {
+void Outbox::Deliver(LinkId link, Fence fence, Route& route) {
   CollectNarrowed();
-  if (!holder.open()) return;
-  if (std::exchange(route.link, holder.link()) != holder.link()) route.sent = 0;
-  route.sent = std::max(route.sent, abandoned_);
+  if (link == LinkId::kNone) return;
+  if (std::exchange(route.link, link) != link) route.sent = route.position = 0;
+  if (route.sent < abandoned_) {
+    route.sent = abandoned_;
+    route.position = 0;
+  }
+  if (route.position > 0 && !entries_.contains(route.sent + 1)) route.position = 0;
   for (auto next = entries_.upper_bound(route.sent); next != entries_.end(); ++next) {
-    if (!Send(next->first, next->second, holder, fence, route)) return;
-    route.sent = next->first;
+    auto& [place, entry] = *next;
+    route.sent = place - 1;
+    if (!(env_.SharesMemory(link) ? Share(place, entry, fence, route)
+                                  : Copy(place, entry, fence, route))) {
+      return;
+    }
+    route.sent = place;
+    route.position = 0;
   }
 }
 
-bool Outbox::Send(uint64_t place, Entry& entry, Dialer& holder, Fence fence, const Route& route) {
-  // Shared memory is there as soon as it is named, so nothing is gained by naming it early.
-  const bool copies = !env_.SharesMemory(holder.link());
-  const bool is_bucket = !entry.bucket.empty();
-  const bool streamed = copies && entry.push.streamed();
-  Range range = is_bucket ? entry.bucket.Intersect(route.dense) : route.dense;
-  if (is_bucket && (!copies || range.empty())) return true;
-  if (streamed || entry.dense.empty()) range = {};
-
-  pb::Message message = fence.Stamp();
-  std::optional<Slice> payload = entry.dense.Floats(range);
-  if (codec_ && !entry.is_sum && !range.empty()) {
-    payload = Narrow(place, entry, range, /*packs=*/copies);
-    if (!payload) return false;
-    if (copies) message.set_narrowed_floats(range.size());
+// Every message lends the whole chunk. A draft's only says which floats of it are final.
+bool Outbox::Share(uint64_t place, Entry& entry, Fence fence, Route& route) {
+  const Slice shared = entry.dense.empty() ? Slice() : chunk_.In(entry.dense, route.dense.span);
+  if (entry.claim) {
+    for (const Range bucket : entry.floats& route.dense.floats) {
+      pb::Message message = BucketMessage(entry, bucket, fence, route);
+      message.mutable_part()->set_end(bucket.end);
+      env_.Send(route.link, message, shared);
+    }
+    return true;
   }
-  if (is_bucket) {
-    message.mutable_part()->set_step(entry.step);
-    message.mutable_part()->set_number(entry.number);
-    message.mutable_part()->set_begin(range.begin);
-  } else {
-    *message.mutable_push() = SendParts(entry, holder, fence, route);
-    message.mutable_push()->set_streamed(streamed);
-    if (streamed)
-      message.mutable_push()->set_streamed_floats((entry.streamed & route.dense).size());
+  if (codec_ && is_source_ && !entry.is_sum && !shared.empty()) {
+    for (const Range run : route.dense.floats - Range{0, route.position}) {
+      if (!Narrow(place, entry, run, /*packs=*/false)) return false;
+      route.position = run.end;
+    }
   }
-  holder.Send(message, range.empty() ? Slice() : *std::move(payload));
+  env_.Send(route.link, PushMessage(entry, fence, route), shared);
   return true;
 }
 
-pb::Push Outbox::SendParts(const Entry& entry, Dialer& holder, Fence fence, const Route& route) {
+bool Outbox::Copy(uint64_t place, Entry& entry, Fence fence, Route& route) {
+  const RangeSet floats = entry.floats & route.dense.floats;
+  const bool in_buckets = entry.claim || (!entry.dense.empty() && floats != route.dense.span);
+  const bool narrows = codec_ && !entry.is_sum;
+  for (const Range run : floats - Range{0, route.position}) {
+    const std::optional<Slice> payload =
+        narrows ? Narrow(place, entry, run, /*packs=*/true) : chunk_.In(entry.dense, run);
+    if (!payload) return false;
+    pb::Message message =
+        in_buckets ? BucketMessage(entry, run, fence, route) : PushMessage(entry, fence, route);
+    if (narrows) message.set_narrowed_floats(run.size());
+    env_.Send(route.link, message, *payload);
+    if (!in_buckets) return true;
+    route.position = run.end;
+  }
+  if (entry.claim) return true;
+
+  pb::Message message = PushMessage(entry, fence, route);
+  message.mutable_push()->set_streamed(in_buckets);
+  message.mutable_push()->set_streamed_floats(floats.size() +
+                                              (entry.offered & route.dense.floats).size());
+  env_.Send(route.link, message);
+  return true;
+}
+
+pb::Message Outbox::StampFor(Fence fence, const Route& route) {
+  pb::Message message = fence.Stamp();
+  message.set_for_relay(route.for_relay);
+  return message;
+}
+
+pb::Message Outbox::BucketMessage(const Entry& entry, Range bucket, Fence fence,
+                                  const Route& route) {
+  pb::Message message = StampFor(fence, route);
+  pb::Part& part = *message.mutable_part();
+  part.set_step(entry.step);
+  part.set_number(entry.number);
+  part.set_begin(bucket.begin);
+  if (entry.claim) *part.mutable_claim() = *entry.claim;
+  return message;
+}
+
+pb::Message Outbox::PushMessage(const Entry& entry, Fence fence, const Route& route) {
   const PackedRows* rows = route.rows ? &entry.rows[*route.rows] : nullptr;
   const bool has_rows = rows != nullptr && !rows->payload.empty();
-  pb::Message message = fence.Stamp();
   if (has_rows) {
-    message.mutable_part()->set_step(entry.step);
-    message.mutable_part()->set_number(entry.number);
+    pb::Message message = BucketMessage(entry, {}, fence, route);
     *message.mutable_part()->mutable_rows() = rows->counts;
-    holder.Send(message, rows->payload);
+    env_.Send(route.link, message, rows->payload);
   }
   for (const auto& [result, state] : entry.carried) {
     if (!route.carried) break;
-    pb::Part& part = *message.mutable_part() = pb::Part();
-    part.set_step(entry.step);
-    part.set_number(entry.number);
-    part.set_carried(result);
-    holder.Send(message, state);
+    pb::Message message = BucketMessage(entry, {}, fence, route);
+    message.mutable_part()->set_carried(result);
+    env_.Send(route.link, message, state);
   }
-  pb::Push push = entry.push;
+
+  pb::Message message = StampFor(fence, route);
+  pb::Push& push = *message.mutable_push() = entry.push;
   push.set_has_rows(has_rows);
-  if (route.carried) {
-    push.set_carried_parts(entry.carried.size());
-  } else {
+  push.set_carried_parts(route.carried ? entry.carried.size() : 0);
+  if (!route.carried) {
     push.clear_records();
-    for (pb::MicroBatchResult& result : *push.mutable_results())
+    for (pb::MicroBatchResult& result : *push.mutable_results()) {
       result.mutable_outcome()->clear_data();
+    }
   }
-  return push;
+  return message;
 }
 
 std::optional<Slice> Outbox::Narrow(uint64_t place, Entry& entry, Range range, bool packs) {
   const Part part{range.begin, range.end, packs};
   if (!entry.narrowed.contains(part) && !narrowing_task_.busy()) {
     in_hand_ = {place, part};
-    const Slice floats = entry.dense.Floats(range);
+    const Slice floats = chunk_.In(entry.dense, range);
     const Slice payload = packs ? narrowed_.Lend(codec_->PackedBytes(range)) : floats;
     narrowing_task_.Start(range.bytes(), [this, range, packs, floats, payload] {
       if (packs) codec_->Pack(range, floats.floats(), payload.bytes().data());
@@ -216,8 +240,8 @@ void Outbox::CollectNarrowed() {
   if (entry != entries_.end()) entry->second.narrowed[in_hand_.second] = *std::move(payload);
 }
 
-void Outbox::Round(const Slice& dense, Range range) const {
-  if (codec_) codec_->Round(range, dense.floats() + range.begin);
+void Outbox::Round(const Slice& dense) const {
+  if (codec_ && is_source_) codec_->Round(chunk_.span, dense.floats());
 }
 
 }  // namespace paceline

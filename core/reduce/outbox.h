@@ -16,7 +16,6 @@
 #include "core/reduce/bf16_codec.h"
 #include "core/runtime/background.h"
 #include "core/runtime/buffer_pool.h"
-#include "core/runtime/dialer.h"
 #include "core/state/accumulator.h"
 #include "core/state/tables/rows.h"
 
@@ -26,25 +25,31 @@ class Outbox {
  public:
   // What one holder is to get, and how much of that it has been sent.
   struct Route {
-    Range dense;
+    Stripes dense;
     std::optional<uint32_t> rows;  // As which holder of the tables.
     bool carried = false;
+    bool for_relay = false;
 
     LinkId link = LinkId::kNone;
-    uint64_t sent = 0;
+    uint64_t sent = 0;      // Entries.
+    uint64_t position = 0;  // The floats of the next entry before this one have been sent too.
   };
-  // The buckets of one gradient that have gone ahead of it.
+  // What of one gradient has gone ahead of it.
   struct Stream {
     uint64_t number = 0;
-    std::vector<Range> buckets;
+    RangeSet offered;
   };
 
+  // For the gradients of a worker's own trainers, which cover the whole model.
   Outbox(Environment& env, const pb::Plan& plan);
+  // For gradients that have come from other workers, which cover that chunk and are not its to
+  // change.
+  Outbox(Environment& env, const pb::Plan& plan, Stripes chunk);
 
-  // Each `dense` covers the whole model, and is lent. A push that changes nothing may have none.
-  // `rows` are copied, in place of the gradient's.
-  void Offer(Stream& stream, Step step, const Slice& dense, Range bucket);
-  void Add(Gradient gradient, std::span<const RowList> rows, Stream stream);
+  // Sends what the stream lacks of the draft. Each `dense` is lent.
+  void Offer(Stream& stream, const Draft& draft);
+  // A push that changes nothing may have no `dense`. `rows` are copied, in place of the gradient's.
+  void Add(Gradient gradient, std::span<const RowList> rows, const Stream& stream);
   [[nodiscard]] bool Has(Step step, MicroBatch micro_batch) const;
 
   // Nothing of that step or an earlier one can count any more.
@@ -56,10 +61,14 @@ class Outbox {
   // The same, and frees their memory. For when every holder has its sum, and reads no push again.
   void Release();
 
-  void Deliver(Dialer& holder, Fence fence, Route& route);
-  // Gives those floats of one micro-batch's gradient the values that they would arrive with. A
-  // background task may call it.
-  void Round(const Slice& dense, Range range) const;
+  // Does nothing without a link.
+  void Deliver(LinkId link, Fence fence, Route& route);
+  // Gives one micro-batch's gradient the values that it would arrive with. A background task may
+  // call it.
+  void Round(const Slice& dense) const;
+  [[nodiscard]] const Stripes& chunk() const { return chunk_; }
+  // Null unless gradients travel as bfloat16.
+  [[nodiscard]] const Bf16Codec* codec() const { return codec_ ? &*codec_ : nullptr; }
   // Whether a background task may still be writing to a gradient that has been dropped.
   [[nodiscard]] bool lingers() const {
     return narrowing_task_.running() && !entries_.contains(in_hand_.first);
@@ -68,14 +77,16 @@ class Outbox {
  private:
   // Floats of a gradient from `begin` to `end`, and whether they are packed or only rounded.
   using Part = std::tuple<uint64_t, uint64_t, bool>;
+  // Some buckets of a draft, or a push.
   struct Entry {
     Step step;
     uint64_t number = 0;
     Slice dense;
-    Range bucket;  // Empty for the push itself.
+    RangeSet floats;                 // That it is to bring.
+    bool is_sum = false;             // Of several micro-batches, so never narrowed.
+    std::optional<pb::Claim> claim;  // Of a draft.
     pb::Push push;
-    bool is_sum = false;  // Of several micro-batches, so never narrowed.
-    RangeSet streamed;
+    RangeSet offered;                   // Ahead of the push.
     std::vector<PackedRows> rows;       // By holder.
     std::map<uint32_t, Slice> carried;  // By result, where that is too large for a message.
     std::map<Part, Slice> narrowed;     // Payloads that are ready to be sent.
@@ -83,19 +94,23 @@ class Outbox {
 
   // The frozen tensors for which the push has no gradient.
   [[nodiscard]] RangeSet Needless(const pb::Push& push) const;
-  // Offers all that the stream lacks of the gradient, and returns all that it then has. That is
-  // nothing if the gradient is better sent whole.
-  std::optional<RangeSet> Complete(Stream& stream, const Gradient& gradient);
-  // Returns false, having sent nothing, while its floats are being narrowed.
-  bool Send(uint64_t place, Entry& entry, Dialer& holder, Fence fence, const Route& route);
-  // Sends the parts that go before the push itself, and returns that.
-  static pb::Push SendParts(const Entry& entry, Dialer& holder, Fence fence, const Route& route);
+  // Each sends the entry over one kind of link. It returns false while floats are being narrowed,
+  // and then goes on from there.
+  bool Share(uint64_t place, Entry& entry, Fence fence, Route& route);
+  bool Copy(uint64_t place, Entry& entry, Fence fence, Route& route);
+  static pb::Message StampFor(Fence fence, const Route& route);
+  static pb::Message BucketMessage(const Entry& entry, Range bucket, Fence fence,
+                                   const Route& route);
+  // Sends the rows and the carried state that go before the push itself, and returns that.
+  pb::Message PushMessage(const Entry& entry, Fence fence, const Route& route);
   // Call again until it returns the payload.
   std::optional<Slice> Narrow(uint64_t place, Entry& entry, Range range, bool packs);
   void CollectNarrowed();
 
   Environment& env_;
   Layout layout_;
+  Stripes chunk_;
+  bool is_source_ = false;  // Its gradients are its own trainers'.
   RowFormat row_format_;
   std::vector<TablePlace> places_;
   size_t holders_;

@@ -15,6 +15,7 @@ SyncReducer::SyncReducer(Environment& env, Holder& holder, const HolderSpec& sel
       summation_(summation),
       fetcher_(fetcher),
       chunk_(self.summed),
+      sums_(self.sums()),
       runs_(std::move(runs)),
       voter_(self.voter),
       inbox_(env, holder.shard().declaration(), chunk_),
@@ -48,8 +49,17 @@ void SyncReducer::Advance() {
   }
   if (step_ != Next(shard.step())) Open(Next(shard.step()));
   Collect();
+  SumAhead();
   Prepare();
   Compare();
+}
+
+// Replicas may be reading the last means, until they have come to this step.
+void SyncReducer::SumAhead() {
+  if (accumulator_.complete()) return;
+  const std::vector<Draft> drafts = inbox_.Drafts(step_);
+  has_drafts_ = has_drafts_ || !drafts.empty();
+  if (has_drafts_ && holder_.optimizer().MayPrepare()) summation_.SumAhead(step_, drafts);
 }
 
 void SyncReducer::Prepare() {
@@ -95,7 +105,7 @@ std::optional<pb::Vote> SyncReducer::Vote(LinkId leader) {
     has_news_ = true;
   }
   if (std::exchange(told_, leader) != leader) {
-    if (started_) unannounced_ = accumulator_.Held();
+    if (started_ && sums_) unannounced_ = accumulator_.Held();
   } else if (!has_news_) {
     return std::nullopt;
   }
@@ -120,7 +130,7 @@ void SyncReducer::Open(Step step) {
   state_.reset();
   position_ = pb::POSITION_UNKNOWN;
   unannounced_.clear();
-  has_news_ = false;
+  has_news_ = has_drafts_ = false;
 }
 
 void SyncReducer::Collect() {
@@ -129,6 +139,7 @@ void SyncReducer::Collect() {
     const Range covered = Covered(gradient.push);
     const absl::Status added = accumulator_.Keep(std::move(gradient));
     if (added.ok()) {
+      if (!sums_) continue;
       for (uint64_t i = covered.begin; i < covered.end; ++i) {
         unannounced_.push_back(static_cast<MicroBatch>(i));
       }

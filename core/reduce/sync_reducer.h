@@ -33,10 +33,17 @@ class SyncReducer final : public Reducer {
   void Advance() override;
   std::optional<pb::Vote> Vote(LinkId leader) override;
 
+  // Whether the shard's accumulator has all that this reducer has been sent of that step.
+  [[nodiscard]] bool HasAllOf(Step step) const {
+    return started_ && step == step_ && step == Next(holder_.shard().step()) &&
+           accumulator_.complete();
+  }
+
  private:
   void Open(Step step);
   // Moves what has arrived whole from the inbox to the accumulator.
   void Collect();
+  void SumAhead();
   void Prepare();
   // Checksums the state, if the leader has asked for that.
   void Compare();
@@ -46,7 +53,8 @@ class SyncReducer final : public Reducer {
   Accumulator& accumulator_;
   Summation& summation_;
   const Fetcher& fetcher_;
-  Range chunk_;
+  Stripes chunk_;
+  bool sums_;  // Or else one push tells it of all micro-batches, which is no news to the leader.
   std::vector<Range> runs_;
   uint32_t voter_;
   Inbox inbox_;
@@ -58,6 +66,7 @@ class SyncReducer final : public Reducer {
   pb::Position position_ = pb::POSITION_UNKNOWN;
   std::vector<MicroBatch> unannounced_;
   bool has_news_ = false;
+  bool has_drafts_ = false;
   std::optional<LinkId> told_;
   Step compared_step_{};  // The last for which the leader has asked for checksums.
   std::optional<pb::StateChecksums> state_;

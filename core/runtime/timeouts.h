@@ -21,6 +21,9 @@ struct Timeouts {
   // A trainer that has had one task for so long is restarted. Only its user knows what is too long.
   Duration trainer_task;
 
+  // When a step of a group is late, its members are asked to report, and have at least this long.
+  // An event loop that is held up for half of it has another thread answer.
+  Duration probe = heartbeat / 5;
   // The leader sends a step's line of the ledger within milliseconds, unless it is gone. A job that
   // fails waits so long for the last lines.
   Duration last_records = heartbeat;

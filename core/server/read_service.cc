@@ -1,6 +1,7 @@
 #include "core/server/read_service.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "core/base/range_set.h"
@@ -110,17 +111,21 @@ void ReadService::Serve(LinkId link, Reader& reader) {
   reader.has = shard_.step();
 }
 
-// Frozen weights cross a link only once.
+// Frozen weights cross a link only once. The others go in pieces, so that a forward pass can begin.
 void ReadService::SendWeights(LinkId link, pb::Message message) {
   const Reader& reader = readers_.at(link);
   if (reader.quiet) return env_.Send(link, message);
   const Range all = shard_.range();
   const RangeSet changed = all - shard_.frozen();
-  if (!reader.has || env_.SharesMemory(link) || changed == RangeSet(all)) {
+  const size_t pieces = PiecesFor(changed.bytes(), env_.loop_bytes() / 2);
+  if (!reader.has || env_.SharesMemory(link) || (changed == RangeSet(all) && pieces == 1)) {
     return env_.Send(link, message, shard_.arrays()[0]);
   }
-  const std::vector<Range> runs =
-      changed.empty() ? std::vector{Range{all.begin, all.begin}} : changed.runs();
+  std::vector<Range> runs;
+  for (const RangeSet& piece : shard_.layout().InOrderOfUse(all, pieces)) {
+    std::ranges::copy(piece & changed, std::back_inserter(runs));
+  }
+  if (runs.empty()) runs.push_back({all.begin, all.begin});
   message.mutable_weights()->set_parts(runs.size());
   for (const Range run : runs) {
     message.mutable_weights()->set_begin(run.begin);

@@ -4,10 +4,8 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
 #include <utility>
 
-#include "core/base/exact_sum.h"
 #include "core/base/status_macros.h"
 #include "core/model/logged.h"
 #include "core/model/nonfinite.h"
@@ -26,13 +24,23 @@ bool Counts(const pb::MicroBatchResult& result, uint32_t tensor) {
   return WeightOf(result) != 0 && !std::ranges::binary_search(result.outcome().absent(), tensor);
 }
 
-bool IsSubtree(Range covered, uint64_t micro_batches) {
+}  // namespace
+
+bool IsSubtree(const pb::Push& push) {
+  if (push.results().empty()) return false;
+  const Range covered = Covered(push);
+  for (int i = 0; i < push.results_size(); ++i) {
+    if (push.results(i).contribution().micro_batch() != covered.begin + i) return false;
+  }
   const uint64_t leaves = std::bit_ceil(covered.size());
   return covered.begin % leaves == 0 &&
-         covered.end == std::min(covered.begin + leaves, micro_batches);
+         covered.end == std::min<uint64_t>(covered.begin + leaves, push.micro_batches());
 }
 
-}  // namespace
+bool HasGradient(const pb::Push& push, uint32_t tensor) {
+  return std::ranges::any_of(
+      push.results(), [&](const pb::MicroBatchResult& result) { return Counts(result, tensor); });
+}
 
 Accumulator::Accumulator(const pb::Declaration& declaration, const Layout& layout,
                          uint32_t micro_batches)
@@ -42,9 +50,9 @@ Accumulator::Accumulator(const pb::Declaration& declaration, const Layout& layou
       results_(micro_batches),
       row_sums_(layout.tables().size()) {}
 
-void Accumulator::Open(Step step, Range range) {
+void Accumulator::Open(Step step, const Stripes& chunk) {
   step_ = step;
-  range_ = range;
+  chunk_ = chunk;
   entries_.clear();
   std::ranges::fill(results_, nullptr);
   held_ = 0;
@@ -78,18 +86,15 @@ absl::Status Accumulator::Keep(Gradient gradient) {
 
 absl::Status Accumulator::Check(const Gradient& gradient) const {
   const pb::Push& push = gradient.push;
-  if (gradient.dense.size() != range_.bytes()) {
+  if (gradient.dense.size() != chunk_.span.bytes()) {
     return absl::InvalidArgumentError(fmt::format("a gradient has {} bytes, but the shard has {}",
-                                                  gradient.dense.size(), range_.bytes()));
+                                                  gradient.dense.size(), chunk_.span.bytes()));
   }
   const pb::Push& other = held_ > 0 ? first() : push;
-  bool fits = IsSubtree(Covered(push), push.micro_batches()) &&
-              push.micro_batches() <= results_.size() &&
-              push.micro_batches() == other.micro_batches();
-  for (int i = 0; i < push.results_size(); ++i) {
-    fits = fits && push.results(i).contribution().micro_batch() == Covered(push).begin + i;
+  if (!IsSubtree(push) || push.micro_batches() > results_.size() ||
+      push.micro_batches() != other.micro_batches()) {
+    return absl::InvalidArgumentError("a gradient is of a step with other micro-batches");
   }
-  if (!fits) return absl::InvalidArgumentError("a gradient is of a step with other micro-batches");
 
   const pb::MicroBatchResult& agreed = other.results(0);
   for (const pb::MicroBatchResult& result : push.results()) {
@@ -113,6 +118,13 @@ std::vector<MicroBatch> Accumulator::Held() const {
   return held;
 }
 
+std::vector<const Gradient*> Accumulator::Gradients() const {
+  std::vector<const Gradient*> gradients;
+  gradients.reserve(entries_.size());
+  for (const auto& [first, entry] : entries_) gradients.push_back(&entry.gradient);
+  return gradients;
+}
+
 Slice Accumulator::Carried(MicroBatch micro_batch) const {
   const auto& [first, entry] = *std::prev(entries_.upper_bound(micro_batch));
   const auto large = entry.gradient.carried.find(micro_batch - first);
@@ -124,60 +136,73 @@ Slice Accumulator::Carried(MicroBatch micro_batch) const {
 uint64_t Accumulator::bytes() const {
   uint64_t bytes = 0;
   for (const auto& [first, entry] : entries_) {
-    bytes += entry.gradient.dense.size() + entry.gradient.rows.payload.size();
+    bytes += chunk_.floats.bytes() + entry.gradient.rows.payload.size();
   }
   return bytes;
 }
 
-pb::Ready Accumulator::Reduce(double divisor, float* out, bool counts_rows) {
-  ExactSum squares;
-  bool finite = true;
-  const auto count = [&](double sum) {
-    finite = finite && std::isfinite(sum);
-    if (finite) squares.Add(sum);
+pb::Ready Accumulator::Reduce(double divisor, float* out, bool counts_rows, PartialSum done) {
+  const auto place = [&](uint64_t begin) {
+    return out == nullptr ? nullptr : out + (begin - chunk_.span.begin);
   };
-
-  for (const Segment& segment : layout_.SegmentsIn(range_)) {
-    if (segment.kind == Segment::Kind::kFrozen || segment.on_device) continue;
-    const uint32_t tensor = segment.tensor;
-    const Range part = segment.floats.Intersect(range_);
-    const std::span<kernels::Term> terms = Terms(tensor, part.begin);
-    if (terms.empty()) continue;
-    if (segment.kind == Segment::Kind::kBuffer) {
-      if (out == nullptr) continue;
-      ForEachStride(part, [&](Range stride) {
-        MergeBuffer(segment, Terms(tensor, stride.begin),
-                    {out + (stride.begin - range_.begin), stride.size()});
-      });
-      continue;
-    }
-    // Cut at blocks, because those are the same wherever shards end.
-    for (uint64_t begin = part.begin; begin < part.end;) {
-      const uint64_t floats = std::min(kBlockFloats - begin % kBlockFloats, part.end - begin);
-      count(kernels::MeanAndSquares({terms, divisor}, floats,
-                                    out == nullptr ? nullptr : out + (begin - range_.begin)));
-      for (kernels::Term& term : terms) term.gradient += floats;
-      begin += floats;
-      CountWork(floats * sizeof(float));
+  for (const Range run : chunk_.floats - done.floats) {
+    for (const Segment& segment : layout_.SegmentsIn(run)) {
+      if (segment.kind == Segment::Kind::kFrozen || segment.on_device) continue;
+      const Range part = segment.floats.Intersect(run);
+      const std::span<kernels::Term> terms = Terms(segment.tensor, part.begin);
+      if (terms.empty()) continue;
+      if (segment.kind == Segment::Kind::kTrained) {
+        ForEachBlock(part, [&](Range piece) {
+          done.Count(kernels::MeanAndSquares({terms, divisor}, piece.size(), place(piece.begin)));
+          for (kernels::Term& term : terms) term.gradient += piece.size();
+        });
+      } else if (out != nullptr) {
+        ForEachStride(part, [&](Range stride) {
+          MergeBuffer(segment, Terms(segment.tensor, stride.begin),
+                      {place(stride.begin), stride.size()});
+        });
+      }
     }
   }
 
-  std::vector<RowSum::Term> terms;
   for (size_t table = 0; table < row_sums_.size(); ++table) {
-    terms.clear();
-    for (const auto& [micro_batch, entry] : entries_) {
-      const float factor = Factor(entry.gradient.push, layout_.tables()[table]);
-      if (factor != 0) terms.push_back({micro_batch, factor, entry.rows[table]});
-    }
-    row_sums_[table].Compute(terms, row_format_.width(table), divisor);
-    if (counts_rows) std::ranges::for_each(row_sums_[table].squares(), count);
+    SumRows(table, divisor, row_sums_[table]);
+    if (!counts_rows) continue;
+    for (const double squares : row_sums_[table].squares()) done.Count(squares);
   }
 
   pb::Ready ready;
-  ready.set_finite(finite);
+  ready.set_finite(done.finite);
   ready.set_weightless(TotalWeight() == 0);
-  ready.mutable_squares()->Assign(squares.digits().begin(), squares.digits().end());
+  ready.mutable_squares()->Assign(done.squares.digits().begin(), done.squares.digits().end());
   return ready;
+}
+
+void Accumulator::SumRows(size_t table, double divisor, RowSum& sum) const {
+  std::vector<RowSum::Term> terms;
+  for (const auto& [micro_batch, entry] : entries_) {
+    const float factor = Factor(entry.gradient.push, layout_.tables()[table]);
+    if (factor != 0) terms.push_back({micro_batch, factor, entry.rows[table]});
+  }
+  sum.Compute(terms, row_format_.width(table), divisor);
+}
+
+Gradient Accumulator::Summarize(std::vector<RowList>& rows) {
+  Gradient summary{.push = first()};
+  summary.push.clear_results();
+  for (const auto& [micro_batch, entry] : entries_) {
+    summary.push.mutable_results()->MergeFrom(entry.gradient.push.results());
+    for (const auto& [result, state] : entry.gradient.carried) {
+      summary.carried[micro_batch + result] = state;
+    }
+  }
+  rows = entries_.begin()->second.rows;
+  summarized_rows_.resize(rows.size());
+  for (size_t table = 0; table < rows.size() && entries_.size() > 1; ++table) {
+    SumRows(table, /*divisor=*/1, summarized_rows_[table]);
+    rows[table] = summarized_rows_[table].rows();
+  }
+  return summary;
 }
 
 void Accumulator::Itemize(pb::Ready& ready) const {
@@ -193,10 +218,12 @@ void Accumulator::Itemize(pb::Ready& ready) const {
         }
       });
     };
-    for (const Segment& segment : layout_.SegmentsIn(range_)) {
-      if (segment.kind != Segment::Kind::kTrained || segment.on_device) continue;
-      const Range part = segment.floats.Intersect(range_);
-      add(segment.tensor, entry.gradient.dense.floats() + (part.begin - range_.begin), part.size());
+    for (const Range run : chunk_.floats) {
+      for (const Segment& segment : layout_.SegmentsIn(run)) {
+        if (segment.kind != Segment::Kind::kTrained || segment.on_device) continue;
+        const Range part = segment.floats.Intersect(run);
+        add(segment.tensor, chunk_.In(entry.gradient.dense, part).floats(), part.size());
+      }
     }
     for (size_t table = 0; table < entry.rows.size(); ++table) {
       const RowList& rows = entry.rows[table];
@@ -232,22 +259,21 @@ std::span<kernels::Term> Accumulator::Terms(uint32_t tensor, uint64_t begin) {
   for (const auto& [micro_batch, entry] : entries_) {
     const float factor = Factor(entry.gradient.push, tensor);
     if (factor == 0) continue;
-    terms_.push_back({micro_batch, factor, entry.gradient.dense.floats() + (begin - range_.begin)});
+    terms_.push_back(
+        {micro_batch, factor, entry.gradient.dense.floats() + (begin - chunk_.span.begin)});
   }
   return terms_;
 }
 
 // A subtree's gradient has its weights in it already, but its buffers are means.
 float Accumulator::Factor(const pb::Push& push, uint32_t tensor) const {
-  const auto counts = [tensor](const pb::MicroBatchResult& result) {
-    return Counts(result, tensor);
-  };
-  if (std::ranges::none_of(push.results(), counts)) return 0;
+  if (!paceline::HasGradient(push, tensor)) return 0;
   if (push.results_size() == 1) return WeightOf(push.results(0));
   if (InfoOf(declaration_, tensor).kind() != pb::TensorInfo::KIND_BUFFER) return 1;
   std::vector<kernels::Term> terms;
   for (const pb::MicroBatchResult& result : push.results()) {
-    if (counts(result)) terms.push_back({result.contribution().micro_batch(), WeightOf(result)});
+    if (!Counts(result, tensor)) continue;
+    terms.push_back({result.contribution().micro_batch(), WeightOf(result)});
   }
   return TreeWeight(terms);
 }

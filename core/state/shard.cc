@@ -37,7 +37,8 @@ bool IsUnusual(const pb::Ready& ready, double usual_norm) {
 
 Shard::Shard(Environment& env, const pb::Plan& plan, const Share& share, Step step,
              const Slice& first_weights)
-    : meter_(env.meter()),
+    : env_(env),
+      meter_(env.meter()),
       declaration_(plan.declaration()),
       layout_(declaration_),
       share_(share),
@@ -49,7 +50,6 @@ Shard::Shard(Environment& env, const pb::Plan& plan, const Share& share, Step st
       updates_(declaration_.tensors_size()),
       accumulator_(declaration_, layout_, plan.spec().micro_batches()),
       reducing_(env, Phase::kApply),
-      applying_(env, Phase::kApply),
       calling_(env, Phase::kApply),
       discarding_(env) {
   const bool own = share.in_worker && HasOwnOptimizer(declaration_) && !declaration_.resident();
@@ -128,17 +128,18 @@ void Shard::Read(const Lookup& lookup, float* out) const {
   }
 }
 
-void Shard::AccumulateOnly(Range range) {
+void Shard::AccumulateOnly(const Stripes& chunk) {
   reducing_.Take();
   reduced_.reset();
   const bool goes_on = IsStaged(declaration_) || step_ < declaration_.steps();
-  accumulator_.Open(goes_on ? Next(step_) : Step{}, range);
+  accumulator_.Open(goes_on ? Next(step_) : Step{}, chunk);
 }
 
-const pb::Ready* Shard::Reduce(const Slice& mean, bool counts_rows) {
+const pb::Ready* Shard::Reduce(const Slice& mean, bool counts_rows, const PartialSum& done) {
   if (reduced_) return &*reduced_;
-  reduced_ = reducing_.Await(accumulator_.bytes(), [this, mean, counts_rows] {
-    pb::Ready ready = accumulator_.Reduce(accumulator_.TotalWeight(), mean.floats(), counts_rows);
+  reduced_ = reducing_.Await(accumulator_.bytes(), [this, mean, counts_rows, done] {
+    pb::Ready ready =
+        accumulator_.Reduce(accumulator_.TotalWeight(), mean.floats(), counts_rows, done);
     if (IsUnusual(ready, usual_norm_)) accumulator_.Itemize(ready);
     return ready;
   });
@@ -156,15 +157,33 @@ const pb::Ready* Shard::Reduce(const Slice& mean, bool counts_rows) {
 }
 
 std::optional<Applied> Shard::Apply(const Update& update) {
-  if (!applying_.busy()) {
-    CountUpdates(update.decision);
-    applying_.Start(arrays_.size() * (updating_ - frozen()).bytes(),
-                    [this, update] { UpdateArrays(update); });
-  }
-  if (applying_.running()) return std::nullopt;
+  if (applying_.empty()) BeginApplying(update);
+  if (applying_.back().second.running()) return std::nullopt;
   const Meter::Hold updating_tables = meter_.Enter(Phase::kApply);
-  applying_.Take();
+  applying_.clear();
   return CloseStep(update);
+}
+
+// All pieces are submitted at once, so that no other task comes between them.
+void Shard::BeginApplying(const Update& update) {
+  CountUpdates(update.decision);
+  const uint64_t bytes = arrays_.size() * (updating_ - frozen()).bytes();
+  const size_t count = share_.in_worker ? PiecesFor(bytes, env_.loop_bytes()) : 1;
+  const auto shared = std::make_shared<const Update>(update);
+  for (RangeSet& piece : layout_.InOrderOfUse(range(), count)) {
+    auto& [floats, task] =
+        applying_.emplace_back(std::move(piece), Background<>(env_, Phase::kApply));
+    task.Start(bytes,
+               [this, shared, floats = updating_ & floats] { UpdateArrays(*shared, floats); });
+  }
+}
+
+RangeSet Shard::Unapplied() const {
+  RangeSet unapplied;
+  for (const auto& [floats, task] : applying_) {
+    if (task.running()) unapplied |= floats;
+  }
+  return unapplied;
 }
 
 pb::Ready Shard::ReduceNow() {
@@ -173,7 +192,7 @@ pb::Ready Shard::ReduceNow() {
 
 Applied Shard::ApplyNow(const Update& update) {
   CountUpdates(update.decision);
-  UpdateArrays(update);
+  UpdateArrays(update, updating_);
   return CloseStep(update);
 }
 
@@ -200,14 +219,14 @@ void Shard::CountUpdates(const pb::Decision& decision) {
   }
 }
 
-void Shard::UpdateArrays(const Update& update) {
+void Shard::UpdateArrays(const Update& update, const RangeSet& floats) {
   if (!update.means) {
-    for (const Range run : updating_) UpdateRun(run, nullptr, update);
+    for (const Range run : floats) UpdateRun(run, nullptr, update);
     return;
   }
-  for (const auto& [floats, mean] : *update.means) {
-    for (const Range run : updating_& floats) {
-      UpdateRun(run, mean.floats() + (run.begin - floats.begin), update);
+  for (const auto& [range, mean] : *update.means) {
+    for (const Range run : floats& range) {
+      UpdateRun(run, mean.floats() + (run.begin - range.begin), update);
     }
   }
 }
@@ -276,7 +295,7 @@ Applied Shard::CloseStep(const Update& update) {
   step_ = Step{decision.step()};
   usual_norm_ = decision.usual_norm();
   if (!update.batches.empty()) batches_.Add(update.batches);
-  AccumulateOnly(accumulator_.range());
+  AccumulateOnly(accumulator_.chunk());
   return applied;
 }
 

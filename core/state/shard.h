@@ -20,6 +20,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "core/base/range_set.h"
@@ -127,11 +128,11 @@ class Shard {
   Accumulator& accumulator() { return accumulator_; }
   [[nodiscard]] const Accumulator& accumulator() const { return accumulator_; }
   // Begins the open step afresh, and from now on accumulates only those floats. Needs !busy().
-  void AccumulateOnly(Range range);
+  void AccumulateOnly(const Stripes& chunk);
 
   // These need a complete accumulator. Call each again until it returns something. Reduce() stores
-  // the mean gradient in `mean`, unless that is empty.
-  const pb::Ready* Reduce(const Slice& mean, bool counts_rows);
+  // the mean gradient in `mean`, unless that is empty, and leaves out what is `done`.
+  const pb::Ready* Reduce(const Slice& mean, bool counts_rows, const PartialSum& done = {});
   std::optional<Applied> Apply(const Update& update);
   // The same in one go, for a shard without tables that a background task has to itself.
   pb::Ready ReduceNow();
@@ -155,7 +156,9 @@ class Shard {
   OwnStates& own_states() { return own_states_; }
 
   // The flat arrays are between two steps.
-  [[nodiscard]] bool applying() const { return applying_.busy() || calling_.busy(); }
+  [[nodiscard]] bool applying() const { return !applying_.empty() || calling_.busy(); }
+  // The blocks that Apply() has yet to get through. In a worker it goes in the order of their use.
+  [[nodiscard]] RangeSet Unapplied() const;
   [[nodiscard]] bool calling() const { return calling_.busy(); }
   // Memory that it has let go of is still being cleared.
   [[nodiscard]] bool discarding() const { return discarding_.running(); }
@@ -167,7 +170,8 @@ class Shard {
 
  private:
   void CountUpdates(const pb::Decision& decision);
-  void UpdateArrays(const Update& update);
+  void BeginApplying(const Update& update);
+  void UpdateArrays(const Update& update, const RangeSet& floats);
   void UpdateRun(Range run, const float* mean, const Update& update);
   void UpdateSegment(const Segment& segment, Range part, const float* mean, const Update& update);
   Applied CloseStep(const Update& update);
@@ -181,6 +185,7 @@ class Shard {
   [[nodiscard]] std::optional<pb::Task> OwnTask(const pb::Decision& decision) const;
   [[nodiscard]] float* At(const Slice& array, uint64_t position) const;
 
+  Environment& env_;
   Meter& meter_;
   pb::Declaration declaration_;
   Layout layout_;
@@ -214,7 +219,7 @@ class Shard {
   OwnStates own_states_;
 
   Background<pb::Ready> reducing_;
-  Background<> applying_;
+  std::vector<std::pair<RangeSet, Background<>>> applying_;  // Each piece, and its update.
   Background<> calling_;
   Background<> discarding_;
 };

@@ -27,7 +27,7 @@ void AsyncDriver::Advance(Step /*step*/) {
                              trainer_.local_rank(), ++pushes_));
   in_flight_.insert(gradient->push.id());
   pushed_ = Step{gradient->push.results(0).contribution().weights_step()};
-  context_.exchange.aggregator().SendAlone(*std::move(gradient), {});
+  context_.exchange.aggregator().SendAlone(*std::move(gradient));
 }
 
 void AsyncDriver::Enqueue(const pb::Assignment& assignment) {

@@ -33,6 +33,7 @@ struct DriverContext {
   // What the leader has sent for micro-batches to start from.
   std::map<std::pair<Step, MicroBatch>, Slice> carried;
   std::vector<std::unique_ptr<Driver>> drivers;  // By local rank.
+  uint64_t gradients = 0;                        // That have been given a name.
 };
 
 class Driver {
@@ -54,7 +55,10 @@ class Driver {
 
   // Call on every turn, before any of the methods below.
   virtual void Watch() {}
-  // Gives the trainer its next task, if any. The worker has the whole weights of `step`.
+  // Whether the trainer can begin a micro-batch while some of its weights are still pending.
+  [[nodiscard]] virtual bool BeginsEarly() const { return false; }
+  // Gives the trainer its next task, if any. The worker has the weights of `step`: all of them,
+  // unless it BeginsEarly().
   virtual void Advance(Step step) = 0;
   // For a micro-batch that has gone well, or a task for an optimizer that is the trainer's alone.
   virtual void OnResult(TaskResult result) = 0;
@@ -65,6 +69,8 @@ class Driver {
 
   // Adds the micro-batches of that step which the trainer has yet to finish.
   void AddExpected(Step step, Aggregator::Expected& expected) const;
+  // What the trainer has offered of the gradient that it is computing, if anything.
+  [[nodiscard]] virtual std::optional<Draft> Offered() const { return std::nullopt; }
   // The most that it has been assigned at once in its latest step.
   [[nodiscard]] size_t share() const { return share_; }
 

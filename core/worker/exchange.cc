@@ -50,6 +50,22 @@ std::optional<Step> Exchange::step() const {
   return clients_.size() == 1 || step == clients_.back()->step() ? step : std::nullopt;
 }
 
+std::optional<RangeSet> Exchange::Pending() const {
+  if (replicated_) return std::nullopt;
+  RangeSet blocks;
+  for (const Holders* holders : clients_) {
+    if (holders->newest() != newest()) return std::nullopt;
+    if (holders->step()) continue;
+    const std::optional<RangeSet> pending = holders->Pending();
+    if (!pending) return std::nullopt;
+    for (const Range run : *pending) {
+      blocks.Add({run.begin / kBlockFloats * kBlockFloats,
+                  (run.end + kBlockFloats - 1) / kBlockFloats * kBlockFloats});
+    }
+  }
+  return blocks;
+}
+
 Step Exchange::newest() const {
   return std::max(clients_.front()->newest(), clients_.back()->newest());
 }

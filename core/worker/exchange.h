@@ -36,6 +36,8 @@ class Exchange {
 
   // The step whose weights and rows this worker can use, unless it is between two.
   [[nodiscard]] std::optional<Step> step() const;
+  // As in Holders, in whole blocks.
+  [[nodiscard]] std::optional<RangeSet> Pending() const;
   // The latest step that is known to be committed. Work on it or before it is stale.
   [[nodiscard]] Step newest() const;
   // Whether it pays to send fewer bytes, or to send them early.
@@ -43,7 +45,7 @@ class Exchange {
   // What keeps the worker from taking part in steps, or empty.
   [[nodiscard]] std::string Awaited() const;
 
-  // By chunk. Needs step().
+  // By chunk. Needs step() or Pending().
   [[nodiscard]] std::vector<Slice> weights() const;
   // The holders that have the rows and the step leader.
   Holders& first() { return *clients_.front(); }

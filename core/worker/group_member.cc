@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/model/agenda.h"
+#include "core/model/declaration.h"
 
 namespace paceline {
 
@@ -124,6 +125,7 @@ Time GroupMember::Advance(const pb::Plan& plan, Outbox& outbox) {
 
 void GroupMember::ServeRows(Trainer& trainer) {
   if (!holder_ || !holder_->loaded() || holder_->shard().lacks_rows()) return;
+  if (Pending()) return;  // The rows are updated last.
   if (const std::optional<RowRequest> request = trainer.process().TakeLookup()) {
     holder_->shard().Read(request->lookup, request->out.floats());
     trainer.process().OnFound();
@@ -134,6 +136,16 @@ std::optional<Step> GroupMember::step() const {
   const bool whole = session_ && holder_->step() == newest() && holder_->shard().stale().empty() &&
                      !holder_->shard().lacks_rows();
   return whole ? std::optional(newest()) : std::nullopt;
+}
+
+// Only Paceline's own optimizers finish the weights piece by piece.
+std::optional<RangeSet> GroupMember::Pending() const {
+  if (!session_ || holder() == nullptr) return std::nullopt;
+  const Shard& shard = holder_->shard();
+  const bool is_updating = shard.applying() && Next(shard.step()) == newest() &&
+                           !HasOwnOptimizer(shard.declaration()) && shard.stale().empty() &&
+                           shard.held().Contains(shard.range()) && !shard.lacks_rows();
+  return is_updating ? std::optional(shard.Unapplied()) : std::nullopt;
 }
 
 std::string GroupMember::Awaited() const {

@@ -56,6 +56,7 @@ class GroupMember final : public Holders {
   void ServeRows(Trainer& trainer) override;
 
   [[nodiscard]] std::optional<Step> step() const override;
+  [[nodiscard]] std::optional<RangeSet> Pending() const override;
   [[nodiscard]] Step newest() const override {
     return Step{holder_ ? holder_->decision().step() : 0};
   }

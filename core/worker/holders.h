@@ -42,7 +42,10 @@ class Holders {
   [[nodiscard]] virtual std::optional<Step> step() const = 0;
   // The latest step that is known to be committed.
   [[nodiscard]] virtual Step newest() const = 0;
-  // By chunk. Needs step().
+  // Without step(): if the weights of newest() are on their way into weights(), those that are not
+  // there yet. The holders then have no more use for any earlier gradient.
+  [[nodiscard]] virtual std::optional<RangeSet> Pending() const = 0;
+  // By chunk. Needs step() or Pending().
   [[nodiscard]] virtual std::span<const Slice> weights() const = 0;
 
   // The link to their step leader, or null while there is none, and the fence of messages to it.

@@ -46,8 +46,7 @@ void ReplicaCalls::OnDeposit(const Trainer& trainer, std::span<const TensorRecor
 void ReplicaCalls::MakeNextCall(Shard& shard) {
   CallBarrier& barrier = *member_.barrier();
   if (!shard.FinishCall()) return;
-  barrier.Reach({shard.step(), site().settled() ? CallPoint::kPastAll : shard.calls()},
-                /*waits=*/false);
+  barrier.Reach({shard.step(), site().settled() ? CallPoint::kPastAll : shard.calls()});
   const CallPoint next{shard.step(), shard.calls() + 1};
   const Trainer* caller = nullptr;
   for (const Trainer& trainer : trainers_) {
@@ -56,7 +55,7 @@ void ReplicaCalls::MakeNextCall(Shard& shard) {
     if (caller == nullptr) caller = &trainer;
   }
   if (caller == nullptr) return;
-  barrier.Reach(next, /*waits=*/true);
+  barrier.Reach(next);
   if (!barrier.IsOpen(next)) return;
   pb::OptimizerCall call = *CallOf(*caller);
   call.set_step(next.step);

@@ -60,9 +60,9 @@ Slice ServerClient::Place(LinkId link, const pb::Message& message, size_t bytes)
   const pb::Weights& weights = message.weights();
   if (!message.has_weights() || !Accept(copy, weights, bytes)) return {};
   Slice& landing = landings_[holder.chunk];
-  if (landing.empty()) landing = env_.Allocate(holder.summed.bytes(), Sharing::kShared);
+  if (landing.empty()) landing = env_.Allocate(holder.share.floats.bytes(), Sharing::kShared);
   if (weights.parts() == 0) return landing;
-  return landing.Sub((weights.begin() - holder.summed.begin) * sizeof(float), bytes);
+  return landing.Sub((weights.begin() - holder.share.floats.begin) * sizeof(float), bytes);
 }
 
 void ServerClient::OnMessage(LinkId link, const pb::Message& message, Slice payload) {
@@ -79,8 +79,12 @@ void ServerClient::OnMessage(LinkId link, const pb::Message& message, Slice payl
   if (weights.parts() > 0) {
     const std::pair answer(weights.step(), weights.has_call() ? weights.call() + 1 : 0);
     if (answer < pull.parts_of) return;
-    if (std::exchange(pull.parts_of, answer) != answer) pull.parts.clear();
+    if (std::exchange(pull.parts_of, answer) != answer) {
+      pull.parts.clear();
+      pull.arrived = {};
+    }
     pull.parts.insert(weights.begin());
+    pull.arrived.Add({weights.begin(), weights.begin() + payload.size() / sizeof(float)});
     if (pull.parts.size() < weights.parts()) return;
   } else if (holder.serves) {
     weights_[holder.chunk] = std::move(payload);
@@ -154,6 +158,19 @@ std::optional<Step> ServerClient::step() const {
   return asynchronous_ || replicated_ || oldest == newest_ ? oldest : std::nullopt;
 }
 
+std::optional<RangeSet> ServerClient::Pending() const {
+  if (!links_ || asynchronous_ || replicated_) return std::nullopt;
+  RangeSet pending;
+  for (size_t copy = 0; copy < pulls_.size(); ++copy) {
+    const HolderSpec& holder = (*links_)[copy].holder;
+    const Pull& pull = pulls_[copy];
+    if (!holder.serves || pull.step == newest_) continue;
+    if (pull.parts_of != std::pair<uint64_t, uint64_t>(newest_, 0)) return std::nullopt;
+    pending |= holder.share.floats - pull.arrived;
+  }
+  return pending;
+}
+
 // A replica makes a call only after its last has been answered, so an earlier one has been made.
 bool ServerClient::Call(const pb::OptimizerCall& call) {
   const auto order = [](const pb::OptimizerCall& each) {
@@ -171,9 +188,10 @@ bool ServerClient::Accept(size_t copy, const pb::Weights& weights, size_t bytes)
   const Step step{weights.step()};
   const HolderSpec& holder = (*links_)[copy].holder;
   const Range part{weights.begin(), weights.begin() + bytes / sizeof(float)};
-  const bool fits = weights.parts() > 0
-                        ? holder.summed.Contains(part) && part.bytes() == bytes && pulls_[copy].step
-                        : bytes == (holder.serves ? holder.summed.bytes() : 0);
+  const bool fits =
+      weights.parts() > 0
+          ? holder.share.floats.Contains(part) && part.bytes() == bytes && pulls_[copy].step
+          : bytes == (holder.serves ? holder.share.floats.bytes() : 0);
   if (!fits) return false;
   if (weights.has_call()) {
     return call_ && step == call_->step() && weights.call() == call_->number();

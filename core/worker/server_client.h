@@ -38,6 +38,7 @@ class ServerClient final : public Holders {
   void ServeRows(Trainer& trainer) override;
 
   [[nodiscard]] std::optional<Step> step() const override;
+  [[nodiscard]] std::optional<RangeSet> Pending() const override;
   [[nodiscard]] Step newest() const override { return newest_; }
   [[nodiscard]] std::span<const Slice> weights() const override { return weights_; }
   Dialer* leader() override { return links_ ? &(*links_)[0].dialer : nullptr; }
@@ -62,6 +63,7 @@ class ServerClient final : public Holders {
     bool asked = false;
     bool has_called = false;   // It has been sent `call_`.
     std::set<uint64_t> parts;  // Where those begin that have come of the awaited answer.
+    RangeSet arrived;          // In those.
     std::optional<std::pair<uint64_t, uint64_t>> parts_of;  // That answer's step and call.
   };
 

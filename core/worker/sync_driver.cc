@@ -7,7 +7,20 @@
 
 namespace paceline {
 
-// A stale queue is dropped only here, with whole weights in hand. So a worker that cannot keep up
+void SyncDriver::Watch() {
+  Exchange& exchange = context_.exchange;
+  exchange.aggregator().DropThrough(exchange.newest());
+  TrainerProcess& process = trainer_.process();
+  if (!process.has_pending()) return;
+  const std::optional<RangeSet> pending = exchange.Pending();
+  if (pending && exchange.newest() == process.task()->weights_step()) {
+    return process.SetPending(*pending);
+  }
+  process.Void();
+  Withdraw();
+}
+
+// A stale queue is dropped only here, with weights in hand. So a worker that cannot keep up
 // with some holder looks busy, and is not waited for again at every step.
 void SyncDriver::Advance(Step step) {
   const Aggregator& aggregator = context_.exchange.aggregator();
@@ -36,13 +49,14 @@ void SyncDriver::Begin(MicroBatch micro_batch, const Slice& carried) {
   task.set_chief(context_.IsChief(trainer_));
   task.set_fingerprint(wants_fingerprints_);
   task.set_recompute(is_recomputing_);
+  if (!exchange.step()) exchange.Pending().value().WriteBounds(*task.mutable_pending());
   if (is_recomputing_) return trainer_.process().Run(task, exchange.weights());
 
-  // What goes ahead in buckets cannot be summed with anything.
-  task.set_offer(context_.drivers.size() == 1 && exchange.CopiesGradients() &&
-                 !context_.plan().declaration().resident() &&
-                 exchange.aggregator().IsAlone(micro_batch, context_.agenda.MicroBatches(step_),
-                                               Expected(context_)));
+  // Buckets are of no use while a sum awaits this trainer's next micro-batch too.
+  name_ = ++context_.gradients;
+  task.set_offer(exchange.CopiesGradients() && !context_.plan().declaration().resident() &&
+                 exchange.aggregator().Ends(micro_batch, context_.agenda.MicroBatches(step_),
+                                            {queue_.begin(), queue_.end()}));
   if (context_.plan().declaration().resident()) {
     task.set_folds(exchange.aggregator().Pin(trainer_.index(), micro_batch,
                                              context_.agenda.MicroBatches(step_)));
@@ -53,7 +67,8 @@ void SyncDriver::Begin(MicroBatch micro_batch, const Slice& carried) {
 void SyncDriver::OnResult(TaskResult result) {
   // The device has added it to gradients that have been abandoned since.
   if (!context_.exchange.aggregator().Unpin(trainer_.index()) && result.task.folds() > 0) return;
-  Gradient gradient{.dense = std::move(result.output)};
+  Gradient gradient{.dense = std::move(result.output),
+                    .name = result.retracts ? ++context_.gradients : name_};
   gradient.rows.counts.Swap(result.outcome->mutable_rows());
   gradient.rows.payload = std::move(result.payload);
   gradient.push.set_step(result.task.step());
@@ -64,10 +79,20 @@ void SyncDriver::OnResult(TaskResult result) {
   contribution.set_weights_step(result.task.weights_step());
   contribution.set_seconds(result.seconds);
   *pushed.mutable_outcome() = *std::move(result.outcome);
-  Push(std::move(gradient), std::move(result.stream));
+  Push(std::move(gradient));
 }
 
-void SyncDriver::Push(Gradient gradient, Outbox::Stream stream) {
+std::optional<Draft> SyncDriver::Offered() const {
+  std::optional<Draft> draft = trainer_.process().Offered();
+  if (!draft || draft->step != Next(context_.exchange.newest())) return std::nullopt;
+  draft->name = name_;
+  draft->claim.set_first_micro_batch(trainer_.process().computing()->micro_batch());
+  draft->claim.set_results(1);
+  draft->claim.set_micro_batches(context_.agenda.MicroBatches(draft->step));
+  return draft;
+}
+
+void SyncDriver::Push(Gradient gradient) {
   if (is_recomputing_) return SendRecomputed(gradient.push);
   const Meter::Hold pushing = context_.env.meter().Enter(Phase::kPush);
   const Step step{gradient.push.step()};
@@ -78,7 +103,7 @@ void SyncDriver::Push(Gradient gradient, Outbox::Stream stream) {
   gradient.push.set_micro_batches(context_.agenda.MicroBatches(step));
   const uint64_t chosen = gradient.push.results(0).outcome().samples();
   gradient.push.set_samples(chosen > 0 ? chosen : context_.agenda.BatchSize(step));
-  aggregator.Add(std::move(gradient), std::move(stream), Expected(context_), pace());
+  aggregator.Add(std::move(gradient), Expected(context_), pace());
 }
 
 void SyncDriver::SendRecomputed(const pb::Push& push) {
@@ -141,7 +166,7 @@ void RoundDriver::Learn() {
     learner_->Abandon();
   }
   if (auto change = learner_->Advance(context_.agenda, context_.IsChief(trainer_))) {
-    Push(*std::move(change), {});
+    Push(*std::move(change));
   }
 }
 

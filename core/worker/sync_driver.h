@@ -17,9 +17,11 @@ class SyncDriver : public Driver {
  public:
   SyncDriver(DriverContext& context, Trainer& trainer) : Driver(context, trainer) {}
 
-  void Watch() override { context_.exchange.aggregator().DropThrough(context_.exchange.newest()); }
+  void Watch() override;
+  [[nodiscard]] bool BeginsEarly() const override { return trainer_.process().awaits_weights(); }
   void Advance(Step step) override;
   void OnResult(TaskResult result) override;
+  [[nodiscard]] std::optional<Draft> Offered() const override;
 
  protected:
   [[nodiscard]] std::optional<Work> InHand() const override;
@@ -34,7 +36,7 @@ class SyncDriver : public Driver {
   // Begins that micro-batch of the queue's step, from its carried state.
   virtual void Begin(MicroBatch micro_batch, const Slice& carried);
   // Sends the result in hand to the holders or, if it is a check's, its fingerprint to the leader.
-  void Push(Gradient gradient, Outbox::Stream stream);
+  void Push(Gradient gradient);
 
   bool wants_fingerprints_ = false;  // Of the queue.
 
@@ -42,6 +44,7 @@ class SyncDriver : public Driver {
   void SendRecomputed(const pb::Push& push);
 
   bool is_recomputing_ = false;  // The micro-batch in hand.
+  uint64_t name_ = 0;            // Of its gradient.
   std::set<uint32_t> carrying_;  // The queue's micro-batches that start from carried state.
 };
 
@@ -51,6 +54,7 @@ class RoundDriver final : public SyncDriver {
   RoundDriver(DriverContext& context, Trainer& trainer);
 
   void Watch() override;
+  [[nodiscard]] bool BeginsEarly() const override { return false; }
   void OnResult(TaskResult result) override { learner_->OnResult(std::move(result)); }
   void OnProceed(Step step) override { learner_->Reach(step); }
   void OnNewWeights(bool earlier) override;

@@ -48,10 +48,9 @@ Time Trainer::Supervise(const pb::Plan& plan) {
   return kNever;
 }
 
-std::optional<TaskResult> Trainer::OnMessage(const pb::Message& message, Slice payload,
-                                             Outbox* outbox) {
+std::optional<TaskResult> Trainer::OnMessage(const pb::Message& message, Slice payload) {
   if (killed_ == Killed::kToStartOver) return std::nullopt;
-  return process_->OnMessage(message, std::move(payload), outbox);
+  return process_->OnMessage(message, std::move(payload));
 }
 
 std::optional<TaskResult> Trainer::OnExit(const TrainerExit& exit, const pb::JobSpec& spec,

@@ -19,7 +19,7 @@ class Trainer {
   // Starts the process when that is due, and ends one that is stuck. Returns when to call again.
   Time Supervise(const pb::Plan& plan);
   // As in TrainerProcess.
-  std::optional<TaskResult> OnMessage(const pb::Message& message, Slice payload, Outbox* outbox);
+  std::optional<TaskResult> OnMessage(const pb::Message& message, Slice payload);
   // A finishing task ends here, with the exit. `furthest` is the job's highest step so far.
   std::optional<TaskResult> OnExit(const TrainerExit& exit, const pb::JobSpec& spec, Step furthest);
   // The job has gone back to a checkpoint. A user's program cannot, so it starts again.

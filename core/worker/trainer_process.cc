@@ -42,8 +42,7 @@ TrainerProcess::TrainerProcess(Surroundings& around, LinkId link, const pb::Plan
   around.env.Send(link, message);
 }
 
-std::optional<TaskResult> TrainerProcess::OnMessage(const pb::Message& message, Slice payload,
-                                                    Outbox* outbox) {
+std::optional<TaskResult> TrainerProcess::OnMessage(const pb::Message& message, Slice payload) {
   if (message.has_error()) return OnError(Abridge(message.error(), kMaxErrorBytes));
   if (state_ == State::kExiting) return std::nullopt;
 
@@ -63,9 +62,12 @@ std::optional<TaskResult> TrainerProcess::OnMessage(const pb::Message& message, 
   } else if (message.has_final_weights() && state_ == State::kBetween) {
     OnFinalWeights(message.final_weights(), std::move(payload));
   } else if (message.has_offer() && open_) {
-    OnOffer(RangeOf(message.offer()), outbox);
+    OnOffer(RangeOf(message.offer()));
+  } else if (message.has_weight() && open_) {
+    if (open_->offered.empty()) open_->weight = message.weight();
   } else if (message.has_declaration() && state_ == State::kStarting) {
     rewrites_outputs_ = message.rewrites_outputs();
+    awaits_weights_ = message.awaits_weights();
     OnDeclaration(message.declaration());
   } else if (message.has_stage() && state_ == State::kBetween) {
     state_ = State::kIdle;
@@ -115,13 +117,22 @@ void TrainerProcess::Run(const pb::Task& task, std::span<const Slice> weights, S
   if (task.kind() == pb::Task::KIND_PROCEED) {
     state_ = State::kBetween;
   } else {
-    open_ = {task, std::move(output)};
+    open_ = {task, std::move(output), RangeSet::FromBounds(task.pending())};
     state_ = State::kBusy;
   }
 }
 
+void TrainerProcess::SetPending(const RangeSet& floats) {
+  if (std::exchange(open_->pending, floats) == floats) return;
+  pb::Message message;
+  floats.WriteBounds(*message.mutable_pending()->mutable_bounds());
+  around_.env.Send(link_, message);
+}
+
 void TrainerProcess::Void() {
-  if (computing() != nullptr) open_->voided = true;
+  if (computing() == nullptr) return;
+  open_->voided = true;
+  SetPending({});
 }
 
 void TrainerProcess::CancelUnless(uint64_t group) {
@@ -225,12 +236,17 @@ void TrainerProcess::OnFinalWeights(uint64_t name, Slice weights) {
   program_.SetFinalWeights(name, std::move(weights));
 }
 
-void TrainerProcess::OnOffer(Range bucket, Outbox* outbox) {
-  const pb::Task* task = computing();
-  if (task != nullptr && task->offer() && outbox != nullptr &&
-      Range{0, model_->layout().floats()}.Contains(bucket)) {
-    outbox->Offer(open_->stream, Step{task->step()}, open_->output, bucket);
-  }
+void TrainerProcess::OnOffer(Range bucket) {
+  if (!open_->task.offer() || !Range{0, model_->layout().floats()}.Contains(bucket)) return;
+  open_->retracts = open_->retracts || !(open_->offered & bucket).empty();
+  open_->offered.Add(bucket);
+}
+
+std::optional<Draft> TrainerProcess::Offered() const {
+  if (computing() == nullptr || open_->offered.empty() || open_->retracts) return std::nullopt;
+  Draft draft{.step = Step{open_->task.step()}, .dense = open_->output, .present = open_->offered};
+  draft.claim.set_weight(static_cast<float>(open_->weight.value_or(open_->task.samples_size())));
+  return draft;
 }
 
 std::optional<TaskResult> TrainerProcess::OnOutcome(pb::Outcome outcome, Slice payload) {
@@ -261,10 +277,10 @@ std::optional<TaskResult> TrainerProcess::OnOutcome(pb::Outcome outcome, Slice p
   }
 
   OpenTask ended = EndTask();
-  if (outcome.retract()) ended.stream = {};
-  return TaskResult{std::move(ended.task),   std::move(outcome),
-                    std::move(ended.output), std::move(payload),
-                    std::move(ended.stream), ToWholeMicroseconds(ToSeconds(took))};
+  const bool retracts = ended.retracts || outcome.retract();
+  return TaskResult{
+      std::move(ended.task), std::move(outcome), std::move(ended.output),
+      std::move(payload),    retracts,           ToWholeMicroseconds(ToSeconds(took))};
 }
 
 std::optional<TaskResult> TrainerProcess::OnError(const std::string& error) {

@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/reduce/outbox.h"
+#include "core/state/gradient.h"
 #include "core/state/tables/lookup.h"
 #include "core/state/tensor_records.h"
 #include "core/worker/declared_model.h"
@@ -29,8 +29,8 @@ struct TaskResult {
   // Valid gradients of rows, good only until the trainer's next task; or an optimizer's state, to
   // keep.
   Slice payload;
-  Outbox::Stream stream;
-  double seconds = 0;  // That it took.
+  bool retracts = false;  // What it has offered of its gradient does not count.
+  double seconds = 0;     // That it took.
 };
 
 struct RowRequest {
@@ -60,14 +60,17 @@ class TrainerProcess {
   // Welcomes the process on that link. Without a link, it stands for one that has exited.
   TrainerProcess(Surroundings& around, LinkId link, const pb::Plan& plan);
 
-  // Buckets that it offers go to `outbox`, unless that is null.
-  std::optional<TaskResult> OnMessage(const pb::Message& message, Slice payload, Outbox* outbox);
+  std::optional<TaskResult> OnMessage(const pb::Message& message, Slice payload);
   // Returns the result of the finishing task, if it had handed that back.
   std::optional<TaskResult> OnExit();
 
   // Needs an idle process. `weights` are the chunks in order. A computing task's weights must be
   // every chunk's current ones, since that is what frees the gradients of earlier steps.
   void Run(const pb::Task& task, std::span<const Slice> weights, Slice payload = {});
+  // Whether it takes a task with `pending` weights, and whether it waits to hear more of those.
+  [[nodiscard]] bool awaits_weights() const { return awaits_weights_; }
+  [[nodiscard]] bool has_pending() const { return open_ && !open_->pending.empty(); }
+  void SetPending(const RangeSet& floats);
   // If it is computing, nothing is to come of that.
   void Void();
   // If its last reduction was in another group than that, it is told to give that group up. It may
@@ -110,13 +113,19 @@ class TrainerProcess {
     return open_ && open_->task.kind() == pb::Task::KIND_COMPUTE && !open_->voided ? task()
                                                                                    : nullptr;
   }
+  // What it has offered of that micro-batch's gradient, if anything. Of the claim it knows only the
+  // weight.
+  [[nodiscard]] std::optional<Draft> Offered() const;
 
  private:
   struct OpenTask {
     pb::Task task;
     Slice output;
+    RangeSet pending;
     bool voided = false;
-    Outbox::Stream stream;
+    RangeSet offered;
+    std::optional<double> weight;  // That it has announced.
+    bool retracts = false;
     std::optional<pb::Outcome> results;  // Of a finishing task, which ends with the exit.
   };
 
@@ -126,7 +135,7 @@ class TrainerProcess {
   // Refuses the trainer unless all are own states, or none is.
   std::vector<TensorRecord> RecordsIn(const Slice& payload, bool own_states);
   void OnFinalWeights(uint64_t name, Slice weights);
-  void OnOffer(Range bucket, Outbox* outbox);
+  void OnOffer(Range bucket);
   std::optional<TaskResult> OnOutcome(pb::Outcome outcome, Slice payload);
   std::optional<TaskResult> OnError(const std::string& error);
   // Fails if that outcome of a task other than a micro-batch shows that the trainer does not fit.
@@ -143,6 +152,7 @@ class TrainerProcess {
   Program program_;
   bool has_seen_weights_ = false;
   bool rewrites_outputs_ = false;
+  bool awaits_weights_ = false;
   std::string error_;
 
   std::optional<OpenTask> open_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <utility>
+#include <vector>
 
 #include "core/model/carried.h"
 #include "core/model/mode.h"
@@ -113,10 +114,13 @@ Time Training::Advance(bool leaving, Step furthest) {
   Aggregator& aggregator = exchange_.aggregator();
   if (!aggregator.empty()) aggregator.Flush(Expected(context_));
   const bool computes = !leaving && !(optimizer_tasks_ && optimizer_tasks_->held());
-  if (step && computes) {
+  if (computes && (step || exchange_.Pending())) {
+    const Step weights = step.value_or(exchange_.newest());
     auto& carried = context_.carried;
-    carried.erase(carried.begin(), carried.lower_bound({Next(*step), MicroBatch{}}));
-    for (const auto& driver : context_.drivers) driver->Advance(*step);
+    carried.erase(carried.begin(), carried.lower_bound({Next(weights), MicroBatch{}}));
+    for (const auto& driver : context_.drivers) {
+      if (step || driver->BeginsEarly()) driver->Advance(weights);
+    }
   }
   if (step && !leaving) guide_->Advance(*step);
   for (Trainer& trainer : trainers_) {
@@ -127,6 +131,7 @@ Time Training::Advance(bool leaving, Step furthest) {
   // Replicas may just have moved on, which decides whether the member may vote.
   if (optimizer_tasks_ && context_.plan().declaration().replicated()) optimizer_tasks_->Advance();
 
+  SendAhead();
   const Time flush = aggregator.empty() ? kNever : aggregator.Flush(Expected(context_));
   const Time next = std::min(flush, exchange_.Advance(context_.plan()));
   // A newcomer may just have asked for the optimizer's state, and no other event need follow.
@@ -147,6 +152,15 @@ void Training::FillReport(pb::Report& report) const {
 void Training::Describe(pb::Vitals& vitals) const {
   if (exchange_.member() != nullptr) exchange_.member()->Describe(vitals);
   if (optimizer_tasks_) optimizer_tasks_->Describe(vitals);
+}
+
+void Training::SendAhead() {
+  std::vector<Draft> drafts;
+  for (const auto& driver : context_.drivers) {
+    if (std::optional<Draft> draft = driver->Offered()) drafts.push_back(*std::move(draft));
+  }
+  exchange_.aggregator().SendAhead(drafts,
+                                   drafts.empty() ? Aggregator::Expected() : Expected(context_));
 }
 
 void Training::WithdrawAll() {

@@ -47,6 +47,7 @@ class Training {
 
  private:
   void WithdrawAll();
+  void SendAhead();
   void SendRoster(bool offers);
 
   std::deque<Trainer>& trainers_;

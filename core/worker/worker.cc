@@ -23,8 +23,7 @@ void Worker::OnMessage(LinkId link, const pb::Message& message, Slice payload) {
   if (Trainer* trainer = FindTrainer(link); trainer != nullptr && message.has_alive()) {
     if (training_) training_->OnAlive(*trainer);
   } else if (trainer != nullptr) {
-    Outbox* outbox = training_ ? &training_->exchange().outbox() : nullptr;
-    OnTrainerEvent(*trainer, trainer->OnMessage(message, std::move(payload), outbox));
+    OnTrainerEvent(*trainer, trainer->OnMessage(message, std::move(payload)));
     if (message.has_deposit() && training_) training_->OnDeposit(*trainer);
   } else if (coordinator_.OnMessage(link, message)) {
     FollowPlan();

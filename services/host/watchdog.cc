@@ -40,7 +40,7 @@ void Watchdog::Watch(const std::stop_token& stop) {
 
     const Time now = EventLoop::Now();
     const Duration passed = std::min(now - std::exchange(looked, now), timeouts.heartbeat);
-    const Time late_at = due + timeouts.heartbeat / 4;
+    const Time late_at = due + timeouts.probe / 2;
     const bool late = now >= late_at;
     const bool turned = std::exchange(last_due, due) != due;
     const TaskThread::Progress task = tasks_.progress();
@@ -56,7 +56,7 @@ void Watchdog::Watch(const std::stop_token& stop) {
                           ToSeconds(timeouts.stuck));
     if (std::exchange(stuck, what) != what) alarms_.on_stuck(stuck);
     if (late && stuck.empty() && alarms_.vouch) alarms_.vouch(timeouts, stop);
-    next = late ? now + timeouts.heartbeat : std::min(late_at, now + timeouts.heartbeat);
+    next = late ? now + timeouts.probe / 2 : std::min(late_at, now + timeouts.probe / 2);
   }
 }
 

@@ -21,7 +21,7 @@ class Watchdog {
  public:
   // Both are called on its thread.
   struct Alarms {
-    // Once a heartbeat while the loop is late. It may block. May be empty.
+    // Twice in a probe's time, while the loop is late. It may block. May be empty.
     std::function<void(const Timeouts&, const std::stop_token&)> vouch;
     // When what is stuck changes. Empty text means nothing.
     std::function<void(const std::string&)> on_stuck;

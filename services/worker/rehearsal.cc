@@ -34,7 +34,7 @@ class Rehearser final : public Node {
   }
   void OnMessage(LinkId /*link*/, const pb::Message& message, Slice payload) override {
     if (message.has_error()) error_ = message.error();
-    std::optional<TaskResult> result = trainer_.OnMessage(message, std::move(payload), nullptr);
+    std::optional<TaskResult> result = trainer_.OnMessage(message, std::move(payload));
     if (result && result->task.kind() == pb::Task::KIND_INITIALIZE) {
       initializer_.OnInitialized(trainer_, *std::move(result));
     }

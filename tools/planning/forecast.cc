@@ -6,6 +6,7 @@
 
 #include "core/base/range_set.h"
 #include "core/checkpoint/download.h"
+#include "core/membership/grid.h"
 #include "core/model/checks.h"
 #include "core/model/contents.h"
 #include "core/model/declaration.h"
@@ -234,6 +235,11 @@ class Forecaster {
       estimate.gradients += spec_.workers().trainers() * gradient_;  // That is being checked.
     }
     estimate.gradients += (pushes - Pushed(share)) * gradient_;  // Packed.
+    // A sum that leaves during the backward pass cannot be made in the place of one of its terms.
+    const auto is_sum = [](uint32_t micro_batches) { return micro_batches > 1; };
+    if (!prospect_.shares_memory && std::ranges::any_of(share.pushes, is_sum)) {
+      estimate.gradients += gradient_;
+    }
     if (has_group()) AddMember(share, estimate);
     if (!AllReduces(spec_)) {
       const Range served = has_group() ? layout_.served() : Range{0, layout_.floats()};
@@ -295,6 +301,8 @@ class Forecaster {
     // Through shared memory, it comes to read any buffer that another worker has pushed.
     const double other_buffers = (workers_ - 1) * (share.buffers - pushes);
     if (prospect_.shares_memory) estimate.gradients += fetched + other_buffers * part;
+    // A relay has its row's sum too, and as much again comes down its column.
+    if (workers_ > GridRules().most_peers) estimate.gradients += 2 * reduced / std::sqrt(workers_);
     estimate.sent += (Pushed(share) + 1) * others;
     estimate.received += (pushed_ - Pushed(share)) * part + others;
     if (!HasOwnOptimizer(model)) return;

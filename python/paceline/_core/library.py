@@ -203,6 +203,7 @@ _FALLIBLE: dict[str, list[Any]] = {
     "add_source": [c_void_p, c_char_p, c_char_p, c_uint8],
     "rescaling": [c_void_p],
     "offer": [c_void_p, c_uint64, c_uint64],
+    "weigh": [c_void_p, c_double],
     "log": [c_void_p, c_char_p, c_double],
     "trace": [c_void_p, POINTER(Span), c_uint64],
     "update": [c_void_p, POINTER(Optimizer), c_char_p, c_float, c_float],

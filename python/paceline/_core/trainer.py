@@ -280,6 +280,9 @@ class LaunchedTrainer:
     def scatter(self, table: int, ids: Ids, gradients: Rows) -> None:
         self._library.paceline_scatter(self.handle, list_of(table, ids), gradients.ctypes.data)
 
+    def weigh(self, weight: float) -> None:
+        self._library.paceline_weigh(self.handle, weight)
+
     def offer(self, begin: int, end: int) -> None:
         self._library.paceline_offer(self.handle, begin, end)
 

@@ -53,6 +53,7 @@ class Offers:
 
         # The state of the body that is running.
         self._output: Sequence[torch.Tensor] = ()  # Empty while nothing is to be offered.
+        self._weigh: Callable[[], None]
         self._finished: dict[int, torch.Tensor] = {}
         # Runs of finished gradients that are too short so far, each under both of its ends.
         self._firsts: dict[int, int] = {}
@@ -60,11 +61,11 @@ class Offers:
         self._unconfirmed: set[int] = set()
         self._has_offered = False
 
-    def begin(self, output: Sequence[torch.Tensor]) -> None:
-        """For a body whose gradient has a network to cross."""
+    def begin(self, output: Sequence[torch.Tensor], weigh: Callable[[], None]) -> None:
+        """For a body whose gradient has a network to cross. `weigh` precedes its first offer."""
         if not self._is_worthwhile:
             return
-        self._output = output
+        self._output, self._weigh = output, weigh
         if not self._hooks:
             self._hooks = [
                 after_accumulation(parameter, functools.partial(self._on_gradient, index))
@@ -110,5 +111,7 @@ class Offers:
         targets, sources = [self._output[i] for i in rest], [self._finished[i] for i in rest]
         copying.copy(targets, sources, streaming=False)  # The worker is about to read them.
         self._unconfirmed.update(run)
+        if not self._has_offered:
+            self._weigh()
         self._has_offered = True
         self._offer(self._bounds[first], self._bounds[end])

@@ -68,7 +68,7 @@ class HostTransfer:
             lambda: bytes_at(self._trainer.copy_on_write(task.output), task.floats),
         )
         if task.offer:
-            self._offers.begin(self._output(task))
+            self._offers.begin(self._output(task), lambda: self._trainer.weigh(weight_so_far()))
 
     def room_for(self, task: Task, index: int) -> torch.Tensor | None:
         return self._output(task)[index]
