@@ -49,8 +49,8 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-def test_the_quick_start_gives_the_same_model_twice(shell, tmp_path):
-    block, _on_kubernetes = blocks(ROOT / "README.md", "sh")
+def test_the_readme_gives_the_same_model_twice(shell, tmp_path):
+    (block,) = blocks(ROOT / "README.md", "sh")
     shell(block)
     digests = {
         json.loads(p.read_text())["weightsDigest"] for p in tmp_path.glob("runs/*/result.json")
@@ -60,12 +60,9 @@ def test_the_quick_start_gives_the_same_model_twice(shell, tmp_path):
 
 def test_the_walk_on_a_laptop_ends_with_two_runs_that_are_the_same(shell, tmp_path):
     first, second, _on_a_cluster = blocks(ROOT / "docs/quickstart.md", "sh")
-    assert "The runs are the same" in shell(first + second)
+    printed = shell(first + second, PATH=f"{PROGRAM.parent}:{os.environ['PATH']}")
+    assert "The runs are the same" in printed
     assert (tmp_path / "runs/first/report.html").exists()
-
-
-def test_the_walk_on_a_cluster_is_the_one_that_the_cluster_tests_take():
-    assert blocks(ROOT / "docs/quickstart.md", "sh")[-1] == blocks(ROOT / "README.md", "sh")[-1]
 
 
 def test_the_script_trains_alike_before_and_after_its_move_from_ddp(shell, tmp_path, torch):

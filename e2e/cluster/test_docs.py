@@ -39,7 +39,7 @@ def shell(containers, tmp_path):
 
 @pytest.mark.timeout(600)
 def test_kubectl_and_rest_each_give_the_local_runs_model(shell, cluster, tmp_path):
-    _locally, quick_start = blocks(ROOT / "README.md", "sh")
+    *_locally, quick_start = blocks(ROOT / "docs/quickstart.md", "sh")
     (fetch,) = blocks(ROOT / "docs/kubernetes.md", "sh")
     (submission,) = blocks(ROOT / "docs/rest.md", "sh")
     paceline("run", "-f", ROOT / "examples/fashion-mnist.yaml", "--out", tmp_path / "local")
