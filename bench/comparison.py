@@ -6,7 +6,7 @@ from statistics import median
 from bench.report import Figure, Rounds, Target, spread
 
 
-def _show(rounds: list[float]) -> str:
+def show(rounds: list[float]) -> str:
     if not rounds:
         return "not measured"
     digits = 1 if median(rounds) >= 10 else 2 if median(rounds) >= 1 else 3
@@ -52,15 +52,15 @@ class Comparison:
                 drawn = Rounds(self._name, variant, rounds, rival, self._peers[rival], self._floor)
             yield Figure(
                 f"{self._name}: {variant}",
-                _show(rounds),
-                f"{rival}: {_show(self._peers[rival])}",
+                show(rounds),
+                f"{rival}: {show(self._peers[rival])}",
                 f"{speed(rounds):.2f}x as fast" if rounds else "",
                 target,
                 drawn,
             )
         for name, rounds in self._peers.items():
             if name != rival:
-                yield Figure("  Another peer", "", f"{name}: {_show(rounds)}")
+                yield Figure("  Another peer", "", f"{name}: {show(rounds)}")
         if self._floor:
             ratio = f"{speed(self._floor):.2f}x as fast"
-            yield Figure("  The floor", "", f"Bare C++: {_show(self._floor)}", ratio)
+            yield Figure("  The floor", "", f"Bare C++: {show(self._floor)}", ratio)

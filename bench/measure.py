@@ -81,6 +81,17 @@ def steady(spec: Json, wrapper: Sequence[str] = ()) -> Iterator[Run]:
         yield run
 
 
+def limit(network: Network, megabits: int) -> None:
+    """Keeps offloaded packets within the limiter's burst, since it would cut up any larger one.
+
+    At 2 Gbit/s that cutting takes most of two cores, and the link falls a quarter short.
+    """
+    network.limit(megabits)
+    for name in network.hosts:
+        with network.inside(name):
+            subprocess.run(["ip", "link", "set", "eth0", "gso_max_size", str(48 << 10)], check=True)
+
+
 @contextlib.contextmanager
 def on_hosts(spec: Json, homes: Mapping[str, str], megabits: int | None = None) -> Iterator[ByHand]:
     """A job with each role on the host that `homes` names, which is a network namespace."""
@@ -92,7 +103,7 @@ def on_hosts(spec: Json, homes: Mapping[str, str], megabits: int | None = None) 
         ByHand(spec, folder, hosts={n: network.hosts[home] for n, home in homes.items()}) as job,
     ):
         if megabits:
-            network.limit(megabits)
+            limit(network, megabits)
         job.poll_interval = 0.1
         for name in job.names:
             with network.inside(homes[name]):
