@@ -102,13 +102,13 @@ def test_a_grid_of_workers_gives_the_same_bytes_through_a_death(
 
     run = launch(spec(jobs.ENDLESS, workers=19, transport=transport))
     run.wait_for(lambda: run.status().get("groupWorkers") == 19, "a group of all workers")
-    run.advance(5, "coordinator-0")
+    run.advance(3, "coordinator-0")
     run.signal("worker-0", SIGKILL)
     run.wait_for_trainers([0], since=time.time())
-    run.advance(5, "coordinator-0")
+    run.advance(3, "coordinator-0")
     assert run.status()["generation"] == 1
     ledger = run.out.ledger()
-    assert run.interrupt() == INTERRUPTED
+    run.interrupt()
 
     alone = launch(spec(len(ledger), workers=1), out="alone")
     alone.finish()

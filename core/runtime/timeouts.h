@@ -1,4 +1,4 @@
-// How long the processes of a job wait for each other, and why. docs/running.md has the same table.
+// How long the processes of a job wait for each other, and why. docs/running.md has the main ones.
 //
 // None of these bounds how long work may take, since that grows with the model and with the load on
 // the machine. Each bounds a time without any sign of life or of progress.
