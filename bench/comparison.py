@@ -22,9 +22,12 @@ def _best(contestants: dict[str, list[float]]) -> str:
 class Comparison:
     """Callers take turns within each round, so that a machine that drifts is fair to all."""
 
-    def __init__(self, name: str, speed_up: float | None = None) -> None:
-        """`speed_up` is the target, for our best variant against the best peer."""
-        self._name, self._speed_up = name, speed_up
+    def __init__(self, name: str, speed_up: float | None = None, *, always: bool = False) -> None:
+        """`speed_up` is the target, for our best variant against the best peer.
+
+        It applies to their medians, or if `always`, to each round.
+        """
+        self._name, self._speed_up, self._always = name, speed_up, always
         self._ours: dict[str, list[float]] = {}
         self._peers: dict[str, list[float]] = {}
         self._floor: list[float] = []
@@ -39,6 +42,11 @@ class Comparison:
     def add_floor(self, step_ms: float) -> None:
         self._floor.append(step_ms)
 
+    def _speeds(self, rounds: list[float]) -> Iterator[float]:
+        """Each round's, against the best peer of that round."""
+        for ours, *peers in zip(rounds, *filter(None, self._peers.values()), strict=True):
+            yield min(peers) / ours
+
     def figures(self) -> Iterator[Figure]:
         ours, rival = _best(self._ours), _best(self._peers)
 
@@ -49,6 +57,10 @@ class Comparison:
             target = drawn = None
             if variant == ours and self._speed_up:
                 target = Target(f"at least {self._speed_up:g}x", speed(rounds) >= self._speed_up)
+                if self._always:
+                    worst = min(self._speeds(rounds))
+                    text = f"{target.text} in every round (the worst: {worst:.2f}x)"
+                    target = Target(text, worst >= self._speed_up)
                 drawn = Rounds(self._name, variant, rounds, rival, self._peers[rival], self._floor)
             yield Figure(
                 f"{self._name}: {variant}",

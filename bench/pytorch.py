@@ -25,6 +25,7 @@ from bench.rivals import (
     trainer_in_pairs_ms,
     trainer_ms,
 )
+from e2e.harness import namespaces
 
 # Enough for one of the looks that are taken now and again.
 WATCHED_STEPS = 300
@@ -32,9 +33,10 @@ WATCHED_STEPS = 300
 
 def copied(effort: Effort) -> Iterator[Figure]:
     comparisons = {
-        "auto": Comparison("Dense step from Python, one host", 2.2),
-        "tcp": Comparison("Dense step from Python, TCP", 1.3),
+        "auto": Comparison("Dense step from Python, one host", 2.6, always=True),
+        "tcp": Comparison("Dense step from Python, every link TCP", 1.3),
     }
+    pairs = Comparison("Dense step from Python, TCP between hosts", 1.3)
     for _ in range(effort.rounds):
         for transport, comparison in comparisons.items():
             comparison.add_floor(floor_ms(COPIED, effort, transport))
@@ -43,9 +45,12 @@ def copied(effort: Effort) -> Iterator[Figure]:
             comparison.add_peers(peers)
             for strategy, servers in STRATEGIES.items():
                 comparison.add_ours(strategy, trainer_ms(COPIED, effort, servers, transport))
-        comparisons["tcp"].add_ours(PAIRS, trainer_in_pairs_ms(COPIED, effort))
+        pairs.add_peers(peers)
+        pairs.add_ours(PAIRS, trainer_in_pairs_ms(COPIED, effort))
     for comparison in comparisons.values():
         yield from comparison.figures()
+    if not namespaces.obstacle():
+        yield from pairs.figures()
 
 
 def tiny(effort: Effort) -> Iterator[Figure]:

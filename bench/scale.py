@@ -65,14 +65,19 @@ def processes(effort: Effort) -> Iterator[Figure]:
         Target("at most 1.5x", growth <= 1.5),
     )
 
-    group_sizes = (2, 3) if effort == QUICK else (8, 32)
-    rates = [cost_of("allreduce", workers, effort).steps_a_second for workers in group_sizes]
-    yield Figure(
-        f"Steps a second, {group_sizes[0]} and {group_sizes[1]} workers, allreduce",
-        " and ".join(f"{each:.3f}" for each in rates),
-        f"1 worker, ps: {alone:.3f}",
-        " and ".join(f"{each / alone:.1%}" for each in rates),
-    )
+
+def all_reduce(effort: Effort) -> Iterator[Figure]:
+    counts = (2, 3) if effort == QUICK else (8, 32, 64)
+    alone = cost_of("allreduce", 1, effort).steps_a_second
+    for workers in counts:
+        steps = cost_of("allreduce", workers, effort).steps_a_second
+        yield Figure(
+            f"Steps a second, {workers} workers, allreduce, {COMPUTE_MS} ms of compute",
+            f"{steps:.3f}",
+            f"1 worker: {alone:.3f}",
+            f"{steps / alone:.1%}",
+            Target("at least 95%", steps / alone >= 0.95) if workers == counts[-1] else None,
+        )
 
 
 def control_plane(effort: Effort) -> Iterator[Figure]:
@@ -98,4 +103,5 @@ def control_plane(effort: Effort) -> Iterator[Figure]:
 
 def measure(effort: Effort) -> Iterator[Figure]:
     yield from processes(effort)
+    yield from all_reduce(effort)
     yield from control_plane(effort)
