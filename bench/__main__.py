@@ -83,6 +83,8 @@ A speed is against the best peer of this run, and its target is for the better s
 The CNN, the language model and the classifier are real PyTorch, and their rounds are means.
 Elsewhere compute is a timed wait: none beside a peer's step, {workers.SHORT_COMPUTE_MS} ms \
 where stated, and otherwise {COMPUTE_MS} ms.
+Over a limited link, the backward pass is autograd's, and a timed wait fills up each layer's.
+A sample is lost if it was drawn and never counted in a committed step, or counted twice.
 After a worker's death, survivors compute its micro-batch again, and the delay includes that.
 The limits on a death's delay and a frozen worker's stall apply to the worst round."""
 
@@ -92,9 +94,10 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; default: all")
     parser.add_argument("--quick", action="store_true", help="only to see that the parts work")
     parser.add_argument("--rounds", type=int, help=f"default: {Effort.rounds}")
-    parser.add_argument(
-        "--no-tensorflow", action="store_true", help="leave out that peer, and its installation"
-    )
+    for peer in ("tensorflow", "torchft"):
+        parser.add_argument(
+            f"--no-{peer}", action="store_true", help="leave out that peer, and its installation"
+        )
     options = parser.parse_args()
     if unknown := [part for part in options.parts if part not in PARTS]:
         parser.error(f"no part is called {unknown[0]}; choose from {', '.join(PARTS)}")
@@ -103,7 +106,10 @@ def main() -> None:
 
     effort = QUICK if options.quick else Effort()
     effort = dataclasses.replace(
-        effort, rounds=options.rounds or effort.rounds, tensorflow=not options.no_tensorflow
+        effort,
+        rounds=options.rounds or effort.rounds,
+        tensorflow=not options.no_tensorflow,
+        torchft=not options.no_torchft,
     )
     folder = report.FOLDER / "quick" if options.quick else report.FOLDER
     hardware = report.hardware()

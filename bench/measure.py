@@ -1,6 +1,7 @@
 """Starting a job or a peer, and reading times from a ledger."""
 
 import contextlib
+import functools
 import itertools
 import json
 import statistics
@@ -22,19 +23,26 @@ from e2e.harness.run import Run
 
 COMPUTE_MS = 50
 WARM_UP_STEPS = 10
+# For a peer that listens on every interface.
+LOOPBACK_ONLY = (
+    *("unshare", "--map-root-user", "--net"),
+    *("sh", "-c", 'ip link set lo up && exec "$@"', "sh"),
+)
 
 
 @dataclass(frozen=True)
 class Effort:
-    # Flags change these two, and QUICK is still equal to itself afterwards.
+    # Flags change these three, and QUICK is still equal to itself afterwards.
     rounds: int = field(default=3, compare=False)  # Of each workload, and of each costly fault.
     tensorflow: bool = field(default=True, compare=False)
+    torchft: bool = field(default=True, compare=False)
 
     dense_steps: int = 40
     share_of_steps: float = 1  # Of each workload that has peers.
     kills: int = 10
     calm_seconds: float = 15  # For the rate of a job that is left alone.
     kill_every_seconds: float = 15
+    busy_seconds: float = 30  # Beside processes that take all the cores.
     training_seconds: float = 25  # Of each mode, on real data.
     jobs: int = 500
     idle_seconds: float = 70  # Longer than a watch, so that each is taken up again.
@@ -47,6 +55,7 @@ QUICK = Effort(
     kills=2,
     calm_seconds=2,
     kill_every_seconds=4,
+    busy_seconds=3,
     training_seconds=3,
     jobs=20,
     idle_seconds=3,
@@ -119,7 +128,7 @@ def over_links(spec: Json, megabits: int) -> contextlib.AbstractContextManager[B
 def in_pairs(spec: Json) -> contextlib.AbstractContextManager[ByHand]:
     """Each host has a worker and a server, which share memory. Only between hosts is there TCP."""
     homes = {name: f"host-{name.split('-')[1]}" for name in ByHand.names_of(spec)}
-    return on_hosts(_endless(spec), homes)
+    return on_hosts(_endless(spec) | {"encryption": "none"}, homes)  # The peers have none.
 
 
 @contextlib.contextmanager
@@ -131,6 +140,7 @@ def steady_over_links(spec: Json, megabits: int) -> Iterator[ByHand]:
         yield job
 
 
+@functools.cache
 def frameworks_python(option: str = "--frameworks") -> str:
     """One with that option's packages. The first call installs them, over the network."""
     command = [f"{ROOT}/scripts/python", option, "-c", "import sys; print(sys.executable)"]

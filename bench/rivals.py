@@ -1,12 +1,12 @@
 """One round of a workload: in a Python job, in its peers, or at its floor. All give ms a step."""
 
-import functools
 import math
 import subprocess
 import sys
 from collections.abc import Sequence
 
 from bench.measure import (
+    LOOPBACK_ONLY,
     Effort,
     frameworks_python,
     gaps_ms,
@@ -27,11 +27,6 @@ TENSORFLOW = "TensorFlow's parameter server"
 # The servers that each strategy gets.
 STRATEGIES = {"ps": 2, "allreduce": 0}
 PAIRS = "ps in pairs"
-
-_LOOPBACK_ONLY = (
-    *("unshare", "--map-root-user", "--net"),
-    *("sh", "-c", 'ip link set lo up && exec "$@"', "sh"),
-)
 
 
 def _step_ms(job: Job, workload: Workload, trainers: int) -> float:
@@ -71,7 +66,6 @@ def trainer_in_pairs_ms(workload: Workload, effort: Effort) -> float | None:
     return in_pairs_ms(spec, workload, effort)
 
 
-@functools.cache
 def peers_ms(workload: Workload, effort: Effort) -> dict[str, float | None]:
     """By name, with None for a peer that was not measured."""
     flags = [f"--workload={workload.name}", f"--share={effort.share_of_steps}"]
@@ -83,7 +77,7 @@ def peers_ms(workload: Workload, effort: Effort) -> dict[str, float | None]:
     times = peer("ranks", "sparse" if workload == SPARSE else "dense", *flags) | {TENSORFLOW: None}
     if effort.tensorflow:
         try:
-            python = (*_LOOPBACK_ONLY, frameworks_python())
+            python = (*LOOPBACK_ONLY, frameworks_python())
             times |= peer("ranks", "tensorflow_ps", *flags, python=python)
         except subprocess.CalledProcessError as error:
             print(f"{TENSORFLOW} failed, and is left out: {error}", file=sys.stderr)

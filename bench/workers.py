@@ -1,19 +1,43 @@
 """What a dead, slow or frozen worker costs a job with a small model."""
 
+import collections
+import itertools
+import json
 import random
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from signal import SIGCONT, SIGKILL, SIGSTOP
 
-from bench.measure import COMPUTE_MS, Effort, commits, gaps_ms, next_commits, peer, rate, steady
+from bench.measure import (
+    COMPUTE_MS,
+    LOOPBACK_ONLY,
+    WARM_UP_STEPS,
+    Effort,
+    commits,
+    flags_for,
+    frameworks_python,
+    gaps_ms,
+    next_commits,
+    peer,
+    python_job,
+    rate,
+    steady,
+)
+from bench.peers.kills import SAMPLES_A_BATCH, Outcome, Rates, kill_times
 from bench.report import Figure, Target, spread
 from e2e.harness import jobs
+from e2e.harness.load import busy_processes
 from e2e.harness.process import Json
+from e2e.harness.run import Run
 
 # Survivors compute a lost micro-batch again, so the delay includes up to this much.
 SHORT_COMPUTE_MS = 10
 FREEZE_SECONDS = 3
+BUSY_PROCESSES = 8
+BATCH_SIZE = 4 * SAMPLES_A_BATCH
 
 
 def workload(workers: int, compute_ms: float = COMPUTE_MS, model: Json | None = None) -> Json:
@@ -61,26 +85,101 @@ def death(effort: Effort) -> Iterator[Figure]:
     )
 
 
+def lost_samples(ledger: list[Json], micro_batches: int) -> int:
+    """A micro-batch's samples follow from its step and number, so each pair must count once."""
+    counted = collections.Counter(
+        (line["step"], piece["microBatch"]) for line in ledger for piece in line["contributions"]
+    )
+    drawn = itertools.product(range(1, ledger[-1]["step"] + 1), range(micro_batches))
+    return SAMPLES_A_BATCH * sum(abs(counted[each] - 1) for each in drawn)
+
+
+def under_kills(run: Run, effort: Effort) -> Outcome:
+    """Of a warm job of 4 workers, which is first left alone."""
+    calm = time.time()
+    begin = calm + effort.calm_seconds
+    end = begin + effort.rounds * effort.kill_every_seconds
+    for kill, moment in enumerate(kill_times(begin, effort.rounds, effort.kill_every_seconds)):
+        time.sleep(max(0, moment - time.time()))
+        run.signal(f"worker-{kill % 4}", SIGKILL)
+    commits(run, begin, end)
+    ledger = run.out.ledger()
+    steps = [(line["time"], line["samples"]) for line in ledger]
+    rates = Rates.between(calm, begin, steps), Rates.between(begin, end, steps)
+    return Outcome(*rates, lost_samples(ledger, 4))
+
+
+def built_in_under_kills(effort: Effort) -> Outcome:
+    with steady(workload(4) | {"batchSize": BATCH_SIZE}) as run:
+        return under_kills(run, effort)
+
+
+def script_under_kills(effort: Effort) -> Outcome:
+    """A new worker has PyTorch to import, as the peers' have, and the others do its share."""
+    flags = flags_for(4, {"microBatches": 4, "checkpoint.everySteps": jobs.ENDLESS})
+    script = (f"--compute-ms={COMPUTE_MS}", f"--batch-size={BATCH_SIZE}")
+    with python_job(flags, "bench.small_trainer", *script, f"--steps={jobs.ENDLESS}") as run:
+        run.wait_for_trainers(range(4))
+        run.wait_for_step(run.out.step() + WARM_UP_STEPS)
+        return under_kills(run, effort)
+
+
+def torchft_under_kills(effort: Effort) -> Outcome | None:
+    if not effort.torchft:
+        return None
+    flags = ("--calm", effort.calm_seconds, "--compute-ms", COMPUTE_MS)
+    schedule = ("--kills", effort.rounds, "--kill-every", effort.kill_every_seconds)
+    try:
+        python = (*LOOPBACK_ONLY, frameworks_python("--torchft"))
+        told = peer("torchft_faults", *flags, *schedule, python=python)
+    except subprocess.CalledProcessError as error:
+        print(f"torchft failed, and is left out: {error}", file=sys.stderr)
+        return None
+    return Outcome(Rates(*told["calm"]), Rates(*told["disturbed"]), told["lost_samples"])
+
+
+def kept(disturbed: float, calm: float) -> str:
+    return f"{disturbed / calm:.1%} ({disturbed:.1f} of {calm:.1f} a second)"
+
+
+def beside_torchft(name: str, ours: Outcome, theirs: Outcome) -> Iterator[Figure]:
+    """Its steps are smaller while a replica is away, which only the rate of samples shows."""
+    for index, unit in enumerate(("Step", "Sample")):
+        our_share, their_share = ours.kept[index], theirs.kept[index]
+        yield Figure(
+            f"{unit} rate kept, {name}",
+            kept(ours.disturbed[index], ours.calm[index]),
+            f"torchft: {kept(theirs.disturbed[index], theirs.calm[index])}",
+            f"{100 * (our_share - their_share):+.1f} points",
+            Target("more than torchft", our_share > their_share),
+        )
+    yield Figure(
+        f"Samples lost, {name}",
+        f"{ours.lost_samples}",
+        f"torchft: {theirs.lost_samples}",
+        target=Target("fewer than torchft", ours.lost_samples < theirs.lost_samples),
+    )
+
+
 def kills(effort: Effort) -> Iterator[Figure]:
     every = effort.kill_every_seconds
-    seconds = effort.rounds * every
-    with steady(workload(4)) as run:
-        calm = rate(next_commits(run, effort.calm_seconds))
-        begin = time.time()
-        for kill in range(effort.rounds):
-            time.sleep(max(0, begin + (kill + 0.5) * every - time.time()))
-            run.signal(f"worker-{kill % 4}", SIGKILL)
-        disturbed = rate(commits(run, begin, begin + seconds))
-
+    name = f"one of 4 workers killed every {every:g} s"
+    ours = built_in_under_kills(effort)
     their_calm = torchrun(4, COMPUTE_MS, effort.calm_seconds, None)["stepsPerSecond"]
-    theirs = torchrun(4, COMPUTE_MS, seconds, every)["stepsPerSecond"]
+    theirs = torchrun(4, COMPUTE_MS, effort.rounds * every, every)["stepsPerSecond"]
     yield Figure(
-        f"Step rate kept, one of 4 workers killed every {every:g} s",
-        f"{disturbed / calm:.1%} ({disturbed:.1f} of {calm:.1f} steps/s)",
-        f"torchrun: {theirs / their_calm:.1%} ({theirs:.1f} of {their_calm:.1f})",
-        f"{disturbed / theirs:.2f}x as fast",
-        Target("at least 95%", disturbed / calm >= 0.95),
+        f"Step rate kept, {name}",
+        kept(ours.disturbed.steps, ours.calm.steps),
+        f"torchrun: {kept(theirs, their_calm)}",
+        f"{ours.disturbed.steps / theirs:.2f}x as fast",
+        Target("at least 95%", ours.kept.steps >= 0.95),
     )
+
+    if torchft := torchft_under_kills(effort):
+        yield from beside_torchft(name, ours, torchft)
+        yield from beside_torchft(f"{name}, from Python", script_under_kills(effort), torchft)
+    else:
+        yield Figure(f"Samples lost, {name}", f"{ours.lost_samples}", "torchft: not measured")
 
 
 def slow(effort: Effort) -> Iterator[Figure]:
@@ -97,20 +196,72 @@ def slow(effort: Effort) -> Iterator[Figure]:
     )
 
 
-def frozen(effort: Effort) -> Iterator[Figure]:
-    stalls = []
-    with steady(workload(4)) as run:
-        usual = statistics.median(gaps_ms(next_commits(run, 1)))
-        for turn in range(effort.rounds):
-            run.wait_for_trainers(range(4), since=time.time())
-            begin = time.time()
-            victim = run.signal(f"worker-{turn % 4}", SIGSTOP)
-            stalls.append(max(gaps_ms(commits(run, begin, begin + FREEZE_SECONDS))))
-            victim.process.signal(SIGCONT)
-    yield Figure(
-        "Longest step while one of 4 workers is frozen",
+def stall_ms(run: Run, name: str) -> float:
+    """The longest step while that worker is frozen."""
+    begin = time.time()
+    victim = run.signal(name, SIGSTOP)
+    longest = max(gaps_ms(commits(run, begin, begin + FREEZE_SECONDS)))
+    victim.process.signal(SIGCONT)
+    run.wait_for_trainers(range(4), since=time.time())
+    return longest
+
+
+def stall_figure(name: str, stalls: list[float], usual: float, most: float) -> Figure:
+    return Figure(
+        f"Longest step while {name}",
         spread(stalls, "ms"),
         f"usual step: {usual:.1f} ms",
         f"{statistics.median(stalls) / usual:.1f} steps",
-        Target("at most 1000 ms", max(stalls) <= 1000),
+        Target(f"under {most:g} ms", max(stalls) < most),
     )
+
+
+def usual_ms(run: Run) -> float:
+    run.wait_for_trainers(range(4))
+    return statistics.median(gaps_ms(next_commits(run, 1)))
+
+
+def recorded_group(run: Run) -> Json:
+    """The last that was opened. Its members are by rank, and its number counts every change."""
+    _, state = (run.out.path / "job").read_text().split("\n", 1)
+    group: Json = json.loads(state)["lineup"]
+    return group
+
+
+def frozen_member(effort: Effort) -> Iterator[Figure]:
+    stalls: dict[str, list[float]] = {"the first": [], "another": []}
+    with steady(workload(4) | {"strategy": "allreduce"}) as run:
+        usual = usual_ms(run)
+        for turn in range(effort.rounds):
+            for rank, each in zip((0, 1 + turn % 3), stalls.values(), strict=True):
+                member = recorded_group(run)["members"][rank]
+                each.append(stall_ms(run, f"worker-{member.get('index', 0)}"))
+    for victim, each in stalls.items():
+        yield stall_figure(f"{victim} of 4 that all-reduce is frozen", each, usual, 500)
+
+
+def busy_group(effort: Effort) -> Figure:
+    """Giving up on a frozen member soon is no gain if healthy ones are given up on too."""
+    with steady(workload(4) | {"strategy": "allreduce"}) as run:
+        usual = usual_ms(run)
+        before = int(recorded_group(run)["number"])
+        with busy_processes(BUSY_PROCESSES):
+            longest = max(gaps_ms(next_commits(run, effort.busy_seconds)))
+        run.wait_for_trainers(range(4), since=time.time())  # A change under way has then ended.
+        changes = int(recorded_group(run)["number"]) - before
+    return Figure(
+        f"Changes of a group of 4 in {effort.busy_seconds:g} s, "
+        f"beside {BUSY_PROCESSES} busy processes",
+        f"{changes} (the longest step: {longest:.0f} ms)",
+        f"usual step: {usual:.1f} ms",
+        target=Target("0", changes == 0),
+    )
+
+
+def frozen(effort: Effort) -> Iterator[Figure]:
+    with steady(workload(4)) as run:
+        usual = usual_ms(run)
+        stalls = [stall_ms(run, f"worker-{turn % 4}") for turn in range(effort.rounds)]
+    yield stall_figure("one of 4 workers is frozen, with servers", stalls, usual, 1000)
+    yield from frozen_member(effort)
+    yield busy_group(effort)

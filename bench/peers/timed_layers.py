@@ -34,7 +34,8 @@ class TimedLinear(nn.Linear):
         self._seconds = backward_seconds
 
     def forward(self, inputs: Tensor) -> Tensor:
-        outputs: Tensor = _TimedProduct.apply(inputs, self.weight, self._seconds)
+        product: Any = _TimedProduct  # Its `apply` has no types.
+        outputs: Tensor = product.apply(inputs, self.weight, self._seconds)
         return outputs
 
 
