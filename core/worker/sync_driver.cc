@@ -83,6 +83,7 @@ void SyncDriver::OnResult(TaskResult result) {
 }
 
 std::optional<Draft> SyncDriver::Offered() const {
+  if (name_ == 0) return std::nullopt;  // The trainer is at a task of the last generation.
   std::optional<Draft> draft = trainer_.process().Offered();
   if (!draft || draft->step != Next(context_.exchange.newest())) return std::nullopt;
   draft->name = name_;
