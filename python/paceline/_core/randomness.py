@@ -20,6 +20,10 @@ class Generator(NamedTuple):
     state: Callable[[], object]
 
 
+def _seed_numpy(seed: int) -> None:
+    np.random.seed(seed % 2**32)
+
+
 def _numpy_state() -> object:
     _, key, *rest = np.random.get_state()
     return np.asarray(key).tobytes(), rest
@@ -35,7 +39,7 @@ def _torch_state() -> object:
 
 
 _PYTHON = Generator(random.seed, random.getstate)
-_NUMPY = Generator(lambda seed: np.random.seed(seed % 2**32), _numpy_state)
+_NUMPY = Generator(_seed_numpy, _numpy_state)
 _TORCH = Generator(_seed_torch, _torch_state)
 
 
@@ -44,8 +48,10 @@ def generators() -> tuple[Generator, ...]:
 
 
 def seed_all(seed: int) -> None:
-    for generator in generators():
-        generator.seed(seed)
+    random.seed(seed)
+    _seed_numpy(seed)
+    if "torch" in sys.modules:
+        _seed_torch(seed)
 
 
 def derived(seed: int, *labels: int) -> int:

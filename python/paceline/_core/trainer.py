@@ -240,8 +240,8 @@ class LaunchedTrainer:
     def next(self) -> Task:
         task = self._task
         self._library.paceline_next(self.handle, task)
-        data = _bytes_at(task.data, task.data_bytes)
-        absent = _bytes_at(task.absent, self._tensor_count if task.kind == TaskKind.APPLY else 0)
+        data = _bytes_at(task.data, task.data_bytes) if task.data_bytes else b""
+        absent = _bytes_at(task.absent, self._tensor_count) if task.absent else b""
         return Task(
             *(task.kind, task.step, task.micro_batch, bool(task.chief), data),
             *(task.weights, task.output or 0, task.floats),

@@ -15,20 +15,22 @@ _ALIGNED = 0.9
 
 
 def find_copies(model: nn.Module, probe: torch.Tensor) -> dict[str, list[torch.Tensor]]:
-    """By variable, clones of the tensors that might be copies of the parameter `probe`."""
+    """By variable, the tensors that might be copies of the parameter `probe`."""
     own = {each.data_ptr() for each in (*model.parameters(), *model.buffers()) if _is_plain(each)}
     found = {}
     for name, value, _ in find_variables(model).values():
         alike = (
             t for t in _tensors(value, _DEEPEST) if (t.shape, t.dtype) == (probe.shape, probe.dtype)
         )
-        if copies := [each.detach().clone() for each in alike if each.data_ptr() not in own]:
+        if copies := [each.detach() for each in alike if each.data_ptr() not in own]:
             found[name] = copies
     return found
 
 
 def is_moved_towards(before: torch.Tensor, after: torch.Tensor, weights: torch.Tensor) -> bool:
     """Part of the way, as an average is."""
+    if torch.equal(before, after):
+        return False
     move, way = (after - before).flatten(), (weights.detach().to(before.device) - before).flatten()
     along = float(move @ way)
     return _ALIGNED * float(move.norm() * way.norm()) < along < _ALIGNED * float(way @ way)

@@ -16,9 +16,15 @@ def copy(targets: list[torch.Tensor], sources: list[torch.Tensor], *, streaming:
     if streaming:
         rest = [pair for pair in zip(targets, sources, strict=True) if not _stream(*pair)]
         targets, sources = [target for target, _ in rest], [source for _, source in rest]
-    if sources:
-        with torch.no_grad():
-            torch._foreach_copy_(targets, sources)
+    if not sources:
+        return
+    # For a small model, torch.no_grad() would cost as much as the copy.
+    was_enabled = torch.is_grad_enabled()
+    torch._C._set_grad_enabled(False)
+    try:
+        torch._foreach_copy_(targets, sources)
+    finally:
+        torch._C._set_grad_enabled(was_enabled)
 
 
 def _stream(target: torch.Tensor, source: torch.Tensor) -> bool:

@@ -93,7 +93,7 @@ class Habits:
         if self._is_on:
             self._iterators.look()
         if watches_between:
-            self._at_loop_end, self._own_states = self._find_copies(), self._marks_of_own_states()
+            self._at_loop_end, self._own_states = self._clone_copies(), self._marks_of_own_states()
 
     def begin_body(self, step: int) -> None:
         is_new_step = step != self._step
@@ -107,11 +107,13 @@ class Habits:
         if self._looks:
             check_no_count_in_loss()
             self._iterators.look()
-            self._copies, self._filled = self._find_copies(), []
+            self._copies, self._filled = self._clone_copies(), []
             self._buffers = [_current(entry).detach().clone() for entry in self._own_buffers]
 
     def check_gradients(self) -> None:
         """When the body is done with them."""
+        if not (self._watch or self._versions):
+            return
         watch, versions, self._versions = self._stop_following(), self._versions, []
         if watch:
             self._check_not_bent(watch)
@@ -150,7 +152,7 @@ class Habits:
     @contextlib.contextmanager
     def around_own_optimizers(self, task: Task) -> Iterator[None]:
         looks = self._is_on and task.kind == TaskKind.APPLY and _is_time_to_look(task.step)
-        copies = self._find_copies() if looks else {}
+        copies = self._clone_copies() if looks else {}
         yield
         self._check_no_average(copies)
         self._own_states = self._marks_of_own_states()
@@ -180,11 +182,15 @@ class Habits:
 
     def _stop_following(self) -> GradientWatch | None:
         watch, self._watch = self._watch, None
-        self._following.close()
+        if watch:
+            self._following.close()
         return watch
 
     def _find_copies(self) -> dict[str, list[torch.Tensor]]:
         return {} if self._probe is None else find_copies(self._parts.model, self._probe)
+
+    def _clone_copies(self) -> dict[str, list[torch.Tensor]]:
+        return {name: [t.clone() for t in copies] for name, copies in self._find_copies().items()}
 
     def _check_no_average(self, before: dict[str, list[torch.Tensor]]) -> None:
         for name, copies in self._find_copies().items() if before else ():

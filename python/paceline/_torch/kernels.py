@@ -25,7 +25,9 @@ def step_with_kernels(optimizer: JobOptimizer) -> bool:
     ):
         return False
     work = []
-    for group, described in zip(real.param_groups, optimizer.hyperparameters(), strict=True):
+    for group, shared in zip(real.param_groups, optimizer.hyperparameters(), strict=True):
+        described = library.Optimizer.from_buffer_copy(shared)
+        described.initial_accumulator_value = 0  # PyTorch has put it in the state.
         names = state_names(described)
         for parameter in group["params"]:
             if (gradient := parameter.grad) is None:
@@ -42,7 +44,6 @@ def step_with_kernels(optimizer: JobOptimizer) -> bool:
         for name in names:
             if state.get(name) is None:
                 state[name] = torch.zeros_like(parameter)
-        described.initial_accumulator_value = 0  # PyTorch has put it in the state.
         arrays_at = (ctypes.c_void_p * len(names))(*(state[name].data_ptr() for name in names))
         optimize(
             *(described, update, parameter.numel()),

@@ -89,10 +89,12 @@ class _Reader:
 
     def load(self, micro_batch: MicroBatch) -> Any:
         if self._is_tensors:
-            indices = torch.from_numpy(
-                np.array(micro_batch.samples, np.int64)
-            )  # Quicker than tensor().
-            return [each.index_select(0, indices.to(each.device)) for each in self._dataset.tensors]
+            # NumPy reads a list sooner than torch.tensor() does.
+            indices = torch.from_numpy(np.array(micro_batch.samples, np.int64))
+            return [
+                each.index_select(0, indices if each.is_cpu else indices.to(each.device))
+                for each in self._dataset.tensors
+            ]
         if self._own is None:
             return self._load_first(micro_batch)
         with contextlib.ExitStack() as stack:

@@ -23,7 +23,7 @@ from paceline._torch.clipping import watch_clipping
 from paceline._torch.exchange import Exchange
 from paceline._torch.habits import Habits
 from paceline._torch.inventory import Entry, refuse_training
-from paceline._torch.optimizers import Closure, JobOptimizer, compared
+from paceline._torch.optimizers import Closure, JobOptimizer, are_same, compared
 from paceline._torch.parts import Parts
 from paceline._torch.program import TorchProgram
 from paceline._torch.sampling import Source
@@ -80,8 +80,10 @@ class OneLoop(TorchProgram):
     def on_step(self, optimizer: JobOptimizer, closure: Callable[[], Any] | None) -> Any:
         if self._task is None:
             raise UsageError("optimizer.step() belongs in the body of a loop over job.batches()")
-        with torch.enable_grad():
-            loss = closure() if closure else None
+        loss = None
+        if closure:
+            with torch.enable_grad():
+                loss = closure()
         self._habits.check_gradients()
         self._check_step(optimizer)
         self._stepped[optimizer] = optimizer.hyperparameters()
@@ -93,10 +95,13 @@ class OneLoop(TorchProgram):
         return self._weight if counted is None else counted
 
     def _parameters(self) -> list[torch.Tensor]:
-        return [parameter for optimizer in self._optimizers for parameter in optimizer.parameters()]
+        parameters: list[torch.Tensor] = []
+        for optimizer in self._optimizers:
+            parameters += optimizer.parameters()
+        return parameters
 
     def _check_parameters(self) -> None:
-        if list(map(id, self._parameters())) != list(map(id, self._trained)):
+        if not are_same(self._parameters(), self._trained):
             raise UsageError(
                 "an optimizer's parameters have changed since the first loop. Give it all of "
                 "them at the start, and thaw them with requires_grad_() when their time comes. "
@@ -183,15 +188,8 @@ class OneLoop(TorchProgram):
                 "pass for each update"
             )
         optimizer.check_no_new_hooks()
-        groups = [group for each in self._optimizers for group in each.optimizer.param_groups]
-        for table in self._tables:
-            if groups[table.info.group].get("momentum") or groups[table.info.group].get(
-                "weight_decay"
-            ):
-                raise UsageError(
-                    f"{table.info.name} is a table, so its optimizer cannot take up momentum or "
-                    "weight_decay. Give it a parameter group of its own"
-                )
+        if self._tables:
+            self._check_groups_of_tables()
         self._check_parameters()
         for entry in self._untrainable:
             if entry.tensor.grad is not None:
@@ -199,8 +197,19 @@ class OneLoop(TorchProgram):
         if self._stepped:
             self._check_no_new_gradients()
         else:
-            gradients = (parameter.grad for parameter in self._trained)
-            self._gradients_then = [(g, 0 if g is None else g._version) for g in gradients]
+            self._gradients_then = [
+                (g := parameter.grad, 0 if g is None else g._version) for parameter in self._trained
+            ]
+
+    def _check_groups_of_tables(self) -> None:
+        groups = [group for each in self._optimizers for group in each.optimizer.param_groups]
+        for table in self._tables:
+            group = groups[table.info.group]
+            if group.get("momentum") or group.get("weight_decay"):
+                raise UsageError(
+                    f"{table.info.name} is a table, so its optimizer cannot take up momentum or "
+                    "weight_decay. Give it a parameter group of its own"
+                )
 
     def _check_no_new_gradients(self) -> None:
         for parameter, (then, version) in zip(self._trained, self._gradients_then, strict=True):
@@ -228,7 +237,8 @@ class OneLoop(TorchProgram):
         groups = []
         for optimizer in self._optimizers:
             now = optimizer.hyperparameters()
-            if compared(now) != compared(self._stepped.get(optimizer, now)):
+            then = self._stepped.get(optimizer, now)
+            if now is not then and compared(now) != compared(then):
                 raise UsageError(
                     "the body changed a hyperparameter after optimizer.step(), so it would depend "
                     "on how often the body runs. Give the scheduler to distribute(), or set the "

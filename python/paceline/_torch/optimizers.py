@@ -1,5 +1,6 @@
 """A torch.optim optimizer, which Paceline runs natively or else has the program run."""
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -66,7 +67,15 @@ def _unwrapped(function: Any) -> Any:
 
 def _has_hooks(optimizer: optim.Optimizer) -> bool:
     # An optimizer that wraps another may not have called its base's constructor.
-    return any(getattr(optimizer, f"_optimizer_step_{when}_hooks", ()) for when in ("pre", "post"))
+    return bool(
+        getattr(optimizer, "_optimizer_step_pre_hooks", None)
+        or getattr(optimizer, "_optimizer_step_post_hooks", None)
+    )
+
+
+def are_same(these: Sequence[object], those: Sequence[object]) -> bool:
+    """Whether they hold the very same objects."""
+    return len(these) == len(those) and all(map(operator.is_, these, those))
 
 
 def _describe_own(group: Group) -> library.Optimizer:
@@ -99,6 +108,9 @@ class JobOptimizer:
         native = _NATIVE.get(self.stock) if self.stock and not _has_hooks(optimizer) else None
         self._algorithm = Algorithm.OWN if native is None else native
         self.is_own = native is None
+        # The last description of the groups, and the objects that it was made from.
+        self._described: list[library.Optimizer] = []
+        self._settings: list[object] = []
 
     def check_servers_can_run(self, way_out: str) -> None:
         if self.is_own:
@@ -117,15 +129,25 @@ class JobOptimizer:
         return not _has_hooks(self.optimizer) and len(family(self.optimizer)) == 1
 
     def check_no_new_hooks(self) -> None:
-        if not self.is_own and not self.is_stock():
+        if not self.is_own and _has_hooks(self.optimizer):
             raise UsageError("register an optimizer's step hooks before distribute()")
 
     def parameters(self) -> list[torch.Tensor]:
-        return [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
+        parameters: list[torch.Tensor] = []
+        for group in self.optimizer.param_groups:
+            parameters += group["params"]
+        return parameters
 
     def hyperparameters(self) -> list[library.Optimizer]:
-        """Each group's hyperparameters, as they are now."""
-        return [self._describe(group) for group in self.optimizer.param_groups]
+        """Each group's hyperparameters, as they are now. Callers share them, and change none."""
+        groups = self.optimizer.param_groups
+        settings: list[object] = [self._initial_accumulator_value()]
+        for group in groups:
+            settings += group, *group, *group.values()
+        if not are_same(settings, self._settings):
+            self._described = list(map(self._describe, groups))
+            self._settings = settings if all(map(options.is_immutable, groups)) else []
+        return self._described
 
     def as_own(self) -> list[library.Optimizer]:
         """Each group's hyperparameters, in the form for an optimizer that trainers run."""
@@ -161,11 +183,13 @@ class JobOptimizer:
         )
         if "betas" in group:
             described.beta1, described.beta2 = map(float, group["betas"])
-        if self._algorithm == Algorithm.ADAGRAD:  # PyTorch ignores a group's own.
-            described.initial_accumulator_value = self.optimizer.defaults[
-                "initial_accumulator_value"
-            ]
+        described.initial_accumulator_value = self._initial_accumulator_value()
         return described
+
+    def _initial_accumulator_value(self) -> Any:
+        """PyTorch ignores a group's own."""
+        is_adagrad = self.stock is optim.Adagrad and not self.is_own
+        return self.optimizer.defaults["initial_accumulator_value"] if is_adagrad else 0
 
     def loaded_state(self) -> Iterator[tuple[torch.Tensor, int, Sequence[torch.Tensor]]]:
         """Each parameter that has been updated before, how often, and its arrays of state."""

@@ -10,6 +10,7 @@ Group = dict[str, Any]
 
 NOT_PLAIN = object()
 MEMBERS = ("params", "param_names")
+_IMMUTABLE = frozenset((type(None), bool, int, float, str))
 
 
 def plain(value: object) -> object:
@@ -22,6 +23,16 @@ def plain(value: object) -> object:
         items = [plain(item) for item in value]
         return NOT_PLAIN if NOT_PLAIN in items else items
     return NOT_PLAIN
+
+
+def is_immutable(group: Group) -> bool:
+    """Whether its hyperparameters can only be replaced, unlike a tensor or a list."""
+    for key, value in group.items():
+        if type(value) in _IMMUTABLE or key in MEMBERS:
+            continue
+        if type(value) is not tuple or not _IMMUTABLE.issuperset(map(type, value)):
+            return False
+    return True
 
 
 def encode(group: Group) -> bytes:

@@ -2,7 +2,7 @@
 
 import abc
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import nn
@@ -61,6 +61,10 @@ class WithWorker(abc.ABC):
         )
         self._arrays = Arrays(entries, offsets)
         self._index = {id(entry.tensor): index for index, entry in enumerate(entries)}
+        self._parameters = {
+            optimizer: [(self._index[id(each)], each) for each in optimizer.parameters()]
+            for optimizer in parts.optimizers
+        }
         self._trained = [entry.tensor for entry in entries if entry.info.kind == Kind.PARAMETER]
         self._shared = [entry.tensor for entry in entries if entry.info.kind < Kind.BUFFER]
         self._tables = {index: entry.table for index, entry in enumerate(entries) if entry.table}
@@ -120,10 +124,15 @@ class WithWorker(abc.ABC):
             raise UsageError("the optimizer's state is the job's: load it before distribute()")
         dense: Gradients = []
         sparse: Gradients = []
-        for tensor, gradient in self._gradients(optimizer, closure):
-            index = self._index[id(tensor)]
-            self._absent[index] = False
-            (sparse if index in self._tables else dense).append((index, gradient))
+        for index, parameter in self._parameters[optimizer]:
+            if (gradient := parameter.grad) is not None:
+                self._absent[index] = False
+                (sparse if index in self._tables else dense).append((index, gradient))
+        if notes := self._notes.get(optimizer):
+            for tensor, gradient in notes.write(closure):
+                index = self._index[id(tensor)]
+                self._absent[index] = False
+                dense.append((index, gradient))
         self._transfer.send(task, dense)
         for index, gradient in sparse:
             ids, rows = self._tables[index].rows_of(gradient)
@@ -203,12 +212,3 @@ class WithWorker(abc.ABC):
     def _is_jobs(self, optimizer: JobOptimizer, parameter: torch.Tensor) -> bool:
         """Whether Paceline's own kernels update that parameter."""
         return optimizer not in self._notes or self._index[id(parameter)] in self._tables
-
-    def _gradients(
-        self, optimizer: JobOptimizer, closure: Closure | None
-    ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        for parameter in optimizer.parameters():
-            if (gradient := parameter.grad) is not None:
-                yield parameter, gradient
-        if notes := self._notes.get(optimizer):
-            yield from notes.write(closure)
