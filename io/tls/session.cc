@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 #include <openssl/pem.h>
+#include <sys/socket.h>
 
 #include <cerrno>
 #include <new>
@@ -16,6 +17,7 @@ namespace {
 // For each direction of each link. A record has 16 KiB, and a system call for each would cost more
 // than encrypting it.
 constexpr int kBufferBytes = 128 << 10;
+constexpr const char* kClosed = "the peer closed the connection";
 
 using Text = Owned<BIO, BIO_free_all>;
 
@@ -52,8 +54,11 @@ bool Load(const TlsKeys& keys, SSL_CTX* context) {
 }  // namespace
 
 TlsSession::TlsSession(SSL_CTX* context, const Fd& socket, std::string advice)
-    : ssl_(SSL_new(context)), advice_(std::move(advice)) {
-  BIO* input = BIO_new_socket(socket.get(), BIO_NOCLOSE);
+    : ssl_(SSL_new(context)), socket_(socket.get()), advice_(std::move(advice)) {
+  BIO* input = nullptr;
+  BIO* arrivals = nullptr;
+  BIO_new_bio_pair(&arrivals, kBufferBytes, &input, /*writebuf2=*/1);
+  arrivals_.reset(arrivals);
   BIO* output = BIO_push(BIO_new(BIO_f_buffer()), BIO_new_socket(socket.get(), BIO_NOCLOSE));
   if (!ssl_ || input == nullptr || output == nullptr) throw std::bad_alloc();
   BIO_set_write_buffer_size(output, kBufferBytes);
@@ -61,12 +66,26 @@ TlsSession::TlsSession(SSL_CTX* context, const Fd& socket, std::string advice)
 }
 
 absl::StatusOr<size_t> TlsSession::Read(std::span<std::byte> into, bool from_socket) {
-  if (!from_socket && SSL_has_pending(ssl_.get()) == 0) return 0;
-  // Without reading ahead, it takes from the socket only the rest of a record that it has begun.
-  SSL_set_read_ahead(ssl_.get(), from_socket ? 1 : 0);
-  size_t bytes = 0;
-  const int result = SSL_read_ex(ssl_.get(), into.data(), into.size(), &bytes);
-  return Outcome(result, bytes, "receive from");
+  while (true) {
+    size_t bytes = 0;
+    const int result = SSL_read_ex(ssl_.get(), into.data(), into.size(), &bytes);
+    if (!from_socket || SSL_get_error(ssl_.get(), result) != SSL_ERROR_WANT_READ) {
+      return Outcome(result, bytes, "receive from");
+    }
+    if (absl::StatusOr<size_t> arrived = Refill(); arrived.value_or(0) == 0) return arrived;
+  }
+}
+
+// OpenSSL can read ahead by itself, but it then moves all that it holds once for every record.
+absl::StatusOr<size_t> TlsSession::Refill() {
+  char* room = nullptr;
+  const int size = BIO_nwrite0(arrivals_.get(), &room);
+  const ssize_t count = recv(socket_, room, size, 0);
+  if (count > 0) return BIO_nwrite(arrivals_.get(), &room, static_cast<int>(count));
+  // Frames say how long they are, so a connection that is cut short passes for nothing else.
+  if (count == 0) return absl::CancelledError(kClosed);
+  if (errno == EAGAIN) return 0;
+  return SystemError("receive from", "the peer");
 }
 
 absl::StatusOr<size_t> TlsSession::Write(std::span<const std::byte> bytes) {
@@ -92,7 +111,7 @@ absl::StatusOr<size_t> TlsSession::Outcome(int result, size_t bytes, const char*
     case SSL_ERROR_WANT_WRITE:
       return 0;
     case SSL_ERROR_ZERO_RETURN:
-      return absl::CancelledError("the peer closed the connection");
+      return absl::CancelledError(kClosed);
     case SSL_ERROR_SYSCALL:
       ERR_clear_error();
       return SystemError(action, "the peer", cause);
@@ -115,10 +134,7 @@ absl::StatusOr<TlsContext> TlsContext::Create(const TlsKeys& keys) {
     return absl::InvalidArgumentError("cannot use that certificate, key and authority: " +
                                       TakeOpenSslError());
   }
-  // Frames say how long they are, so a connection that is cut short passes for nothing else.
-  SSL_CTX_set_options(context, SSL_OP_IGNORE_UNEXPECTED_EOF);
   SSL_CTX_set_num_tickets(context, 0);
-  SSL_CTX_set_default_read_buffer_len(context, kBufferBytes);
   return made;
 }
 

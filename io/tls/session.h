@@ -34,9 +34,13 @@ class TlsSession {
   friend class TlsContext;
   TlsSession(SSL_CTX* context, const Fd& socket, std::string advice);
 
+  // Takes from the socket as much as `arrivals_` has room for, once that is empty.
+  absl::StatusOr<size_t> Refill();
   absl::StatusOr<size_t> Outcome(int result, size_t bytes, const char* action);
 
   Owned<SSL, SSL_free> ssl_;
+  int socket_;
+  Owned<BIO, BIO_free_all> arrivals_;  // The end of a pair, whose other end `ssl_` reads.
   std::string advice_;
 };
 
