@@ -19,15 +19,12 @@ bool Supersedes(const pb::Plan& plan, const pb::Plan& other) {
 }
 
 // Equal for equal messages. Otherwise a map's entries come in any order.
-std::string Canonical(const pb::Message& message) {
-  std::string bytes;
-  {
-    google::protobuf::io::StringOutputStream stream(&bytes);
-    google::protobuf::io::CodedOutputStream coded(&stream);
-    coded.SetSerializationDeterministic(true);
-    message.SerializeToCodedStream(&coded);
-  }
-  return bytes;
+void WriteCanonical(const pb::Report& report, std::string& bytes) {
+  bytes.resize(report.ByteSizeLong());
+  google::protobuf::io::ArrayOutputStream stream(bytes.data(), static_cast<int>(bytes.size()));
+  google::protobuf::io::CodedOutputStream coded(&stream);
+  coded.SetSerializationDeterministic(true);
+  report.SerializeWithCachedSizes(&coded);
 }
 
 }  // namespace
@@ -82,10 +79,12 @@ Time CoordinatorLink::Report(pb::Report report, Generation generation, Step step
   SendTraces(env_.meter().oldest_open());
   if (!dialer_.open()) return dialer_.next_dial();
 
-  pb::Message message = Fence{fence_.job, generation}.Stamp();
-  pb::Report& body = *message.mutable_report() = std::move(report);
-  std::string news = Canonical(message);
-  if (new_link || news != last_report_ || env_.Now() >= next_heartbeat_) {
+  const Fence fence{fence_.job, generation};
+  WriteCanonical(report, report_);
+  const bool is_news = new_link || fence != last_fence_ || report_ != last_report_;
+  if (is_news || env_.Now() >= next_heartbeat_) {
+    pb::Message message = fence.Stamp();
+    pb::Report& body = *message.mutable_report() = std::move(report);
     body.set_role(identity_.role);
     body.set_index(identity_.index);
     body.set_instance(identity_.instance);
@@ -99,7 +98,8 @@ Time CoordinatorLink::Report(pb::Report report, Generation generation, Step step
     vitals(*body.mutable_vitals());
     body.mutable_vitals()->set_work_bytes(env_.work_bytes());
     dialer_.Send(message);
-    last_report_ = std::move(news);
+    last_fence_ = fence;
+    last_report_ = report_;
     next_heartbeat_ = env_.Now() + timeouts_.heartbeat;
   }
   return next_heartbeat_;

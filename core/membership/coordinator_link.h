@@ -62,7 +62,9 @@ class CoordinatorLink {
   Time lost_at_{};  // When the coordinator's link last closed.
   Fence fence_;
   std::optional<pb::Dismissal> dismissal_;
+  std::string report_;  // Only kept for its memory, since a report is made at every turn.
   std::string last_report_;
+  Fence last_fence_;
   uint64_t reports_ = 0;
   Time next_heartbeat_{};
 };

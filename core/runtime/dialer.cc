@@ -19,7 +19,7 @@ Dialer::~Dialer() {
 }
 
 bool Dialer::MaybeDial() {
-  if (env_.Now() < next_dial()) return false;
+  if (open() || env_.Now() < next_dial()) return false;
   link_ = env_.Connect(peer_, transport_);
   return true;
 }

@@ -43,6 +43,9 @@ class FrameReader {
   [[nodiscard]] std::span<std::byte> room() const;
   absl::Status OnFilled(size_t bytes);
 
+  // The size of the latest message, as it came.
+  [[nodiscard]] uint32_t message_bytes() const { return header_.message_bytes; }
+
   // Lets go of the payload's memory and ignores all further bytes. The sink may call it.
   void Stop();
 

@@ -1,6 +1,7 @@
 #include "io/link/link.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 namespace paceline {
@@ -24,8 +25,9 @@ void Link::Send(const pb::Message& message, Slice payload) {
   const FrameHeader header{.message_bytes = static_cast<uint32_t>(message.ByteSizeLong()),
                            .payload_bytes = payload.size(),
                            .shared_offset = shared ? payload.offset() : kInlinePayload};
-  std::string head(reinterpret_cast<const char*>(&header), sizeof header);
-  message.AppendToString(&head);
+  std::string head(sizeof header + header.message_bytes, '\0');
+  std::memcpy(head.data(), &header, sizeof header);
+  message.SerializeWithCachedSizesToArray(reinterpret_cast<uint8_t*>(head.data()) + sizeof header);
   owner_.traffic(medium_).sent += head.size() + payload.size();
   Meter::Hold hold = shared || payload.empty() ? Meter::Hold() : owner_.Carry(message);
   queue_.push_back({std::move(head), std::move(payload), shared, std::move(hold)});
@@ -71,7 +73,8 @@ absl::StatusOr<Slice> Link::TakeSharedMemory() {
 
 absl::Status Link::OnFrame(const pb::Message& message, Slice payload) {
   receiving_.reset();
-  owner_.traffic(medium_).received += sizeof(FrameHeader) + message.ByteSizeLong() + payload.size();
+  owner_.traffic(medium_).received +=
+      sizeof(FrameHeader) + reader_.message_bytes() + payload.size();
   owner_.OnMessage(id_, message, std::move(payload));
   return absl::OkStatus();
 }

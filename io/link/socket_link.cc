@@ -70,13 +70,11 @@ absl::StatusOr<Slice> SocketLink::TakeSharedMemory() {
   descriptors_.pop_front();
   struct stat file {};
   if (fstat(memory.get(), &file) < 0) return SystemError("examine", "shared memory");
+  if (const auto known = mapped_.find(file.st_ino); known != mapped_.end()) return known->second;
   // Its sender has handed it over, and it is to be freed with its last slice.
   if ((fcntl(memory.get(), F_GET_SEALS) & F_SEAL_SEAL) != 0) return MapShared(std::move(memory));
-  Slice& mapped = mapped_[file.st_ino];
-  if (mapped.empty()) {
-    ASSIGN_OR_RETURN(mapped, MapShared(std::move(memory)));
-  }
-  return mapped;
+  ASSIGN_OR_RETURN(Slice mapped, MapShared(std::move(memory)));
+  return mapped_[file.st_ino] = std::move(mapped);
 }
 
 bool SocketLink::ReadOnce() {
