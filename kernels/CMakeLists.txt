@@ -1,4 +1,4 @@
-paceline_library(kernels SOURCES bf16.cc mean.cc optimizer.cc PRIVATE hwy::hwy)
+paceline_library(kernels SOURCES bf16.cc copy.cc mean.cc optimizer.cc PRIVATE hwy::hwy)
 # It widens in place.
 set_source_files_properties(bf16.cc PROPERTIES COMPILE_OPTIONS -fno-strict-aliasing)
 

@@ -6,10 +6,13 @@
 #include <bit>
 #include <cfenv>
 #include <cmath>
+#include <cstring>
 #include <limits>
+#include <numeric>
 #include <random>
 #include <vector>
 
+#include "kernels/copy.h"
 #include "kernels/mean.h"
 #include "kernels/optimizer.h"
 
@@ -320,6 +323,52 @@ TEST_P(KernelsTest, MomentsNeverBecomeDenormal) {
     }
   }
   EXPECT_EQ(shard.state[1], Floats(17, 0));
+}
+
+TEST_P(KernelsTest, StreamCopiesExactlyItsFloatsAtAnyAlignment) {
+  Floats from(1100);
+  std::iota(from.begin(), from.end(), 1);
+  for (size_t start = 0; start < 16; ++start) {
+    for (const size_t count : {0, 5, 16, 47, 1099}) {
+      Floats to(1120);
+      Floats expected = to;
+      std::copy_n(&from[1], count, &expected[start]);
+      Stream(&from[1], count, &to[start]);
+      ASSERT_EQ(to, expected);
+    }
+  }
+}
+
+TEST_P(KernelsTest, RowsAreGatheredWhetherFewOrMany) {
+  Floats table(3 * 4096);
+  std::iota(table.begin(), table.end(), 1);
+  const std::vector<const float*> rows = {&table[4096], &table[8192], &table[1]};
+  for (const size_t width : {1, 19, 64, 4096}) {
+    std::vector<uint32_t> numbers(520);
+    for (size_t i = 0; i < numbers.size(); ++i) numbers[i] = i * i / 7 % rows.size();
+    Floats room(numbers.size() * width + 16);
+    // Only whole lines go past the cache.
+    float* out = room.data() + (64 - reinterpret_cast<uintptr_t>(room.data()) % 64) / sizeof(float);
+    GatherRows(rows, numbers, width, out);
+    for (size_t i = 0; i < numbers.size(); ++i) {
+      ASSERT_EQ(std::memcmp(out + i * width, rows[numbers[i]], width * sizeof(float)), 0);
+    }
+  }
+}
+
+TEST_P(KernelsTest, RowsAreSummedInOrderFromTheirFirstTerm) {
+  const std::vector<uint32_t> numbers = {1, 0, 1, 2, 1};
+  for (const size_t width : {1, 19, 64}) {
+    Floats rows;
+    for (const float value : {1e8F, 2.F, -1e8F, -0.F, 1.F}) rows.insert(rows.end(), width, value);
+    Floats sums(3 * width, 5);
+    SumRows(rows.data(), numbers, width, /*begun=*/1, sums.data());
+    for (size_t i = 0; i < width; ++i) {
+      EXPECT_EQ(sums[i], 7);
+      EXPECT_EQ(sums[width + i], 1);
+      EXPECT_EQ(std::bit_cast<uint32_t>(sums[2 * width + i]), std::bit_cast<uint32_t>(-0.F));
+    }
+  }
 }
 
 TEST_P(KernelsTest, CallersFloatModeIsNeitherUsedNorChanged) {

@@ -62,8 +62,8 @@ double MeanAndSquares(const Mean& mean, size_t count, float* out) {
   return sums[0];
 }
 
-void RowMeansAndSquares(const Mean& all, std::span<const uint32_t> starts, size_t width, float* out,
-                        double* squares) {
+HWY_FLATTEN void RowMeansAndSquares(const Mean& all, std::span<const uint32_t> starts, size_t width,
+                                    float* out, double* squares) {
   for (size_t row = 0; row + 1 < starts.size(); ++row) {
     const size_t end = starts[row + 1];
     if (const size_t ahead = end + kRowsAhead; ahead < all.terms.size()) {

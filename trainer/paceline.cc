@@ -6,11 +6,11 @@
 
 #include "core/model/first_row.h"
 #include "core/model/sample_order.h"
+#include "kernels/copy.h"
 #include "kernels/optimizer.h"
 #include "trainer/abi.h"
 #include "trainer/guard.h"
 #include "trainer/session.h"
-#include "trainer/streaming.h"
 #include "trainer/write_guard.h"
 
 namespace paceline::trainer {
@@ -261,8 +261,7 @@ int paceline_optimize_sized(const paceline_optimizer* optimizer, uint64_t update
 }
 
 int paceline_stream(const float* from, uint64_t count, float* to) {
-  paceline::trainer::Stream(from, count, to);
-  paceline::trainer::EndStreaming();
+  paceline::kernels::Stream(from, count, to);
   return 0;
 }
 

@@ -5,8 +5,7 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "core/base/row_loops.h"
-#include "trainer/streaming.h"
+#include "kernels/copy.h"
 #include "trainer/wire.h"
 
 namespace paceline::trainer {
@@ -18,22 +17,8 @@ constexpr uint64_t kMaxFloatsAtOnce = 1 << 24;
 // Beyond this, fetched rows are forgotten.
 constexpr uint64_t kMaxKeptFloats = 1 << 24;
 
-// More rows than this will have left the cache before anybody reads them.
-constexpr uint64_t kMaxCachedFloats = 1 << 21;
-
-void CopyRows(std::span<const uint32_t> numbers, std::span<const float* const> rows, uint64_t width,
-              float* out) {
-  const bool streams = numbers.size() * width > kMaxCachedFloats && width % kLineFloats == 0 &&
-                       reinterpret_cast<uintptr_t>(out) % (kLineFloats * sizeof(float)) == 0;
-  for (size_t i = 0; i < numbers.size(); ++i, out += width) {
-    PrefetchRow(rows[numbers[std::min(i + kRowsAhead, numbers.size() - 1)]], width);
-    if (streams) {
-      Stream(rows[numbers[i]], width, out);
-    } else {
-      CopyRow(rows[numbers[i]], width, out);
-    }
-  }
-  if (streams) EndStreaming();
+std::span<const uint64_t> IdsOf(const paceline_ids& list) {
+  return {reinterpret_cast<const uint64_t*>(list.ids), list.count};
 }
 
 }  // namespace
@@ -58,12 +43,19 @@ void Tables::Prefetch(std::span<const paceline_ids> lists) {
   uint64_t floats = 0;
   for (const paceline_ids& list : lists) {
     Table& table = Find(list.table);
-    for (const uint64_t id : std::span(list.ids, list.count)) {
-      if (ids == kMaxIdsAtOnce || floats >= kMaxFloatsAtOnce) break;
+    const auto is_beyond = [&](uint64_t id) { return table.rows > 0 && id >= table.rows; };
+    for (std::span rest = IdsOf(list);
+         !rest.empty() && ids < kMaxIdsAtOnce && floats < kMaxFloatsAtOnce;) {
+      // The limits hold even if all of these ids are new.
+      const uint64_t room =
+          std::min(kMaxIdsAtOnce - ids, (kMaxFloatsAtOnce - floats - 1) / table.width + 1);
+      const std::span some = rest.first(std::min(rest.size(), room));
+      const std::span run(some.begin(), std::ranges::find_if(some, is_beyond));
+      rest = rest.subspan(std::min(run.size() + 1, some.size()));
       const size_t known = table.wanted.size();
-      if ((table.rows > 0 && id >= table.rows) || table.wanted.Add(id) < known) continue;
-      ++ids;
-      floats += table.width;
+      Number(run, table.wanted);
+      ids += table.wanted.size() - known;
+      floats += (table.wanted.size() - known) * table.width;
     }
   }
   Fetch();
@@ -73,16 +65,13 @@ void Tables::Gather(const paceline_ids& list, float* rows) {
   Table& table = Find(list.table);
   CheckRange(table, list);
   const uint64_t at_once = std::min(kMaxIdsAtOnce, kMaxFloatsAtOnce / table.width);
-  for (std::span rest(list.ids, list.count); !rest.empty();) {
+  for (std::span rest = IdsOf(list); !rest.empty();) {
     const std::span ids = rest.first(std::min(rest.size(), at_once));
     rest = rest.subspan(ids.size());
     if (used_floats_ > kMaxKeptFloats) Forget();
-    table.last_ids.assign(ids.begin(), ids.end());
-    table.last_numbers.resize(ids.size());
-    std::ranges::transform(ids, table.last_numbers.begin(),
-                           [&](uint64_t id) { return table.wanted.Add(id); });
+    const std::span numbers = Number(ids, table.wanted);
     Fetch();
-    CopyRows(table.last_numbers, table.fetched, table.width, rows);
+    kernels::GatherRows(table.fetched, numbers, table.width, rows);
     rows += ids.size() * table.width;
   }
 }
@@ -90,28 +79,12 @@ void Tables::Gather(const paceline_ids& list, float* rows) {
 void Tables::Scatter(const paceline_ids& list, const float* gradients) {
   Table& table = Find(list.table);
   CheckRange(table, list);
-  // Usually these are the ids that were just gathered. Their repeats are then known, and only the
-  // first occurrence of each needs a search in `touched`.
-  const std::span ids(list.ids, list.count);
-  const bool gathered =
-      std::equal(ids.begin(), ids.end(), table.last_ids.cbegin(), table.last_ids.cend());
-  constexpr uint32_t kUnknown = ~0U;
-  numbers_.assign(gathered ? table.wanted.size() : 0, kUnknown);
-  for (size_t i = 0; i < ids.size(); ++i, gradients += table.width) {
-    uint32_t alone = kUnknown;
-    uint32_t& number = gathered ? numbers_[table.last_numbers[i]] : alone;
-    const size_t known = table.touched.size();
-    if (number == kUnknown) number = table.touched.Add(ids[i]);
-    if (i + kRowsAhead < ids.size()) PrefetchRow(gradients + kRowsAhead * table.width, table.width);
-    if (number < known) {
-      AddTo(&table.gradients[number * table.width], gradients, table.width);
-      continue;
-    }
-    if (table.gradients.size() <= number * table.width) {
-      table.gradients.resize(2 * (number + size_t{1}) * table.width);
-    }
-    CopyRow(gradients, table.width, &table.gradients[number * table.width]);
+  const size_t begun = table.touched.size();
+  const std::span numbers = Number(IdsOf(list), table.touched);
+  if (const size_t floats = table.touched.size() * table.width; table.gradients.size() < floats) {
+    table.gradients.resize(floats + floats / 4);
   }
+  kernels::SumRows(gradients, numbers, table.width, begun, table.gradients.data());
 }
 
 void Tables::Fingerprint(Fingerprinter& fingerprinter) const {
@@ -156,6 +129,12 @@ void Tables::CheckRange(const Table& table, const paceline_ids& list) {
   }
 }
 
+std::span<const uint32_t> Tables::Number(std::span<const uint64_t> ids, IdIndex& index) {
+  numbers_.resize(std::max(numbers_.size(), ids.size()));
+  index.AddAll(ids, numbers_.data());
+  return {numbers_.data(), ids.size()};
+}
+
 void Tables::Fetch() {
   std::vector<IdList> lists;
   for (const auto& [tensor, table] : tables_) {
@@ -183,7 +162,6 @@ void Tables::Forget() {
   for (auto& [tensor, table] : tables_) {
     table.wanted.Clear();
     table.fetched.clear();
-    table.last_ids.clear();
   }
   if (!buffers_.empty()) buffers_.erase(buffers_.begin(), buffers_.end() - 1);
   used_floats_ = 0;

@@ -45,15 +45,14 @@ class Tables {
     IdIndex wanted;
     // The row of each id in `wanted`, by its number. Ids beyond the end have yet to be fetched.
     std::vector<const float*> fetched;
-    // The ids of the last Gather(), and their numbers in `wanted`.
-    std::vector<int64_t> last_ids;
-    std::vector<uint32_t> last_numbers;
     IdIndex touched;
     std::vector<float> gradients;
   };
 
   Table& Find(uint32_t tensor);
   static void CheckRange(const Table& table, const paceline_ids& list);
+  // Adds the ids to the index. Their numbers are valid until the next call.
+  std::span<const uint32_t> Number(std::span<const uint64_t> ids, IdIndex& index);
   // Fetches every wanted row that is missing, in one round trip.
   void Fetch();
   void Forget();

@@ -12,22 +12,20 @@ namespace paceline {
 
 class IdIndex {
  public:
-  // Returns the id's number, which is the old size() if it is new.
-  uint32_t Add(uint64_t id) {
-    if (4 * ids_.size() >= places_.size()) [[unlikely]]
-      Grow();
-    uint32_t& place = PlaceOf(id);
-    if (place == 0) {
-      ids_.push_back(id);
-      place = static_cast<uint32_t>(ids_.size());
+  // Writes each id's number to `numbers`.
+  void AddAll(std::span<const uint64_t> ids, uint32_t* numbers) {
+    for (size_t done = 0; done < ids.size(); done += kIdsAtOnce) {
+      const std::span some = ids.subspan(done, std::min(kIdsAtOnce, ids.size() - done));
+      if (kPlacesAnId * (ids_.size() + some.size()) > places_.size()) Grow(some.size());
+      Place(some, numbers + done);
     }
-    return place - 1;
   }
 
   void Clear() {
     if (ids_.empty()) return;
     // After one large use, small ones should not pay for its room.
-    places_.assign(std::min(places_.size(), std::bit_ceil(8 * ids_.size())), 0);
+    const size_t enough = std::bit_ceil(2 * kPlacesAnId * std::max(ids_.size(), kIdsAtOnce));
+    places_.assign(std::min(places_.size(), enough), kFree);
     ids_.clear();
   }
 
@@ -35,20 +33,44 @@ class IdIndex {
   [[nodiscard]] size_t size() const { return ids_.size(); }
 
  private:
-  uint32_t& PlaceOf(uint64_t id) {
+  static constexpr size_t kIdsAtOnce = 256;
+  static constexpr size_t kPlacesAnId = 4;  // At least.
+  static constexpr uint32_t kFree = ~uint32_t{0};
+
+  static size_t FirstPlace(uint64_t id, size_t mask) {
     constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+    return ((id ^ (id >> 32)) * kGoldenRatio) >> std::countl_zero(mask);
+  }
+
+  // No processor can predict whether an id is new, so this does not branch on it. Each id is first
+  // written where it would go if it were, and a free place stands for that entry.
+  void Place(std::span<const uint64_t> ids, uint32_t* numbers) {
+    auto size = static_cast<uint32_t>(ids_.size());
+    ids_.resize(size + ids.size());
     const size_t mask = places_.size() - 1;
-    size_t at = ((id ^ (id >> 32)) * kGoldenRatio) >> std::countl_zero(mask);
-    while (places_[at] != 0 && ids_[places_[at] - 1] != id) at = (at + 1) & mask;
-    return places_[at];
+    for (const uint64_t id : ids) __builtin_prefetch(&places_[FirstPlace(id, mask)]);
+    for (const uint64_t id : ids) {
+      ids_[size] = id;
+      size_t at = FirstPlace(id, mask);
+      while (ids_[std::min(places_[at], size)] != id) at = (at + 1) & mask;
+      const uint32_t number = std::min(places_[at], size);
+      *numbers++ = places_[at] = number;
+      size += number == size ? 1 : 0;
+    }
+    ids_.resize(size);
   }
 
-  [[gnu::noinline]] void Grow() {
-    places_.assign(std::max<size_t>(2 * places_.size(), 64), 0);
-    for (uint32_t i = 0; i < ids_.size(); ++i) PlaceOf(ids_[i]) = i + 1;
+  [[gnu::noinline]] void Grow(size_t more) {
+    places_.assign(std::bit_ceil(kPlacesAnId * (ids_.size() + more)), kFree);
+    const size_t mask = places_.size() - 1;
+    for (uint32_t number = 0; number < ids_.size(); ++number) {
+      size_t at = FirstPlace(ids_[number], mask);
+      while (places_[at] != kFree) at = (at + 1) & mask;
+      places_[at] = number;
+    }
   }
 
-  std::vector<uint32_t> places_;  // A power of two of them: each a number plus 1, or 0.
+  std::vector<uint32_t> places_;  // A power of two of them: each a number, or kFree.
   std::vector<uint64_t> ids_;
 };
 

@@ -1,8 +1,10 @@
 #include "core/worker/server_reads.h"
-#include "core/model/layout.h"
 
 #include <algorithm>
 #include <limits>
+
+#include "core/base/row_loops.h"
+#include "core/model/layout.h"
 
 namespace paceline {
 
@@ -17,14 +19,13 @@ void ServerReads::ReadRows(uint32_t local_rank, const Lookup& lookup, Slice out)
   Read& read = reads_[{Kind::kRows, local_rank}] = {.number = ++numbers_, .out = std::move(out)};
   std::vector<Question> questions(servers_.size());
   std::vector<std::vector<uint64_t>> ids(servers_.size());
-  uint64_t at = 0;
+  std::vector<std::vector<uint32_t>> starts(servers_.size());
+  uint32_t at = 0;
   for (const Lookup::List& list : lookup.lists) {
     for (const uint64_t id : list.ids) {
       const uint32_t server = places_[list.table].HolderOf(id);
       ids[server].push_back(id);
-      std::vector<Range>& places = questions[server].places;
-      if (places.empty() || places.back().end != at) places.push_back({at, at});
-      places.back().end = at += list.width;
+      starts[server].push_back(std::exchange(at, at + list.width));
     }
     for (size_t server = 0; server < servers_.size(); ++server) {
       if (ids[server].empty()) continue;
@@ -32,6 +33,7 @@ void ServerReads::ReadRows(uint32_t local_rank, const Lookup& lookup, Slice out)
       asked.set_tensor(tensors_[list.table]);
       asked.set_ids(ids[server].data(), ids[server].size() * sizeof(uint64_t));
       questions[server].floats += ids[server].size() * list.width;
+      questions[server].lists.push_back({list.width, std::exchange(starts[server], {})});
       ids[server].clear();
     }
   }
@@ -85,9 +87,12 @@ void ServerReads::OnAnswer(size_t server, const pb::Message& answer, Slice paylo
     return;
   }
   const float* from = payload.floats();
-  for (const Range place : question.places) {
-    std::copy_n(from, place.size(), read->out.floats() + place.begin);
-    from += place.size();
+  float* const out = read->out.floats();
+  for (const auto& [width, starts] : question.lists) {
+    for (size_t i = 0; i < starts.size(); ++i, from += width) {
+      if (i + kRowsAhead < starts.size()) PrefetchRow(out + starts[i + kRowsAhead], width);
+      CopyRow(from, width, out + starts[i]);
+    }
   }
 }
 

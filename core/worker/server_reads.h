@@ -42,10 +42,15 @@ class ServerReads {
 
  private:
   enum class Kind : uint8_t { kRows, kWeights };
+  // Where the rows of one list of a lookup go.
+  struct Places {
+    uint64_t width = 0;
+    std::vector<uint32_t> starts;  // In `out`.
+  };
   struct Question {
     pb::Message message;
-    uint64_t floats = 0;        // Of the answer.
-    std::vector<Range> places;  // In `out`, of each row in turn.
+    uint64_t floats = 0;  // Of the answer.
+    std::vector<Places> lists;
     LinkId asked = LinkId::kNone;
   };
   struct Read {

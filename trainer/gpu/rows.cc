@@ -52,8 +52,7 @@ paceline_ids DeviceRows::Distinct(const paceline_ids& list) {
   Require(list.count < std::numeric_limits<uint32_t>::max(), "a call has over 2^32 ids");
   distinct_.Clear();
   places_.resize(list.count);
-  std::transform(list.ids, list.ids + list.count, places_.begin(),
-                 [&](uint64_t id) { return distinct_.Add(id); });
+  distinct_.AddAll({reinterpret_cast<const uint64_t*>(list.ids), list.count}, places_.data());
   return {list.table, reinterpret_cast<const int64_t*>(distinct_.ids().data()), distinct_.size()};
 }
 

@@ -56,10 +56,15 @@ std::vector<PackedRows> RowFormat::Split(std::span<const RowList> tables,
   for (PackedRows& part : parts) part.counts.Resize(static_cast<int>(tables.size()), 0);
   std::vector<uint16_t> holder_of;
   for (size_t table = 0; table < tables.size(); ++table) {
-    for (const uint64_t id : tables[table].ids) {
+    const std::span ids = tables[table].ids;
+    std::vector<uint64_t> counts(holders);
+    holder_of.resize(holder_of.size() + ids.size());
+    std::ranges::transform(ids, std::span(holder_of).last(ids.size()).begin(), [&](uint64_t id) {
       const uint32_t holder = holders == 1 ? 0 : places[table].HolderOf(id);
-      ++parts[holder_of.emplace_back(holder)].counts[static_cast<int>(table)];
-    }
+      ++counts[holder];
+      return holder;
+    });
+    for (size_t i = 0; i < holders; ++i) parts[i].counts[static_cast<int>(table)] = counts[i];
   }
 
   std::vector<std::pair<uint64_t*, float*>> cursors;
@@ -87,20 +92,24 @@ void RowSum::Compute(std::span<const Term> terms, uint64_t width, double total_w
   constexpr uint32_t kRepeated = std::numeric_limits<uint32_t>::max();
   index_.Clear();
   row_of_.clear();
-  starts_.clear();  // For now, how many terms each row has.
-  std::vector<const Term*> last_term;
   for (const Term& term : terms) {
-    for (const uint64_t id : term.rows.ids) {
-      const uint32_t row = index_.Add(id);
-      if (row == starts_.size()) {
-        starts_.push_back(0);
-        last_term.push_back(nullptr);
-      }
+    row_of_.resize(row_of_.size() + term.rows.ids.size());
+    index_.AddAll(term.rows.ids, std::span(row_of_).last(term.rows.ids.size()).data());
+  }
+
+  starts_.assign(index_.size(), 0);  // For now, how many terms each row has.
+  last_terms_.assign(index_.size(), terms.size());
+  std::span rest(row_of_);
+  for (uint32_t term = 0; term < terms.size(); ++term) {
+    for (uint32_t& row : rest.first(terms[term].rows.ids.size())) {
       // Only a faulty peer repeats an id, but a tree has no room for that.
-      const bool repeated = std::exchange(last_term[row], &term) == &term;
-      row_of_.push_back(repeated ? kRepeated : row);
-      if (!repeated) ++starts_[row];
+      if (std::exchange(last_terms_[row], term) == term) {
+        row = kRepeated;
+      } else {
+        ++starts_[row];
+      }
     }
+    rest = rest.subspan(terms[term].rows.ids.size());
   }
 
   // A counting sort, which fills each row's terms from its end.

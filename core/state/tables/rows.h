@@ -75,7 +75,8 @@ class RowSum {
 
  private:
   IdIndex index_;
-  std::vector<uint32_t> row_of_;  // For each id of each term.
+  std::vector<uint32_t> row_of_;      // For each id of each term.
+  std::vector<uint32_t> last_terms_;  // The last that has each row.
   std::vector<uint32_t> starts_;
   std::vector<kernels::Term> terms_;
   std::vector<float> values_;

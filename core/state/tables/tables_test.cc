@@ -54,9 +54,16 @@ TEST(IdIndexTest, NumbersIdsAsAMapWouldAcrossUses) {
   for (const uint64_t count : {5000, 3, 700}) {
     index.Clear();
     std::map<uint64_t, uint32_t> plain;
-    for (uint64_t i = 0; i < count; ++i) {
-      const uint64_t id = Draw(count, i) % 900 << 40;
-      ASSERT_EQ(index.Add(id), plain.try_emplace(id, plain.size()).first->second);
+    // The lists grow from one id to more than the index takes at once.
+    for (uint64_t done = 0; done < count; done += done + 1) {
+      std::vector<uint64_t> ids(done + 1);
+      for (uint64_t i = 0; i < ids.size(); ++i) ids[i] = Draw(count, done + i) % 900 << 40;
+      std::vector<uint32_t> numbers(ids.size());
+      index.AddAll(ids, numbers.data());
+      for (uint64_t i = 0; i < ids.size(); ++i) {
+        ASSERT_EQ(numbers[i], plain.try_emplace(ids[i], plain.size()).first->second);
+        ASSERT_EQ(index.ids()[numbers[i]], ids[i]);
+      }
     }
     EXPECT_EQ(index.size(), plain.size());
   }
