@@ -16,6 +16,7 @@ torch = pytest.importorskip("torch")
 
 from safetensors.torch import load_file  # noqa: E402
 from torch import nn  # noqa: E402
+from torch.utils.data import TensorDataset  # noqa: E402
 
 import paceline  # noqa: E402
 from e2e.harness import program  # noqa: E402
@@ -172,3 +173,16 @@ def test_a_copy_of_a_scheduler_moves_by_itself():
     twin.optimizer.step()
     twin.step()
     assert (twin.get_last_lr(), scheduler.get_last_lr()) == ([0.5], [1])
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_hyperparameter_is_followed_however_it_is_changed(in_place):
+    model = nn.Linear(1, 1, bias=False)
+    nn.init.zeros_(model.weight)
+    optimizer = torch.optim.SGD(model.parameters(), lr=torch.tensor(1.0) if in_place else 1.0)
+    job = paceline.distribute(model, optimizer)
+    for (x,) in job.batches(TensorDataset(torch.ones(3, 1)), 1):
+        optimizer.param_groups[0]["lr"] *= 2
+        model(x).mean().backward()
+        optimizer.step()
+    assert model.weight.item() == -(2 + 4 + 8)
