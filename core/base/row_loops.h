@@ -1,6 +1,5 @@
 // What loops over a table's rows do to each. Rows are short and lie anywhere, so a call for each,
-// or a wait for memory, would cost more than the work. libpaceline has this too. It depends on
-// nothing.
+// or a wait for memory, would cost more than the work. It depends on nothing.
 #pragma once
 
 #include <algorithm>
