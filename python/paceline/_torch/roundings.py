@@ -25,16 +25,19 @@ class Roundings:
             self._views.append(memory[: parameter.nbytes].view(parameter.dtype))
             parameter.data = self._views[-1] = self._views[-1].view(parameter.shape)
         self._seal = self._checksums()
+        self._is_checked = False  # The program has not run since.
 
     def refresh(self) -> None:
         """What the program has written stays, since after its last loop it is the program's."""
-        if self._masters and self._first_written() is None:
+        is_checked, self._is_checked = self._is_checked, False
+        if self._masters and (is_checked or self._first_written() is None):
             copy_together(self._views, list(self._masters.values()))
             self._seal = self._checksums()
 
     def check_unwritten(self) -> None:
         if self._masters and (written := self._first_written()) is not None:
             refuse_change(self._names[id(written)])
+        self._is_checked = True
 
     def _checksums(self) -> torch.Tensor:
         return torch.stack([words.sum() for words in self._words] or [torch.zeros(())])
