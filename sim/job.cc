@@ -3,11 +3,14 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <limits>
 #include <string>
 
+#include "core/model/contents.h"
 #include "core/model/declaration.h"
+#include "core/state/late_save.h"
 #include "sim/tables.h"
 #include "sim/world.h"
 
@@ -121,6 +124,33 @@ void Job::ApplyOwn(Range tensor, std::string_view options, const float* gradient
 
 std::string Job::SaveOwn(std::span<const float> momentum) {
   return std::string(reinterpret_cast<const char*>(momentum.data()), momentum.size_bytes()) + "!";
+}
+
+std::string Job::SaveResident(std::span<const float> momentum, std::span<const float> weights,
+                              std::string_view share) const {
+  std::string saved;
+  const auto add = [&](uint32_t tensor, uint32_t array, std::span<const float> data) {
+    const std::array<uint64_t, kRecordUnitBytes / 8> head = {tensor, array, 0, data.size_bytes()};
+    saved.append(reinterpret_cast<const char*>(head.data()), sizeof head);
+    saved.append(reinterpret_cast<const char*>(data.data()), data.size_bytes());
+    saved.append(-saved.size() % kRecordUnitBytes, '\0');
+  };
+  const auto wanted = [&](size_t tensor) {
+    return share.empty() ? Wanted::kAll : static_cast<Wanted>(share[tensor]);
+  };
+  const auto add_tensors = [&](uint32_t array, std::span<const float> values) {
+    for (const Segment& each : layout().segments()) {
+      if (!each.on_device || wanted(each.tensor) == Wanted::kNothing) continue;
+      const bool is_known = array == 0 && wanted(each.tensor) == Wanted::kIfChanged;
+      add(each.tensor, array, values.subspan(each.floats.begin, is_known ? 0 : each.floats.size()));
+    }
+  };
+  if (!weights.empty()) add_tensors(0, weights);
+  if (wanted(layout().tensors().size()) == Wanted::kAll) {
+    add(kNoTensor, kOwnStateArray, momentum.first(1));
+  }
+  add_tensors(kStorageArray, momentum);
+  return saved;
 }
 
 pb::Outcome Job::OutcomeOf(const pb::Task& task, uint64_t digest) const {

@@ -72,6 +72,10 @@ class Job {
                        float* weights, float* momentum);
   // The state that it saves, whose size is no whole number of floats.
   static std::string SaveOwn(std::span<const float> momentum);
+  // The same for a resident model, in records. With `weights`, only that share of it and of them.
+  [[nodiscard]] std::string SaveResident(std::span<const float> momentum,
+                                         std::span<const float> weights = {},
+                                         std::string_view share = {}) const;
 
   // The loss that it logs stands for the digest of the weights that were read.
   [[nodiscard]] pb::Outcome OutcomeOf(const pb::Task& task, uint64_t digest) const;

@@ -242,7 +242,11 @@ void Reference::Record(StepResult result, PlainModel::Stepped stepped) {
   for (const std::vector<float>& array : model_.arrays) result.arrays.emplace_back(array);
   result.updates = model_.updates;
   result.carried = replicas_.empty() ? carried_ : packed_;
-  const std::string own_state = model_.momentum.empty() ? "" : Job::SaveOwn(model_.momentum);
+  std::string own_state;
+  if (!model_.momentum.empty()) {
+    own_state = job_.declaration().resident() ? job_.SaveResident(model_.momentum)
+                                              : Job::SaveOwn(model_.momentum);
+  }
   result.own_state = Hash(std::as_bytes(std::span(own_state)));
   for (PlainTable& table : model_.tables) {
     table.Age(Step{steps_.size()});

@@ -196,4 +196,25 @@ void TrainerProcess::ApplyOnDevice(const pb::Task& task) {
   Apply(task, device_.weights.data(), device_.mean.data());
 }
 
+// The copy may take many steps, and now and then it fails.
+void TrainerProcess::Capture(const pb::Task& task) {
+  SendShare();
+  device_.captured = job_.SaveResident(momentum_, device_.weights, task.data());
+  EndMeeting({});
+  const Duration longest = world_.random().Chance(0.3) ? 20 * job_.compute() : Duration(1ms);
+  After(world_.random().Lapse(10us, longest + 10us), [this, number = ++device_.captures] {
+    if (number == device_.captures) SendShare();
+  });
+}
+
+void TrainerProcess::SendShare() {
+  const std::optional<std::string> share = std::exchange(device_.captured, std::nullopt);
+  if (!share) return;
+  const bool fails = std::exchange(raises_, false);
+  world_.Count(fails ? "late saves that failed" : "late saves");
+  pb::Message reply;
+  reply.mutable_snapshot();
+  Reply(std::move(reply), fails ? Slice() : Shared(*share));
+}
+
 }  // namespace paceline::sim

@@ -4,6 +4,7 @@
 #include <limits>
 #include <utility>
 
+#include "core/state/tensor_records.h"
 #include "sim/trainer_process.h"
 
 namespace paceline::sim {
@@ -17,23 +18,45 @@ void TrainerProcess::DoOptimizerTask(const pb::Task& task, const Slice& payload)
       resident() ? ApplyOnDevice(task)
                  : Apply(task, payload.floats(), payload.floats() + job_.layout().floats());
     } else if (task.kind() == pb::Task::KIND_LOAD) {
-      std::ranges::fill(momentum_, 0);
-      if (!payload.empty()) std::memcpy(momentum_.data(), payload.floats(), payload.size() - 1);
-      if (resident()) Upload(/*all=*/true);
+      Load(payload);
+    } else if (resident() && !task.data().empty() && world_.random().Chance(0.9)) {
+      return Capture(task);  // Otherwise it saves everything, as a trainer may.
     } else if (resident()) {
       Download(payload.floats());
     }
     world_.Count(task.kind() == pb::Task::KIND_APPLY ? "own updates" : "own states moved");
     After(world_.random().Lapse(10us, 1ms), [this, saves = task.kind() == pb::Task::KIND_SAVE] {
       busy_ = false;
-      const std::string state = saves ? Job::SaveOwn(momentum_) : "";
-      const Slice saved = saves ? worker_.Allocate(state.size(), Sharing::kShared) : Slice();
-      std::ranges::copy(std::as_bytes(std::span(state)), saved.bytes().begin());
+      Slice saved;
+      if (saves)
+        saved = Shared(resident() ? job_.SaveResident(momentum_) : Job::SaveOwn(momentum_));
       pb::Message reply;
       reply.mutable_outcome();
       Reply(std::move(reply), saved);
     });
   });
+}
+
+void TrainerProcess::Load(const Slice& state) {
+  std::ranges::fill(momentum_, 0);
+  if (!resident()) {
+    if (!state.empty()) std::memcpy(momentum_.data(), state.floats(), state.size() - 1);
+    return;
+  }
+  Upload(/*all=*/true);
+  const auto records = SplitRecords(state);
+  if (!records.ok()) return Fail("was given a state that is not records");
+  for (const TensorRecord& record : *records) {
+    if (record.array != kStorageArray) continue;
+    std::memcpy(&momentum_[job_.layout().tensors()[record.tensor].begin], record.data.floats(),
+                record.data.size());
+  }
+}
+
+Slice TrainerProcess::Shared(std::string_view bytes) {
+  Slice shared = worker_.Allocate(bytes.size(), Sharing::kShared);
+  std::ranges::copy(std::as_bytes(std::span(bytes)), shared.bytes().begin());
+  return shared;
 }
 
 void TrainerProcess::Apply(const pb::Task& task, float* weights, const float* gradient) {

@@ -89,6 +89,8 @@ class TrainerProcess final : public Port {
 
   // Its own optimizer.
   void DoOptimizerTask(const pb::Task& task, const Slice& payload);
+  void Load(const Slice& state);
+  Slice Shared(std::string_view bytes);
   // Only the first group is ever its own.
   void Apply(const pb::Task& task, float* weights, const float* gradient);
 
@@ -102,6 +104,8 @@ class TrainerProcess final : public Port {
     std::vector<Range> folded;  // The subtrees that it would have only the sums of.
     uint64_t folded_step = 0;
     bool reducing = false;
+    std::optional<std::string> captured;  // A share that it has yet to send.
+    uint64_t captures = 0;
   };
   [[nodiscard]] bool resident() const { return job_.declaration().resident(); }
   void ForEachResident(const std::function<void(uint32_t, Range)>& visit) const;
@@ -118,6 +122,8 @@ class TrainerProcess final : public Port {
   void Sum(const pb::Task& task);
   void EndMeeting(pb::Outcome outcome);
   void ApplyOnDevice(const pb::Task& task);
+  void Capture(const pb::Task& task);
+  void SendShare();
 
   Trainers& all_;
   World& world_;

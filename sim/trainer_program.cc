@@ -35,6 +35,7 @@ bool TrainerProcess::FitsScript(const pb::Task& task) const {
 
 void TrainerProcess::Proceed(const pb::Task& task) {
   task_ = task;
+  SendShare();
   if (resident()) Upload(/*all=*/false);
   const bool call = script_->stage().kind() == pb::Stage::KIND_ONCE;
   if (call) {

@@ -4,7 +4,7 @@ paceline_library(trainer
   SOURCES abi.cc channel.cc fingerprints.cc mapped.cc paceline.cc paceline_gpu.cc
           paceline_unsized.cc session.cc signal_relay.cc sources.cc spans.cc tables.cc wire.cc
           write_guard.cc gpu/gpu.cc gpu/gradients.cc gpu/library.cc gpu/pinned_weights.cc
-          gpu/rows.cc gpu/sketcher.cc gpu/staging.cc
+          gpu/rows.cc gpu/saver.cc gpu/sketcher.cc gpu/staging.cc
   PRIVATE paceline_collective paceline_field_numbers paceline_fingerprint paceline_kernels
           paceline_sample_order Boost::headers)
 set_target_properties(paceline_trainer PROPERTIES CXX_VISIBILITY_PRESET hidden)

@@ -54,6 +54,7 @@ void Channel::Send(std::string_view message, int memory, uint64_t bytes) {
                            .shared_offset = bytes > 0 ? 0 : kInlinePayload};
   std::string frame(reinterpret_cast<const char*>(&header), sizeof header);
   frame += message;
+  const std::lock_guard lock(sending_);
   for (std::string_view rest = frame; !rest.empty();) {
     iovec data{const_cast<char*>(rest.data()), rest.size()};
     msghdr out{.msg_iov = &data, .msg_iovlen = 1};

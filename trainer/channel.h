@@ -30,7 +30,7 @@ class Channel {
   // Takes over the socket that the worker left open.
   Channel();
 
-  // The payload is the first `bytes` of the shared `memory`.
+  // The payload is the first `bytes` of the shared `memory`. Any thread may call it.
   void Send(std::string_view message, int memory = -1, uint64_t bytes = 0);
   // It passes over cancellations.
   Frame Receive();
@@ -47,6 +47,7 @@ class Channel {
 
   Fd socket_;
   std::atomic<uint64_t> cancellations_ = 0;
+  std::mutex sending_;
   std::mutex reading_;  // Guards the rest.
   std::deque<Frame> frames_;
   int short_waits_ = 0;

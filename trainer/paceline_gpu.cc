@@ -51,6 +51,23 @@ int paceline_gpu_set_mean(paceline_trainer* trainer, float* mean, void* stream) 
   return Guarded([&] { trainer->session.gpu().SetMean(mean, StreamOf(stream)); });
 }
 
+int paceline_gpu_download_later(paceline_trainer* trainer, void* host, const void* device,
+                                uint64_t bytes) {
+  return Guarded([&] { trainer->session.capturing_saver().Add(host, device, bytes); });
+}
+
+int paceline_gpu_save_later(paceline_trainer* trainer, uint64_t bytes, void* stream) {
+  return Guarded([&] { trainer->session.SaveLater(bytes, StreamOf(stream)); });
+}
+
+int paceline_gpu_saving(paceline_trainer* trainer, uint8_t wait, uint8_t* saving) {
+  return Guarded([&] {
+    paceline::trainer::Saver* saver = trainer->session.saver();
+    if (saver != nullptr && wait != 0) saver->Wait();
+    *saving = static_cast<uint8_t>(saver != nullptr && saver->busy());
+  });
+}
+
 int paceline_gpu_gather(paceline_trainer* trainer, const paceline_ids* ids, float* rows,
                         void* stream) {
   return Guarded([&] {

@@ -13,7 +13,8 @@
  * PACELINE_APPLY has no `output`. The gradient is the mean on the device, which it first multiplies
  * by `scale`, and then limits to `clip_grad_value`.
  *
- * PACELINE_SAVE also writes the resident parameters to `output`. */
+ * PACELINE_SAVE also writes the resident parameters to `output`. But if it has `data`, a share will
+ * do, and may arrive later: see paceline_gpu_save_later(). */
 #ifndef PACELINE_GPU_H_
 #define PACELINE_GPU_H_
 
@@ -57,6 +58,26 @@ PACELINE_API int paceline_gpu_weigh(paceline_trainer* trainer, double weight);
  * flat array on the device. It is written within paceline_next(), after all that is then on
  * `stream`, and must be left alone until that step's PACELINE_APPLY. */
 PACELINE_API int paceline_gpu_set_mean(paceline_trainer* trainer, float* mean, void* stream);
+
+/* For a checkpoint, every worker asks one trainer for a share. That PACELINE_SAVE has a byte of
+ * `data` for each tensor, and then one for all state that goes with no tensor. The share is
+ * records, in the room of paceline_reserve(): first the weights of each wanted tensor, in order,
+ * which are empty if it is wanted only if changed and has its initial value; then its state. The
+ * state of all shares, in order, is what a PACELINE_LOAD gets. A trainer that is asked for a share
+ * may save everything instead. If some do not, that has to be records too, and the worker then
+ * takes its share by the tensor of each PACELINE_STORAGE, and all other records for the rest. */
+enum { PACELINE_UNWANTED, PACELINE_WANTED, PACELINE_WANTED_IF_CHANGED };
+enum { PACELINE_STORAGE = 1004 };
+
+/* As paceline_gpu_download(), to that room, but it is done after the task. The device's memory must
+ * stay as it is until paceline_gpu_saving() says otherwise, so it is usually a copy. */
+PACELINE_API int paceline_gpu_download_later(paceline_trainer* trainer, void* host,
+                                             const void* device, uint64_t bytes);
+/* The share is so many bytes of the room. Complete the task without data. Those downloads then
+ * follow all that is now on `stream`, on a stream and a thread of their own. */
+PACELINE_API int paceline_gpu_save_later(paceline_trainer* trainer, uint64_t bytes, void* stream);
+/* Whether they are still under way. If `wait`, they are not when it returns. */
+PACELINE_API int paceline_gpu_saving(paceline_trainer* trainer, uint8_t wait, uint8_t* saving);
 
 /* As paceline_gather() and paceline_scatter(). The ids are on the host and the rows on the device,
  * and each distinct row crosses between them once. So a call's own repeats are added up first. */

@@ -102,6 +102,7 @@ paceline_task Session::Next() {
     EndTask();
     task_ = std::get<Task>(std::move(message));
     between_stages_ = task_.kind == PACELINE_PROCEED;
+    if (between_stages_ && saver() != nullptr) saver()->Wait();  // The program may be ending.
     in_hand_ = !between_stages_;
     received_ = std::chrono::steady_clock::now();
     data_time_.reset();
@@ -176,13 +177,21 @@ char* Session::Reserve(uint64_t bytes) {
   return reinterpret_cast<char*>(state_buffer_.Reserve(bytes));
 }
 
+void Session::SaveLater(uint64_t bytes, device::Stream stream) {
+  Saver& saver = capturing_saver();
+  Require(bytes > 0 && bytes <= std::exchange(reserved_bytes_, 0),
+          "a share must be in the room that has been reserved");
+  saver.Prepare(std::exchange(state_buffer_, {}), bytes, stream);
+}
+
 void Session::Complete(const paceline_outcome* outcome) {
   Require(in_hand_, "there is no task to complete");
   Require(outcome != nullptr || task_.kind != PACELINE_COMPUTE, "a gradient needs an outcome");
   Tables::Packed payload;
   paceline_outcome amended;
   std::string fingerprint;
-  if (task_.kind == PACELINE_SAVE) {
+  const bool saves_later = saver() != nullptr && saver()->prepared();
+  if (task_.kind == PACELINE_SAVE && !saves_later) {
     Require(outcome != nullptr && outcome->data_bytes > 0, "an optimizer's state needs data");
     payload.bytes = outcome->data_bytes;
     if (static_cast<const void*>(outcome->data) != state_buffer_.data()) {
@@ -207,6 +216,7 @@ void Session::Complete(const paceline_outcome* outcome) {
                     data_time_.value_or(std::chrono::nanoseconds()), rescaling_) +
           fingerprint,
       (task_.kind == PACELINE_SAVE ? state_buffer_ : payload_buffer_).fd(), payload.bytes);
+  if (saves_later) saver()->Start();
   state_buffer_ = {};
   reserved_bytes_ = 0;
   if (gpu_) gpu_->clock().Stop(computing());
@@ -317,6 +327,12 @@ Gpu& Session::gpu() {
 Gpu& Session::computing_gpu() {
   Require(computing(), "there is no micro-batch to add to");
   return gpu();
+}
+
+Saver& Session::capturing_saver() {
+  Require(in_hand_ && task_.kind == PACELINE_SAVE && !task_.data.empty() && saver() != nullptr,
+          "only the save of a share can be finished later");
+  return *saver();
 }
 
 std::pair<Incoming, Frame> Session::Receive() {

@@ -52,6 +52,7 @@ class Session {
   void Log(const char* name, double value);
   float* CopyOnWrite(const float* array);
   char* Reserve(uint64_t bytes);
+  void SaveLater(uint64_t bytes, device::Stream stream);
   void Complete(const paceline_outcome* outcome);
 
   void Amend(uint64_t bytes);
@@ -80,6 +81,9 @@ class Session {
   void Upload(void* device, const void* host, uint64_t bytes, device::Stream stream);
   Gpu& gpu();
   Gpu& computing_gpu();
+  Saver& capturing_saver();
+  // Null unless the model is resident.
+  Saver* saver() { return gpu_ ? gpu_->saver() : nullptr; }
 
  private:
   // The worker's next message that is not handled on the way, as a mapping of the weights is.

@@ -374,6 +374,12 @@ std::string EncodeDeposit() {
   return message;
 }
 
+std::string EncodeLateSave() {
+  std::string message;
+  Writer(message).add_message(field::Message::kSnapshot, std::string());
+  return message;
+}
+
 std::string EncodeFinalWeights(uint64_t name) {
   std::string message;
   Writer(message).add_fixed64(field::Message::kFinalWeights, name);

@@ -113,6 +113,7 @@ std::string EncodeGradientRequest(uint64_t step);
 // `wanted` has a flag for each tensor.
 std::string EncodeOwnStatesRequest(std::span<const uint8_t> wanted);
 std::string EncodeDeposit();
+std::string EncodeLateSave();
 std::string EncodeFinalWeights(uint64_t name);
 std::string EncodeStage(const paceline_stage& stage);
 std::string EncodeResults(const Logged& logged);

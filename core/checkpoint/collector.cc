@@ -5,6 +5,7 @@
 
 #include "core/base/status_macros.h"
 #include "core/model/declaration.h"
+#include "core/model/layout.h"
 
 namespace paceline {
 
@@ -36,11 +37,14 @@ Collector::Collector(Environment& env, Fence fence, JobDirectory& directory, pb:
 
 void Collector::AddToManifest(const pb::Snapshot& part) {
   // Only a group knows what its replicas have thawed, and servers that have only tables do not hear
-  // when replicas reset an optimizer.
+  // when replicas reset an optimizer. Of a resident model, only whoever has saved a tensor knows.
+  const Layout layout(manifest_.declaration());
+  const RangeSet share = RangeSet::FromBounds(part.share());
   auto& updates = *manifest_.mutable_updates();
   updates.Resize(std::max(updates.size(), part.updates_size()), 0);
   for (int i = 0; i < std::min(part.updates_size(), manifest_.declaration().tensors_size()); ++i) {
-    const bool knows = !part.share().empty() || IsTable(manifest_.declaration().tensors(i));
+    const bool has = !manifest_.declaration().resident() || share.Contains(layout.tensors()[i]);
+    const bool knows = (!share.empty() && has) || IsTable(manifest_.declaration().tensors(i));
     if (knows) updates[i] = std::max(updates[i], part.updates(i));
   }
   manifest_.mutable_carried_bytes()->MergeFrom(part.carried_bytes());

@@ -11,18 +11,21 @@
 namespace paceline {
 
 ShardSnapshot::ShardSnapshot(Environment& env, Shard& shard, const SnapshotScope& scope,
-                             std::vector<Slice> own_state, const Slice& memory)
+                             std::vector<Slice> own_state, const Slice& memory,
+                             const std::optional<RangeSet>& late)
     : env_(env),
       shard_(shard),
       weights_(memory.empty() ? scope.floats : scope.floats - shard.frozen()),
-      own_state_(std::move(own_state)),
+      awaits_trainer_(late.has_value()),
       capturing_(env) {
   snapshot_.set_step(shard.step());
   snapshot_.mutable_updates()->Assign(shard.updates().begin(), shard.updates().end());
   snapshot_.set_arrays(Arrays(shard.declaration()));
   scope.floats.WriteBounds(*snapshot_.mutable_share());
-  for (const Array& array : ListContents()) {
-    if (array.number < kCarriedArray) runs_.push_back(shard.At(array.number, array.floats));
+  const RangeSet at_hand = weights_ - late.value_or(RangeSet());
+  for (const Array& array : Contents(shard.declaration(), snapshot_, at_hand, scope.floats)) {
+    if (array.number >= kCarriedArray) break;
+    runs_.push_back({array.number, array.floats, shard.At(array.number, array.floats)});
   }
   const std::vector<Slice> carried = scope.rest ? shard.carried() : std::vector<Slice>();
   if (!std::ranges::all_of(carried, &Slice::empty)) {
@@ -33,12 +36,10 @@ ShardSnapshot::ShardSnapshot(Environment& env, Shard& shard, const SnapshotScope
     snapshot_.add_missing(run.begin);
     snapshot_.add_missing(run.end);
   }
-  for (const Slice& piece : own_state_) {
-    snapshot_.set_own_state_bytes(snapshot_.own_state_bytes() + piece.size());
-  }
+  for (Slice& piece : own_state) AddOwnState(std::move(piece));
 
-  uint64_t bytes =
-      (memory.empty() ? 0 : shard.arrays().size() * weights_.bytes()) + carried_.size();
+  uint64_t bytes = carried_.size();
+  for (const Run& run : runs_) bytes += memory.empty() ? 0 : run.values.size();
   for (const std::unique_ptr<Table>& table : shard.tables()) {
     for (std::unique_ptr<RowSnapshot>& section :
          table&& scope.rest ? table->Freeze(shard.step()) : Table::Snapshots()) {
@@ -58,6 +59,28 @@ bool ShardSnapshot::Complete() {
   return true;
 }
 
+// The shard does not learn that a tensor has thawed, since it keeps the old values.
+void ShardSnapshot::Supply(std::span<const TensorRecord> records) {
+  const Layout& layout = shard_.layout();
+  for (const TensorRecord& record : records) {
+    if (record.array != 0) {
+      AddOwnState(record.whole);
+    } else if (!record.data.empty()) {
+      const Range floats = layout.tensors()[record.tensor];
+      late_weights_.push_back({0, floats, record.whole.Sub(kRecordUnitBytes, floats.bytes())});
+      if (!weights_.Contains(floats)) snapshot_.set_updates(static_cast<int>(record.tensor), 1);
+    }
+  }
+  weights_ = RangeSet::FromBounds(snapshot_.share()) - FrozenIn(shard_.declaration(), snapshot_);
+  contents_ = ListContents();
+  awaits_trainer_ = false;
+}
+
+void ShardSnapshot::AddOwnState(Slice piece) {
+  snapshot_.set_own_state_bytes(snapshot_.own_state_bytes() + piece.size());
+  own_state_.push_back(std::move(piece));
+}
+
 void ShardSnapshot::Serve(LinkId link, Fence fence, const pb::Extent& extent) {
   if (FindArray(contents_, extent) == nullptr || extent.step() != snapshot_.step()) return;
   pb::Message message = fence.Stamp();
@@ -67,10 +90,10 @@ void ShardSnapshot::Serve(LinkId link, Fence fence, const pb::Extent& extent) {
 
 void ShardSnapshot::Capture(const Slice& memory, const std::vector<Slice>& carried) {
   for (size_t i = 0, offset = 0; i < runs_.size() && !memory.empty(); ++i) {
-    const Slice copy = memory.Sub(offset, runs_[i].size());
-    CopyBytes(runs_[i].bytes(), copy.bytes().data());
+    const Slice copy = memory.Sub(offset, runs_[i].values.size());
+    CopyBytes(runs_[i].values.bytes(), copy.bytes().data());
     offset += copy.size();
-    runs_[i] = copy;
+    runs_[i].values = copy;
   }
   PackCarried(carried, carried_);
   for (const auto& section : sections_) {
@@ -83,13 +106,31 @@ std::vector<Array> ShardSnapshot::ListContents() const {
                   RangeSet::FromBounds(snapshot_.share()));
 }
 
+// A trainer's memory is never passed on, since its receiver would free it.
+Slice ShardSnapshot::ReadFlat(uint32_t array, Range floats) const {
+  const auto part_of = [](const Run& run, Range part) {
+    return run.values.Floats({part.begin - run.floats.begin, part.end - run.floats.begin});
+  };
+  for (const Run& run : runs_) {
+    if (run.array == array && run.floats.Contains(floats)) return part_of(run, floats);
+  }
+  Slice joined = HeapSlice(floats.bytes());
+  std::ranges::fill(joined.bytes(), std::byte{});
+  for (const std::vector<Run>* runs : {&runs_, &late_weights_}) {
+    for (const Run& run : *runs) {
+      const Range part = run.floats.Intersect(floats);
+      if (run.array != array || part.empty()) continue;
+      std::copy_n(part_of(run, part).floats(), part.size(),
+                  joined.floats() + (part.begin - floats.begin));
+    }
+  }
+  return joined;
+}
+
 Slice ShardSnapshot::Read(const pb::Extent& extent) {
   const Array& array = *FindArray(contents_, extent);
   const Range floats = RangeOf(extent);
-  if (array.number < kCarriedArray) {
-    const uint64_t first = array.floats.begin;
-    return runs_[&array - contents_.data()].Floats({floats.begin - first, floats.end - first});
-  }
+  if (array.number < kCarriedArray) return ReadFlat(array.number, floats);
   if (array.number == kCarriedArray) return carried_.Floats(floats);
 
   const Slice transfer = HeapSlice(floats.bytes());

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "core/base/range_set.h"
@@ -25,9 +27,11 @@ struct SnapshotScope {
 class ShardSnapshot {
  public:
   // For a checkpoint, it copies to `memory` those of its floats that are not frozen. Without any
-  // memory it has them all, but is good only until the shard's next step.
+  // memory it has them all, but is good only until the shard's next step. With `late`
+  // it lacks those weights, and more of its own state, until Supply() has been called.
   ShardSnapshot(Environment& env, Shard& shard, const SnapshotScope& scope,
-                std::vector<Slice> own_state, const Slice& memory = {});
+                std::vector<Slice> own_state, const Slice& memory = {},
+                const std::optional<RangeSet>& late = std::nullopt);
   ShardSnapshot(const ShardSnapshot&) = delete;
   ShardSnapshot& operator=(const ShardSnapshot&) = delete;
   ~ShardSnapshot();
@@ -35,6 +39,9 @@ class ShardSnapshot {
   // Call until it returns true. The rest needs whole().
   bool Complete();
   [[nodiscard]] bool whole() const { return !capturing_.busy(); }
+  [[nodiscard]] bool awaits_trainer() const { return awaits_trainer_; }
+  // Takes the records of a LateSave. It may be called at any later step of the shard.
+  void Supply(std::span<const TensorRecord> records);
 
   [[nodiscard]] const pb::Snapshot& snapshot() const { return snapshot_; }
   [[nodiscard]] const std::vector<Array>& contents() const { return contents_; }
@@ -44,6 +51,14 @@ class ShardSnapshot {
   void Serve(LinkId link, Fence fence, const pb::Extent& extent);
 
  private:
+  struct Run {
+    uint32_t array = 0;
+    Range floats;
+    Slice values;
+  };
+
+  void AddOwnState(Slice piece);
+  [[nodiscard]] Slice ReadFlat(uint32_t array, Range floats) const;
   void Capture(const Slice& memory, const std::vector<Slice>& carried);
   [[nodiscard]] std::vector<Array> ListContents() const;
 
@@ -52,7 +67,9 @@ class ShardSnapshot {
   pb::Snapshot snapshot_;
   std::vector<Array> contents_;
   RangeSet weights_;
-  std::vector<Slice> runs_;  // Of the flat arrays, which come first in `contents_`.
+  std::vector<Run> runs_;  // Of the flat arrays.
+  std::vector<Run> late_weights_;
+  bool awaits_trainer_;
   Slice carried_;
   std::vector<Slice> own_state_;  // In pieces.
   std::vector<std::unique_ptr<RowSnapshot>> sections_;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/runtime/work.h"
+#include "core/state/late_save.h"
 
 namespace paceline {
 namespace {
@@ -17,6 +18,7 @@ constexpr size_t kPageBytes = 4096;
 Snapshotter::Snapshotter(Environment& env, const pb::Plan& plan, Shard& shard, Step checkpoint)
     : env_(env),
       shard_(shard),
+      trainers_weights_(TrainersWeights(shard.declaration(), shard.layout())),
       every_steps_(plan.spec().checkpoint().every_steps()),
       taken_(checkpoint),
       taken_at_(env.Now()),
@@ -83,11 +85,12 @@ bool Snapshotter::Owes(const pb::Decision& decision) const {
 }
 
 // A stride that is still being touched does no harm, since tasks run in order.
-void Snapshotter::Begin(std::vector<Slice> own_state) {
+void Snapshotter::Begin(std::vector<Slice> own_state, bool late) {
   // The leader has heard before us that the last one is durable, or has given it up. Its memory may
   // still be lent.
   if (held_) Release();
-  held_.emplace(env_, shard_, scope_, std::move(own_state), memory());
+  held_.emplace(env_, shard_, scope_, std::move(own_state), memory(),
+                late ? std::optional(late_weights()) : std::nullopt);
   taken_ = shard_.step();
   taken_at_ = env_.Now();
 }
@@ -98,6 +101,16 @@ bool Snapshotter::Settle() {
   touching_.Take();
   MaybeRelease();
   return true;
+}
+
+std::optional<Step> Snapshotter::awaited() const {
+  const bool awaits = held_ && held_->whole() && held_->awaits_trainer();
+  return awaits ? std::optional(Step{held_->snapshot().step()}) : std::nullopt;
+}
+
+void Snapshotter::Abandon() {
+  taken_ = Step{durable_.checkpoint_step()};
+  Release();
 }
 
 void Snapshotter::OnRequest(LinkId link, Fence fence, const pb::Message& message) {
@@ -117,8 +130,8 @@ void Snapshotter::Release() {
   outdated_ = false;
   memory_ = {};
   const RangeSet floats = scope_.floats - shard_.frozen();
-  bytes_ =
-      floats.bytes() + (shard_.arrays().size() - 1) * (floats & shard_.layout().stateful()).bytes();
+  bytes_ = (floats - trainers_weights_).bytes() +
+           (shard_.arrays().size() - 1) * (floats & shard_.layout().stateful()).bytes();
   touched_ = 0;
 }
 

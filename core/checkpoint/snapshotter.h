@@ -7,7 +7,9 @@
 // about the same time.
 #pragma once
 
+#include <limits>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "core/checkpoint/part_uploader.h"
@@ -40,13 +42,23 @@ class Snapshotter {
   bool Prepare();
   // Whether the decision orders a snapshot of the shard as it is, which it has yet to begin.
   [[nodiscard]] bool Owes(const pb::Decision& decision) const;
-  // Needs a shard that is not applying a step.
-  void Begin(std::vector<Slice> own_state);
+  // Needs a shard that is not applying a step. A snapshot that is `late` awaits a trainer's share.
+  void Begin(std::vector<Slice> own_state, bool late = false);
   // Returns false while a snapshot that has been begun needs the shard to stay as it is.
   bool Settle();
+  // Of its scope: the weights that a late snapshot gets from a trainer.
+  [[nodiscard]] RangeSet late_weights() const { return scope_.floats & trainers_weights_; }
+  // The step of a snapshot that lacks only that share. The next two need one.
+  [[nodiscard]] std::optional<Step> awaited() const;
+  void Supply(std::span<const TensorRecord> records) { held_->Supply(records); }
+  // It then owes that snapshot again, for as long as the shard is at its step.
+  void Abandon();
 
-  // The step of its last snapshot or of the last checkpoint, whichever is later.
-  [[nodiscard]] Step taken() const { return taken_; }
+  // The step of its last snapshot or of the last checkpoint, whichever is later. With nothing
+  // to save it is never behind.
+  [[nodiscard]] Step taken() const {
+    return scope_.empty() ? Step{std::numeric_limits<uint64_t>::max()} : taken_;
+  }
   // The snapshot that the coordinator may fetch, or null.
   [[nodiscard]] const ShardSnapshot* held() const { return offers() ? &*held_ : nullptr; }
   // Takes the coordinator's `fetch` or `upload`, if it is about that snapshot.
@@ -61,12 +73,15 @@ class Snapshotter {
   void Release();
   [[nodiscard]] bool IsOverdue() const;
   [[nodiscard]] bool IsNear() const;
-  [[nodiscard]] bool offers() const { return held_ && held_->whole() && !outdated_; }
+  [[nodiscard]] bool offers() const {
+    return held_ && held_->whole() && !held_->awaits_trainer() && !outdated_;
+  }
   // Room for the whole scope, of which only `bytes_` are touched unless some weights thaw.
   const Slice& memory();
 
   Environment& env_;
   Shard& shard_;
+  RangeSet trainers_weights_;
   uint64_t every_steps_;  // 0 for never.
   std::optional<Duration> interval_;
   pb::Durable durable_;

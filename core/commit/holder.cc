@@ -1,7 +1,9 @@
 #include "core/commit/holder.h"
 
 #include <algorithm>
+#include <string>
 #include <utility>
+#include <vector>
 
 #include "core/commit/decision.h"
 
@@ -80,33 +82,73 @@ std::optional<Step> Holder::step() const {
 }
 
 bool Holder::TakeSnapshot() {
-  if (!snapshotter_.Settle() || !step()) return false;
+  if (!snapshotter_.Settle()) return false;
+  FollowLateSave();
+  if (!step()) return false;
   if (!snapshotter_.Owes(decision_)) return true;
   const SnapshotScope& scope = snapshotter_.scope();
+  const RangeSet weights = on_devices() ? snapshotter_.late_weights() : RangeSet();
+  const bool needs_trainer = scope.rest || !weights.empty();
   // The leader will see that the snapshot is missing, and order another.
-  if (scope.rest && optimizer_->position() == pb::POSITION_WITHIN_STEP) return true;
-  const std::optional<Slice> saved = scope.rest ? optimizer_->State() : Slice();
-  if (!saved) return false;
+  if (needs_trainer && optimizer_->position() == pb::POSITION_WITHIN_STEP &&
+      !optimizer_->late_save().Has(shard_.step())) {
+    return true;
+  }
+
+  std::vector<Slice> saved;
+  bool late = false;
+  if (needs_trainer && on_devices()) {
+    std::string share = DescribeShare(shard_.layout(), weights, shard_.frozen(), scope.rest);
+    const std::optional<Slice> whole = optimizer_->StateAtHand();
+    late = !whole;
+    if (whole) {
+      optimizer_->late_save().Cancel();
+      saved = CutShare(*whole, share);
+    } else if (!optimizer_->Capture(shard_.step(), std::move(share))) {
+      return false;
+    }
+  } else if (needs_trainer) {
+    const std::optional<Slice> whole = optimizer_->State();
+    if (!whole) return false;
+    saved = {*whole};
+  }
   auto pieces = shard_.own_states().Find(shard_.layout().OwnTensorsIn(scope.own_states));
   if (!pieces) return false;
-  pieces->push_back(*saved);
-  snapshotter_.Begin(*std::move(pieces));
-  return snapshotter_.Settle();
+  pieces->insert(pieces->end(), saved.begin(), saved.end());
+  snapshotter_.Begin(*std::move(pieces), late);
+  if (!snapshotter_.Settle()) return false;
+  FollowLateSave();
+  return true;
+}
+
+// The death of a trainer on a device ends the group, and the leader then orders another snapshot.
+void Holder::FollowLateSave() {
+  LateSave& late = optimizer_->late_save();
+  const std::optional<Step> step = snapshotter_.awaited();
+  if (!step) {
+    if (!snapshotter_.Owes(decision_)) late.Cancel();
+  } else if (const auto records = late.Take(*step)) {
+    snapshotter_.Supply(*records);
+  } else if (!late.Has(*step)) {
+    snapshotter_.Abandon();
+  }
 }
 
 // What is not records is left for a replica to refuse.
 Slice Holder::TakeOwnStates(const Slice& loaded) {
   const auto records = ReadRecords(loaded, shard_.layout(), /*arrays=*/0);
   if (!records.ok()) return loaded;
-  Slice rest;
+  Range rest;  // In bytes. Its records are side by side.
+  uint64_t end = 0;
   for (const TensorRecord& record : *records) {
-    if (record.tensor == kNoTensor) {
-      rest = record.whole;
+    const uint64_t begin = std::exchange(end, end + record.whole.size());
+    if (record.tensor == kNoTensor || record.array == kStorageArray) {
+      rest = {rest.empty() ? begin : rest.begin, end};
     } else if (shard_.held().Contains(shard_.layout().tensors()[record.tensor])) {
       shard_.own_states().Add(record.tensor, record.whole);
     }
   }
-  return rest;
+  return rest.empty() ? Slice() : loaded.Sub(rest.begin, rest.size());
 }
 
 void Holder::DropPrepared() {

@@ -55,8 +55,8 @@ class Holder {
   [[nodiscard]] pb::Position position() const {
     return step() == Step{decision_.step()} ? optimizer_->position() : pb::POSITION_UNKNOWN;
   }
-  // Of several holders of the same trainers' state, only one does.
-  [[nodiscard]] bool saves_trainers() const { return snapshotter_.scope().rest; }
+  // Of several holders of the same trainers' state, only one does, unless that is resident.
+  [[nodiscard]] bool saves_trainers() const { return snapshotter_.scope().rest || on_devices(); }
   // Gets the memory ready if a snapshot is near. Returns true when it has just become ready.
   bool PrepareSnapshot() { return snapshotter_.Prepare(); }
   [[nodiscard]] bool HasCheckpointOf(Step step) const {
@@ -74,6 +74,11 @@ class Holder {
  private:
   // Returns false until the shard is at a step of which it owes no snapshot.
   bool TakeSnapshot();
+  // Completes the snapshot that awaits a trainer's share, or gives it up with that trainer.
+  void FollowLateSave();
+  [[nodiscard]] bool on_devices() const {
+    return shard_.declaration().resident() && shard_.share().in_worker;
+  }
   // Returns what is left of that for a replica to load.
   Slice TakeOwnStates(const Slice& loaded);
   void DropPrepared();

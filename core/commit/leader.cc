@@ -55,7 +55,9 @@ void Leader::OnMessage(LinkId link, const pb::Message& message) {
     voter.link = link;
     voter.informed = false;
   }
-  if (place == servers_ && message.vote().step() == open_step()) boundary_.OnVote(message.vote());
+  if (place >= servers_ && message.vote().step() == open_step()) {
+    boundary_.OnVote(place - servers_, message.vote());
+  }
   OnVote(message.vote());
 }
 

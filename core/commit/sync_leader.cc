@@ -31,7 +31,7 @@ void SyncLeader::OnGroup(const pb::WorkerGroup& group) {
   opened_ = env_.Now();
   dispatcher_.Reopen(opened_);
   checker_.Abandon();
-  boundary_.OnNewGroup();
+  boundary_.OnNewGroup(group.members_size());
   // The member that took the workers' part of that snapshot may be gone.
   if (snapshotter_.IsUnderWay(decision_)) WantSnapshot();
 }

@@ -3,6 +3,8 @@
 #include <iterator>
 #include <set>
 
+#include "core/state/late_save.h"
+
 namespace paceline {
 
 namespace {
@@ -42,6 +44,25 @@ void ShareCheckpointsOut(ChunkMap& map, const Layout& layout, Range divided) {
     member.saved.floats = (member.saved.floats - flat) | (share & flat);
     member.saved.own_states = share - flat;
     unsaved = unsaved - member.held;
+  }
+}
+
+// Each member's trainers save a run of whole tensors, in the order of their ranks. A tensor goes to
+// the share that its middle would be in.
+void ShareDevicesOut(ChunkMap& map, const Layout& layout, const RangeSet& weights) {
+  const auto size_of = [&](const Segment& each) {
+    return weights.Contains(each.floats) && !each.starts_frozen ? each.floats.size() : 0;
+  };
+  uint64_t total = 1;
+  for (const Segment& segment : layout.segments()) total += size_of(segment);
+  for (HolderSpec& member : map) member.saved.floats = member.saved.floats - weights;
+  uint64_t taken = 0;
+  const std::span<const Segment> segments = layout.segments();
+  for (size_t i = 0; i < segments.size(); ++i) {
+    const size_t rank = (taken + size_of(segments[i]) / 2) * map.size() / total;
+    const uint64_t end = i + 1 < segments.size() ? segments[i + 1].floats.begin : layout.floats();
+    map[rank].saved.floats |= weights & Range{segments[i].floats.begin, end};
+    taken += size_of(segments[i]);
   }
 }
 
@@ -92,6 +113,9 @@ ChunkMap MapToGroup(const pb::Plan& plan) {
                    .saved = {rank == 0 ? share.floats : Range(), rank == 0}});
   }
   if (!divided.empty()) ShareCheckpointsOut(map, layout, divided);
+  if (plan.declaration().resident() && !map.empty()) {
+    ShareDevicesOut(map, layout, TrainersWeights(plan.declaration(), layout));
+  }
   return map;
 }
 

@@ -25,7 +25,14 @@ class InTrainers : public OptimizerSite {
     wanted_ = true;
     return applying() ? std::nullopt : saved_;
   }
-  [[nodiscard]] bool has_work() const override { return !settled() || needs_save(); }
+  [[nodiscard]] std::optional<Slice> StateAtHand() const override { return saved_; }
+  bool Capture(Step step, std::string share) override {
+    NoteNewWork();
+    return OptimizerSite::Capture(step, std::move(share));
+  }
+  [[nodiscard]] bool has_work() const override {
+    return !settled() || needs_save() || late_save_.uncaptured();
+  }
   [[nodiscard]] bool complete() const override {
     return !applying() && std::ranges::all_of(trainers_, &Runner::has_state);
   }
@@ -33,6 +40,7 @@ class InTrainers : public OptimizerSite {
   std::optional<OptimizerTask> TakeTask(size_t local_rank) override {
     Runner& trainer = trainers_[local_rank];
     const auto saves = [](const Runner& each) { return each.running == pb::Task::KIND_SAVE; };
+    const bool may_save = !applying() && std::ranges::none_of(trainers_, saves);
     OptimizerTask next;
     if (!trainer.has_state) {
       if (!saved_) return std::nullopt;
@@ -40,14 +48,17 @@ class InTrainers : public OptimizerSite {
     } else if (trainer.update) {
       next.task = *trainer.update;
       saved_.reset();
-    } else if (needs_save() && !applying() && std::ranges::none_of(trainers_, saves)) {
+    } else if (may_save && needs_save()) {
       next.task.set_kind(pb::Task::KIND_SAVE);
+    } else if (may_save && late_save_.wanted()) {
+      next.task = late_save_.TaskFor(local_rank);
     } else {
       return std::nullopt;
     }
     if (next.task.kind() == pb::Task::KIND_LOAD) next.payload = *saved_;
     if (next.task.kind() == task_that_writes_weights()) next.payload = buffer_;
     trainer.running = next.task.kind();
+    trainer.captures = saves(trainer) && !next.task.data().empty();
     trainer.since = env_.Now();
     return next;
   }
@@ -56,18 +67,20 @@ class InTrainers : public OptimizerSite {
     Runner& trainer = trainers_[local_rank];
     const std::optional<pb::Task::Kind> kind = std::exchange(trainer.running, std::nullopt);
     if (!kind) return;  // The task was that of an earlier holder in this worker.
-    timed_.insert(*kind);
+    timed_.emplace(*kind, trainer.captures);
     longest_ = std::max(longest_, env_.Now() - trainer.since);
     waiting_since_ = env_.Now();
     if (std::exchange(trainer.overtaken, false)) return;
     if (kind == pb::Task::KIND_LOAD) trainer.has_state = true;
     if (kind == pb::Task::KIND_APPLY) trainer.update.reset();
-    if (kind == pb::Task::KIND_SAVE) saved_ = saved_state;
+    if (kind != pb::Task::KIND_SAVE) return;
+    if (saved_state.empty()) return late_save_.OnCaptured(local_rank);
+    saved_ = saved_state;
   }
 
   [[nodiscard]] bool IsLagging(Duration pace) const override {
     const auto is_untimed = [&](const Runner& trainer) {
-      return trainer.running && !timed_.contains(*trainer.running);
+      return trainer.running && !timed_.contains({*trainer.running, trainer.captures});
     };
     return has_work() && std::ranges::none_of(trainers_, is_untimed) &&
            env_.Now() - waiting_since_ > TimeToCatchUp(pace + longest_, timeouts_);
@@ -82,6 +95,7 @@ class InTrainers : public OptimizerSite {
     std::optional<pb::Task::Kind> running;
     Time since{};
     // Only on devices.
+    bool captures = false;  // What it is running is the save of a share.
     bool has_sum = false;
     bool overtaken = false;  // What it is saving or loading is from before the last update.
     bool orphaned = false;   // A process before it had the state.
@@ -108,7 +122,8 @@ class InTrainers : public OptimizerSite {
 
   Environment& env_;
   Timeouts timeouts_;
-  std::set<pb::Task::Kind> timed_;  // Nobody knows how long a task may take until one has ended.
+  // Nobody knows how long a task may take until one has ended. A capture is a kind of its own.
+  std::set<std::pair<pb::Task::Kind, bool>> timed_;
   Duration longest_{};
   Time waiting_since_{};
 };
@@ -162,6 +177,7 @@ class OnDevices final : public InTrainers {
       if (trainer.has_state) trainer.update = task;
     }
     saved_.reset();
+    late_save_.OnUpdate();
     wanted_ = false;
   }
   [[nodiscard]] bool settled() const override {
@@ -174,6 +190,7 @@ class OnDevices final : public InTrainers {
     Runner& trainer = trainers_[local_rank];
     if (trainer.process == process) return false;
     NoteNewWork();
+    late_save_.OnGone(local_rank);
     trainer = {.process = process, .orphaned = trainer.orphaned || trainer.has_state};
     return process != LinkId::kNone && std::exchange(trainer.orphaned, false);
   }

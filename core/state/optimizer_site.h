@@ -6,15 +6,19 @@
 //   in replicas            The same, in programs that take the steps themselves: see replicas.h.
 //
 // State that lives in trainers is known here only from when it was saved or copied until the next
-// update. If those trainers all end in between, the holder's state is lost.
+// update. If those trainers all end in between, the holder's state is lost. A checkpoint of a
+// resident model does not need all of it here: see late_save.h.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <string>
+#include <utility>
 
 #include "core/runtime/node.h"
+#include "core/state/late_save.h"
 
 namespace paceline {
 
@@ -55,6 +59,13 @@ class OptimizerSite {
   [[nodiscard]] virtual bool settled() const { return true; }
   // The state outside the shard, after those updates. If it is not at hand, a trainer is asked.
   virtual std::optional<Slice> State() { return Slice(); }
+  // The same, but nobody is asked. Needs settled().
+  [[nodiscard]] virtual std::optional<Slice> StateAtHand() const { return Slice(); }
+  // For a resident model, as in LateSave.
+  virtual bool Capture(Step step, std::string share) {
+    return late_save_.Capture(step, std::move(share));
+  }
+  LateSave& late_save() { return late_save_; }
   [[nodiscard]] virtual bool has_work() const { return false; }
   // State() yields nothing within a step of the trainers' own.
   [[nodiscard]] virtual pb::Position position() const { return pb::POSITION_SAVED; }
@@ -71,9 +82,13 @@ class OptimizerSite {
   [[nodiscard]] virtual bool complete() const { return true; }
   // For an idle trainer, which must then do the task.
   virtual std::optional<OptimizerTask> TakeTask(size_t /*local_rank*/) { return std::nullopt; }
+  // A save that yields no state has captured a share.
   virtual void OnTaskDone(size_t /*local_rank*/, const Slice& /*saved_state*/) {}
   // Whether there has been work for much longer than the trainers usually need to get to it.
   [[nodiscard]] virtual bool IsLagging(Duration /*pace*/) const { return false; }
+
+ protected:
+  LateSave late_save_;
 };
 
 }  // namespace paceline

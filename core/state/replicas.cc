@@ -21,6 +21,7 @@ void Replicas::Apply(const pb::Task& task) {
   }
   applied_ = env_.Now();
   saved_.reset();
+  late_save_.OnUpdate();
   wants_state_ = wants_checksums_ = false;
 }
 
@@ -55,6 +56,7 @@ bool Replicas::MayPrepare() const {
 bool Replicas::Watch(size_t local_rank, LinkId process) {
   Replica& replica = replicas_[local_rank];
   if (replica.process == process) return false;
+  late_save_.OnGone(local_rank);
   replica = {.process = process, .orphaned = replica.orphaned || replica.has_state};
   return on_devices_ && process != LinkId::kNone && std::exchange(replica.orphaned, false);
 }
@@ -85,6 +87,8 @@ std::optional<OptimizerTask> Replicas::TakeTask(size_t local_rank) {
   } else if (between_steps && NeedsSave() && !Runs(pb::Task::KIND_SAVE)) {
     next.task.set_kind(pb::Task::KIND_SAVE);
     next.payload = buffer_;
+  } else if (between_steps && late_save_.wanted() && !Runs(pb::Task::KIND_SAVE)) {
+    next = {late_save_.TaskFor(local_rank), buffer_};
   } else {
     return std::nullopt;
   }
@@ -97,7 +101,9 @@ void Replicas::OnTaskDone(size_t local_rank, const Slice& saved_state) {
   const std::optional<pb::Task::Kind> kind = std::exchange(replica.running, std::nullopt);
   if (kind == pb::Task::KIND_LOAD) replica.has_state = true;
   if (kind == pb::Task::KIND_APPLY) replica.update.reset();
-  if (kind == pb::Task::KIND_SAVE && settled()) saved_ = saved_state;
+  if (kind != pb::Task::KIND_SAVE || !settled()) return;
+  if (saved_state.empty()) return late_save_.OnCaptured(local_rank);
+  saved_ = saved_state;
 }
 
 Duration Replicas::Behind(size_t local_rank) const {

@@ -31,7 +31,10 @@ class Replicas final : public OptimizerSite {
   void Apply(const pb::Task& task) override;
   [[nodiscard]] bool settled() const override;
   std::optional<Slice> State() override;
-  [[nodiscard]] bool has_work() const override { return !settled() || NeedsSave(); }
+  [[nodiscard]] std::optional<Slice> StateAtHand() const override { return saved_; }
+  [[nodiscard]] bool has_work() const override {
+    return !settled() || NeedsSave() || late_save_.uncaptured();
+  }
   [[nodiscard]] pb::Position position() const override;
   [[nodiscard]] bool MayPrepare() const override;
 

@@ -15,6 +15,9 @@ namespace paceline {
 
 // The tensor of a record that has all the rest of a replica's state.
 inline constexpr uint32_t kNoTensor = 0xffffffff;
+// The array of a record that has the bytes of one of a device's storages. It goes with the
+// optimizer's state of its tensor, or with the rest, and `updates` numbers it among those.
+inline constexpr uint32_t kStorageArray = 1004;
 // The size of a record's head, and what its data is padded to.
 inline constexpr size_t kRecordUnitBytes = 64;
 
@@ -41,8 +44,11 @@ class OwnStateFilter {
   bool keeps_ = true;
 };
 
-// Each passes if it is the own state of a tensor of layout.own() or of kNoTensor, or the weights of
-// a parameter, or one of the first `arrays` or the gradient of a tensor of layout.served().
+// Checks only that they are whole.
+absl::StatusOr<std::vector<TensorRecord>> SplitRecords(Slice bytes);
+// Each passes if it is the own state or a storage of a tensor of layout.own() or of kNoTensor, or
+// the weights of a parameter, or one of the first `arrays` or the gradient of a tensor of
+// layout.served().
 absl::StatusOr<std::vector<TensorRecord>> ReadRecords(Slice bytes, const Layout& layout,
                                                       uint32_t arrays);
 

@@ -51,12 +51,21 @@ void OptimizerTasks::Advance() {
 
 void OptimizerTasks::OnTaskDone(const Trainer& trainer, const TaskResult& result) {
   if (result.task.kind() == pb::Task::KIND_CHECKSUM) replicas_->OnChecksums(trainer, result);
-  if (result.task.kind() == pb::Task::KIND_SAVE && replicas_) member_.OnSaved(*result.outcome);
+  if (result.task.kind() == pb::Task::KIND_SAVE && replicas_ && !result.payload.empty()) {
+    member_.OnSaved(*result.outcome);
+  }
   if (!IsCollective(result.task)) {
     if (site() != nullptr) site()->OnTaskDone(trainer.local_rank(), result.payload);
   } else if (DeviceAllReduce* devices = member_.devices()) {
     devices->OnTaskDone(trainer.local_rank(), result.task, *result.outcome);
   }
+}
+
+void OptimizerTasks::OnLateSave(Trainer& trainer, const Slice& payload) {
+  if (site() == nullptr || !trainer.ready()) return;
+  const absl::Status taken = site()->late_save().OnArrived(trainer.local_rank(), payload,
+                                                           member_.holder()->shard().layout());
+  if (!taken.ok()) trainer.process().Kill(std::string(taken.message()));
 }
 
 void OptimizerTasks::OnAlive(const Trainer& trainer) {
@@ -72,9 +81,9 @@ void OptimizerTasks::FillReport(pb::Report& report) const {
 void OptimizerTasks::Describe(pb::Vitals& vitals) const {
   // Replicas can be saved only once they have finished their step.
   const auto computes = [](const Trainer* each) { return each->Runs(pb::Task::KIND_COMPUTE); };
-  vitals.set_awaits_trainer(
-      site() != nullptr && !lagging_ &&
-      (site()->has_work() || (replicas_ && std::ranges::any_of(trainers_, computes))));
+  vitals.set_awaits_trainer(site() != nullptr && !lagging_ &&
+                            (site()->has_work() || site()->late_save().copying() ||
+                             (replicas_ && std::ranges::any_of(trainers_, computes))));
 }
 
 void OptimizerTasks::CheckForLosses(int32_t backoff_limit) {

@@ -24,6 +24,7 @@ class OptimizerTasks {
 
   void Advance();
   void OnTaskDone(const Trainer& trainer, const TaskResult& result);
+  void OnLateSave(Trainer& trainer, const Slice& payload);
   void OnAlive(const Trainer& trainer);
 
   // As in ReplicaWatch.

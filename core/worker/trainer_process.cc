@@ -294,7 +294,7 @@ absl::Status TrainerProcess::CheckOutcome(const pb::Outcome& outcome, const Slic
     return absl::InvalidArgumentError(
         "its optimizer has loaded state, but in this `mode` each trainer starts its own afresh");
   }
-  if (kind == pb::Task::KIND_SAVE && payload.empty()) {
+  if (kind == pb::Task::KIND_SAVE && payload.empty() && open_->task.data().empty()) {
     return absl::InvalidArgumentError("it saved its optimizer's state as nothing");
   }
   return absl::OkStatus();

@@ -91,6 +91,10 @@ void Training::OnDeposit(Trainer& trainer) {
   if (replica_calls_) replica_calls_->OnDeposit(trainer, records);
 }
 
+void Training::OnLateSave(Trainer& trainer, const Slice& payload) {
+  if (optimizer_tasks_) optimizer_tasks_->OnLateSave(trainer, payload);
+}
+
 void Training::OnAlive(const Trainer& trainer) {
   if (optimizer_tasks_) optimizer_tasks_->OnAlive(trainer);
 }

@@ -32,6 +32,7 @@ class Training {
   void OnResult(Trainer& trainer, TaskResult result);
   // A replica has just sent the state of some of its tensors.
   void OnDeposit(Trainer& trainer);
+  void OnLateSave(Trainer& trainer, const Slice& payload);
   void OnAlive(const Trainer& trainer);
   void ServeFinalWeights(const pb::Extent& extent) { guide_->ServeFinalWeights(extent); }
   void Withdraw(const Trainer& trainer) { context_.drivers[trainer.local_rank()]->Withdraw(); }

@@ -22,6 +22,8 @@ Slice Worker::Place(LinkId link, const pb::Message& message, size_t bytes) {
 void Worker::OnMessage(LinkId link, const pb::Message& message, Slice payload) {
   if (Trainer* trainer = FindTrainer(link); trainer != nullptr && message.has_alive()) {
     if (training_) training_->OnAlive(*trainer);
+  } else if (trainer != nullptr && message.has_snapshot()) {
+    if (training_) training_->OnLateSave(*trainer, payload);
   } else if (trainer != nullptr) {
     Outbox* outbox = training_ ? &training_->exchange().outbox() : nullptr;
     OnTrainerEvent(*trainer, trainer->OnMessage(message, std::move(payload), outbox));

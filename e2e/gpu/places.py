@@ -50,12 +50,17 @@ class Place:
             give_up("NOT TESTED ON A GPU: PyTorch sees none")
 
 
+def stand_in():
+    """In a trainer: what its device library offers to tests."""
+    return ctypes.CDLL(STAND_IN)
+
+
 def synchronize(name):
     """In a trainer: waits for all of its device's work, and so for its peers in an all-reduce."""
     if name == "cuda":
         torch.cuda.synchronize()
     else:
-        ctypes.CDLL(STAND_IN).paceline_stand_in_synchronize()
+        stand_in().paceline_stand_in_synchronize()
 
 
 def settle(name):

@@ -167,7 +167,7 @@ def _check_addresses():
 
     check("upload", lambda address, _: [address])
     check("pack", lambda gradients: [address for *_, address in gradients])
-    for name in ("download", "set_mean", "gather", "scatter"):
+    for name in ("download", "download_later", "set_mean", "gather", "scatter"):
         check(name, lambda *arguments: arguments[-1:])
 
 

@@ -55,6 +55,7 @@ void Gpu::Declare(const paceline_declaration& declaration, std::span<const uint6
   if (declaration.resident != 0) {
     collective_ = std::make_unique<device::Collective>(*device_, resident);
     sketcher_ = std::make_unique<Sketcher>(*device_, resident);
+    saver_ = std::make_unique<Saver>(*device_, channel_);
   }
 }
 

@@ -15,6 +15,7 @@
 #include "trainer/gpu/gradients.h"
 #include "trainer/gpu/pinned_weights.h"
 #include "trainer/gpu/rows.h"
+#include "trainer/gpu/saver.h"
 #include "trainer/gpu/sketcher.h"
 #include "trainer/gpu/staging.h"
 #include "trainer/gpu/task_clock.h"
@@ -58,6 +59,8 @@ class Gpu {
   TaskClock& clock() { return clock_; }
   Staging& staging() { return staging_; }
   DeviceRows& rows() { return rows_; }
+  // Null unless the model is resident.
+  Saver* saver() { return saver_.get(); }
 
  private:
   // The next reduction, if the micro-batch in hand is the last that this rank is likely to give it.
@@ -77,6 +80,7 @@ class Gpu {
   // Of a resident model.
   TaskClock clock_;
   std::unique_ptr<Sketcher> sketcher_;
+  std::unique_ptr<Saver> saver_;
   float* mean_ = nullptr;
   device::Stream mean_stream_{};
   uint64_t reduced_step_ = 0;

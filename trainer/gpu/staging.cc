@@ -11,6 +11,10 @@ Staging::~Staging() {
   for (const Piece& piece : pieces_) Outwait(piece.moved.get());
 }
 
+void Staging::Allocate() {
+  for (size_t turn = 0; turn < pieces_.size(); ++turn) Take(turn);
+}
+
 void Staging::Upload(void* device, const void* host, size_t bytes, device::Stream stream) {
   for (size_t at = 0; at < bytes; at += kPieceBytes) {
     const size_t size = std::min(kPieceBytes, bytes - at);

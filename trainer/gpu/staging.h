@@ -19,6 +19,8 @@ class Staging {
   Staging& operator=(const Staging&) = delete;
   ~Staging();
 
+  // Makes its pieces now, and not when they are first used.
+  void Allocate();
   // Each is done with the host's memory when it returns.
   void Upload(void* device, const void* host, size_t bytes, device::Stream stream);
   void Download(void* host, const void* device, size_t bytes, device::Stream stream);

@@ -56,6 +56,15 @@ def release_cache() -> None:
     _torch().cuda.empty_cache()
 
 
+def spare_bytes(device: "torch.device") -> int:
+    """Half of the memory that a step leaves free at its peak, as far as that is known."""
+    if device.type != "cuda":
+        return sys.maxsize
+    cuda = _torch().cuda
+    uncached = cuda.max_memory_allocated(device) - cuda.memory_reserved(device)
+    return int(max(cuda.mem_get_info(device)[0] - max(uncached, 0), 0)) // 2
+
+
 def seed(number: int, *, later: bool = False) -> None:
     """With `later`, also if CUDA has yet to start, which is too slow to ask for every sample."""
     if later or _torch().cuda.is_initialized():

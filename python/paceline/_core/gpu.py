@@ -32,6 +32,18 @@ class Gpu:
         if target.size:
             self._call("download", target.ctypes.data, address, target.size)
 
+    def download_later(self, target: Bytes, address: int) -> None:
+        handle, host = self._trainer.handle, target.ctypes.data
+        self._library.paceline_gpu_download_later(handle, host, address, target.size)
+
+    def save_later(self, size: int) -> None:
+        self._call("save_later", size)
+
+    def is_saving(self, *, wait: bool) -> bool:
+        saving = ctypes.c_uint8()
+        self._library.paceline_gpu_saving(self._trainer.handle, wait, saving)
+        return bool(saving.value)
+
     def pack(self, gradients: Sequence[tuple[int, int, int]]) -> None:
         """Takes each parameter's index, and the type and address of its contiguous gradient."""
         array = (library.Gradient * len(gradients))(*gradients)  # type: ignore[misc]

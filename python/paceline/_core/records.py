@@ -4,7 +4,7 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-WEIGHTS, OWN_STATE, GRADIENT = 0, 1001, 1003
+WEIGHTS, OWN_STATE, GRADIENT, STORAGE = 0, 1001, 1003, 1004
 NO_TENSOR = 0xFFFFFFFF
 HEAD_BYTES = 64
 

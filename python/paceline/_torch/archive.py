@@ -1,13 +1,18 @@
 """Writes tensors as torch.save() does, straight into the memory that is to keep them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import torch
 
 from paceline._core import records
 
 Reserve = Callable[[int], memoryview]  # Room for so many bytes. It may take back what it gave last.
-Contents = tuple[bytes | torch.Tensor, Sequence[torch.Tensor]]  # An outline, and its tensors.
+# An outline, and its tensors. What reference_to() gives may stand for one.
+Contents = tuple[bytes | torch.Tensor, Sequence[Any]]
+Records = Mapping[records.Head, memoryview]
+
+THE_REST = records.Head(records.NO_TENSOR, records.OWN_STATE)
 
 _ENTRY_BYTES = 1 << 10
 
@@ -34,9 +39,29 @@ def archive_records(parts: Sequence[tuple[records.Head, Contents]], reserve: Res
     return file.room[: file.size]
 
 
+def reference_to(tensor: torch.Tensor, storage: records.Head) -> tuple[Any, ...]:
+    """For a tensor whose storage is the record with that head."""
+    layout = tensor.storage_offset(), tuple(tensor.shape), tensor.stride()
+    return tuple(storage), str(tensor.dtype).removeprefix("torch."), layout
+
+
+def resolved(items: Sequence[Any], found: Records, device: torch.device) -> list[torch.Tensor]:
+    """An archive's tensors. Those that it only refers to go to the device."""
+    storages: dict[records.Head, torch.UntypedStorage] = {}
+
+    def resolve(head: records.Head, dtype: str, layout: tuple[Any, ...]) -> torch.Tensor:
+        if head not in storages:
+            values = torch.frombuffer(bytearray(found[head]), dtype=torch.uint8)
+            storages[head] = values.to(device, copy=True).untyped_storage()
+        tensor = torch.empty(0, dtype=getattr(torch, dtype), device=device)
+        return tensor.set_(storages[head], *layout)
+
+    return [resolve(*item) if isinstance(item, tuple) else item for item in items]
+
+
 def _estimate(contents: Contents) -> int:
     outline, tensors = contents
-    dense = (each.nbytes for each in tensors if each.layout == torch.strided)
+    dense = (t.nbytes for t in tensors if isinstance(t, torch.Tensor) and t.layout == torch.strided)
     return len(outline) + sum(dense) + _ENTRY_BYTES * (len(tensors) + 4)
 
 

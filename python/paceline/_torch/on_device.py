@@ -8,6 +8,7 @@ from paceline._core.memory import FLOAT_BYTES, bytes_at
 from paceline._core.mode import Mode
 from paceline._core.trainer import LaunchedTrainer, Outcome, Task
 from paceline._torch.archive import on_heap
+from paceline._torch.device_saves import DeviceSaves, Share
 from paceline._torch.groups import Groups
 from paceline._torch.inventory import Entry
 from paceline._torch.mirror import Mirror
@@ -122,6 +123,7 @@ class Resident(OnDevice):
         self._limit, self._first_state = parts.clipping.value, b""
         with torch.inference_mode(False):
             self._mean = self._allocate_mean(self._arrays.whole_blocks(len(self._trained)))
+        self._saves = DeviceSaves(trainer, self._gpu, device)
         self._stream = cuda.stream(device)
         self._gpu.set_mean(self._mean.data_ptr())
 
@@ -133,9 +135,7 @@ class Resident(OnDevice):
                 self._mirror.seal()
             return super().run_own_optimizers(task._replace(data=task.data or self._first_state))
         self._mirror.check_unwritten()
-        if task.kind == TaskKind.SAVE:
-            self._mirror.download(bytes_at(task.output, task.floats), len(self._trained))
-        return super().run_own_optimizers(task)
+        return self._save(task) if task.kind == TaskKind.SAVE else super().run_own_optimizers(task)
 
     def finish(self, task: Task, outcome: Outcome) -> None:
         outcome.groups = self._groups.declared(outcome.groups)
@@ -148,7 +148,19 @@ class Resident(OnDevice):
         return views
 
     def _follow_weights(self, task: Task) -> None:
+        self._saves.release()
         self._mirror.expose()
+
+    def _save(self, task: Task) -> Outcome:
+        share, own, views = Share(task.data), self._own_optimizers, self._mirror.views
+        if not share.flags:
+            self._mirror.download(bytes_at(task.output, task.floats), len(self._trained))
+        # Only a step changes a weight, and the worker knows which ones have had none.
+        weights = {
+            i: None if frozen else views[i] for i, frozen in share.weights(own.indices).items()
+        }
+        parameters = {index: self._trained[index] for index in own.indices}
+        return self._saves.save(share, weights, parameters, own.family, own.outline)
 
     def _apply(self, task: Task) -> None:
         if task.scale != 1:

@@ -9,7 +9,7 @@ import torch
 from paceline._core.library import Kind
 from paceline._core.trainer import Task
 from paceline._torch import options, snapshots
-from paceline._torch.archive import Reserve
+from paceline._torch.archive import Contents, Reserve, archive
 from paceline._torch.inventory import Entry
 from paceline._torch.masters import set_gradient
 from paceline._torch.notes import Notes
@@ -50,22 +50,25 @@ class OwnOptimizers:
             if entry.info.kind == Kind.PARAMETER and entry.info.group in own
         ]
         self._changes: dict[int, dict[str, _Change]] = {number: {} for number in own}
-        self._family = [member for each in notes for member in snapshots.family(each.optimizer)]
-        self._snapshots = snapshots.Snapshots(self._family, device, is_trusting=is_trusting)
+        self.family = [member for each in notes for member in snapshots.family(each.optimizer)]
+        self._snapshots = snapshots.Snapshots(self.family, device, is_trusting=is_trusting)
 
     def save(self, reserve: Reserve) -> memoryview:
-        memories = [snapshots.memory_of(optimizer) for optimizer in self._family]
-        return self._snapshots.save((memories, self._changes), reserve)
+        return archive(self.outline(), reserve)
+
+    def outline(self) -> Contents:
+        memories = [snapshots.memory_of(optimizer) for optimizer in self.family]
+        return self._snapshots.outline((memories, self._changes))
 
     @torch.inference_mode(False)
     def load(self, data: bytes) -> None:
         memories, self._changes = self._snapshots.load(data)
-        for optimizer, memory in zip(self._family, memories, strict=True):
+        for optimizer, memory in zip(self.family, memories, strict=True):
             snapshots.restore_memory(optimizer, memory)
 
     def straighten_state(self) -> None:
         """Parameters have become row-major, and a GPU's fused steps need their state to be too."""
-        for optimizer in self._family:
+        for optimizer in self.family:
             for state in optimizer.state.values():
                 for name, value in state.items() if isinstance(state, dict) else ():
                     if isinstance(value, torch.Tensor) and value.layout == torch.strided:

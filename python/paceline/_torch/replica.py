@@ -17,11 +17,14 @@ from paceline._core import library
 from paceline._core.library import Algorithm, Kind
 from paceline._core.memory import FLOAT_BYTES, Bytes, bytes_at, release_free_memory
 from paceline._core.trainer import LaunchedTrainer, Outcome, Task
-from paceline._torch import handles, options, storages
+from paceline._torch import handles, options, snapshots, storages
+from paceline._torch.archive import THE_REST, Contents, archive_records
 from paceline._torch.calls import Calls
 from paceline._torch.copying import copy_together
+from paceline._torch.device_saves import DeviceSaves, Share
 from paceline._torch.devices import is_on_host, is_resident
 from paceline._torch.final_weights import leave_final_weights
+from paceline._torch.frozen_watch import FrozenWatch
 from paceline._torch.ids import host_ids
 from paceline._torch.inventory import TRAINABLE, Entry
 from paceline._torch.masters import Masters, room_like
@@ -88,7 +91,9 @@ class Replica:
         self._frozen = {i for i in self._own if infos[i].frozen or infos[i].kind == Kind.CONSTANT}
         self._means: dict[int, list[torch.Tensor]] = {}  # By the address of their array.
         self._rooms: dict[int, torch.Tensor] = {}  # For the script's copies of the next mean.
+        self._saves: DeviceSaves | None = None
         if self._gpu and self._resident:
+            self._saves = DeviceSaves(trainer, self._gpu, device)
             with torch.inference_mode(False):
                 floats = self._arrays.whole_blocks(len(self._dense))
                 self._mean = torch.zeros(floats, dtype=torch.float32, device=device)
@@ -140,23 +145,32 @@ class Replica:
             if index not in shared:
                 tensor = self._arrays.entries[index].tensor
                 self.masters.load(tensor, self._arrays.view(self._jobs, index))
+        if self._saves:
+            entries = self._arrays.entries
+            frozen = {i: entries[i].tensor for i in self._dense if i in self._frozen}
+            self._frozen_watch = FrozenWatch(frozen, self.masters.value_of)
         self.state.load(saved, own_states)
         release_free_memory()
         self._buffers.load(keep=False)
         self._served.load()
 
-    def save(self, task: Task) -> bytes:
-        """Returns which tensors are frozen, and still as the job has them."""
+    def save(self, task: Task, rest: Callable[[], Contents]) -> Outcome:
+        """`rest` outlines the script's state."""
         self._served.check_unwritten()
-        array, absent = self._own_array(task), bytearray(len(self._arrays.entries))
-        for index in self._own:
-            value = self.masters.value_of(self._arrays.entries[index].tensor)
-            jobs = self._arrays.view(array, index)
-            absent[index] = index in self._frozen and has_same_bits(value, jobs)
-            if not absent[index]:
-                jobs.copy_(value)
-        self._buffers.store(array.ctypes.data + self._buffers_begin)
-        return bytes(absent)
+        share, array = Share(task.data), self._own_array(task)
+        if share.has_rest:
+            self._buffers.store(array.ctypes.data + self._buffers_begin)
+        absent = None if share.flags else self._write_weights(array)
+        if not self._saves:
+            saved = archive_records([(THE_REST, rest())], self._trainer.reserve)
+            return Outcome(absent=absent, saved=saved)
+        tensors = ((index, self._arrays.entries[index].tensor) for index in self._dense)
+        # Of a state that is shared out, replicas have different parts.
+        alike = {index: each for index, each in tensors if id(each) not in self.state.parameters}
+        family = [each for own in self._optimizers for each in snapshots.family(own.optimizer)]
+        outcome = self._saves.save(share, self._weights_in(share, array), alike, family, rest)
+        outcome.absent = absent
+        return outcome
 
     def weights(self) -> list[torch.Tensor]:
         return [self._arrays.entries[index].tensor for index in (*self._jobs_dense, *self._own)]
@@ -170,6 +184,8 @@ class Replica:
         )
 
     def begin_pass(self) -> None:
+        if self._saves:
+            self._saves.release()
         self._buffers.remember()
 
     def begin_micro_batch(self, task: Task, weight_so_far: Callable[[], float] | None) -> None:
@@ -230,6 +246,31 @@ class Replica:
         limit: float | None,
     ) -> None:
         self._served.step(optimizer, parameters, scale, limit)
+
+    def _value_of(self, index: int) -> torch.Tensor:
+        return self.masters.value_of(self._arrays.entries[index].tensor)
+
+    def _write_weights(self, array: Bytes) -> bytes:
+        """Returns which tensors are frozen, and still as the job has them."""
+        absent = bytearray(len(self._arrays.entries))
+        for index in self._own:
+            value, jobs = self._value_of(index), self._arrays.view(array, index)
+            absent[index] = index in self._frozen and has_same_bits(value, jobs)
+            if not absent[index]:
+                jobs.copy_(value)
+        return bytes(absent)
+
+    def _weights_in(self, share: Share, array: Bytes) -> dict[int, torch.Tensor | None]:
+        """With None for those that are still frozen, whose first values are in `array`."""
+        wanted, view = share.weights(self._own), functools.partial(self._arrays.view, array)
+        frozen = [index for index, only_if_changed in wanted.items() if only_if_changed]
+        changed = self._frozen_watch.changed(
+            frozen, lambda index: has_same_bits(self._value_of(index), view(index))
+        )
+        return {
+            i: None if wanted[i] and i not in changed else self._value_of(i).to(view(i).dtype)
+            for i in wanted
+        }
 
     def _regrouped(self, entries: list[Entry]) -> list[Entry]:
         """Gives each entry its declared group, and sorts those that the job holds to the front."""

@@ -4,18 +4,17 @@ from collections.abc import Mapping
 from typing import Any
 
 from paceline._core import records
-from paceline._core.trainer import LaunchedTrainer, Outcome, Task
+from paceline._core.trainer import Outcome, Task
+from paceline._torch.archive import Contents
 from paceline._torch.replica import Replica
 from paceline._torch.script_state import ScriptState
 
 Place = Mapping[str, Any]  # Where the script was, in its program's own terms.
 
-_THE_REST = records.Head(records.NO_TENSOR, records.OWN_STATE)
-
 
 class Saves:
-    def __init__(self, trainer: LaunchedTrainer, replica: Replica, script: ScriptState) -> None:
-        self._trainer, self._replica, self._script = trainer, replica, script
+    def __init__(self, replica: Replica, script: ScriptState) -> None:
+        self._replica, self._script = replica, script
         self._store = script.store
         self._loaded: dict[str, Any] = {}
         self._own_states: dict[int, Any] = {}
@@ -33,18 +32,22 @@ class Saves:
         return Outcome(data="".join(lines).encode(errors="backslashreplace"))
 
     def save(self, task: Task, place: Place) -> Outcome:
-        absent = self._replica.save(task)
-        # A kept object's state_dict() may borrow an optimizer's state, after that has been
-        # captured.
-        state = {"replica": self._replica.state.capture(), "place": place} | self._script.capture()
-        room = self._trainer.reserve
-        saved = self._store.save_records([(_THE_REST, state)], "the script's state", room)
-        return Outcome(absent=absent, saved=saved)
+        def outline() -> Contents:
+            # A kept object's state_dict() may borrow an optimizer's state, after that has been
+            # captured.
+            state = {"replica": self._replica.state.capture(), "place": place}
+            return self._store.outline(state | self._script.capture(), "the script's state")
+
+        return self._replica.save(task, outline)
 
     def load(self, task: Task) -> None:
         self._replica.attach(task, self._store)
-        found = records.read(memoryview(task.data))
-        self._own_states = {head.tensor: self._store.load(data) for head, data in found}
+        found = dict(records.read(memoryview(task.data)))
+        self._own_states = {
+            head.tensor: self._store.load(data, found)
+            for head, data in found.items()
+            if head.array == records.OWN_STATE
+        }
         if self._own_states:
             self._loaded = self._own_states.pop(records.NO_TENSOR)
         else:

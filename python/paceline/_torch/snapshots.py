@@ -14,13 +14,14 @@ import numpy as np
 import torch
 from torch.optim import Optimizer
 
-from paceline._core import plain_data
+from paceline._core import plain_data, records
 from paceline._core.errors import UsageError
-from paceline._torch.archive import Reserve, archive, on_heap
+from paceline._torch.archive import THE_REST, Contents, Reserve, archive, on_heap, resolved
 from paceline._torch.stored import place_storage
 
 _LEAVES = (type(None), int, float, complex, str, bytes, torch.Tensor, np.ndarray, np.generic)
 _GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState)
+_ARCHIVE_MAGIC = b"PK"
 _SEQUENCES = (list, tuple, set, collections.deque)
 # Earlier releases' checkpoints name classes by the modules that they were in then.
 _MOVED_MODULES = {"paceline._torch.keeper": "paceline._torch.own_optimizers"}
@@ -84,6 +85,9 @@ class Snapshots:
             yield from (p for group in optimizer.param_groups for p in group["params"])
 
     def save(self, value: object, reserve: Reserve = on_heap) -> memoryview:
+        return archive(self.outline(value), reserve)
+
+    def outline(self, value: object) -> Contents:
         numbers = {id(each): number for number, each in enumerate(self._references())}
         first_tensor = sum(1 for _ in self._references())
         tensors: list[torch.Tensor] = []
@@ -103,14 +107,17 @@ class Snapshots:
         except (pickle.PicklingError, RecursionError, TypeError, AttributeError) as error:
             problem = error
         else:
-            return archive((outline.getvalue(), tensors), reserve)
+            return outline.getvalue(), tensors
         raise UsageError(f"an optimizer's state must be tensors and other plain data: {problem}")
 
     def load(self, data: bytes) -> Any:
+        """`data` is an archive or, from a resident model, records: see device_saves.py."""
+        is_archive = data[: len(_ARCHIVE_MAGIC)] == _ARCHIVE_MAGIC
+        found = {} if is_archive else dict(records.read(memoryview(data)))
         outline, tensors = torch.load(
-            io.BytesIO(data), self._place, weights_only=not self._is_trusting
+            io.BytesIO(found.get(THE_REST, data)), self._place, weights_only=not self._is_trusting
         )
-        numbered = [*self._references(), *tensors]
+        numbered = [*self._references(), *resolved(tensors, found, self._device)]
 
         class Unpickler(plain_data.Unpickler):
             is_trusting = self._is_trusting

@@ -20,7 +20,15 @@ import torch
 from paceline._core import plain_data
 from paceline._core.errors import UsageError
 from paceline._core.records import Head
-from paceline._torch.archive import Contents, Reserve, archive, archive_records, on_heap
+from paceline._torch.archive import (
+    Contents,
+    Records,
+    Reserve,
+    archive,
+    archive_records,
+    on_heap,
+    resolved,
+)
 
 GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 
@@ -47,20 +55,20 @@ class Store:
         self._numbers = {id(each): number for number, each in enumerate(refers)}
 
     def save(self, value: object, what: str) -> memoryview:
-        return archive(self._outline(value, what), on_heap)
+        return archive(self.outline(value, what), on_heap)
 
     def save_records(
         self, values: Iterable[tuple[Head, object]], what: str, reserve: Reserve
     ) -> memoryview:
-        return archive_records([(head, self._outline(v, what)) for head, v in values], reserve)
+        return archive_records([(head, self.outline(v, what)) for head, v in values], reserve)
 
     def check(self, value: object, what: str) -> None:
         """Raises the error that `save` would, and copies no tensor."""
-        self._outline(value, what)
+        self.outline(value, what)
 
-    def load(self, data: bytes | memoryview) -> Any:
+    def load(self, data: bytes | memoryview, storages: Records | None = None) -> Any:
         outline, tensors = torch.load(io.BytesIO(data), self._place, weights_only=True)
-        numbered = [*self._refers, *tensors]
+        numbered = [*self._refers, *resolved(tensors, storages or {}, self._device)]
 
         class Unpickler(plain_data.Unpickler):
             def persistent_load(self, number: int) -> object:
@@ -93,7 +101,7 @@ class Store:
         else:
             yield from self.leaves(plain_data.reduced(value)[1])
 
-    def _outline(self, value: object, what: str) -> Contents:
+    def outline(self, value: object, what: str) -> Contents:
         numbers, first_tensor = dict(self._numbers), len(self._refers)
         tensors: list[torch.Tensor] = []
 
@@ -147,13 +155,13 @@ def checksum_of(leaves: Iterable[object]) -> int:
     total = 0
     for leaf in leaves:
         if isinstance(leaf, torch.Tensor):
-            total = zlib.crc32(bytes_of(_condensed(leaf)).numpy().data, total)
+            total = zlib.crc32(bytes_of(condensed(leaf)).numpy().data, total)
         else:
             total = zlib.crc32(leaf if isinstance(leaf, bytes) else ascii(leaf).encode(), total)
     return total
 
 
-def _condensed(tensor: torch.Tensor) -> torch.Tensor:
+def condensed(tensor: torch.Tensor) -> torch.Tensor:
     """Of a large tensor on a GPU, only the sum of each page's words comes to the host."""
     if tensor.is_cpu or tensor.layout != torch.strided or tensor.nbytes < _FEWEST_CONDENSED_BYTES:
         return tensor

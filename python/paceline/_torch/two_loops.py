@@ -526,7 +526,7 @@ class TwoLoops(TorchProgram):
         self._accumulation = Accumulation(dense, names, self.weight_so_far)
         self._state = ScriptState(self._parts, entries, replica.weights(), self._gradients, device)
         if self._launched and isinstance(replica, Replica):
-            self._saves = Saves(self._launched, replica, self._state)
+            self._saves = Saves(replica, self._state)
         self._stepper = Stepper(self._parts, replica, self._gradients, device)
         self._writes = WriteWatch(self._state, replica.weights())
         self._habits = Habits(self._parts, entries, has_outer_body=True)

@@ -9,6 +9,7 @@
 //   PACELINE_STAND_IN_MEMORY  How many bytes the device has. Pinned memory does not count.
 //   PACELINE_STAND_IN_SILENT  If 1, transports never learn that a peer is gone.
 
+#include <atomic>
 #include <charconv>
 #include <cstdio>
 #include <cstdlib>
@@ -79,6 +80,11 @@ struct ArraysOf {
   }
 };
 
+// What a test can see and do from within a trainer.
+std::atomic<uint64_t> allocations = 0;  // Of memory, pins, streams and events.
+thread_local uint64_t waits = 0;
+std::atomic<const void*> held_source = nullptr;
+
 class StandIn final : public Device {
  public:
   StandIn() { queues_.emplace_back(std::nullopt); }
@@ -106,22 +112,31 @@ class StandIn final : public Device {
   }
 
   Memory Pin(void* memory, size_t bytes) override {
+    ++allocations;
     return {memory, [this, bytes](void* pinned) {
               CheckUnused({static_cast<std::byte*>(pinned), bytes});
             }};
   }
 
   Stream MakeStream() override {
+    ++allocations;
     const std::lock_guard lock(mutex_);
     const size_t number = queues_.size();
     queues_.emplace_back(delays_ ? std::optional(*delays_ * 1000 + number) : std::nullopt);
     return Stream{number};
   }
 
-  std::unique_ptr<Event> MakeEvent() override { return std::make_unique<QueueEvent>(*this); }
+  std::unique_ptr<Event> MakeEvent() override {
+    ++allocations;
+    return std::make_unique<QueueEvent>(*this);
+  }
 
   void Copy(void* to, const void* from, size_t bytes, Stream stream) override {
-    if (bytes > 0) Put(stream, {[=] { std::memcpy(to, from, bytes); }, {to, from}});
+    const auto copy = [=] {
+      held_source.wait(from);
+      std::memcpy(to, from, bytes);
+    };
+    if (bytes > 0) Put(stream, {copy, {to, from}});
   }
 
   void Zero(void* memory, size_t bytes, Stream stream) override {
@@ -159,7 +174,10 @@ class StandIn final : public Device {
       mark_ = queue_->Mark();
     }
     bool Happened() override { return queue_->HasReached(mark_); }
-    void Wait() override { queue_->WaitFor(mark_); }
+    void Wait() override {
+      ++waits;
+      queue_->WaitFor(mark_);
+    }
     void HoldUp(Stream stream) override {
       device_.Put(stream, {[queue = queue_, mark = mark_] { queue->WaitFor(mark); }});
     }
@@ -192,6 +210,7 @@ class StandIn final : public Device {
   }
 
   Memory AllocateFrom(Heap& heap, size_t bytes, const char* purpose) {
+    ++allocations;
     const std::span<std::byte> memory = heap.Allocate(bytes, purpose);
     const auto release = [this, &heap, memory](void*) {
       CheckUnused(memory);
@@ -230,4 +249,19 @@ extern "C" [[gnu::visibility("default")]] paceline::device::Device* paceline_ope
 // What cudaDeviceSynchronize() is to a program with one device.
 extern "C" [[gnu::visibility("default")]] void paceline_stand_in_synchronize() {
   paceline::device::stand_in::last_opened->Synchronize();
+}
+
+// A copy from that address holds its stream up, until this is called with another.
+extern "C" [[gnu::visibility("default")]] void paceline_stand_in_hold(const void* source) {
+  paceline::device::stand_in::held_source = source;
+  paceline::device::stand_in::held_source.notify_all();
+}
+
+extern "C" [[gnu::visibility("default")]] uint64_t paceline_stand_in_allocations() {
+  return paceline::device::stand_in::allocations;
+}
+
+// How often this thread has waited for an event.
+extern "C" [[gnu::visibility("default")]] uint64_t paceline_stand_in_waits() {
+  return paceline::device::stand_in::waits;
 }
