@@ -29,7 +29,7 @@ def is_mostly_summed(mean):
     return True
 
 
-def train(place, trainers=1, script=None):
+def train(place, trainers=1, script=None, pieces=1):
     """Once both ranks have seen the overlap: a step that changes its gradient, then a death.
 
     `script` has the number of that first step, for a run that is to take the same steps alone.
@@ -46,39 +46,47 @@ def train(place, trainers=1, script=None):
     seen = {"step": script or 0}
     job = paceline.distribute(model, optimizer, keep={"seen": seen})
 
-    for step in job.steps(data, 12, steps=MOST_STEPS):
+    for step in job.steps(data, 12, steps=MOST_STEPS, accumulate=pieces):
         since = step.number - seen["step"] if seen["step"] else 0
-        for x, y in step:
+        for number, (x, y) in enumerate(step, 1):
+            is_last = number % pieces == 0
             hidden = model[0](x.to(device))
-            job.log(overlaps=0)
-            if job._program._in_hand.offer and not seen["step"]:
+            if is_last:
+                job.log(overlaps=0)
+            if is_last and job._program._in_hand.offer and not seen["step"]:
                 mean = job._program._replica._mean.fill_(torch.nan)
                 hidden.register_hook(lambda _, it=mean: job.log(overlaps=is_mostly_summed(it)))
-            if since == 2 and trainers > 1 and job.micro_batch == 1 and calls.is_first("died"):
+            dies = since == 2 and trainers > 1 and job.micro_batch == 1 and is_last
+            if dies and calls.is_first("died"):
                 hidden.register_hook(lambda _: os.kill(os.getpid(), signal.SIGKILL))
             F.cross_entropy(model[1:](hidden), y.to(device), ignore_index=0).backward()
             if since == 1 and job.micro_batch == 0:
-                model[-1].weight.grad.data.mul_(0.5)
+                # A large gradient of a piece cannot be changed.
+                (model[-1].bias if pieces > 1 else model[-1].weight).grad.data.mul_(0.5)
             places.synchronize(place)
         optimizer.step()
         optimizer.zero_grad()
-        if not seen["step"] and step.logged["overlaps"] > 0.99:
+        if not seen["step"] and step.logged.get("overlaps", 0) > 0.99:
             seen["step"] = step.number
             Path("seen").write_text(str(step.number))
         if since == 3:
             break
 
 
-def test_four_fifths_of_the_mean_arrive_before_the_backward_pass_ends(start_in, keep, tmp_path):
+@pytest.mark.parametrize("pieces", [1, pytest.param(2, marks=pytest.mark.soak)])
+def test_four_fifths_of_the_mean_arrive_before_the_backward_pass_ends(
+    start_in, keep, tmp_path, pieces
+):
     fields = {"microBatches": 2, "check": {"fraction": 0}}
-    run = keep(start_in(tmp_path, train, {"trainers": 2}, workers=2, **fields))
+    run = keep(start_in(tmp_path, train, {"trainers": 2, "pieces": pieces}, workers=2, **fields))
     digest = run.finish()
     assert (tmp_path / "died").exists()
     assert run.out.result()["rollbacks"] == 0
 
     (tmp_path / "calm").mkdir()
     script = int((tmp_path / "seen").read_text())
-    assert keep(start_in(tmp_path / "calm", train, {"script": script}, **fields)).finish() == digest
+    calm = start_in(tmp_path / "calm", train, {"script": script, "pieces": pieces}, **fields)
+    assert keep(calm).finish() == digest
 
 
 def wait_behind_a_frozen_peer(place, victim):

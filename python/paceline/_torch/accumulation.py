@@ -6,12 +6,14 @@ shows whether the script makes its weights known in time.
 """
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import torch
 
 from paceline._core.errors import UsageError
 from paceline._torch.backward import around_backward
+from paceline._torch.buckets import Foresight
 from paceline._torch.masters import widened
 from paceline._torch.offers import after_accumulation
 from paceline._torch.stand_ins import StandIn
@@ -83,6 +85,24 @@ class Accumulation:
         self._added = {}
         while gradients:
             self._add(*gradients.popitem(), weight)
+
+    def foresee(self, before: float) -> tuple[Callable[[], float], Foresight]:
+        """For the last piece, after others that have weighed `before`. During its backward pass,
+        these give the micro-batch's weight, and what take() will have if nothing more changes."""
+        own = functools.cache(self._weight_so_far)
+
+        @torch.no_grad()
+        def mean_of(parameter: torch.Tensor) -> torch.Tensor | None:
+            total, gradient = self._sums.get(parameter), parameter.grad
+            if self._is_first or total is None or total.is_sparse:
+                return None
+            if gradient is not None and own() > 0:  # It has yet to be added.
+                if type(gradient) is not torch.Tensor or gradient.is_sparse:
+                    return None
+                total = total.add(widened(gradient), alpha=own())
+            return total.div(before + own())
+
+        return lambda: before + own(), mean_of
 
     def take(self, weight: float) -> Gradients:
         sums, self._sums, self._adds_early = self._sums, {}, False

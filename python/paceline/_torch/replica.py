@@ -19,6 +19,7 @@ from paceline._core.memory import FLOAT_BYTES, Bytes, bytes_at, release_free_mem
 from paceline._core.trainer import LaunchedTrainer, Outcome, Task
 from paceline._torch import handles, options, snapshots, storages
 from paceline._torch.archive import THE_REST, Contents, archive_records
+from paceline._torch.buckets import Foresight
 from paceline._torch.calls import Calls
 from paceline._torch.copying import copy_together
 from paceline._torch.device_saves import DeviceSaves, Share
@@ -189,11 +190,17 @@ class Replica:
         self._buffers.remember()
 
     def begin_micro_batch(self, task: Task, weight_so_far: Callable[[], float] | None) -> None:
-        """Without `weight_so_far` it has several pieces, and nothing of it can leave early."""
+        """Without `weight_so_far` it has several pieces, and nothing leaves before the last."""
         self._buffers.revert()
         self._rooms = {}
         if weight_so_far:
             self._transfer.begin(task, weight_so_far)
+
+    def begin_last_piece(
+        self, task: Task, weight_so_far: Callable[[], float], foresee: Foresight
+    ) -> None:
+        if isinstance(self._transfer, DeviceTransfer):
+            self._transfer.begin(task, weight_so_far, foresee)
 
     def room_for(self, task: Task, parameter: torch.Tensor) -> torch.Tensor | None:
         """Where its dense gradient is to go, if the script can write there."""

@@ -11,7 +11,7 @@ from paceline._core.gpu import Gpu
 from paceline._core.memory import bytes_at
 from paceline._core.trainer import Ids, LaunchedTrainer, Task
 from paceline._torch import copying
-from paceline._torch.buckets import Buckets, Gradients
+from paceline._torch.buckets import Buckets, Foresight, Gradients
 from paceline._torch.landing import Landing
 from paceline._torch.offers import Offers, Waste
 from paceline._torch.stored import has_same_bits
@@ -127,10 +127,12 @@ class DeviceTransfer:
     ) -> None:
         self._buckets = Buckets(trained, self._pack)
 
-    def begin(self, task: Task, weight_so_far: Callable[[], float]) -> None:
+    def begin(
+        self, task: Task, weight_so_far: Callable[[], float], foresee: Foresight | None = None
+    ) -> None:
         self._weight_so_far = weight_so_far if self._weighs else None
         if not self._resident or (task.offer and self._weighs):
-            self._buckets.begin()
+            self._buckets.begin(foresee)
 
     def room_for(self, task: Task, index: int) -> torch.Tensor | None:
         return None

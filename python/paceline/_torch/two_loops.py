@@ -410,7 +410,10 @@ class TwoLoops(TorchProgram):
                 # The job cannot tell which pass is the last of a loop.
                 is_checked = task.checked or loop.is_last(step.number)
                 self._witness.begin(whole.samples, loaded, is_checked=is_checked)
-            for number, piece in enumerate(whole.cut(pieces)):
+            for number, piece in enumerate(cut := whole.cut(pieces)):
+                if 0 < number == len(cut) - 1 and isinstance(self._replica, Replica):
+                    foreseen = self._accumulation.foresee(self._tally.weight)
+                    self._replica.begin_last_piece(task, *foreseen)
                 batch = loaded[number] if pieces > 1 else loaded
                 # A later pass has the same samples, and other noise.
                 seed = randomness.derived(piece.seed, step._passes) if step._passes else piece.seed
