@@ -136,7 +136,7 @@ TEST_P(GroupTest, AFrozenLeaderIsLeftOutLongBeforeItMissesAHeartbeat) {
   const Time frozen = run_.now();
   run_.Member(0).FreezeUntil(frozen + 10s);
   ASSERT_TRUE(run_.rig().RunUntil([&] { return run_.group().members_size() == 2; }));
-  // A step takes 200 ms and is late after 325, and the probe takes 200 more.
+  // A step takes 200 ms and is late after 325, and the probe takes 150 more.
   EXPECT_LT(run_.now() - frozen, 600ms);
   run_.Finish();
 }

@@ -134,7 +134,9 @@ typedef struct {
   double clip_grad_norm, clip_grad_value; /* Of a whole step's gradient; 0 for none. */
   uint64_t data_size, batch_size, steps;  /* All 0 in a program that announces stages. */
   uint8_t shuffle, drop_last;
-  uint8_t catch_writes; /* A write to the weights is no crash: see paceline_find_write(). */
+  /* A write to the weights is no crash: see paceline_find_write(). A micro-batch may then begin
+   * before the last are in. Reading one waits for it, but a system call on it fails with EFAULT. */
+  uint8_t catch_writes;
   /* The parameters of PACELINE_OWN groups stay on the trainers' GPUs: see paceline_gpu.h. */
   uint8_t resident;
   /* Every trainer has weights of its own, and follows every step: see "Replicas", below. */

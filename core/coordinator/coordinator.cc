@@ -86,6 +86,7 @@ Time Coordinator::Advance() {
   }
   if (!ending_.result() && job_.directory.claimed()) CheckBudgets();
   holder_watch_.Observe();
+  if (job_.has_server_copies()) job_.members.ProbeServers();
   if (!ending_.result()) shutdown_.Advance();
 
   if (ending_.result()) {

@@ -79,7 +79,7 @@ bool HolderWatch::Intact() const { return ServersAreIntact() && WorkersAreIntact
 bool HolderWatch::HasLostState() const {
   if (must_roll_back_ || !job_.directory.claimed()) return true;
   const std::optional<ServerPicker> failover = Failover();
-  if (failover && failover->HasLostAChunk()) return true;
+  if (failover && failover->HasLostAChunk()) return job_.members.AreServersUpToDate();
   for (uint32_t i = 0; i < job_.servers && !failover; ++i) {
     const pb::JobState& state = job_.directory.state();
     if (std::cmp_greater_equal(i, state.servers_size()) ||

@@ -48,6 +48,7 @@ bool CoordinatorLink::OnMessage(LinkId link, const pb::Message& message) {
     return true;
   }
   if (message.has_probe()) {
+    probe_ = std::max(probe_, message.probe());
     next_heartbeat_ = env_.Now();
     return true;
   }
@@ -74,6 +75,7 @@ bool CoordinatorLink::OnClosed(LinkId link) {
   if (dialer_.answered() && !dismissal_) env_.Log(Severity::kWarning, "lost the coordinator");
   if (dialer_.answered()) lost_at_ = env_.Now();
   dialer_.OnClosed();
+  probe_ = 0;
   return true;
 }
 
@@ -97,6 +99,7 @@ Time CoordinatorLink::Report(pb::Report report, Generation generation, Step step
     body.set_memory_bytes(identity_.memory_bytes);
     body.set_sequence(++reports_);
     body.set_step(step);
+    body.set_probe(probe_);
     body.set_host(identity_.host);
     body.set_node(identity_.node);
     vitals(*body.mutable_vitals());

@@ -66,6 +66,7 @@ class CoordinatorLink {
   std::string last_report_;
   Fence last_fence_;
   uint64_t reports_ = 0;
+  uint64_t probe_ = 0;  // The last on the present link.
   Time next_heartbeat_{};
 };
 

@@ -127,6 +127,28 @@ void Members::Tick() {
   }
 }
 
+void Members::Probe(const Member& member) {
+  pb::Message message;
+  message.set_probe(losses_);
+  env_.Send(member.link, message);
+  members_.at(places_.at(member.link)).probe = losses_;
+}
+
+bool Members::AreServersUpToDate() const {
+  for (uint32_t i = 0; i < servers_; ++i) {
+    const Member* server = Server(i);
+    if (server != nullptr && !IsSilent(*server) && server->report.probe() < losses_) return false;
+  }
+  return true;
+}
+
+void Members::ProbeServers() {
+  for (uint32_t i = 0; i < servers_; ++i) {
+    if (const Member* server = Server(i); server != nullptr && server->probe < losses_)
+      Probe(*server);
+  }
+}
+
 void Members::Dismiss(LinkId link, ExitStatus status, const std::string& reason) {
   pb::Message message;
   message.mutable_dismissal()->set_exit_status(status);
@@ -288,8 +310,9 @@ void Members::Retire(Member& member) {
 }
 
 void Members::Disconnect(Member& member) {
+  if (member.report.role() == pb::ROLE_PS) ++losses_;
   places_.erase(std::exchange(member.link, LinkId::kNone));
-  member.plan_sequence = 0;
+  member.plan_sequence = member.probe = 0;
   member.durable.clear();
   member.dismissed = false;
 }

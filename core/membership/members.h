@@ -31,6 +31,7 @@ struct Member {
   Duration longest_silence{};
   // What it has been sent on this link.
   uint64_t plan_sequence = 0;
+  uint64_t probe = 0;
   std::string durable;
   bool dismissed = false;
   bool fell_silent = false;   // Before its link closed.
@@ -57,6 +58,14 @@ class Members {
   void OnClosed(LinkId link);
   // Call often. Time for which the coordinator itself stood still counts as nobody's silence.
   void Tick();
+
+  // Asks that connected member for a report at once.
+  void Probe(const Member& member);
+  // Whether every server that answers has reported since the last server was lost. Otherwise the
+  // news that its copy of a chunk is whole may still be on its way.
+  [[nodiscard]] bool AreServersUpToDate() const;
+  // Has those that are not report again.
+  void ProbeServers();
 
   void Dismiss(LinkId link, ExitStatus status, const std::string& reason);
   // Does nothing if that connected member has been dismissed on its present link.
@@ -125,6 +134,7 @@ class Members {
   std::map<LinkId, Place> places_;
   std::vector<uint64_t> retired_;
   std::vector<pb::Event> events_;
+  uint64_t losses_ = 0;  // Of servers and their links. It numbers the probes.
   Time started_;
   Time last_tick_;
   Time last_worked_{};

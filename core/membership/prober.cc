@@ -9,7 +9,7 @@ namespace paceline {
 namespace {
 
 // No more than this counts between two looks, since answers may be waiting for a late one.
-constexpr Duration kTick = std::chrono::milliseconds(20);
+constexpr Duration kTick = std::chrono::milliseconds(15);
 constexpr int kTimesTheSlowest = 4;
 
 }  // namespace
@@ -28,8 +28,8 @@ Time Prober::Advance(const pb::WorkerGroup& group) {
 void Prober::MaybeBegin(const pb::WorkerGroup& group) {
   if (!group.open()) return;
   std::pair<uint64_t, uint64_t> late(group.number(), 0);
-  for (const pb::WorkerGroup::Member& entry : group.members()) {
-    const Member* member = Find(members_, entry);
+  for (int rank = 0; rank < std::min(group.members_size(), kTimingMembers); ++rank) {
+    const Member* member = Find(members_, group.members(rank));
     if (member == nullptr || member->report.group_status().group() != group.number()) continue;
     late.second = std::max(late.second, member->report.group_status().late_step());
   }
@@ -38,12 +38,10 @@ void Prober::MaybeBegin(const pb::WorkerGroup& group) {
   probed_ = late;
   has_answers_ = false;
   waited_ = {};
-  pb::Message message;
-  message.set_probe(true);
   for (const pb::WorkerGroup::Member& entry : group.members()) {
     const Member* member = Find(members_, entry);
     if (member == nullptr || members_.IsSilent(*member)) continue;
-    env_.Send(member->link, message);
+    members_.Probe(*member);
     probes_.push_back({entry, env_.Now()});
   }
 }

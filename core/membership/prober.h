@@ -17,6 +17,9 @@
 
 namespace paceline {
 
+// So many of a group's first members time its steps, so that one is left if any one freezes.
+inline constexpr int kTimingMembers = 2;
+
 class Prober {
  public:
   Prober(Environment& env, Members& members) : env_(env), members_(members) {}

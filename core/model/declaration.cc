@@ -217,7 +217,8 @@ absl::Status Validate(const pb::Declaration& declaration) {
   return CheckCount("the number of parameters", parameters, kMaxParameters);
 }
 
-absl::Status Validate(const pb::Outcome& outcome, const pb::Declaration& declaration) {
+absl::Status ValidateApartFromGroups(const pb::Outcome& outcome,
+                                     const pb::Declaration& declaration) {
   if (!IsAmount(outcome.weight())) {
     return Invalid("a micro-batch's weight is {}, but must be finite and not negative",
                    outcome.weight());
@@ -234,6 +235,11 @@ absl::Status Validate(const pb::Outcome& outcome, const pb::Declaration& declara
     return Invalid("{} names were logged, but the limit is {}", outcome.logged().size(),
                    kMaxLoggedNames);
   }
+  return absl::OkStatus();
+}
+
+absl::Status Validate(const pb::Outcome& outcome, const pb::Declaration& declaration) {
+  RETURN_IF_ERROR(ValidateApartFromGroups(outcome, declaration));
   return ValidateStepGroups(outcome.groups(), declaration);
 }
 

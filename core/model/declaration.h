@@ -28,6 +28,8 @@ absl::Status ValidateTensor(const pb::TensorInfo& tensor);
 absl::Status ValidateLoop(const Loop& loop, uint64_t steps);
 // For the outcome of a micro-batch, with its groups filled in.
 absl::Status Validate(const pb::Outcome& outcome, const pb::Declaration& declaration);
+absl::Status ValidateApartFromGroups(const pb::Outcome& outcome,
+                                     const pb::Declaration& declaration);
 absl::Status Validate(const pb::OptimizerCall& call, const pb::Declaration& declaration);
 
 // Each names the first difference, as "<what> is <a's> against <b's>", or is empty.

@@ -242,7 +242,7 @@ void Aggregator::BeginSum(Range subtree) {
     const Gradient& term = terms.emplace_back(std::move(held_.extract(i).mapped()));
     // If trainers disagree, the holders will say so.
     summable = summable && accumulator_.Keep(term).ok();
-    sum.push.mutable_results()->MergeFrom(term.push.results());
+    AppendResults(term.push, sum.push);
     for (const auto& [result, state] : term.carried)
       sum.carried[i - subtree.begin + result] = state;
   }

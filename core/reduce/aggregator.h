@@ -41,7 +41,8 @@ class Aggregator {
   // by how long this one `took`. Its rows must be valid, and its name below 2^63.
   void Add(Gradient gradient, const Expected& expected, Duration took);
   void SendAlone(Gradient gradient);
-  // Gets on with the drafts of expected micro-batches. Call it with all that there now are.
+  // Gets on with the drafts of expected micro-batches. Call it with all that there now are, in
+  // the order of their first micro-batches.
   void SendAhead(std::span<const Draft> drafts, const Expected& expected);
   // For a trainer whose device keeps its gradients, and is about to compute that micro-batch of the
   // open step. Returns how many before it the device is to add it to. Until Unpin() those stay

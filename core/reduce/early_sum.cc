@@ -25,6 +25,15 @@ Draft DraftOf(const Gradient& gradient) {
   return draft;
 }
 
+// Those of the ascending gradients or drafts that begin with that micro-batch.
+auto BeginningWith(uint64_t first, std::span<const Gradient* const> whole) {
+  return std::ranges::equal_range(whole, first, {},
+                                  [](const Gradient* each) { return Covered(each->push).begin; });
+}
+auto BeginningWith(uint64_t first, std::span<const Draft> drafts) {
+  return std::ranges::equal_range(drafts, first, {}, &Draft::first);
+}
+
 // Shrinks the run until neither end cuts a piece of the norm, which is a tensor's part of a block.
 Range WithWholePieces(Range run, const Layout& layout) {
   const std::span<const Segment> segments = layout.SegmentsIn(run);
@@ -43,12 +52,10 @@ Range WithWholePieces(Range run, const Layout& layout) {
 std::optional<std::vector<Draft>> EarlySum::Cover(Range subtree, Sources sources) {
   std::vector<Draft> terms;
   for (uint64_t next = subtree.begin; next < subtree.end; next = terms.back().covered().end) {
-    const auto whole = std::ranges::find(
-        sources.whole, next, [](const Gradient* each) { return Covered(each->push).begin; });
-    const auto draft = std::ranges::find(sources.drafts, next,
-                                         [](const Draft& each) { return each.covered().begin; });
-    if (whole == sources.whole.end() && draft == sources.drafts.end()) return std::nullopt;
-    terms.push_back(whole != sources.whole.end() ? DraftOf(**whole) : *draft);
+    const auto whole = BeginningWith(next, sources.whole);
+    const auto drafts = BeginningWith(next, sources.drafts);
+    if (whole.empty() && drafts.empty()) return std::nullopt;
+    terms.push_back(whole.empty() ? drafts.front() : DraftOf(*whole.front()));
     if (!subtree.Contains(terms.back().covered()) || !(terms.back().claim.weight() > 0)) {
       return std::nullopt;
     }
@@ -113,13 +120,14 @@ bool EarlySum::IsBorneOutBy(const Accumulator& accumulator) const {
 void EarlySum::Update(size_t term, Sources sources) {
   if (is_whole_[term]) return;
   Draft& own = terms_[term];
-  const auto draft = std::ranges::find(sources.drafts, own.name, &Draft::name);
-  if (draft != sources.drafts.end()) own.present = draft->present;
-  const auto whole = std::ranges::find(sources.whole, own.name, &Gradient::name);
-  if (whole == sources.whole.end()) return;
+  for (const Draft& draft : BeginningWith(own.first(), sources.drafts)) {
+    if (draft.name == own.name) own.present = draft.present;
+  }
+  const auto whole = BeginningWith(own.first(), sources.whole);
+  if (whole.empty() || whole.front()->name != own.name) return;
   is_whole_[term] = true;
   own.present = tools_.layout.Select(
-      [&](const Segment& segment) { return HasGradient((*whole)->push, segment.tensor); });
+      [&](const Segment& segment) { return HasGradient(whole.front()->push, segment.tensor); });
 }
 
 // A trainer may still read its gradient, so that is rounded in a copy.

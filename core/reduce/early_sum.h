@@ -21,6 +21,7 @@ namespace paceline {
 class EarlySum {
  public:
   // What there is to sum. All of it is of one step, and has its floats in arrays for one chunk.
+  // Both ascend by their first micro-batch.
   struct Sources {
     std::span<const Gradient* const> whole;
     std::span<const Draft> drafts;

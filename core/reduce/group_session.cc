@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/commit/sync_leader.h"
+#include "core/membership/prober.h"
 
 namespace paceline {
 namespace {
@@ -41,7 +42,7 @@ GroupSession::GroupSession(Environment& env, Fence fence, const pb::Plan& plan, 
   }
   if (!briefed_.empty()) briefer_.emplace(env, fence, plan, holder.shard());
   if (rank == 0) hub_.emplace(env, fence, map.size());
-  if (rank < 2 && map.size() > 1) timer_.emplace();
+  if (std::cmp_less(rank, kTimingMembers) && map.size() > 1) timer_.emplace();
 
   participant_.OnGroup(plan.group());
   if (holder.loaded()) return;

@@ -75,8 +75,7 @@ class GroupSession {
   const SyncReducer* reducer_ = nullptr;  // The participant's.
   Participant participant_;
 
-  // Only the first two members time the steps, since one of them is left if any one freezes.
-  std::optional<StepTimer> timer_;
+  std::optional<StepTimer> timer_;  // In the members that time the steps.
   Step timed_step_{};
   Time opened_;
   Step late_step_{};

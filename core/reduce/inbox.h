@@ -39,6 +39,7 @@ class Inbox {
   // Those up to that step, and of each step in the order in which they became whole. One that
   // came as bfloat16 may become so in the background.
   std::vector<Delivery> Take(Step last);
+  // In the order of their first micro-batches.
   [[nodiscard]] std::vector<Draft> Drafts(Step step) const;
 
  private:

@@ -1,5 +1,6 @@
 #include "core/reduce/participant.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/model/declaration.h"
@@ -103,14 +104,16 @@ Time Participant::Advance(const pb::Plan& plan, Dialer* to_leader) {
     donor_.Advance();
   }
 
+  Time next = kNever;
   if (to_leader != nullptr && to_leader->open()) {
     if (std::optional<pb::Vote> vote = reducer_->Vote(to_leader->link())) {
       pb::Message message = fence_.To(0).Stamp();  // The leader is with the first chunk.
       *message.mutable_vote() = *std::move(vote);
       to_leader->Send(message);
     }
+    next = reducer_->next_vote();
   }
-  const Time next = leads() ? leader_->Advance(plan, !holder_.backlog().full()) : kNever;
+  if (leads()) next = std::min(next, leader_->Advance(plan, !holder_.backlog().full()));
   return (holder_.loaded() && holder_.PrepareSnapshot()) || replays ? env_.Now() : next;
 }
 

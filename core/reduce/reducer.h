@@ -28,6 +28,8 @@ class Reducer {
   virtual void Advance() = 0;
   // What the leader has yet to hear on that link, if anything.
   virtual std::optional<pb::Vote> Vote(LinkId leader) = 0;
+  // When to ask for a vote again, even if nothing has happened.
+  [[nodiscard]] virtual Time next_vote() const { return kNever; }
 
   // The links that have sent something malformed. The caller is to close them.
   std::vector<LinkId> TakeFaulty() { return std::exchange(faulty_, {}); }

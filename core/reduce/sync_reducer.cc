@@ -1,11 +1,17 @@
 #include "core/reduce/sync_reducer.h"
 
+#include <algorithm>
 #include <string>
 #include <utility>
 
 #include "core/state/state_checksums.h"
 
 namespace paceline {
+namespace {
+
+constexpr size_t kTermsAMessage = 8;
+
+}  // namespace
 
 SyncReducer::SyncReducer(Environment& env, Holder& holder, const HolderSpec& self,
                          std::vector<Range> runs, Summation& summation, const Fetcher& fetcher)
@@ -31,6 +37,7 @@ Slice SyncReducer::Place(LinkId link, const pb::Message& message, size_t bytes) 
 
 // A whole push goes to the accumulator at once, so that no copy of it is let in.
 void SyncReducer::OnMessage(LinkId link, const pb::Message& message, Slice payload) {
+  messages_to_skip_ -= std::min<size_t>(messages_to_skip_, 1);
   if (!inbox_.Receive(link, message, std::move(payload))) faulty_.push_back(link);
   if (started_) Collect();
 }
@@ -56,8 +63,10 @@ void SyncReducer::Advance() {
 
 // Replicas may be reading the last means, until they have come to this step.
 void SyncReducer::SumAhead() {
-  if (accumulator_.complete()) return;
+  if (accumulator_.complete() || messages_to_skip_ > 0) return;
   const std::vector<Draft> drafts = inbox_.Drafts(step_);
+  // A look costs as much as there are terms, and little is new to all until many have sent more.
+  messages_to_skip_ = (drafts.size() + accumulator_.pushes()) / kTermsAMessage;
   has_drafts_ = has_drafts_ || !drafts.empty();
   if (has_drafts_ && holder_.optimizer().MayPrepare()) summation_.SumAhead(step_, drafts);
 }
@@ -106,7 +115,7 @@ std::optional<pb::Vote> SyncReducer::Vote(LinkId leader) {
   }
   if (std::exchange(told_, leader) != leader) {
     if (started_ && sums_) unannounced_ = accumulator_.Held();
-  } else if (!has_news_) {
+  } else if (!has_news_ && env_.Now() < next_vote()) {
     return std::nullopt;
   }
   has_news_ = false;
@@ -131,6 +140,7 @@ void SyncReducer::Open(Step step) {
   position_ = pb::POSITION_UNKNOWN;
   unannounced_.clear();
   has_news_ = has_drafts_ = false;
+  messages_to_skip_ = 0;
 }
 
 void SyncReducer::Collect() {
@@ -140,10 +150,10 @@ void SyncReducer::Collect() {
     const absl::Status added = accumulator_.Keep(std::move(gradient));
     if (added.ok()) {
       if (!sums_) continue;
+      if (unannounced_.empty()) announce_at_ = env_.Now() + kTimeToBunch;
       for (uint64_t i = covered.begin; i < covered.end; ++i) {
         unannounced_.push_back(static_cast<MicroBatch>(i));
       }
-      has_news_ = true;
     } else if (absl::IsFailedPrecondition(added)) {
       failure_ = std::string(added.message());
     } else {

@@ -32,6 +32,9 @@ class SyncReducer final : public Reducer {
   void OnDecision(const pb::Decision& decision) override;
   void Advance() override;
   std::optional<pb::Vote> Vote(LinkId leader) override;
+  [[nodiscard]] Time next_vote() const override {
+    return unannounced_.empty() ? kNever : announce_at_;
+  }
 
   // Whether the shard's accumulator has all that this reducer has been sent of that step.
   [[nodiscard]] bool HasAllOf(Step step) const {
@@ -65,8 +68,10 @@ class SyncReducer final : public Reducer {
   std::optional<pb::Ready> ready_;
   pb::Position position_ = pb::POSITION_UNKNOWN;
   std::vector<MicroBatch> unannounced_;
+  Time announce_at_{};
   bool has_news_ = false;
   bool has_drafts_ = false;
+  size_t messages_to_skip_ = 0;  // Before it looks at the drafts again.
   std::optional<LinkId> told_;
   Step compared_step_{};  // The last for which the leader has asked for checksums.
   std::optional<pb::StateChecksums> state_;

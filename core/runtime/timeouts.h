@@ -5,11 +5,16 @@
 #pragma once
 
 #include <algorithm>
+#include <chrono>
 
 #include "core/base/types.h"
 #include "proto/job.pb.h"
 
 namespace paceline {
+
+// News that only helps the leader to notice a late micro-batch waits so long for other news. That
+// spares a short step half of its messages, and no micro-batch is late so soon.
+inline constexpr Duration kTimeToBunch = std::chrono::milliseconds(5);
 
 struct Timeouts {
   explicit Timeouts(const pb::JobSpec& spec = pb::JobSpec::default_instance())
@@ -22,8 +27,9 @@ struct Timeouts {
   Duration trainer_task;
 
   // When a step of a group is late, its members are asked to report, and have at least this long.
-  // An event loop that is held up for half of it has another thread answer.
-  Duration probe = heartbeat / 5;
+  // That outlasts a pause for a container's CPU limit. A loop that is held up for half of it has
+  // another thread answer.
+  Duration probe = heartbeat * 3 / 20;
   // The leader sends a step's line of the ledger within milliseconds, unless it is gone. A job that
   // fails waits so long for the last lines.
   Duration last_records = heartbeat;

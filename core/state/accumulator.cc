@@ -37,6 +37,14 @@ bool IsSubtree(const pb::Push& push) {
          covered.end == std::min<uint64_t>(covered.begin + leaves, push.micro_batches());
 }
 
+void AppendResults(const pb::Push& push, pb::Push& sum) {
+  for (const pb::MicroBatchResult& result : push.results()) {
+    pb::Outcome& outcome = *(*sum.add_results() = result).mutable_outcome();
+    // A check compares them too.
+    if (sum.results_size() > 1 && !outcome.has_fingerprint()) outcome.clear_groups();
+  }
+}
+
 bool HasGradient(const pb::Push& push, uint32_t tensor) {
   return std::ranges::any_of(
       push.results(), [&](const pb::MicroBatchResult& result) { return Counts(result, tensor); });
@@ -98,6 +106,10 @@ absl::Status Accumulator::Check(const Gradient& gradient) const {
 
   const pb::MicroBatchResult& agreed = other.results(0);
   for (const pb::MicroBatchResult& result : push.results()) {
+    if (result.outcome().groups().empty() && &result != &push.results(0)) {
+      RETURN_IF_ERROR(ValidateApartFromGroups(result.outcome(), declaration_));
+      continue;
+    }
     RETURN_IF_ERROR(Validate(result.outcome(), declaration_));
     if (&result == &agreed) continue;
     const std::string difference = Difference(agreed.outcome().groups(), result.outcome().groups());
@@ -191,7 +203,7 @@ Gradient Accumulator::Summarize(std::vector<RowList>& rows) {
   Gradient summary{.push = first()};
   summary.push.clear_results();
   for (const auto& [micro_batch, entry] : entries_) {
-    summary.push.mutable_results()->MergeFrom(entry.gradient.push.results());
+    AppendResults(entry.gradient.push, summary.push);
     for (const auto& [result, state] : entry.gradient.carried) {
       summary.carried[micro_batch + result] = state;
     }

@@ -27,6 +27,9 @@ namespace paceline {
 
 // Whether a push has the results of one whole subtree of its step, in order.
 bool IsSubtree(const pb::Push& push);
+// Adds the results of the next push to a sum's. They have been found to agree on the
+// hyperparameters, so only the very first keeps those.
+void AppendResults(const pb::Push& push, pb::Push& sum);
 // Whether any of its results adds to the gradient of that tensor.
 bool HasGradient(const pb::Push& push, uint32_t tensor);
 
@@ -72,6 +75,7 @@ class Accumulator {
   [[nodiscard]] std::vector<MicroBatch> Held() const;
   // In the order of their micro-batches.
   [[nodiscard]] std::vector<const Gradient*> Gradients() const;
+  [[nodiscard]] size_t pushes() const { return entries_.size(); }
   [[nodiscard]] bool complete() const { return held_ > 0 && held_ == first().micro_batches(); }
   // Null unless that micro-batch is held.
   [[nodiscard]] const pb::MicroBatchResult* result(MicroBatch micro_batch) const {

@@ -49,9 +49,8 @@ struct Gradient {
 // The floats of a gradient that are final so far, and what its push is going to say of them.
 // Whatever is made of a draft counts only if a gradient of the same name then bears the claim out.
 struct Draft {
-  [[nodiscard]] Range covered() const {
-    return {claim.first_micro_batch(), uint64_t{claim.first_micro_batch()} + claim.results()};
-  }
+  [[nodiscard]] uint64_t first() const { return claim.first_micro_batch(); }
+  [[nodiscard]] Range covered() const { return {first(), first() + claim.results()}; }
 
   uint64_t name = 0;
   Step step{};

@@ -290,6 +290,7 @@ std::optional<TaskResult> TrainerProcess::OnError(const std::string& error) {
   state_ = State::kExiting;
   since_ = around_.env.Now();
   if (!open_ || open_->voided) return std::nullopt;
+  SetPending({});  // It may read any weight on its way out.
   return TaskResult{std::exchange(open_, std::nullopt)->task,
                     absl::UnknownError(around_.record.Name() + ": " + error)};
 }

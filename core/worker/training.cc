@@ -17,7 +17,8 @@ Training::Training(Environment& env, CoordinatorLink& coordinator, std::deque<Tr
       context_{env, coordinator, exchange_, Agenda(*coordinator.plan())},
       last_step_(LastStep(context_.plan())),
       guide_(std::in_place, context_, trainers),
-      requests_(env, context_.plan().spec(), exchange_) {
+      requests_(env, context_.plan().spec(), exchange_),
+      roster_(env) {
   for (Trainer& trainer : trainers) context_.drivers.push_back(Driver::Make(context_, trainer));
   if (exchange_.member() != nullptr && HasOwnOptimizer(context_.plan().declaration())) {
     optimizer_tasks_.emplace(context_, trainers);
@@ -131,13 +132,13 @@ Time Training::Advance(bool leaving, Step furthest) {
     exchange_.first().ServeRows(trainer);
     requests_.Serve(trainer);
   }
-  SendRoster(computes);
+  const Time next_roster = SendRoster(computes);
   // Replicas may just have moved on, which decides whether the member may vote.
   if (optimizer_tasks_ && context_.plan().declaration().replicated()) optimizer_tasks_->Advance();
 
   SendAhead();
   const Time flush = aggregator.empty() ? kNever : aggregator.Flush(Expected(context_));
-  const Time next = std::min(flush, exchange_.Advance(context_.plan()));
+  const Time next = std::min({next_roster, flush, exchange_.Advance(context_.plan())});
   // A newcomer may just have asked for the optimizer's state, and no other event need follow.
   if (optimizer_tasks_) optimizer_tasks_->Advance();
   // The same goes for a replica's own state, and for the last weights of a call.
@@ -163,6 +164,7 @@ void Training::SendAhead() {
   for (const auto& driver : context_.drivers) {
     if (std::optional<Draft> draft = driver->Offered()) drafts.push_back(*std::move(draft));
   }
+  std::ranges::stable_sort(drafts, {}, &Draft::first);
   exchange_.aggregator().SendAhead(drafts,
                                    drafts.empty() ? Aggregator::Expected() : Expected(context_));
 }
@@ -171,9 +173,8 @@ void Training::WithdrawAll() {
   for (const auto& driver : context_.drivers) driver->Withdraw();
 }
 
-void Training::SendRoster(bool offers) {
-  pb::Message message = exchange_.first().leader_fence().Stamp();
-  pb::Roster& roster = *message.mutable_roster();
+Time Training::SendRoster(bool offers) {
+  pb::Roster roster;
   if (!offers || !exchange_.Awaited().empty()) {
     WithdrawAll();
   } else {
@@ -181,12 +182,8 @@ void Training::SendRoster(bool offers) {
   }
 
   Dialer* leader = exchange_.first().leader();
-  if (leader == nullptr || !leader->answered()) return;
-  std::string news = message.SerializeAsString();
-  if (std::exchange(roster_link_, leader->link()) == leader->link() && news == roster_) return;
-  roster_ = std::move(news);
-  roster.set_sequence(++rosters_);
-  leader->Send(message);
+  if (leader == nullptr || !leader->answered()) return kNever;
+  return roster_.Send(std::move(roster), exchange_.first().leader_fence(), *leader);
 }
 
 }  // namespace paceline

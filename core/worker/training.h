@@ -3,10 +3,8 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <deque>
 #include <optional>
-#include <string>
 
 #include "core/worker/driver.h"
 #include "core/worker/exchange.h"
@@ -14,6 +12,7 @@
 #include "core/worker/program_guide.h"
 #include "core/worker/replica_calls.h"
 #include "core/worker/requests.h"
+#include "core/worker/roster_sender.h"
 
 namespace paceline {
 
@@ -49,7 +48,8 @@ class Training {
  private:
   void WithdrawAll();
   void SendAhead();
-  void SendRoster(bool offers);
+  // Returns when to call again.
+  Time SendRoster(bool offers);
 
   std::deque<Trainer>& trainers_;
   Fence fence_;
@@ -60,11 +60,7 @@ class Training {
   std::optional<OptimizerTasks> optimizer_tasks_;
   std::optional<ReplicaCalls> replica_calls_;
   Requests requests_;
-
-  // The last roster that was sent.
-  LinkId roster_link_ = LinkId::kNone;
-  std::string roster_;
-  uint64_t rosters_ = 0;
+  RosterSender roster_;
 };
 
 }  // namespace paceline

@@ -30,12 +30,13 @@ Fd BlockTerminationSignals() {
 
 EventLoop::EventLoop() : epoll_(OrThrow(epoll_create1(EPOLL_CLOEXEC), "epoll_create1")) {}
 
-void EventLoop::RunOnce(Time deadline) {
+void EventLoop::RunOnce(Time deadline, const std::function<void()>& on_wake) {
   const Duration wait = std::clamp<Duration>(deadline - Now(), {}, std::chrono::hours(1));
   const auto milliseconds = std::chrono::ceil<std::chrono::milliseconds>(wait).count();
   std::array<epoll_event, 64> events;
   const int count =
       epoll_wait(epoll_.get(), events.data(), events.size(), static_cast<int>(milliseconds));
+  on_wake();
   for (int i = 0; i < count; ++i) {
     const uint64_t id = events[i].data.u64;
     const auto found = handlers_.find(id);

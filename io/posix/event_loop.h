@@ -19,7 +19,9 @@ class EventLoop {
   EventLoop();
 
   // Handles what is ready, waiting until `deadline` at most for there to be something.
-  void RunOnce(Time deadline);
+  // `on_wake` is called when that wait is over.
+  void RunOnce(
+      Time deadline, const std::function<void()>& on_wake = [] {});
 
   static Time Now() { return std::chrono::steady_clock::now(); }
 

@@ -148,15 +148,14 @@ ExitStatus Host::Run(Node& node, const pb::Endpoints& coordinator) {
   network_.set_node(&node);
   while (!exit_) {
     if (std::exchange(terminating_, false)) node.OnTerminate();
-    const Timeouts timeouts = node.timeouts();
-    watchdog.Expect(Now(), timeouts);
     Time wake = network_.Tidy();
     wake = std::min(wake, node.Advance());
     wake = std::min(wake, MaybePostStatus(node));
     const Time now = Now();
+    const Timeouts timeouts = node.timeouts();
     wake = network_.has_closed_links() ? now : std::clamp(wake, now, now + timeouts.heartbeat);
     watchdog.Expect(wake, timeouts);
-    if (!exit_) loop_.RunOnce(wake);
+    if (!exit_) loop_.RunOnce(wake, [&] { watchdog.Expect(Now(), timeouts); });
   }
   ending_.request_stop();
   network_.set_node(nullptr);

@@ -1439,8 +1439,8 @@ spec:
                 default: 1800.0
               storage:
                 description: 'Where the job''s files are: in S3, or on Kubernetes in a volume.
-                  Without `claimName`, the operator makes a claim, which is deleted with the
-                  job.'
+                  Without `claimName`, the operator makes a claim, which outlives the job unless
+                  `retain` is false.'
                 type: object
                 properties:
                   claimName:
