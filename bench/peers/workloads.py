@@ -29,7 +29,8 @@ class Workload:
 
 # Communication and the optimizer only.
 DENSE = Workload("dense", 3, 20, shapes=tuple(resnet50.shapes()))
-COPIED = replace(DENSE, name="copied")  # Each step first copies the gradient, as after backward().
+# Each step first copies the gradient, as after backward(). A job watches a script's first steps.
+COPIED = replace(DENSE, name="copied", warm_up_steps=15)
 TINY = Workload("tiny", 200, 1000, shapes=((90, 100), (90,), (10, 90), (10,)))
 SPARSE = Workload("sparse", BATCHES, BATCHES)  # By then each batch has touched its rows.
 BY_NAME = {workload.name: workload for workload in (DENSE, COPIED, TINY, SPARSE)}

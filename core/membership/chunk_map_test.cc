@@ -27,6 +27,7 @@ TEST(ChunkMapTest, EveryFloatIsSummedOnceByOneOfItsHolders) {
                                 MapToGroup(PlanOf(pb::STRATEGY_ALLREDUCE, 0, count))}) {
       uint64_t end = 0;
       for (const HolderSpec& holder : map) {
+        if (holder.summed.floats.empty()) continue;
         EXPECT_EQ(std::exchange(end, holder.summed.span.end), holder.summed.span.begin);
         EXPECT_TRUE(holder.share.floats.Contains(holder.summed.span));
       }

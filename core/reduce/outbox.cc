@@ -9,6 +9,7 @@ namespace {
 
 // Even a subtree of all micro-batches then fits a message.
 constexpr size_t kMaxInlineCarriedBytes = 1024;
+constexpr uint64_t kPiecesOfALoop = 8;
 
 }  // namespace
 
@@ -150,7 +151,12 @@ bool Outbox::Copy(uint64_t place, Entry& entry, Fence fence, Route& route) {
   const RangeSet floats = entry.floats & route.dense.floats;
   const bool in_buckets = entry.claim || (!entry.dense.empty() && floats != route.dense.span);
   const bool narrows = codec_ && !entry.is_sum;
-  for (const Range run : floats - Range{0, route.position}) {
+  // A holder sums a draft's piece while the next is on the wire, and before it leaves the cache.
+  const uint64_t most =
+      entry.claim ? std::max(env_.loop_bytes() / kPiecesOfALoop / sizeof(float), kBlockFloats)
+                  : floats.size();
+  for (RangeSet rest; !(rest = floats - Range{0, route.position}).empty();) {
+    const Range run = *rest.First(most).begin();
     const std::optional<Slice> payload =
         narrows ? Narrow(place, entry, run, /*packs=*/true) : chunk_.In(entry.dense, run);
     if (!payload) return false;
