@@ -11,6 +11,8 @@ namespace {
 
 // Before these steps the workers join, and the one after them brings the last checkpoint.
 constexpr Range kCountedSteps{10, 30};
+// Every member of a group handles every outcome, so its steps take far longer to simulate.
+constexpr Range kCountedStepsOfAGroup{6, 14};
 
 double ProcessorSeconds() {
   timespec time{};
@@ -20,10 +22,11 @@ double ProcessorSeconds() {
 
 class Enumerator final : public Observer {
  public:
-  Enumerator(Rig& rig, uint32_t kills)
+  Enumerator(Rig& rig, Range steps, uint32_t kills)
       : rig_(rig),
+        steps_(steps),
         kills_(kills),
-        share_(1 / static_cast<double>(kCountedSteps.size() * rig.job.spec().micro_batches())) {
+        share_(1 / static_cast<double>(steps.size() * rig.job.spec().micro_batches())) {
     rig.world.Observe(*this);
   }
 
@@ -54,7 +57,7 @@ class Enumerator final : public Observer {
 
  private:
   [[nodiscard]] bool counting() const {
-    return kCountedSteps.begin <= committed_ && committed_ < kCountedSteps.end;
+    return steps_.begin <= committed_ && committed_ < steps_.end;
   }
 
   [[nodiscard]] bool IsCounted(const Process& process) const {
@@ -88,6 +91,7 @@ class Enumerator final : public Observer {
   }
 
   Rig& rig_;
+  Range steps_;  // That are counted.
   uint32_t kills_;
   double share_;  // Of one worker and step in the whole.
   uint64_t committed_ = 0;
@@ -99,7 +103,8 @@ class Enumerator final : public Observer {
 }  // namespace
 
 Census TakeCensus(uint32_t workers, uint32_t kills, std::optional<uint64_t> all_reduced_bytes) {
-  Job::Plain plain{.workers = workers, .steps = kCountedSteps.end + 1};
+  const Range steps = all_reduced_bytes ? kCountedStepsOfAGroup : kCountedSteps;
+  Job::Plain plain{.workers = workers, .steps = steps.end + 1};
   if (all_reduced_bytes) {
     plain.strategy = pb::STRATEGY_ALLREDUCE;
     uint64_t& fewest = plain.grid_rules.fewest_bytes;
@@ -107,7 +112,7 @@ Census TakeCensus(uint32_t workers, uint32_t kills, std::optional<uint64_t> all_
   }
   const Job job(plain);
   Rig rig(job, /*key=*/workers, /*chance_of_calm=*/kills == 0 ? 1 : 0, /*tracer=*/{});
-  Enumerator enumerator(rig, kills);
+  Enumerator enumerator(rig, steps, kills);
   const Report report = rig.Run();
   Census census = enumerator.census();
   census.violation = report.violation;

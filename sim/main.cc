@@ -10,6 +10,7 @@
 #include <charconv>
 #include <chrono>
 #include <csignal>
+#include <cstdio>
 #include <mutex>
 #include <optional>
 #include <thread>
@@ -95,6 +96,7 @@ int PrintCensuses(const std::vector<uint32_t>& crowds, std::optional<uint64_t> a
       print("leader", census.leader);
       print(all_reduced_bytes ? "members" : "server", census.holders);
       print("coordinator", census.coordinator);
+      std::fflush(stdout);
     }
   }
   return kExitSucceeded;

@@ -119,6 +119,10 @@ int paceline_offer(paceline_trainer* trainer, uint64_t begin, uint64_t end) {
   return Guarded([&] { trainer->session.Offer(begin, end); });
 }
 
+int paceline_await_weights(paceline_trainer* trainer) {
+  return Guarded([&] { trainer->session.AwaitWeights(); });
+}
+
 int paceline_weigh(paceline_trainer* trainer, double weight) {
   return Guarded([&] { trainer->session.Weigh(weight); });
 }

@@ -135,7 +135,7 @@ typedef struct {
   uint64_t data_size, batch_size, steps;  /* All 0 in a program that announces stages. */
   uint8_t shuffle, drop_last;
   /* A write to the weights is no crash: see paceline_find_write(). A micro-batch may then begin
-   * before the last are in. Reading one waits for it, but a system call on it fails with EFAULT. */
+   * before the last are in. Reading one waits for it: see paceline_await_weights(). */
   uint8_t catch_writes;
   /* The parameters of PACELINE_OWN groups stay on the trainers' GPUs: see paceline_gpu.h. */
   uint8_t resident;
@@ -394,6 +394,10 @@ PACELINE_API int paceline_scatter(paceline_trainer* trainer, const paceline_ids*
 /* Says that these floats of `output` are final, so that they can travel while the rest is computed.
  * A task's offers must not overlap. */
 PACELINE_API int paceline_offer(paceline_trainer* trainer, uint64_t begin, uint64_t end);
+
+/* With `catch_writes`: waits until all the task's weights are in. A system call cannot wait as
+ * other code does, and until then fails with EFAULT if it is given one that is not. */
+PACELINE_API int paceline_await_weights(paceline_trainer* trainer);
 
 /* Before a task's first offer: the weight that its outcome is going to have, unless that is its
  * `sample_count`. Offers are summed by it at once. If it turns out otherwise, they are summed

@@ -44,6 +44,9 @@ class Session {
   void Begin(const paceline_stage& stage);
   paceline_task Next();
 
+  void AwaitWeights() {
+    if (pending_) pending_->AwaitAll();
+  }
   void Loaded();
   void Rescaling();
   // Whether the task in hand is being traced, which Trace() needs. Throws if there is no task.
@@ -94,9 +97,6 @@ class Session {
   std::pair<Answer, Frame> Ask(std::string_view request, uint64_t bytes = 0);
   void SendWithRoom(std::string_view message, uint64_t bytes);
   [[nodiscard]] std::vector<uint8_t> FlagsOf(std::span<const uint64_t> tensors) const;
-  void AwaitWeights() {
-    if (pending_) pending_->AwaitAll();
-  }
   void EndTask();
   paceline_task Describe(const Frame& frame);
   [[nodiscard]] bool computing() const { return in_hand_ && task_.kind == PACELINE_COMPUTE; }

@@ -42,6 +42,7 @@ class GroupSession {
   void Describe(pb::Vitals& vitals) const { participant_.Describe(vitals); }
 
   [[nodiscard]] Fence fence() const { return fence_; }
+  [[nodiscard]] bool is_first() const { return rank_ == 0; }
   Dialer& leader() { return server_ != nullptr ? *server_ : links_.first(); }
   [[nodiscard]] const HolderLinks& members() const { return links_.peers(); }
   Fetcher& fetcher() { return fetcher_; }

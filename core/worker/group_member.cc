@@ -118,7 +118,7 @@ Time GroupMember::Advance(const pb::Plan& plan, Outbox& outbox) {
   holder_->snapshotter().AdvanceUpload();
   if (holder_->has_work()) next = env_.Now();
   // Between two groups, any member may be the last to have the ledger's lines.
-  if ((session_ && Rank() != 0) || holder_->shard().lacks_rows()) return next;
+  if ((session_ && !session_->is_first()) || holder_->shard().lacks_rows()) return next;
   return std::min(
       next, holder_->backlog().Flush(coordinator_.dialer(), fence_.Within(entered_), env_.Now()));
 }

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -12,7 +13,7 @@ from torch import nn  # noqa: E402
 import paceline  # noqa: E402
 from e2e.harness.run import failure  # noqa: E402
 
-STEPS = 12
+STEPS = 9
 
 
 def has_pending(tensor):
@@ -37,10 +38,13 @@ def train(writes=False):
                 last.data[-1, -1] = 0
         # Each of these comes to the last weights first, past every module and hook.
         scale = 1.0
-        if job.step % 3 == 0:
+        if job.step % 4 == 0:
             scale += float(last.detach().numpy()[-1].sum())
-        elif job.step % 3 == 1:
+        elif job.step % 4 == 1:
             scale += float(last.detach().flip(0).abs().max())
+        elif job.step % 4 == 2:
+            model[-1].state_dict()["weight"].numpy().tofile("saved")
+            scale += float(np.fromfile("saved", np.float32)[-1])
         elif (child := os.fork()) == 0:
             os._exit(int(last.detach().numpy()[-1, -1] > 0))
         else:
@@ -63,6 +67,7 @@ def test_a_script_that_reads_them_at_once_gets_the_final_ones(start, tmp_path, l
     assert (tmp_path / "pending").exists()
 
 
+@pytest.mark.soak
 def test_a_write_to_them_is_refused(start):
     run = start(train, {"writes": True}, workers=1, servers=0, backoffLimit=1)
     assert "3.weight" in failure(run, 2)

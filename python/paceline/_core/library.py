@@ -197,6 +197,7 @@ _FALLIBLE: dict[str, list[Any]] = {
     "begin": [c_void_p, POINTER(Stage)],
     "next": [c_void_p, POINTER(Task)],
     "loaded": [c_void_p],
+    "await_weights": [c_void_p],
     "gather": [c_void_p, POINTER(Ids), c_void_p],
     "prefetch": [c_void_p, POINTER(Ids), c_uint32],
     "scatter": [c_void_p, POINTER(Ids), c_void_p],

@@ -280,6 +280,9 @@ class LaunchedTrainer:
     def scatter(self, table: int, ids: Ids, gradients: Rows) -> None:
         self._library.paceline_scatter(self.handle, list_of(table, ids), gradients.ctypes.data)
 
+    def await_weights(self) -> None:
+        self._library.paceline_await_weights(self.handle)
+
     def weigh(self, weight: float) -> None:
         self._library.paceline_weigh(self.handle, weight)
 

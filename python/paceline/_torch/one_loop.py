@@ -25,6 +25,7 @@ from paceline._torch.habits import Habits
 from paceline._torch.inventory import Entry, refuse_training
 from paceline._torch.optimizers import Closure, JobOptimizer, are_same, compared
 from paceline._torch.parts import Parts
+from paceline._torch.pending import whole_state_dicts
 from paceline._torch.program import TorchProgram
 from paceline._torch.sampling import Source
 from paceline._torch.scaling import JobScaler
@@ -57,6 +58,7 @@ class OneLoop(TorchProgram):
             averages = is_split and self._mode.name == "sync" and not self._parts.has_first_rules
             with (
                 watch_clipping(clipping, self._trained, loop.micro_batches, lambda: self._in_body),
+                whole_state_dicts(self._launched) if self._launched else contextlib.nullcontext(),
                 self._weighing(averages),
                 self._habits.watching(is_split=averages),
                 source.loader(loop, self._mode.round_length, 1) as load,
