@@ -45,6 +45,9 @@ def copied(effort: Effort) -> Iterator[Figure]:
             comparison.add_peers(peers)
             for strategy, servers in STRATEGIES.items():
                 comparison.add_ours(strategy, trainer_ms(COPIED, effort, servers, transport))
+            # As under ZeRO, each worker then has half of the optimizer's state.
+            sharded = trainer_ms(COPIED, effort, 0, transport, "--set=spec.stateCopies=1")
+            comparison.add_ours("allreduce with 1 copy", sharded)
         pairs.add_peers(peers)
         pairs.add_ours(PAIRS, trainer_in_pairs_ms(COPIED, effort))
     for comparison in comparisons.values():

@@ -45,9 +45,11 @@ def script_ms(
         return _step_ms(run, workload, workers)
 
 
-def trainer_ms(workload: Workload, effort: Effort, servers: int, transport: str = "auto") -> float:
+def trainer_ms(
+    workload: Workload, effort: Effort, servers: int, transport: str = "auto", *more: str
+) -> float:
     """The strategy follows from the servers."""
-    flags = ("--ps", servers, f"--set=spec.transport={transport}")
+    flags = ("--ps", servers, f"--set=spec.transport={transport}", *more)
     workload = workload.shortened(effort.share_of_steps)
     return script_ms(workload, WORKERS, flags, "bench.trainer", workload.name)
 

@@ -3,6 +3,7 @@
 import collections
 import itertools
 import json
+import math
 import random
 import statistics
 import subprocess
@@ -91,10 +92,10 @@ def lost_samples(ledger: list[Json], micro_batches: int) -> int:
         (line["step"], piece["microBatch"]) for line in ledger for piece in line["contributions"]
     )
     drawn = itertools.product(range(1, ledger[-1]["step"] + 1), range(micro_batches))
-    return SAMPLES_A_BATCH * sum(abs(counted[each] - 1) for each in drawn)
+    return math.ceil(BATCH_SIZE / micro_batches) * sum(abs(counted[each] - 1) for each in drawn)
 
 
-def under_kills(run: Run, effort: Effort) -> Outcome:
+def under_kills(run: Run, micro_batches: int, effort: Effort) -> Outcome:
     """Of a warm job of 4 workers, which is first left alone."""
     calm = time.time()
     begin = calm + effort.calm_seconds
@@ -106,22 +107,22 @@ def under_kills(run: Run, effort: Effort) -> Outcome:
     ledger = run.out.ledger()
     steps = [(line["time"], line["samples"]) for line in ledger]
     rates = Rates.between(calm, begin, steps), Rates.between(begin, end, steps)
-    return Outcome(*rates, lost_samples(ledger, 4))
+    return Outcome(*rates, lost_samples(ledger, micro_batches))
 
 
 def built_in_under_kills(effort: Effort) -> Outcome:
     with steady(workload(4) | {"batchSize": BATCH_SIZE}) as run:
-        return under_kills(run, effort)
+        return under_kills(run, 4, effort)
 
 
-def script_under_kills(effort: Effort) -> Outcome:
+def script_under_kills(micro_batches: int, effort: Effort) -> Outcome:
     """A new worker has PyTorch to import, as the peers' have, and the others do its share."""
-    flags = flags_for(4, {"microBatches": 4, "checkpoint.everySteps": jobs.ENDLESS})
-    script = (f"--compute-ms={COMPUTE_MS}", f"--batch-size={BATCH_SIZE}")
+    flags = flags_for(4, {"microBatches": micro_batches, "checkpoint.everySteps": jobs.ENDLESS})
+    script = (f"--compute-ms={COMPUTE_MS * 4 / micro_batches}", f"--batch-size={BATCH_SIZE}")
     with python_job(flags, "bench.small_trainer", *script, f"--steps={jobs.ENDLESS}") as run:
         run.wait_for_trainers(range(4))
         run.wait_for_step(run.out.step() + WARM_UP_STEPS)
-        return under_kills(run, effort)
+        return under_kills(run, micro_batches, effort)
 
 
 def torchft_under_kills(effort: Effort) -> Outcome | None:
@@ -177,7 +178,9 @@ def kills(effort: Effort) -> Iterator[Figure]:
 
     if torchft := torchft_under_kills(effort):
         yield from beside_torchft(name, ours, torchft)
-        yield from beside_torchft(f"{name}, from Python", script_under_kills(effort), torchft)
+        for micro_batches in (4, 12):  # Three survivors can share only the second evenly.
+            label = f"{name}, from Python, {micro_batches} micro-batches"
+            yield from beside_torchft(label, script_under_kills(micro_batches, effort), torchft)
     else:
         yield Figure(f"Samples lost, {name}", f"{ours.lost_samples}", "torchft: not measured")
 

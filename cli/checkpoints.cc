@@ -12,6 +12,7 @@
 #include "cli/output_file.h"
 #include "core/base/printable.h"
 #include "core/base/status_macros.h"
+#include "core/checkpoint/file_names.h"
 #include "core/checkpoint/final_weights.h"
 #include "core/checkpoint/import.h"
 #include "core/checkpoint/job_directory.h"
@@ -33,7 +34,7 @@ absl::StatusOr<std::map<uint64_t, std::string>> FindCheckpoints(FileSystem& file
     return std::map<uint64_t, std::string>{{manifest.ok() ? manifest->step() : 0, path}};
   }
   const CheckpointStore store(
-      files, std::ranges::count(names, "checkpoints") > 0 ? CheckpointsPath(path) : path);
+      files, std::ranges::count(names, kCheckpointsName) > 0 ? CheckpointsPath(path) : path);
   ASSIGN_OR_RETURN(const std::vector<Step> steps, store.Steps());
   if (steps.empty()) {
     return absl::NotFoundError(path + " has no checkpoints: name a job's --out directory");

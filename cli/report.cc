@@ -8,6 +8,7 @@
 #include "cli/output_file.h"
 #include "core/base/printable.h"
 #include "core/base/status_macros.h"
+#include "core/checkpoint/file_names.h"
 #include "core/spec/s3_url.h"
 #include "io/s3/anywhere.h"
 #include "io/s3/stored_job.h"
@@ -19,7 +20,7 @@ namespace {
 
 absl::Status CheckIsJobDirectory(FileSystem& files, const std::string& directory) {
   ASSIGN_OR_RETURN(const std::vector<std::string> names, files.List(directory));
-  for (const char* name : {"job", "steps.jsonl", "events.jsonl", "result.json"}) {
+  for (const char* name : {kJobStateName, kLedgerName, kEventsName, kResultName}) {
     if (std::ranges::count(names, name) > 0) return absl::OkStatus();
   }
   return absl::NotFoundError(directory + " holds no job: name a job's --out directory");
@@ -40,7 +41,7 @@ absl::StatusOr<ExitStatus> WriteReport(const std::string& job, const std::string
   RunView view(files, directory);
   const Present present = ReadToTheEnd(files, directory, view);
   const std::string path = !output.empty() ? output
-                           : IsS3Url(job)  ? "report.html"
+                           : IsS3Url(job)  ? kReportName
                                            : job + "/report.html";
   const std::string html = ReportHtml(ViewJson(view, present));
   RETURN_IF_ERROR(CheckOutput(path, "a report", IsReport(files, path)));

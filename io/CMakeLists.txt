@@ -3,9 +3,10 @@ add_subdirectory(http)
 paceline_library(io
   SOURCES
     link/frame_reader.cc link/link.cc link/network.cc link/socket_link.cc link/tls_link.cc
-    posix/child.cc posix/disk.cc posix/event_loop.cc posix/fenced_directory.cc posix/listener.cc
-    posix/locked_directory.cc posix/memory.cc posix/socket.cc posix/starvation.cc
-    posix/task_thread.cc posix/transfer_threads.cc posix/usage.cc
+    posix/child.cc posix/disk.cc posix/environment.cc posix/event_loop.cc
+    posix/fenced_directory.cc posix/listener.cc posix/locked_directory.cc posix/memory.cc
+    posix/socket.cc posix/starvation.cc posix/task_thread.cc posix/transfer_threads.cc
+    posix/usage.cc
     rpc/rpc.cc
     tls/authority.cc tls/encryption.cc tls/keys.cc tls/session.cc
     log.cc token.cc

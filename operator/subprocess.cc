@@ -9,7 +9,6 @@
 #include <array>
 #include <cerrno>
 #include <csignal>
-#include <string_view>
 
 #include "io/posix/error.h"
 #include "io/posix/fd.h"
@@ -19,23 +18,8 @@ namespace {
 
 constexpr size_t kMaxOutputBytes = 1 << 20;
 
-std::vector<char*> NullTerminated(std::vector<std::string>& words) {
-  std::vector<char*> pointers;
-  pointers.reserve(words.size() + 1);
-  for (std::string& word : words) pointers.push_back(word.data());
-  pointers.push_back(nullptr);
-  return pointers;
-}
-
 absl::StatusOr<pid_t> Spawn(const Subprocess& subprocess, int output) {
-  std::vector<std::string> variables;
-  variables.reserve(subprocess.environment.size());
-  for (const auto& [name, value] : subprocess.environment) variables.push_back(name + "=" + value);
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string_view text = *entry;
-    const std::string name(text.substr(0, text.find('=')));
-    if (!subprocess.environment.contains(name)) variables.emplace_back(text);
-  }
+  std::vector<std::string> variables = ChangedEnvironment(subprocess.environment);
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);

@@ -1,17 +1,17 @@
 // Runs another program to its end, with no shell in between.
 #pragma once
 
-#include <map>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "io/posix/environment.h"
 
 namespace paceline::kube {
 
 struct Subprocess {
-  std::vector<std::string> command;                // Its program is looked for on the PATH.
-  std::map<std::string, std::string> environment;  // Added to this process's.
+  std::vector<std::string> command;  // Its program is looked for on the PATH.
+  EnvironmentChanges environment;
   bool reads_our_input = false;
 };
 

@@ -9,6 +9,7 @@
 #include "cli/report.h"
 #include "core/base/printable.h"
 #include "core/base/status_macros.h"
+#include "core/checkpoint/file_names.h"
 #include "core/checkpoint/foreign_files.h"
 #include "core/checkpoint/result_file.h"
 #include "core/checkpoint/safetensors.h"
@@ -30,13 +31,12 @@ absl::Status CheckLosesNothing(Disk& disk, const std::string& out, const std::st
   if (HoldsAJob(disk, out)) {
     return absl::FailedPreconditionError(out + " is a local job's directory. Give another --out");
   }
-  if (digest.empty() || DigestOfFile(disk, out + "/" + kube::kModelName).value_or("") != digest) {
-    RETURN_IF_ERROR(CheckNamesAreFree(disk, out, {kube::kModelName}));
+  if (digest.empty() || DigestOfFile(disk, out + "/" + kModelName).value_or("") != digest) {
+    RETURN_IF_ERROR(CheckNamesAreFree(disk, out, {kModelName}));
   }
-  if (!ReadResult(disk, out).ok())
-    RETURN_IF_ERROR(CheckNamesAreFree(disk, out, {kube::kResultName}));
-  if (IsReport(disk, out + "/" + kube::kReportName)) return absl::OkStatus();
-  return CheckNamesAreFree(disk, out, {kube::kReportName});
+  if (!ReadResult(disk, out).ok()) RETURN_IF_ERROR(CheckNamesAreFree(disk, out, {kResultName}));
+  if (IsReport(disk, out + "/" + kReportName)) return absl::OkStatus();
+  return CheckNamesAreFree(disk, out, {kReportName});
 }
 
 absl::Status CopyResult(kube::Results& results, const std::string& name, uint64_t bytes,
@@ -72,8 +72,8 @@ absl::Status CheckCanDownloadTo(const std::string& out) {
 absl::Status Download(kube::Results& results, const std::string& out) {
   ASSIGN_OR_RETURN(const kube::Results::Sizes sizes, results.List());
   std::string digest;
-  if (sizes.contains(kube::kResultName)) {
-    ASSIGN_OR_RETURN(const std::string result, results.Read(kube::kResultName, 0));
+  if (sizes.contains(kResultName)) {
+    ASSIGN_OR_RETURN(const std::string result, results.Read(kResultName, 0));
     digest = kube::TextAt(kube::ParseJson(result), "weightsDigest");
   }
   Disk disk;
@@ -83,12 +83,11 @@ absl::Status Download(kube::Results& results, const std::string& out) {
     if (!sizes.contains(name)) continue;
     const std::string path = std::filesystem::path(out) / name;
     RETURN_IF_ERROR(ReplaceFile(disk, path, [&](File& file) {
-      return CopyResult(results, name, sizes.at(name), name == kube::kModelName ? digest : "",
-                        file);
+      return CopyResult(results, name, sizes.at(name), name == kModelName ? digest : "", file);
     }));
     fmt::print("{}\n", Printable(path));
   }
-  if (!sizes.contains(kube::kModelName)) fmt::print(stderr, "The job has no model yet.\n");
+  if (!sizes.contains(kModelName)) fmt::print(stderr, "The job has no model yet.\n");
   return absl::OkStatus();
 }
 

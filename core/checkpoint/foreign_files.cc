@@ -43,10 +43,12 @@ absl::Status CheckNamesAreFree(FileSystem& files, const std::string& root,
 
 absl::Status CheckNoForeignFiles(FileSystem& files, const std::string& root) {
   if (HoldsAJob(files, root)) return absl::OkStatus();
-  return CheckNamesAreFree(files, root,
-                           {"model.safetensors", "model.safetensors.partial", "result.json",
-                            "result.json.partial", "steps.jsonl", "events.jsonl", "job", "profile",
-                            "checkpoints/partial", "checkpoints/trash"});
+  const std::string checkpoints = kCheckpointsName;
+  return CheckNamesAreFree(
+      files, root,
+      {kModelName, std::string(kModelName) + ".partial", kResultName,
+       std::string(kResultName) + ".partial", kLedgerName, kEventsName, kJobStateName,
+       kProfilesName, checkpoints + "/partial", checkpoints + "/trash"});
 }
 
 }  // namespace paceline

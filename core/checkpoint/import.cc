@@ -9,6 +9,7 @@
 
 #include "core/base/status_macros.h"
 #include "core/checkpoint/checkpoint.h"
+#include "core/checkpoint/file_names.h"
 #include "core/checkpoint/master_weights.h"
 #include "core/model/declaration.h"
 #include "core/model/layout.h"
@@ -20,7 +21,7 @@ absl::StatusOr<StoredWeights> OpenWeights(FileSystem& files, const std::string& 
   const auto names = files.List(path);
   if (IsS3Url(path) && absl::IsUnavailable(names.status())) return names.status();
   if (names.ok()) {
-    if (std::ranges::count(*names, "checkpoints") > 0) {
+    if (std::ranges::count(*names, kCheckpointsName) > 0) {
       return absl::InvalidArgumentError(fmt::format(
           "{} is a job's directory: name its model.safetensors, or one of its checkpoints/", path));
     }

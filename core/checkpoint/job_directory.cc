@@ -129,7 +129,7 @@ absl::StatusOr<JobDirectory> JobDirectory::Open(FileSystem& files, std::string r
   const bool may_differ =
       !adopted.ok() || (directory.newest_ && (ReadsFiles(state) || job.spec().has_init_from()));
   if (!directory.newest_) {
-    RETURN_IF_ERROR(CheckNamesAreFree(files, directory.root_, {"model.safetensors"}));
+    RETURN_IF_ERROR(CheckNamesAreFree(files, directory.root_, {kModelName}));
   }
   if (expendable && may_differ) {
     // A worker that miscomputes is no better for a new coordinator.

@@ -19,6 +19,7 @@
 #include "absl/status/statusor.h"
 #include "core/checkpoint/checkpoint_store.h"
 #include "core/checkpoint/extension.h"
+#include "core/checkpoint/file_names.h"
 #include "core/checkpoint/file_system.h"
 #include "core/checkpoint/ledger.h"
 #include "core/checkpoint/result_file.h"
@@ -28,13 +29,6 @@
 namespace paceline {
 
 inline constexpr Format kJobStateFormat{"paceline-job", 2};
-
-inline std::string CheckpointsPath(const std::string& root) { return root + "/checkpoints"; }
-inline std::string EventsPath(const std::string& root) { return root + "/events.jsonl"; }
-inline std::string LedgerPath(const std::string& root) { return root + "/steps.jsonl"; }
-inline std::string ProfilesPath(const std::string& root) { return root + "/profile"; }
-inline std::string ModelPath(const std::string& root) { return root + "/model.safetensors"; }
-inline std::string JobStatePath(const std::string& root) { return root + "/job"; }
 
 // What a job's messages carry, to tell them from another job's.
 inline uint64_t FenceId(const pb::JobState& state) {

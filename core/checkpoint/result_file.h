@@ -4,12 +4,11 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "core/checkpoint/file_names.h"
 #include "core/checkpoint/file_system.h"
 #include "proto/storage.pb.h"
 
 namespace paceline {
-
-inline std::string ResultPath(const std::string& root) { return root + "/result.json"; }
 
 absl::Status WriteResult(FileSystem& files, const std::string& root, const pb::Result& result);
 

@@ -8,6 +8,7 @@
 
 #include "absl/strings/ascii.h"
 #include "core/base/status_macros.h"
+#include "core/checkpoint/file_names.h"
 #include "core/checkpoint/job_directory.h"
 #include "core/checkpoint/ledger_reader.h"
 #include "core/runtime/identity.h"
@@ -79,10 +80,11 @@ EventLog::EventLog(Environment& env, FileSystem& files, std::string root, uint64
       step);
 
   // TensorBoard reads a run's files in the order of their names.
-  if (!env.meter().enabled() || !files_.MakeDirectory(root_ + "/tensorboard").ok()) return;
+  const std::string folder = root_ + "/" + kTensorBoardName;
+  if (!env.meter().enabled() || !files_.MakeDirectory(folder).ok()) return;
   const double now = env.UnixSeconds();
-  scalars_.file = open(fmt::format("{}/tensorboard/events.out.tfevents.{:010.0f}.paceline.{:06}",
-                                   root_, now, incarnation));
+  scalars_.file = open(
+      fmt::format("{}/events.out.tfevents.{:010.0f}.paceline.{:06}", folder, now, incarnation));
   scalars_.pending = tensorboard::Header(now) + tensorboard::Restart(now, Next(step));
 }
 

@@ -11,7 +11,6 @@
 #include <cstdio>
 #include <cstring>
 #include <filesystem>
-#include <string_view>
 #include <utility>
 
 #include "core/base/utf8.h"
@@ -35,26 +34,6 @@ struct Pipe {
   Fd read;
   Fd write;
 };
-
-std::vector<std::string> EnvironmentFor(const Child::Options& options) {
-  std::vector<std::string> entries;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string_view text = *entry;
-    if (!options.environment.contains(std::string(text.substr(0, text.find('='))))) {
-      entries.emplace_back(text);
-    }
-  }
-  for (const auto& [name, value] : options.environment) {
-    if (value) entries.push_back(name + "=" + *value);
-  }
-  return entries;
-}
-
-std::vector<char*> Pointers(std::vector<std::string>& strings) {
-  std::vector<char*> pointers(strings.size() + 1);
-  std::ranges::transform(strings, pointers.begin(), [](std::string& text) { return text.data(); });
-  return pointers;
-}
 
 // Runs between fork and exec, where other threads' locks may be held: system calls only.
 void PrepareChild(int lifeline, int log, int inherit) {
@@ -102,9 +81,9 @@ Child::Exit ExitOf(int wait_status, std::optional<uint64_t> earlier_memory_kills
 absl::StatusOr<std::unique_ptr<Child>> Child::Start(EventLoop& loop, const Options& options,
                                                     std::function<void(const Exit&)> on_exit) {
   std::vector<std::string> command = options.command;
-  std::vector<std::string> environment = EnvironmentFor(options);
-  const std::vector<char*> argv = Pointers(command);
-  const std::vector<char*> envp = Pointers(environment);
+  std::vector<std::string> environment = ChangedEnvironment(options.environment);
+  const std::vector<char*> argv = NullTerminated(command);
+  const std::vector<char*> envp = NullTerminated(environment);
   Fd log(open(options.log_path.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
   const off_t log_start = lseek(log.get(), 0, SEEK_END);
   Pipe output;

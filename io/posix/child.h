@@ -8,13 +8,13 @@
 
 #include <cstdint>
 #include <functional>
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "io/posix/environment.h"
 #include "io/posix/event_loop.h"
 #include "io/posix/fd.h"
 
@@ -24,8 +24,7 @@ class Child {
  public:
   struct Options {
     std::vector<std::string> command;
-    // Changes to this process's environment. No value removes the variable.
-    std::map<std::string, std::optional<std::string>> environment;
+    EnvironmentChanges environment;
     // Its output is appended here, if that can be done, and otherwise passed to our standard error.
     std::string log_path;
     // Stays open in the child, under the same number.

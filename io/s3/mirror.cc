@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/base/status_macros.h"
+#include "core/checkpoint/file_names.h"
 
 namespace paceline::s3 {
 namespace {
@@ -47,7 +48,7 @@ class MirroredDirectory final : public FileSystem {
     if (name && !HasLocalCopy(*name)) return stored_->Open(*name, mode);
     ASSIGN_OR_RETURN(std::unique_ptr<File> copy, local_.Open(path, mode));
     // The model goes to the bucket once it is whole.
-    if (!name || mode == Mode::kRead || name->starts_with(kModelKey)) return copy;
+    if (!name || mode == Mode::kRead || name->starts_with(kModelName)) return copy;
     if (mode == Mode::kReplace) RETURN_IF_ERROR(stored_->Remove(*name));
     ASSIGN_OR_RETURN(std::unique_ptr<File> log, stored_->Open(*name, Mode::kAppend));
     return std::make_unique<MirroredFile>(std::move(copy), std::move(log));
@@ -68,12 +69,12 @@ class MirroredDirectory final : public FileSystem {
     const std::optional<std::string> old_name = NameOf(from);
     const std::optional<std::string> name = NameOf(to);
     if (!old_name || !name) return local_.Rename(from, to);
-    if (*name == kModelKey || *name == kResultKey) {
+    if (*name == kModelName || *name == kResultName) {
       ASSIGN_OR_RETURN(const std::unique_ptr<File> whole, local_.Open(from, Mode::kRead));
       RETURN_IF_ERROR(stored_->Publish(*name, *whole));
     }
     // The result is also in the index, where no coordinator that has been replaced can change it.
-    if (*name != kModelKey) RETURN_IF_ERROR(stored_->Rename(*old_name, *name));
+    if (*name != kModelName) RETURN_IF_ERROR(stored_->Rename(*old_name, *name));
     return HasLocalCopy(*name) ? local_.Rename(from, to) : absl::OkStatus();
   }
 
@@ -81,7 +82,7 @@ class MirroredDirectory final : public FileSystem {
     const std::optional<std::string> name = NameOf(path);
     if (!name) return local_.Remove(path);
     const bool is_published =
-        (*name == kModelKey || *name == kResultKey) && local_.Open(path, Mode::kRead).ok();
+        (*name == kModelName || *name == kResultName) && local_.Open(path, Mode::kRead).ok();
     RETURN_IF_ERROR(is_published ? stored_->Withdraw(*name) : stored_->Remove(*name));
     return HasLocalCopy(*name) ? local_.Remove(path) : absl::OkStatus();
   }

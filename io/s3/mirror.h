@@ -4,20 +4,18 @@
 #include <memory>
 #include <string>
 
+#include "core/checkpoint/file_names.h"
 #include "core/checkpoint/file_system.h"
 #include "io/s3/bucket_directory.h"
 
 namespace paceline::s3 {
 
-// These are also objects of the same names, for other programs to read.
-inline constexpr const char* kModelKey = "model.safetensors";
-inline constexpr const char* kResultKey = "result.json";
-
 // Of a path within the job's directory.
-inline bool HasLocalCopy(const std::string& path) { return !path.starts_with("checkpoints"); }
+inline bool HasLocalCopy(const std::string& path) { return !path.starts_with(kCheckpointsName); }
 
 // Under `root` it changes both, and reads the local copy where there is one. Elsewhere it is
-// `local`, which it must not outlive. Any thread may call it.
+// `local`, which it must not outlive. The model and the result are also published as objects of
+// those names, for other programs to read. Any thread may call it.
 std::unique_ptr<FileSystem> Mirror(FileSystem& local, std::string root,
                                    std::unique_ptr<BucketDirectory> stored);
 

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <boost/property_tree/ini_parser.hpp>
-#include <cstdlib>
 #include <initializer_list>
 #include <regex>
 #include <sstream>
@@ -13,6 +12,7 @@
 #include "absl/strings/strip.h"
 #include "core/base/status_macros.h"
 #include "io/posix/disk.h"
+#include "io/posix/environment.h"
 
 namespace paceline::s3 {
 namespace {
@@ -65,8 +65,7 @@ absl::StatusOr<std::string> AsEndpoint(std::string url) {
 }  // namespace
 
 std::string Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? std::string(absl::StripAsciiWhitespace(value)) : "";
+  return std::string(absl::StripAsciiWhitespace(EnvironmentVariable(name)));
 }
 
 absl::StatusOr<Profile> Profile::Read() {

@@ -11,6 +11,7 @@
 
 #include "absl/strings/ascii.h"
 #include "core/base/status_macros.h"
+#include "core/checkpoint/file_names.h"
 #include "core/checkpoint/foreign_files.h"
 #include "io/posix/error.h"
 #include "io/s3/bucket_directory.h"
@@ -34,7 +35,7 @@ std::string NotedUrl(FileSystem& files, const std::string& root) {
 absl::Status CheckBucketIsFree(const s3::Bucket& bucket) {
   ASSIGN_OR_RETURN(s3::Bucket::Listing listing, bucket.List("", /*one_level=*/true));
   std::erase_if(listing.keys, [](const std::string& key) {
-    return key != "job" && key != s3::kModelKey && key != s3::kResultKey;
+    return key != kJobStateName && key != kModelName && key != kResultName;
   });
   if (listing.keys.empty()) return absl::OkStatus();
   return absl::FailedPreconditionError(
@@ -53,25 +54,25 @@ absl::StatusOr<std::string> IdentifyDirectory(const std::string& path) {
 
 // Makes the local files those of the bucket.
 absl::Status CopyOut(s3::BucketDirectory& stored, FileSystem& local, const std::string& root) {
-  for (const char* name : {"job", "steps.jsonl", "events.jsonl", s3::kResultKey, s3::kModelKey}) {
+  for (const char* name : {kJobStateName, kLedgerName, kEventsName, kResultName, kModelName}) {
     if (stored.Open(name, FileSystem::Mode::kRead).ok()) continue;
     RETURN_IF_ERROR(local.Remove(root + "/" + name));
   }
   pb::BucketIndex contents = stored.Contents();
   // Without `job`, the next coordinator would take the others for somebody else's files.
   std::ranges::partition(*contents.mutable_files(),
-                         [](auto& file) { return file.path() == "job"; });
+                         [](auto& file) { return file.path() == kJobStateName; });
   for (const pb::BucketIndex::File& entry : contents.files()) {
     if (!s3::HasLocalCopy(entry.path()) || entry.path().ends_with(".partial")) continue;
     const std::filesystem::path path = root + "/" + entry.path();
     RETURN_IF_ERROR(local.MakeDirectory(path.parent_path()));
     ASSIGN_OR_RETURN(const auto file, stored.Open(entry.path(), FileSystem::Mode::kRead));
     const absl::Status copied = CopyFile(*file, local, path);
-    if (entry.path() != s3::kModelKey || !absl::IsDataLoss(copied)) {
+    if (entry.path() != kModelName || !absl::IsDataLoss(copied)) {
       RETURN_IF_ERROR(copied);
     } else if (const auto model = local.Open(path, FileSystem::Mode::kRead); model.ok()) {
       // Somebody has deleted the object. If this copy is not the result's, it is exported again.
-      RETURN_IF_ERROR(stored.Publish(s3::kModelKey, **model));
+      RETURN_IF_ERROR(stored.Publish(kModelName, **model));
     }
   }
   return absl::OkStatus();
@@ -139,7 +140,7 @@ absl::Status DeleteStoredJob(const std::string& url, const std::string& owner) {
   }
   RETURN_IF_ERROR(s3::AwaitLapse(bucket, *index));
   RETURN_IF_ERROR(s3::DeleteRuns(bucket, [](const s3::RunKey&) { return true; }));
-  RETURN_IF_ERROR(bucket.Delete(std::array<std::string, 2>{s3::kModelKey, s3::kResultKey}));
+  RETURN_IF_ERROR(bucket.Delete(std::array<std::string, 2>{kModelName, kResultName}));
   // Last, so that an attempt that has failed can be made again.
   return bucket.Delete(std::array<std::string, 1>{s3::kIndexKey});
 }

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <filesystem>
 #include <vector>
 
@@ -13,16 +12,12 @@
 #include "core/base/status_macros.h"
 #include "core/spec/limits.h"
 #include "io/posix/disk.h"
+#include "io/posix/environment.h"
 #include "operator/kube/exec_plugin.h"
 #include "operator/kube/json.h"
 
 namespace paceline::kube {
 namespace {
-
-std::string Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
 
 absl::StatusOr<std::string> ReadTrimmed(const std::string& path) {
   ASSIGN_OR_RETURN(std::string text, ReadInput(path, kMaxSpecBytes));
@@ -35,7 +30,7 @@ absl::StatusOr<Credentials> FromServiceAccount(const std::string& host) {
   Credentials credentials;
   credentials.server.url = fmt::format(
       fmt::runtime(host.find(':') == std::string::npos ? "https://{}:{}" : "https://[{}]:{}"), host,
-      Variable("KUBERNETES_SERVICE_PORT"));
+      EnvironmentVariable("KUBERNETES_SERVICE_PORT"));
   ASSIGN_OR_RETURN(credentials.server.authority, ReadTrimmed(folder + "ca.crt"));
   ASSIGN_OR_RETURN(credentials.token, ReadTrimmed(folder + "token"));
   ASSIGN_OR_RETURN(credentials.home, ReadTrimmed(folder + "namespace"));
@@ -129,13 +124,14 @@ absl::StatusOr<Credentials> FromKubeconfig(const std::vector<std::string>& paths
 }
 
 std::vector<std::string> UsualKubeconfigs() {
-  const std::string paths = Variable("KUBECONFIG");
-  if (paths.empty()) return {Variable("HOME") + "/.kube/config"};
+  const std::string paths = EnvironmentVariable("KUBECONFIG");
+  if (paths.empty()) return {EnvironmentVariable("HOME") + "/.kube/config"};
   return absl::StrSplit(paths, ':', absl::SkipEmpty());
 }
 
 bool UsesServiceAccount() {
-  return Variable("KUBECONFIG").empty() && !Variable("KUBERNETES_SERVICE_HOST").empty();
+  return EnvironmentVariable("KUBECONFIG").empty() &&
+         !EnvironmentVariable("KUBERNETES_SERVICE_HOST").empty();
 }
 
 }  // namespace
@@ -144,7 +140,7 @@ absl::StatusOr<Credentials> LoadCredentials(const std::string& kubeconfig,
                                             const std::string& context) {
   if (!kubeconfig.empty()) return FromKubeconfig({kubeconfig}, context);
   if (context.empty() && UsesServiceAccount()) {
-    return FromServiceAccount(Variable("KUBERNETES_SERVICE_HOST"));
+    return FromServiceAccount(EnvironmentVariable("KUBERNETES_SERVICE_HOST"));
   }
   return FromKubeconfig(UsualKubeconfigs(), context);
 }

@@ -11,6 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "core/base/status_macros.h"
 #include "core/spec/text.h"
+#include "io/posix/environment.h"
 #include "io/posix/error.h"
 #include "operator/pod/layout.h"
 #include "operator/subprocess.h"
@@ -20,13 +21,8 @@ namespace {
 
 constexpr int kOldestPython = 310;  // 100 times the major version, and the minor one.
 
-std::string ValueOf(const char* variable) {
-  const char* value = std::getenv(variable);
-  return value == nullptr ? "" : value;
-}
-
 void Prepend(const char* variable, const std::string& folder) {
-  const std::string rest = ValueOf(variable);
+  const std::string rest = EnvironmentVariable(variable);
   setenv(variable, (rest.empty() ? folder : folder + ":" + rest).c_str(), 1);
 }
 
@@ -38,7 +34,8 @@ bool IsPython(const std::string& program) {
 
 bool CanRun(const std::string& program) {
   if (IsPath(program)) return access(program.c_str(), X_OK) == 0;
-  const std::vector<std::string> folders = absl::StrSplit(ValueOf("PATH"), ':', absl::SkipEmpty());
+  const std::vector<std::string> folders =
+      absl::StrSplit(EnvironmentVariable("PATH"), ':', absl::SkipEmpty());
   for (const std::string& folder : folders) {
     if (CanRun(folder + "/" + program)) return true;
   }
@@ -52,7 +49,7 @@ absl::Status CheckProgram(const std::string& program) {
                                              : ". Use an image with Python 3.10 or later";
     return absl::FailedPreconditionError(fmt::format(
         "the image has no program {} that its user {} may run{}{}", spec::Quote(program), geteuid(),
-        IsPath(program) ? "" : ", on the PATH " + ValueOf("PATH"), advice));
+        IsPath(program) ? "" : ", on the PATH " + EnvironmentVariable("PATH"), advice));
   }
   if (!IsPython(program)) return absl::OkStatus();
   constexpr const char* kAsk = "import sys; print(sys.version_info[0] * 100 + sys.version_info[1])";

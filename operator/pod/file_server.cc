@@ -13,6 +13,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "core/base/status_macros.h"
+#include "core/checkpoint/file_names.h"
 #include "core/checkpoint/foreign_files.h"
 #include "io/http/server.h"
 #include "io/posix/disk.h"
@@ -33,16 +34,17 @@ constexpr auto kLongestTransfer = std::chrono::minutes(10);
 // Whatever else is in the directory stays, and the directory with it.
 absl::Status DeleteJobIn(Disk& disk, const std::string& directory) {
   if (!HoldsAJob(disk, directory)) return absl::NotFoundError("the claim has no files of that job");
-  constexpr std::array<absl::string_view, 8> kNames = {"checkpoints", "events.jsonl", kModelName,
-                                                       "profile",     kReportName,    kResultName,
-                                                       "steps.jsonl", "tensorboard"};
+  constexpr std::array<absl::string_view, 8> kNames = {
+      kCheckpointsName, kEventsName, kModelName,  kProfilesName,
+      kReportName,      kResultName, kLedgerName, kTensorBoardName};
   ASSIGN_OR_RETURN(const std::vector<std::string> names, disk.List(directory));
   for (const std::string& name : names) {
     const bool is_ours = name.starts_with(".coordinator") || name == "job.partial" ||
                          std::ranges::count(kNames, absl::StripSuffix(name, ".partial")) > 0;
     if (is_ours) RETURN_IF_ERROR(disk.Remove(directory + "/" + name));
   }
-  RETURN_IF_ERROR(disk.Remove(directory + "/job"));  // Last, so that another attempt finds a job.
+  RETURN_IF_ERROR(
+      disk.Remove(JobStatePath(directory)));  // Last, so that another attempt finds a job.
   rmdir(directory.c_str());
   return absl::OkStatus();
 }

@@ -8,13 +8,11 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "core/checkpoint/file_names.h"
 #include "core/checkpoint/file_system.h"
 
 namespace paceline::kube {
 
-inline constexpr const char* kResultName = "result.json";
-inline constexpr const char* kReportName = "report.html";
-inline constexpr const char* kModelName = "model.safetensors";
 inline constexpr std::array kResultNames = {kResultName, kReportName, kModelName};
 inline constexpr uint64_t kResultPieceBytes = 16 << 20;
 

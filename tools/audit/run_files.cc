@@ -7,6 +7,7 @@
 
 #include "core/base/status_macros.h"
 #include "core/checkpoint/extension.h"
+#include "core/checkpoint/file_names.h"
 #include "core/checkpoint/job_directory.h"
 #include "core/model/mode.h"
 #include "core/spec/limits.h"
@@ -62,13 +63,14 @@ absl::StatusOr<RunFiles> RunFiles::Read(FileSystem& files, const std::string& ro
   ASSIGN_OR_RETURN(const std::vector<std::string> names, files.List(root));
   const auto has = [&](std::string_view name) { return std::ranges::count(names, name) > 0; };
   const CheckpointStore store(files, CheckpointsPath(root));
-  if (!has("job") && !has("steps.jsonl") && store.Steps().value_or(std::vector<Step>()).empty()) {
+  if (!has(kJobStateName) && !has(kLedgerName) &&
+      store.Steps().value_or(std::vector<Step>()).empty()) {
     return absl::NotFoundError(
         root + " has no `job`, ledger or checkpoints: name a job's --out directory");
   }
 
   RunFiles run{.root = root};
-  if (has("result.json")) {
+  if (has(kResultName)) {
     absl::StatusOr<pb::Result> result = ReadResult(files, root);
     RETURN_IF_ERROR(AsFault(result.status()));
     run.result = *std::move(result);
@@ -80,7 +82,7 @@ absl::StatusOr<RunFiles> RunFiles::Read(FileSystem& files, const std::string& ro
   auto ledger = files.Open(LedgerPath(root), FileSystem::Mode::kRead);
   RETURN_IF_ERROR(AsFault(ledger.status()));
   run.ledger = *std::move(ledger);
-  const std::string path = root + "/job";
+  const std::string path = JobStatePath(root);
   RETURN_IF_ERROR(AsFault(ReadSealed(kJobStateFormat, files, path, run.state)));
   ApplyExtensions(run.state.history(), run.newest);
   ASSIGN_OR_RETURN(run.loops, CheckedLoops(run, path));

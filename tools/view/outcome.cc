@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/base/status_macros.h"
+#include "core/checkpoint/file_names.h"
 #include "core/checkpoint/job_directory.h"
 #include "core/spec/strategy.h"
 
@@ -13,7 +14,7 @@ namespace {
 
 absl::Status ReadIdentity(FileSystem& files, const std::string& directory, Present& present) {
   pb::JobState state;
-  RETURN_IF_ERROR(ReadSealed(kJobStateFormat, files, directory + "/job", state));
+  RETURN_IF_ERROR(ReadSealed(kJobStateFormat, files, JobStatePath(directory), state));
   const pb::JobSpec& spec = state.job().spec();
   present.trainers_per_worker = std::max(1, spec.workers().trainers());
   present.status.set_name(state.job().name());
