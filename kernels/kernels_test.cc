@@ -348,7 +348,8 @@ TEST_P(KernelsTest, RowsAreGatheredWhetherFewOrMany) {
     for (size_t i = 0; i < numbers.size(); ++i) numbers[i] = i * i / 7 % rows.size();
     Floats room(numbers.size() * width + 16);
     // Only whole lines go past the cache.
-    float* out = room.data() + (64 - reinterpret_cast<uintptr_t>(room.data()) % 64) / sizeof(float);
+    float* out = room.data();
+    while (reinterpret_cast<uintptr_t>(out) % 64 != 0) ++out;
     GatherRows(rows, numbers, width, out);
     for (size_t i = 0; i < numbers.size(); ++i) {
       ASSERT_EQ(std::memcmp(out + i * width, rows[numbers[i]], width * sizeof(float)), 0);

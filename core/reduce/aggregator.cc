@@ -77,6 +77,7 @@ void Aggregator::SendAhead(std::span<const Draft> drafts, const Expected& expect
   early_.remove_if([](Early& each) { return each.is_given_up && each.sum.Settle(); });
   if (drafts.empty() && early_.empty()) return;
   std::vector<const Gradient*> whole;
+  whole.reserve(held_.size());
   for (const auto& [first, gradient] : held_) whole.push_back(&gradient);
 
   for (const Draft& draft : drafts) {

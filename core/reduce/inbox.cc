@@ -138,7 +138,7 @@ std::vector<Draft> Inbox::Drafts(Step step) const {
     drafts.push_back(
         {assembly.gradient.name, step, assembly.claim, assembly.gradient.dense, assembly.drafted});
   }
-  std::ranges::stable_sort(drafts, {}, &Draft::first);
+  std::ranges::sort(drafts, {}, &Draft::order);
   return drafts;
 }
 

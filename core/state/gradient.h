@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <utility>
 
 #include "core/base/range_set.h"
 #include "core/runtime/buffer.h"
@@ -51,6 +52,7 @@ struct Gradient {
 struct Draft {
   [[nodiscard]] uint64_t first() const { return claim.first_micro_batch(); }
   [[nodiscard]] Range covered() const { return {first(), first() + claim.results()}; }
+  [[nodiscard]] std::pair<uint64_t, uint64_t> order() const { return {first(), name}; }
 
   uint64_t name = 0;
   Step step{};

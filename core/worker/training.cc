@@ -164,7 +164,7 @@ void Training::SendAhead() {
   for (const auto& driver : context_.drivers) {
     if (std::optional<Draft> draft = driver->Offered()) drafts.push_back(*std::move(draft));
   }
-  std::ranges::stable_sort(drafts, {}, &Draft::first);
+  std::ranges::sort(drafts, {}, &Draft::order);
   exchange_.aggregator().SendAhead(drafts,
                                    drafts.empty() ? Aggregator::Expected() : Expected(context_));
 }
