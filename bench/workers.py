@@ -233,9 +233,10 @@ def recorded_group(run: Run) -> Json:
 
 def frozen_member(effort: Effort) -> Iterator[Figure]:
     stalls: dict[str, list[float]] = {"the first": [], "another": []}
-    with steady(workload(4) | {"strategy": "allreduce"}) as run:
-        usual = usual_ms(run)
-        for turn in range(effort.rounds):
+    for turn in range(effort.rounds):
+        # A job of its own, since a worker that keeps freezing comes to be waited for.
+        with steady(workload(4) | {"strategy": "allreduce"}) as run:
+            usual = usual_ms(run)
             for rank, each in zip((0, 1 + turn % 3), stalls.values(), strict=True):
                 member = recorded_group(run)["members"][rank]
                 each.append(stall_ms(run, f"worker-{member.get('index', 0)}"))

@@ -141,6 +141,21 @@ TEST_P(GroupTest, AFrozenLeaderIsLeftOutLongBeforeItMissesAHeartbeat) {
   run_.Finish();
 }
 
+TEST_P(GroupTest, AMemberThatFreezesWhileTheGroupChangesIsLeftOutAsSoon) {
+  const uint64_t group = run_.group().number();
+  run_.Member(2).Kill();
+  ASSERT_TRUE(run_.rig().RunUntil([&] { return run_.group().number() > group; }));
+  const Time frozen = run_.now();
+  const uint64_t victim = run_.group().members(1).instance();
+  run_.Member(1).FreezeUntil(frozen + 10s);
+  ASSERT_TRUE(run_.rig().RunUntil([&] {
+    return std::ranges::count(run_.group().members(), victim, &pb::WorkerGroup::Member::instance) ==
+           0;
+  }));
+  EXPECT_LT(run_.now() - frozen, 600ms);
+  run_.Finish();
+}
+
 TEST_P(GroupTest, AMemberWhoseLoopIsHeldUpStaysInTheGroup) {
   const uint64_t group = run_.group().number();
   run_.Member(2).HoldLoopUntil(run_.now() + 1500ms);
@@ -158,6 +173,18 @@ TEST_P(GroupTest, AMemberThatPausesOftenIsLeftOutOnlyOnce) {
     was_left_out.push_back(run_.group().number() != group);
   }
   EXPECT_THAT(was_left_out, ElementsAre(true, false, false));
+}
+
+TEST_P(GroupTest, WaitingForOneThatPausesEarnsAnotherNoTime) {
+  const uint32_t index = run_.group().members(2).index();
+  for (int pause = 0; pause < 2; ++pause) {
+    run_.Worker(index).FreezeUntil(run_.now() + 900ms);
+    run_.RunFor(4s);
+  }
+  const Time frozen = run_.now();
+  run_.Member(1).FreezeUntil(frozen + 10s);
+  ASSERT_TRUE(run_.rig().RunUntil([&] { return run_.group().members_size() == 2; }));
+  EXPECT_LT(run_.now() - frozen, 600ms);
 }
 
 TEST_P(GroupTest, TheLastHolderIsWaitedForThoughItIsSilent) {

@@ -69,7 +69,7 @@ void Coordinator::OnMessage(LinkId link, const pb::Message& message, Slice paylo
 
 Time Coordinator::Advance() {
   job_.members.Tick();
-  const Time next_probe = prober_.Advance(job_.plan().group());
+  const Time next_probe = prober_.Advance(job_.plan().group(), job_.progress.step());
   // First, so that a fault is noted before what it brings about, and a step before the ledger has
   // it: a successor goes on from the ledger.
   journal_.Flush();

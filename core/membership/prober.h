@@ -2,6 +2,8 @@
 //
 // Every step needs every member. So when one of them finds a step late, the coordinator *probes*
 // them all, and each reports at once. One that does not is taken for silent until it is heard from.
+// It may freeze after it has answered, so a few more rounds follow while the step stays late. So do
+// they after a change of group, when no member knows yet how long a step takes.
 //
 // A busy machine must not look like a frozen one. So the time to answer is several times what the
 // others have lately needed, it does not pass while the coordinator itself is held up, and a member
@@ -10,7 +12,6 @@
 
 #include <cstdint>
 #include <map>
-#include <utility>
 #include <vector>
 
 #include "core/membership/members.h"
@@ -25,7 +26,7 @@ class Prober {
   Prober(Environment& env, Members& members) : env_(env), members_(members) {}
 
   // Returns when to call again.
-  Time Advance(const pb::WorkerGroup& group);
+  Time Advance(const pb::WorkerGroup& group, Step committed);
 
  private:
   struct Probe {
@@ -34,14 +35,24 @@ class Prober {
     bool is_overdue = false;
   };
 
-  void MaybeBegin(const pb::WorkerGroup& group);
+  // Rounds that are ever further apart, until a step has committed.
+  struct Series {
+    Step until{};
+    Time next = kNever;
+    Duration gap{};
+  };
+
+  void Schedule(const pb::WorkerGroup& group, Step committed);
+  void BeginRound(const pb::WorkerGroup& group);
   // Returns whether there is no more to learn from it.
   bool Settle(Probe& probe);
 
   Environment& env_;
   Members& members_;
-  std::pair<uint64_t, uint64_t> probed_;  // The group and the step of the last round.
-  std::vector<Probe> probes_;             // That have had no answer.
+  uint64_t group_ = 0;
+  Step late_step_{};  // The latest of that group.
+  Series series_;
+  std::vector<Probe> probes_;  // That have had no answer.
 
   // Of the last round.
   bool has_answers_ = false;
