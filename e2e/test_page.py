@@ -27,7 +27,8 @@ def browser(tmp_path_factory):
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
     """A job that has lost a server, and so rolled back."""
-    with Run(jobs.synthetic(compute_ms=10), tmp_path_factory.mktemp("finished") / "out") as run:
+    spec = jobs.synthetic(compute_ms=10, checkpoint={"everySteps": jobs.STEPS - 10})
+    with Run(spec, tmp_path_factory.mktemp("finished") / "out") as run:
         run.wait_for_step(30)
         run.signal("ps-1", signal.SIGKILL)
         run.finish()
@@ -127,8 +128,10 @@ def test_it_names_a_slow_worker_and_then_a_frozen_one(browser, launch):
 
 
 def test_it_says_why_a_job_has_stalled_and_outlasts_the_coordinator(browser, launch):
-    run = launch(jobs.synthetic(steps=jobs.ENDLESS))
+    # A server that dies just after a checkpoint costs no rollback, so there is only the first.
+    run = launch(jobs.synthetic(steps=jobs.ENDLESS, checkpoint={"everySteps": jobs.ENDLESS}))
     watch(browser, run)
+    run.wait_for_step(1)
 
     run.signal("ps-1", signal.SIGSTOP)
     wait_to_see(browser, run, "#reason", "ps-1 has stopped answering")

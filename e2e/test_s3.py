@@ -138,6 +138,7 @@ def test_servers_write_and_read_their_own_parts(by_hand, undisturbed, store, url
         for link in links.values():
             link.read = link.written = 0
         paceline("checkpoint", "--coordinator", job.coordinator, "--token-file", job.token_file)
+        job.advance(2, "coordinator-0")  # Or there would be nothing to roll back.
         job.signal("ps-1", signal.SIGKILL)
         start("ps-1")
         job.wait_for(lambda: job.out.events("rolled_back"), "a rollback")
