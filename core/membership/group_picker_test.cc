@@ -48,6 +48,13 @@ class GroupPickerTest : public testing::Test {
     ASSERT_NE(members_.OnReport(LinkOf(kFinished), message), nullptr);
   }
 
+  // Its trainer does not fit the job, and took the state along.
+  void ReportRefusal(uint32_t index) {
+    pb::Message message = ReportOf(index);
+    message.mutable_report()->set_refusal("trainer-0 cannot run");
+    ASSERT_NE(members_.OnReport(LinkOf(index), message), nullptr);
+  }
+
   void Disconnect(uint32_t index) { members_.OnClosed(LinkOf(index)); }
 
   // Another process takes its place.
@@ -130,6 +137,13 @@ TEST_F(GroupPickerTest, NobodyIsBlamedForMissingAWorkerThatIsGone) {
   Disconnect(kDonor);
   Wait(Timeouts().absence + Timeouts().heartbeat);
   Report(kNewcomer, {kDonor});
+  EXPECT_THAT(Picked(), ElementsAre(kNewcomer));
+}
+
+TEST_F(GroupPickerTest, AWorkerThatWasTurnedAwayWithoutStateIsNotWaitedFor) {
+  Report(kNewcomer);
+  ReportRefusal(kDonor);
+  Disconnect(kDonor);
   EXPECT_THAT(Picked(), ElementsAre(kNewcomer));
 }
 

@@ -209,8 +209,8 @@ bool Members::IsPresumedDead(pb::Role role, uint32_t index, uint64_t instance) c
   const Member& member = found->second;
   if (member.report.instance() != instance) return true;
   if (member.connected()) return false;
-  // A worker's last report says that it has let go of its state.
-  const bool has_left = role == pb::ROLE_WORKER && member.report.leaving() &&
+  // A worker's last report says that it is going, and has let go of its state.
+  const bool has_left = role == pb::ROLE_WORKER && member.departs() &&
                         member.report.group_status().last_group_with_state() == 0;
   return has_left || last_tick_ - member.gone_at >
                          (member.fell_silent ? timeouts_.abandonment : timeouts_.absence);
