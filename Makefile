@@ -13,7 +13,7 @@ GPU_KIT ?= build/gpu-kit
 compile = cmake --preset $(1) --log-level=WARNING >/dev/null && cmake --build --preset $(1) --target $(2)
 with_program = PACELINE_BIN="$(CURDIR)/build/bin/paceline"
 sanitized_jobs = PACELINE_BIN="$(CURDIR)/build/$(1)/bin/paceline" \
-  scripts/sanitized --report-aborts scripts/python -m pytest e2e --ignore e2e/cluster -m sanitize
+  scripts/sanitized --report-aborts scripts/python -m pytest e2e --ignore e2e/cluster -m sanitize -n auto
 
 # Only a program built on the image's own system can go into it. Elsewhere the image compiles one.
 on_debian_12 := $(shell grep -sx VERSION_CODENAME=bookworm /etc/os-release)

@@ -8,11 +8,18 @@ from pathlib import Path
 from e2e.harness.program import ROOT
 from e2e.harness.waiting import PATIENCE_SECONDS, wait_for
 
+# Most programs are over sooner than PyTorch is imported, and a third of that would go to searching
+# its modules for garbage. It imports its compiler with the first optimizer.
 _CALL = """\
-import os, sys
+import gc, os, sys
 sys.path.insert(0, {root!r})
 os.chdir({folder!r})
+gc.disable()
 from {function.__module__} import {function.__name__}
+if "torch" in sys.modules:
+    import torch._dynamo
+gc.freeze()
+gc.enable()
 {function.__name__}(**{arguments!r})
 """
 
