@@ -101,9 +101,11 @@ void Aggregator::SendAhead(std::span<const Draft> drafts, const Expected& expect
 }
 
 void Aggregator::BeginEarly(const Draft& member, Range subtree, EarlySum::Sources sources) {
+  if (std::ranges::count(tried_, std::pair(member.step, subtree)) > 0) return;
   std::optional<std::vector<Draft>> terms = EarlySum::Cover(subtree, sources);
   const auto goes_alone = [&](const Draft& term) { return streams_.contains(term.name); };
   if (!terms || std::ranges::any_of(*terms, goes_alone)) return;
+  tried_.emplace_back(member.step, subtree);
   Early& early = early_.emplace_back(
       EarlySum::Tools{env_, layout_, outbox_.codec()}, outbox_.chunk(), *std::move(terms),
       Draft{++names_, member.step, member.claim, sums_.Lend(outbox_.chunk().span.bytes())});
@@ -130,6 +132,7 @@ bool Aggregator::Adopt(Early& early, Gradient& sum) {
 
 void Aggregator::GiveUpDrafts() {
   streams_.clear();
+  tried_.clear();
   for (Early& early : early_) early.is_given_up = true;
   early_.remove_if([](Early& each) { return each.sum.Settle(); });
 }

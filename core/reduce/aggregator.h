@@ -118,6 +118,8 @@ class Aggregator {
   uint64_t names_ = uint64_t{1} << 63;  // Of sums.
   std::map<uint64_t, std::pair<Step, Outbox::Stream>> streams_;  // By the name of their draft.
   std::list<Early> early_;
+  // The subtrees whose early sums have begun. What made one fail would make the next fail too.
+  std::vector<std::pair<Step, Range>> tried_;
   Background<> summing_;
 };
 

@@ -44,7 +44,7 @@ void SyncReducer::OnMessage(LinkId link, const pb::Message& message, Slice paylo
 
 void SyncReducer::OnDecision(const pb::Decision& decision) {
   holder_.RecordDecision(decision);
-  if (decision.compare()) compared_step_ = Step{decision.step() + 1};
+  if (decision.compare()) compared_step_ = std::max(compared_step_, Step{decision.step() + 1});
 }
 
 void SyncReducer::Advance() {
