@@ -34,6 +34,7 @@ void AsyncChecker::OnSend(Process& from, const pb::Message& message, const Slice
     ranges_.clear();
     checks_.clear();
     grants_.clear();
+    streamed_.clear();
   }
   if (message.generation() < generation_) return;
   if (message.plan().has_origin() && !std::exchange(begun_, true)) OnPlan(message.plan());

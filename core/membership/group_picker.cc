@@ -158,9 +158,11 @@ void GroupPicker::BarUnreachable(const Scene& scene, Time now) {
     return member != nullptr && !scene.members.IsBusy(*member);
   };
   std::vector<uint32_t> blame(group.members_size());
+  uint64_t step = 0;
   for (int rank = 0; rank < group.members_size(); ++rank) {
     const Member* member = Answering(scene.members, group.members(rank));
     if (!is_prompt(member) || member->report.group_status().group() != group.number()) continue;
+    step = std::max(step, member->report.step());
     for (const uint32_t other : member->report.group_status().unreached()) {
       if (other >= blame.size()) continue;
       if (!is_prompt(Answering(scene.members, group.members(static_cast<int>(other))))) continue;
@@ -170,8 +172,12 @@ void GroupPicker::BarUnreachable(const Scene& scene, Time now) {
   }
   const auto worst = std::max_element(blame.rbegin(), blame.rend());
   if (worst == blame.rend() || *worst == 0) return;
-  barred_until_[group.members(static_cast<int>(blame.rend() - worst - 1)).instance()] =
-      now + scene.members.timeouts().exclusion;
+  const uint64_t instance = group.members(static_cast<int>(blame.rend() - worst - 1)).instance();
+  // Each return changes the group, and a long step must fit between two of them.
+  if (std::exchange(barred_at_step_, step) != step) bars_ = 0;
+  if (bars_ == 0 || !barred_until_.contains(instance)) ++bars_;
+  Time& until = barred_until_[instance];
+  until = std::max(until, now + bars_ * scene.members.timeouts().exclusion);
 }
 
 }  // namespace paceline

@@ -52,6 +52,8 @@ class GroupPicker {
   void BarUnreachable(const Scene& scene, Time now);
 
   std::map<uint64_t, Time> barred_until_;  // By instance.
+  uint64_t barred_at_step_ = 0;
+  int bars_ = 0;  // Since the group came to that step.
   Time split_since_ = kNever;
 };
 

@@ -262,11 +262,14 @@ void Aggregator::BeginSum(Range subtree) {
     sum.dense = sums_.Owns(terms[0].dense) ? terms[0].dense : sums_.Lend(terms[0].dense.size());
   }
   PartialSum done = has_head_start ? early->sum.summed() : PartialSum();
-  const uint64_t spared = outbox_.chunk().floats.bytes() - live_bytes_ + done.floats.bytes();
+  // With the tensors that have thawed.
+  const uint64_t live =
+      ((outbox_.chunk().floats & layout_.hosted()) - outbox_.Needless(sum.push)).bytes();
+  const uint64_t spared = outbox_.chunk().floats.bytes() - live + done.floats.bytes();
   const uint64_t bytes =
       accumulator_.bytes() - std::min(accumulator_.bytes(), terms.size() * spared);
   const bool rounds = outbox_.codec() != nullptr;
-  summing_.Start(bytes + (rounds ? live_bytes_ : 0),
+  summing_.Start(bytes + (rounds ? live : 0),
                  [this, terms = std::move(terms), out = sum.dense, done = std::move(done)] {
                    for (const Gradient& term : terms) {
                      if (term.push.results_size() == 1) outbox_.Round(term.dense);

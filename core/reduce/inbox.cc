@@ -44,7 +44,10 @@ Slice Inbox::PlaceFloats(LinkId link, const pb::Message& message, size_t bytes) 
   if (!Expects(part.step())) return {};
   if (part.has_carried()) return bytes <= kMaxStateBytes ? AllocateCarried(env_, bytes) : Slice();
   if (part.rows().empty()) {
-    return PlaceOfBucket(AssemblyOf({link, Step{part.step()}, part.number()}), part, bytes);
+    Assembly& assembly = AssemblyOf({link, Step{part.step()}, part.number()});
+    // A copy must not land on floats that an early sum may be reading.
+    if (assembly.buckets.contains(part.begin())) return {};
+    return PlaceOfBucket(assembly, part, bytes);
   }
   return row_format_.Fits(part.rows(), bytes) ? rows_pool_.LendAbout(bytes) : Slice();
 }

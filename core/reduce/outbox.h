@@ -66,6 +66,8 @@ class Outbox {
   // Gives one micro-batch's gradient the values that it would arrive with. A background task may
   // call it.
   void Round(const Slice& dense) const;
+  // The frozen tensors for which the push has no gradient.
+  [[nodiscard]] RangeSet Needless(const pb::Push& push) const;
   [[nodiscard]] const Stripes& chunk() const { return chunk_; }
   // Null unless gradients travel as bfloat16.
   [[nodiscard]] const Bf16Codec* codec() const { return codec_ ? &*codec_ : nullptr; }
@@ -92,8 +94,6 @@ class Outbox {
     std::map<Part, Slice> narrowed;     // Payloads that are ready to be sent.
   };
 
-  // The frozen tensors for which the push has no gradient.
-  [[nodiscard]] RangeSet Needless(const pb::Push& push) const;
   // Each sends the entry over one kind of link. It returns false while floats are being narrowed,
   // and then goes on from there.
   bool Share(uint64_t place, Entry& entry, Fence fence, Route& route);
