@@ -123,6 +123,20 @@ TEST_F(GroupPickerTest, OfTwoThatCannotReachEachOtherTheNewcomerIsLeftOut) {
   EXPECT_THAT(Picked(), ElementsAre(kDonor));
 }
 
+TEST_F(GroupPickerTest, OneThatIsOutOfReachAgainInTheSameStepStaysOutLonger) {
+  const auto picked_after_an_exclusion = [&] {
+    Report(kDonor);
+    Report(kNewcomer, {kDonor});
+    EXPECT_THAT(Picked(), ElementsAre(kDonor));
+    Wait(Timeouts().exclusion);
+    Report(kDonor);
+    Report(kNewcomer);
+    return Picked();
+  };
+  EXPECT_THAT(picked_after_an_exclusion(), ElementsAre(kDonor, kNewcomer));
+  EXPECT_THAT(picked_after_an_exclusion(), ElementsAre(kDonor));
+}
+
 TEST_F(GroupPickerTest, TheOnlyHolderGoesOnAloneIfNoNewcomerCanReachIt) {
   constexpr uint32_t kOtherNewcomer = 2;
   AddMember(kOtherNewcomer);
