@@ -5,6 +5,7 @@
 // too early changes its result. It runs on while its worker is frozen, and dies with it.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <map>
 #include <optional>
@@ -155,6 +156,7 @@ class TrainerProcess final : public Port {
   pb::Task task_;
   Slice output_;
   uint64_t digest_ = 0;
+  std::array<uint64_t, 2> copied_{};  // The digest of each half of the weights that it last copied.
   uint64_t computed_ = 0;                            // Micro-batches.
   std::vector<float> first_read_;                    // Its own weights, when the task came.
   std::map<size_t, std::vector<float>> read_early_;  // By stretch.

@@ -73,6 +73,7 @@ void TrainerProcess::Offer(size_t half) {
 }
 
 void TrainerProcess::Compute(size_t half) {
+  uint64_t digest = 0;
   for (size_t i = half; i < stretches_.size(); i += 2) {
     const uint64_t begin = i * kStretchFloats;
     if (task_.kind() == pb::Task::KIND_INITIALIZE) {
@@ -82,11 +83,14 @@ void TrainerProcess::Compute(size_t half) {
     const float* weights = resident()                ? &device_.weights[begin]
                            : read_early_.contains(i) ? read_early_[i].data()
                                                      : stretches_[i].floats();
-    digest_ += Job::Digest(begin, weights);
+    digest += Job::Digest(begin, weights);
     if (task_.kind() == pb::Task::KIND_COMPUTE) {
       job_.Differentiate(task_, begin, weights, output_.floats() + begin);
     }
   }
+  // Its loss is that of a trainer that keeps its copy of the weights for as long as it may.
+  if (task_.kind() == pb::Task::KIND_COMPUTE && !task_.same_weights()) copied_.at(half) = digest;
+  digest_ += task_.same_weights() ? copied_.at(half) : digest;
 }
 
 void TrainerProcess::Complete() {

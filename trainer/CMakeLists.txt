@@ -16,7 +16,8 @@ target_link_options(libpaceline PRIVATE
 target_link_libraries(libpaceline PRIVATE paceline_collective paceline_fingerprint paceline_sample_order)
 set_target_properties(libpaceline PROPERTIES OUTPUT_NAME paceline LINKER_LANGUAGE CXX)
 
-paceline_test(trainer SOURCES wire_test.cc LINK paceline_trainer paceline_proto)
+paceline_test(trainer SOURCES pending_weights_test.cc wire_test.cc
+              LINK paceline_trainer paceline_proto)
 paceline_test(trainer_gpu SOURCES gpu/gpu_test.cc LINK paceline_trainer)
 if(BUILD_TESTING)
   add_dependencies(trainer_gpu_test paceline_stand_in)

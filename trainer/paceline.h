@@ -252,6 +252,9 @@ typedef struct {
   /* This micro-batch is computed twice, so the outcome's `loaded` and what follows will be heard.
    */
   uint64_t checked;
+  /* A copy of the weights that was made for this trainer's last micro-batch will do for this one.
+   * The same `step` does not show that, since the last may have lost its weights halfway. */
+  uint64_t same_weights;
 } paceline_task;
 
 typedef struct {

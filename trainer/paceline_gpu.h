@@ -34,7 +34,8 @@ PACELINE_API int paceline_gpu_on_shortage(paceline_trainer* trainer, void (*rele
                                           void* context);
 
 /* Copies through pinned memory. Each is done with the host's memory when it returns, but for a
- * micro-batch's `weights`, which the device may go on reading until that is completed. */
+ * micro-batch's `weights`, which the device may go on reading until that is completed. Those that
+ * are not yet in set out as they arrive, and the call returns when the last has. */
 PACELINE_API int paceline_gpu_upload(paceline_trainer* trainer, void* device, const void* host,
                                      uint64_t bytes, void* stream);
 PACELINE_API int paceline_gpu_download(paceline_trainer* trainer, void* host, const void* device,

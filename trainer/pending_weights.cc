@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <utility>
 #include <variant>
 
@@ -66,11 +67,26 @@ bool PendingWeights::OnFault(std::byte* address) {
 
 void PendingWeights::Await(Range floats) {
   const std::lock_guard lock(mutex_);
-  while (!(pending_ & floats).empty()) {
-    const RangeSet rest =
-        RangeSet::FromBounds(std::get<Pending>(Decode(channel_.Receive().message)).bounds);
-    Protect(std::exchange(pending_, rest) - rest, PROT_READ);
+  while (!(pending_ & floats).empty()) Receive();
+}
+
+RangeSet PendingWeights::AwaitSome(const void* memory, const RangeSet& bytes) {
+  const auto offset_of = [&, origin = reinterpret_cast<uintptr_t>(memory)](uint64_t position) {
+    return std::max(reinterpret_cast<uintptr_t>(weights_.data() + position), origin) - origin;
+  };
+  const std::lock_guard lock(mutex_);
+  while (true) {
+    RangeSet pending;
+    for (const Range run : pending_) pending.Add({offset_of(run.begin), offset_of(run.end)});
+    if (!pending.Contains(bytes)) return bytes - pending;
+    Receive();
   }
+}
+
+void PendingWeights::Receive() {
+  const RangeSet rest =
+      RangeSet::FromBounds(std::get<Pending>(Decode(channel_.Receive().message)).bounds);
+  Protect(std::exchange(pending_, rest) - rest, PROT_READ);
 }
 
 void PendingWeights::Protect(const RangeSet& floats, int access) const {

@@ -28,11 +28,16 @@ class PendingWeights {
   void Hide(const RangeSet& floats);
   // Until this returns, nothing else may receive from the channel. Any thread may call it.
   void AwaitAll() { Await({0, weights_.size()}); }
+  // Of those offsets in bytes from `memory`, which may be anywhere: all that are final, as soon as
+  // there are any.
+  RangeSet AwaitSome(const void* memory, const RangeSet& bytes);
 
  private:
   // Returns whether the access is to be tried again.
   static bool OnFault(std::byte* address);
   void Await(Range floats);
+  // Takes the worker's next word. Needs the lock.
+  void Receive();
   void Protect(const RangeSet& floats, int access) const;
 
   Channel& channel_;

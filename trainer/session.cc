@@ -327,8 +327,14 @@ Tables& Session::learning_tables() {
 
 // A micro-batch's weights stay as they are until it is completed.
 void Session::Upload(void* device, const void* host, uint64_t bytes, device::Stream stream) {
-  gpu().Upload(device, host, bytes, stream);
-  if (!computing()) gpu_->WaitForWeights();
+  const std::span source(static_cast<const std::byte*>(host), bytes);
+  // The device reads past the protection of pending pages, so each run sets out once it is final.
+  for (RangeSet rest(Range{0, bytes}); !rest.empty();) {
+    const RangeSet arrived = pending_ ? pending_->AwaitSome(source.data(), rest) : rest;
+    gpu().Upload(device, source, arrived, stream);
+    rest = rest - arrived;
+  }
+  if (!computing()) gpu().WaitForWeights();
 }
 
 Gpu& Session::gpu() {
@@ -415,7 +421,8 @@ paceline_task Session::Describe(const Frame& frame) {
                      .profile = static_cast<uint8_t>(task_.profile),
                      .scale = task_.scale,
                      .grad_norm = task_.grad_norm,
-                     .checked = task_.fingerprint};
+                     .checked = task_.fingerprint,
+ .same_weights = task_.same_weights};
   if (task_.kind == PACELINE_APPLY) {
     absent_ = FlagsOf(task_.absent);
     task.absent = absent_.data();

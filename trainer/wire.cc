@@ -100,7 +100,8 @@ Task ReadTask(Reader in) {
                      Member(f::kReduction, &Task::reduction), Member(f::kScale, &Task::scale),
                      Member(f::kGradNorm, &Task::grad_norm), Member(f::kGathered, &Task::gathered),
                      Member(f::kFolds, &Task::folds), Member(f::kFingerprint, &Task::fingerprint),
-                     Member(f::kRecompute, &Task::recompute), Member(f::kPending, &Task::pending));
+                     Member(f::kRecompute, &Task::recompute), Member(f::kPending, &Task::pending),
+ Member(f::kSameWeights, &Task::same_weights));
 }
 
 std::string Name(const char* text) {
@@ -200,7 +201,7 @@ std::string EncodeDeclaration(const paceline_declaration& declaration, bool on_g
   if (declaration.rewrites_outputs != 0 && !on_gpu) {  // A GPU has pinned their pages.
     Writer(message).add_bool(field::Message::kRewritesOutputs, true);
   }
-  if (declaration.catch_writes != 0 && !on_gpu) {  // A GPU reads past their protection.
+  if (declaration.catch_writes != 0 && declaration.resident == 0) {
     Writer(message).add_bool(field::Message::kAwaitsWeights, true);
   }
   return message + Encode(field::Message::kDeclaration, [&](Writer& out) {

@@ -61,6 +61,7 @@ struct Task {
   bool fingerprint = false;
   bool recompute = false;
   std::vector<uint64_t> pending;
+  bool same_weights = false;
 };
 
 struct Pending {

@@ -16,8 +16,13 @@ void SyncDriver::Watch() {
   if (pending && exchange.newest() == process.task()->weights_step()) {
     return process.SetPending(*pending);
   }
-  process.Void();
+  Void();
   Withdraw();
+}
+
+void SyncDriver::Void() {
+  trainer_.process().Void();
+  last_reader_.reset();
 }
 
 // A stale queue is dropped only here, with weights in hand. So a worker that cannot keep up
@@ -49,6 +54,10 @@ void SyncDriver::Begin(MicroBatch micro_batch, const Slice& carried) {
   task.set_chief(context_.IsChief(trainer_));
   task.set_fingerprint(wants_fingerprints_);
   task.set_recompute(is_recomputing_);
+  // Replicas may amend the weights between two loops, where no step is taken.
+  const std::pair reader(trainer_.process().link(), step_);
+  task.set_same_weights(std::exchange(last_reader_, reader) == reader &&
+                        !context_.plan().declaration().replicated());
   if (!exchange.step()) exchange.Pending().value().WriteBounds(*task.mutable_pending());
   if (is_recomputing_) return trainer_.process().Run(task, exchange.weights());
 
@@ -150,7 +159,7 @@ void RoundDriver::Watch() {
 // A round has its own copy of the weights, so it outlives a change of servers.
 void RoundDriver::OnNewWeights(bool earlier) {
   if (!earlier) return;
-  trainer_.process().Void();
+  SyncDriver::OnNewWeights(earlier);
   learner_->Abandon();
 }
 

@@ -21,6 +21,7 @@ class SyncDriver : public Driver {
   [[nodiscard]] bool BeginsEarly() const override { return trainer_.process().awaits_weights(); }
   void Advance(Step step) override;
   void OnResult(TaskResult result) override;
+  void OnNewWeights(bool /*earlier*/) override { Void(); }
   [[nodiscard]] std::optional<Draft> Offered() const override;
 
  protected:
@@ -41,8 +42,12 @@ class SyncDriver : public Driver {
   bool wants_fingerprints_ = false;  // Of the queue.
 
  private:
+  // Nothing that the trainer has read of the weights is to count.
+  void Void();
   void SendRecomputed(const pb::Push& push);
 
+  // The process that was given the last micro-batch, and its step.
+  std::optional<std::pair<LinkId, Step>> last_reader_;
   bool is_recomputing_ = false;  // The micro-batch in hand.
   uint64_t name_ = 0;            // Of its gradient.
   std::set<uint32_t> carrying_;  // The queue's micro-batches that start from carried state.

@@ -16,13 +16,13 @@ from e2e.harness.run import failure  # noqa: E402
 STEPS = 9
 
 
-def has_pending(tensor):
+def is_pending(address):
     for line in Path("/proc/self/maps").read_text().splitlines():
         span, access = line.split()[:2]
         begin, end = (int(each, 16) for each in span.split("-"))
-        if begin <= tensor.data_ptr() + tensor.nbytes - 1 < end:
+        if begin <= address < end:
             return access.startswith("---")
-    raise AssertionError("the tensor is not mapped")
+    raise AssertionError("the address is not mapped")
 
 
 def train(writes=False):
@@ -32,7 +32,7 @@ def train(writes=False):
     optimizer = torch.optim.Adam(model.parameters(), 1e-3)
     job = paceline.distribute(model, optimizer)
     for x in job.batches(torch.randn(8, 1024), 8, steps=STEPS):
-        if has_pending(last):
+        if is_pending(last.data_ptr() + last.nbytes - 1):
             Path("pending").touch()
             if writes:
                 last.data[-1, -1] = 0

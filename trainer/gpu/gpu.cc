@@ -69,11 +69,15 @@ void Gpu::OnMapping(const void* view, const Frame& chunk) {
   if (collective_ == nullptr) weights_.OnMapping(view, chunk);
 }
 
-void Gpu::Upload(void* device, const void* host, size_t bytes, device::Stream stream) {
-  const size_t done =
-      bytes < Staging::kPieceBytes ? 0 : weights_.Upload(device, host, bytes, stream);
-  staging_.Upload(static_cast<std::byte*>(device) + done,
-                  static_cast<const std::byte*>(host) + done, bytes - done, stream);
+void Gpu::Upload(void* device, std::span<const std::byte> host, const RangeSet& bytes,
+                 device::Stream stream) {
+  auto* target = static_cast<std::byte*>(device);
+  for (Range run : bytes) {
+    if (host.size() >= Staging::kPieceBytes) {
+      run.begin += weights_.Upload(target + run.begin, host.data() + run.begin, run.size(), stream);
+    }
+    staging_.Upload(target + run.begin, host.data() + run.begin, run.size(), stream);
+  }
 }
 
 bool Gpu::Begin(const paceline_task& task, bool is_recomputed) {

@@ -9,6 +9,7 @@
 #include <optional>
 #include <span>
 
+#include "core/base/range_set.h"
 #include "core/model/fingerprint.h"
 #include "trainer/channel.h"
 #include "trainer/device/collective/collective.h"
@@ -37,8 +38,10 @@ class Gpu {
 
   // The worker has mapped a chunk of the weights at `view`.
   void OnMapping(const void* view, const Frame& chunk);
-  // The weights must stay as they are until WaitForWeights(), and other memory only for the call.
-  void Upload(void* device, const void* host, size_t bytes, device::Stream stream);
+  // Copies those `bytes` of `host` to the same offsets from `device`. The weights must stay as they
+  // are until WaitForWeights(), and other memory only for the call.
+  void Upload(void* device, std::span<const std::byte> host, const RangeSet& bytes,
+              device::Stream stream);
   void WaitForWeights() { weights_.Wait(); }
 
   // Before the tasks' outputs are unmapped.

@@ -116,7 +116,7 @@ class Task(ctypes.Structure):
         ("profile", c_uint8),
         ("scale", c_float),
         ("grad_norm", c_double),
-        ("checked", c_uint64),
+        *_each(c_uint64, "checked same_weights"),
     )
 
 

@@ -93,6 +93,7 @@ class Task(NamedTuple):
     scale: float = 1
     grad_norm: float = 0
     checked: bool = False  # The micro-batch is computed twice.
+    same_weights: bool = False  # As the last micro-batch had.
 
 
 class Span(NamedTuple):
@@ -253,6 +254,7 @@ class LaunchedTrainer:
             scale=task.scale,
             grad_norm=task.grad_norm,
             checked=bool(task.checked),
+            same_weights=bool(task.same_weights),
         )
 
     def loaded(self) -> None:

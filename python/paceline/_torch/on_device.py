@@ -5,7 +5,6 @@ import torch
 from paceline._core import cuda
 from paceline._core.library import TaskKind
 from paceline._core.memory import FLOAT_BYTES, bytes_at
-from paceline._core.mode import Mode
 from paceline._core.trainer import LaunchedTrainer, Outcome, Task
 from paceline._torch.archive import on_heap
 from paceline._torch.device_saves import DeviceSaves, Share
@@ -76,22 +75,19 @@ class Mirrored(OnDevice):
 
     def _attach(self, task: Task) -> list[torch.Tensor]:
         views = super()._attach(task)
-        self._is_sync = Mode.of(self._trainer.job.spec).name == "sync"
-        self._step_mirrored: int | None = None  # The step whose weights the mirror has.
         self._in_loop = False
+        self._has_last_weights = False  # The mirror is as the last micro-batch had it.
         return views
 
     def _follow_weights(self, task: Task) -> None:
-        computes = task.kind == TaskKind.COMPUTE
-        is_current = computes and self._step_mirrored == task.step
+        is_current = task.same_weights and self._has_last_weights
         # What the program writes after its last loop is its to keep.
         if not is_current and not self._mirror.is_written():
             weights = bytes_at(task.weights, task.floats)
             self._mirror.upload(weights, len(self._trained) if self._in_loop else None)
             self._mirror.seal()
         self._mirror.expose()
-        self._in_loop = computes
-        self._step_mirrored = task.step if computes and self._is_sync else None
+        self._in_loop = self._has_last_weights = task.kind == TaskKind.COMPUTE
 
     def _apply(self, task: Task) -> None:
         self._attach_once(task)
@@ -105,7 +101,7 @@ class Mirrored(OnDevice):
         self._gpu.upload(self._mean.data_ptr(), mean)
         self._step(task)
         self._mirror.download(weights, count)
-        self._step_mirrored = None
+        self._has_last_weights = False
 
 
 class Resident(OnDevice):
