@@ -157,8 +157,8 @@ class TrainerProcess final : public Port {
   Slice output_;
   uint64_t digest_ = 0;
   std::array<uint64_t, 2> copied_{};  // The digest of each half of the weights that it last copied.
-  uint64_t computed_ = 0;                            // Micro-batches.
-  std::vector<float> first_read_;                    // Its own weights, when the task came.
+  uint64_t computed_ = 0;             // Micro-batches.
+  std::vector<float> first_read_;     // Its own weights, when the task came.
   std::map<size_t, std::vector<float>> read_early_;  // By stretch.
   bool retracts_ = false;
   float first_float_ = 0;

@@ -422,7 +422,7 @@ paceline_task Session::Describe(const Frame& frame) {
                      .scale = task_.scale,
                      .grad_norm = task_.grad_norm,
                      .checked = task_.fingerprint,
- .same_weights = task_.same_weights};
+                     .same_weights = task_.same_weights};
   if (task_.kind == PACELINE_APPLY) {
     absent_ = FlagsOf(task_.absent);
     task.absent = absent_.data();
