@@ -197,6 +197,7 @@ Time Aggregator::Flush(const Expected& expected) {
 void Aggregator::DropThrough(Step step) {
   outbox_.DropThrough(step);
   if (!streams_.empty() && streams_.begin()->second.first <= step) GiveUpDrafts();
+  std::erase_if(tried_, [&](const auto& entry) { return entry.first <= step; });
   if (step_ == 0 || step_ > step) return;
   step_ = {};
   held_.clear();

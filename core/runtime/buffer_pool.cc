@@ -45,8 +45,9 @@ std::vector<Slice> BufferPool::TakeSurplus() {
 void BufferPool::Trim() {
   if (sharing_ == Sharing::kShared) return;
   for (Entry& entry : entries_) ++entry.idle_steps;
-  std::erase_if(entries_,
-                [](const Entry& entry) { return entry.idle_steps > kIdleStepsBeforeRelease; });
+  std::erase_if(entries_, [](const Entry& entry) {
+    return entry.idle_steps > kIdleStepsBeforeRelease && !entry.memory.lent();
+  });
 }
 
 }  // namespace paceline

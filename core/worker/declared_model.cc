@@ -18,7 +18,18 @@
 namespace paceline {
 namespace {
 
-constexpr size_t kMaxGatheredBytes = 16 << 20;  // In a step. They must fit in one message.
+// A step's outcomes may all travel in one message, of 32 MiB. The rest of that is for the carried
+// state that is small enough to go along.
+constexpr size_t kMaxOutcomeBytes = 27 << 20;
+constexpr size_t kMaxGatheredBytes = 16 << 20;
+
+// A sum has the hyperparameters only once, unless they are to be checked.
+size_t BytesInASum(const pb::Outcome& outcome) {
+  size_t bytes = outcome.ByteSizeLong() - outcome.data().size();
+  if (outcome.has_fingerprint()) return bytes;
+  for (const pb::Hyperparameters& group : outcome.groups()) bytes -= group.GetCachedSize();
+  return bytes;
+}
 
 }  // namespace
 
@@ -34,7 +45,7 @@ absl::StatusOr<DeclaredModel> DeclaredModel::Make(const pb::Declaration& declara
 }
 
 DeclaredModel::DeclaredModel(pb::Declaration declaration, uint32_t micro_batches)
-    : max_gathered_bytes_(kMaxGatheredBytes / std::max(micro_batches, 1U)),
+    : micro_batches_(std::max(micro_batches, 1U)),
       declaration_(std::move(declaration)),
       layout_(declaration_),
       sources_(std::exchange(*declaration_.mutable_sources(), {})),
@@ -66,10 +77,18 @@ absl::Status DeclaredModel::CheckGradient(const pb::Outcome& outcome, const Slic
         fmt::format("a micro-batch carries {} bytes, but the limit is {}", outcome.data().size(),
                     kMaxCarriedBytes));
   }
-  if (outcome.gathered().size() > max_gathered_bytes_) {
+  if (outcome.gathered().size() > kMaxGatheredBytes / micro_batches_) {
     return absl::InvalidArgumentError(
         fmt::format("a micro-batch gives {} bytes to all trainers, but the limit is {}",
-                    outcome.gathered().size(), max_gathered_bytes_));
+                    outcome.gathered().size(), kMaxGatheredBytes / micro_batches_));
+  }
+  if (const size_t bytes = BytesInASum(outcome); bytes > kMaxOutcomeBytes / micro_batches_) {
+    return absl::InvalidArgumentError(fmt::format(
+        "a micro-batch takes {} bytes to report its {} logged numbers, {} parameter groups and {} "
+        "tensors without a gradient, but each of {} may take {}. Lower `microBatches`, or leave "
+        "frozen parameters out of the optimizer",
+        bytes, outcome.logged_size(), outcome.groups_size(), outcome.absent_size(), micro_batches_,
+        kMaxOutcomeBytes / micro_batches_));
   }
   if (outcome.rows().empty() && rows.empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const std::vector<RowList> tables,

@@ -32,7 +32,7 @@ class DeclaredModel {
  private:
   DeclaredModel(pb::Declaration declaration, uint32_t micro_batches);
 
-  size_t max_gathered_bytes_;
+  uint32_t micro_batches_;
   pb::Declaration declaration_;
   Layout layout_;
   Sources sources_;
