@@ -132,3 +132,57 @@ def test_a_stop_during_a_save_loses_no_step_and_resumes_with_its_state_shared_ou
     assert run.out.checkpoints()[-1] == run.out.step() < STEPS
 
     assert start(train, {"loops": 2}, workers=2, stateCopies=1, **FIELDS).finish() == digest
+
+
+class Anchored(torch.optim.Optimizer):
+    """Its state has a tensor that requires a gradient, and a part of a larger one."""
+
+    def __init__(self, parameters):
+        super().__init__(parameters, {})
+
+    def step(self, closure=None):
+        for parameter in self.param_groups[0]["params"]:
+            if not (state := self.state[parameter]):
+                state["anchor"] = parameter.detach().clone().requires_grad_()
+                state["mean"] = torch.zeros_like(parameter)
+                state["part"] = torch.stack([state["mean"]] * 2)[1]
+            with torch.no_grad():
+                state["part"].lerp_(state["mean"].lerp_(parameter.grad, 0.1), 0.5)
+                parameter.sub_(state["part"], alpha=0.1).lerp_(state["anchor"], 0.01)
+
+
+def train_anchored(place):
+    """Unless the file `last` names a step, it goes on, and one of two trainers is replaced."""
+    last = int(Path("last").read_text()) if Path("last").exists() else None
+    device = places.settle(place)
+    torch.manual_seed(0)
+    model = nn.Sequential(*(nn.Linear(23, 23) for _ in range(4))).to(device)
+    optimizer = Anchored(model.parameters())
+    is_replacement = Path("died").exists()
+    calls.meet(1 if last else 2)
+    job = paceline.distribute(model, optimizer)
+    for step in job.steps(torch.randn(8, 23), 8, steps=10**6):
+        for x in step:
+            if not last and step.number > 2 and job.micro_batch == 1 and calls.is_first("died"):
+                os.kill(os.getpid(), signal.SIGKILL)
+            model(x.to(device)).square().mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        if is_replacement and not Path("joined").exists():
+            calls.publish("joined", str(step.number))
+        if step.number == last:
+            break
+
+
+def test_a_replaced_trainer_shares_a_checkpoint_with_one_that_has_never_loaded(start, tmp_path):
+    fields = {"microBatches": 2, "checkpoint": {"everySteps": 4}}
+    run = start(train_anchored, workers=2, **fields)
+    run.wait_for((tmp_path / "joined").exists, "the replacement")
+    joined = int((tmp_path / "joined").read_text())
+    run.wait_for(lambda: run.out.checkpoints()[-1] > joined, "a checkpoint of both")
+    run.kill_everything()
+
+    (tmp_path / "last").write_text(str(run.out.step() + 3))
+    resumed = start(train_anchored, **fields).finish()
+    (tmp_path / "out").rename(tmp_path / "resumed")
+    assert start(train_anchored, **fields).finish() == resumed

@@ -10,6 +10,7 @@ from paceline._core import records
 Reserve = Callable[[int], memoryview]  # Room for so many bytes. It may take back what it gave last.
 # An outline, and its tensors. What reference_to() gives may stand for one.
 Contents = tuple[bytes | torch.Tensor, Sequence[Any]]
+AsStored = Callable[[torch.Tensor], torch.Tensor]  # Gives what an archive has in a tensor's place.
 Records = Mapping[records.Head, memoryview]
 
 THE_REST = records.Head(records.NO_TENSOR, records.OWN_STATE)

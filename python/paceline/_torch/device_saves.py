@@ -16,7 +16,7 @@ from paceline._core import cuda, records
 from paceline._core.gpu import Gpu
 from paceline._core.records import Head
 from paceline._core.trainer import LaunchedTrainer, Outcome
-from paceline._torch.archive import THE_REST, Contents, archive, on_heap, reference_to
+from paceline._torch.archive import THE_REST, AsStored, Contents, archive, on_heap, reference_to
 
 _UNWANTED, _WANTED, _WANTED_IF_CHANGED = range(3)
 
@@ -62,6 +62,8 @@ class DeviceSaves:
         parameters: Mapping[int, torch.Tensor],
         optimizers: Sequence[Optimizer],
         rest: Callable[[], Contents],
+        *,
+        as_stored: AsStored = lambda tensor: tensor,
     ) -> Outcome:
         """`weights` has None for what has not changed. The optimizers' state of those `parameters`
         must be the same in all trainers. Both are by index."""
@@ -72,7 +74,7 @@ class DeviceSaves:
             for index, values in sorted(weights.items())
         ]
         contents = rest() if share.has_rest else None
-        states = self._states(parameters, optimizers)
+        states = self._states(parameters, optimizers, as_stored)
         if contents:
             found += self._rest(contents, {key: each.head for key, each in states.items()})
         found += [each for each in states.values() if share.has_state_of(each.head.tensor)]
@@ -89,15 +91,20 @@ class DeviceSaves:
         return Outcome()
 
     def _states(
-        self, parameters: Mapping[int, torch.Tensor], optimizers: Sequence[Optimizer]
+        self,
+        parameters: Mapping[int, torch.Tensor],
+        optimizers: Sequence[Optimizer],
+        as_stored: AsStored,
     ) -> dict[int, _Record]:
-        """By the address of each storage."""
+        """By the address of each storage. Tensors are judged as they would be after a load, so
+        that a trainer which has had one names them as the others do."""
         found: dict[int, _Record] = {}
         for index, parameter in sorted(parameters.items()):
             # A state that the job has lent would be fetched by its own get().
             states = (dict.get(optimizer.state, parameter) for optimizer in optimizers)
             values = (s[k] for s in states if isinstance(s, dict) for k in sorted(s, key=str))
-            for number, value in enumerate(filter(self._is_plain, values)):
+            tensors = (as_stored(value) for value in values if isinstance(value, torch.Tensor))
+            for number, value in enumerate(filter(self._is_plain, tensors)):
                 if parameter.numel() and value.nbytes == (memory := _storage_of(value)).nbytes:
                     head = Head(index, records.STORAGE, number)
                     found.setdefault(memory.data_ptr(), _Record(head, memory))

@@ -126,6 +126,7 @@ class Resident(OnDevice):
     def run_own_optimizers(self, task: Task) -> Outcome:
         self._attach_once(task)
         if task.kind == TaskKind.LOAD:
+            self._saves.release(wait=True)
             if not self._mirror.is_written():
                 self._mirror.upload(bytes_at(task.weights, task.floats))
                 self._mirror.seal()

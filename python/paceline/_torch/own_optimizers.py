@@ -62,6 +62,8 @@ class OwnOptimizers:
 
     @torch.inference_mode(False)
     def load(self, data: bytes) -> None:
+        for optimizer in self.family:  # A GPU may have no room for both states.
+            vars(optimizer).get("state", {}).clear()
         memories, self._changes = self._snapshots.load(data)
         for optimizer, memory in zip(self.family, memories, strict=True):
             snapshots.restore_memory(optimizer, memory)

@@ -18,7 +18,7 @@ from paceline._core.library import Algorithm, Kind
 from paceline._core.memory import FLOAT_BYTES, Bytes, bytes_at, release_free_memory
 from paceline._core.trainer import LaunchedTrainer, Outcome, Task
 from paceline._torch import handles, options, snapshots, storages
-from paceline._torch.archive import THE_REST, Contents, archive_records
+from paceline._torch.archive import THE_REST, AsStored, Contents, archive_records
 from paceline._torch.buckets import Foresight
 from paceline._torch.calls import Calls
 from paceline._torch.copying import copy_together
@@ -33,7 +33,7 @@ from paceline._torch.optimizers import JobOptimizer
 from paceline._torch.own_shares import TensorState
 from paceline._torch.served import HeldGroup, Served
 from paceline._torch.shared_state import SharedState, WholeState
-from paceline._torch.stored import Store, has_same_bits
+from paceline._torch.stored import Store, alone, has_same_bits
 from paceline._torch.tables import Table
 from paceline._torch.transfer import DeviceTransfer, HostTransfer, Transfer
 from paceline._torch.views import Arrays, Buffers, DeviceBuffers, write_initial
@@ -155,7 +155,7 @@ class Replica:
         self._buffers.load(keep=False)
         self._served.load()
 
-    def save(self, task: Task, rest: Callable[[], Contents]) -> Outcome:
+    def save(self, task: Task, rest: Callable[[AsStored], Contents]) -> Outcome:
         """`rest` outlines the script's state."""
         self._served.check_unwritten()
         share, array = Share(task.data), self._own_array(task)
@@ -163,13 +163,16 @@ class Replica:
             self._buffers.store(array.ctypes.data + self._buffers_begin)
         absent = None if share.flags else self._write_weights(array)
         if not self._saves:
-            saved = archive_records([(THE_REST, rest())], self._trainer.reserve)
+            saved = archive_records([(THE_REST, rest(alone))], self._trainer.reserve)
             return Outcome(absent=absent, saved=saved)
         tensors = ((index, self._arrays.entries[index].tensor) for index in self._dense)
         # Of a state that is shared out, replicas have different parts.
         alike = {index: each for index, each in tensors if id(each) not in self.state.parameters}
         family = [each for own in self._optimizers for each in snapshots.family(own.optimizer)]
-        outcome = self._saves.save(share, self._weights_in(share, array), alike, family, rest)
+        weights, as_stored = self._weights_in(share, array), functools.cache(alone)
+        outcome = self._saves.save(
+            share, weights, alike, family, lambda: rest(as_stored), as_stored=as_stored
+        )
         outcome.absent = absent
         return outcome
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from paceline._core import records
 from paceline._core.trainer import Outcome, Task
-from paceline._torch.archive import Contents
+from paceline._torch.archive import AsStored, Contents
 from paceline._torch.replica import Replica
 from paceline._torch.script_state import ScriptState
 
@@ -32,11 +32,12 @@ class Saves:
         return Outcome(data="".join(lines).encode(errors="backslashreplace"))
 
     def save(self, task: Task, place: Place) -> Outcome:
-        def outline() -> Contents:
+        def outline(as_stored: AsStored) -> Contents:
             # A kept object's state_dict() may borrow an optimizer's state, after that has been
             # captured.
             state = {"replica": self._replica.state.capture(), "place": place}
-            return self._store.outline(state | self._script.capture(), "the script's state")
+            state |= self._script.capture()
+            return self._store.outline(state, "the script's state", as_stored)
 
         return self._replica.save(task, outline)
 

@@ -21,6 +21,7 @@ from paceline._core import plain_data
 from paceline._core.errors import UsageError
 from paceline._core.records import Head
 from paceline._torch.archive import (
+    AsStored,
     Contents,
     Records,
     Reserve,
@@ -45,6 +46,13 @@ class Uncompared:
     """State that is saved and restored, but may differ between trainers, as timings do."""
 
     value: Any
+
+
+def alone(tensor: torch.Tensor) -> torch.Tensor:
+    """PyTorch would save all the storage of a view, such as the dataset behind one sample."""
+    tensor = tensor.detach()
+    is_part = tensor.layout == torch.strided and tensor.untyped_storage().nbytes() > tensor.nbytes
+    return tensor.clone() if is_part else tensor
 
 
 class Store:
@@ -101,7 +109,7 @@ class Store:
         else:
             yield from self.leaves(plain_data.reduced(value)[1])
 
-    def outline(self, value: object, what: str) -> Contents:
+    def outline(self, value: object, what: str, as_stored: AsStored = alone) -> Contents:
         numbers, first_tensor = dict(self._numbers), len(self._refers)
         tensors: list[torch.Tensor] = []
 
@@ -119,7 +127,7 @@ class Store:
             problem = error
         else:
             as_tensor = torch.frombuffer(bytearray(outline.getbuffer()), dtype=torch.uint8)
-            return as_tensor, list(map(_alone, tensors))
+            return as_tensor, list(map(as_stored, tensors))
         raise UsageError(
             f"{what} cannot be saved: {problem}. It may have tensors, arrays, numbers, strings and "
             "containers of those, or be an object with state_dict() and load_state_dict()"
@@ -170,10 +178,3 @@ def condensed(tensor: torch.Tensor) -> torch.Tensor:
     whole = len(flat) // _PAGE_BYTES * _PAGE_BYTES
     sums = flat[:whole].view(torch.int64).view(-1, _PAGE_BYTES // 8).sum(1)
     return torch.cat([sums.view(torch.uint8), flat[whole:]])
-
-
-def _alone(tensor: torch.Tensor) -> torch.Tensor:
-    """PyTorch would save all the storage of a view, such as the dataset behind one sample."""
-    tensor = tensor.detach()
-    is_part = tensor.layout == torch.strided and tensor.untyped_storage().nbytes() > tensor.nbytes
-    return tensor.clone() if is_part else tensor
