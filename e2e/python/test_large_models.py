@@ -1,5 +1,7 @@
 """What real models need: 16-bit parameters, frozen weights, and gradients that are held once."""
 
+import contextlib
+import os
 import time
 from pathlib import Path
 
@@ -324,6 +326,51 @@ def test_a_script_cannot_tell_that_its_gradients_have_landed(start, tmp_path, fo
     assert (tmp_path / "kept").read_text() == ("6" if habit == "keeps" else "0")  # With checks.
 
 
+def meddles(is_plain=False):
+    """Each step does something else to gradients that land, and that are offered."""
+    torch.manual_seed(0)
+    model = nn.Sequential(*(nn.Linear(1024, 1024, bias=False) for _ in range(9)))
+    inputs, optimizer = torch.randn(8, 1024), torch.optim.SGD(model.parameters(), 0.1)
+    job = None if is_plain else paceline.distribute(model, optimizer)
+    for number, x in enumerate(job.batches(inputs, 8, steps=3) if job else [inputs] * 3, 1):
+        step = job.step if job else number
+        optimizer.zero_grad()
+        if step == 1:  # These cannot land, and are discarded.
+            (100 * loss_of(model, x)).backward(create_graph=True)
+            optimizer.zero_grad()
+        forks = step == 2 and job
+        if forks:
+            reader, writer = os.pipe()
+            if (child := os.fork()) == 0:
+                torch.set_num_threads(1)
+                os.read(reader, 1)
+                (100 * loss_of(model, x)).backward()
+                os._exit(0)
+        loss_of(model, x).backward()
+        if forks:
+            os.write(writer, b".")
+            assert os.waitpid(child, 0)[1] == 0
+        held = model[3].weight.grad if step == 3 else torch.zeros(())
+        copy = held.clone()
+        if step == 3:
+            model[3].weight.grad = 100 * held
+        optimizer.step()
+        assert torch.equal(held, copy)
+    return model.state_dict()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_only_the_gradient_that_is_stepped_on_reaches_the_job(start):
+    fields = {"microBatches": 1, "transport": "tcp", "check": {"fraction": 0}, "backoffLimit": 0}
+    run = start(meddles, workers=1, servers=1, **fields)
+    run.finish()
+    torch.testing.assert_close(load_file(run.out.model), meddles(is_plain=True), rtol=0, atol=1e-7)
+
+
+def run_out_of_memory(_):
+    raise MemoryError
+
+
 def accumulates(habit):
     model, inputs = make(512)
     optimizer = OPTIMIZERS["sgd"](model.parameters())
@@ -332,6 +379,12 @@ def accumulates(habit):
         for number, (batch,) in enumerate(step):
             if habit == "weighs first":
                 job.weight(2 * len(batch))
+            if habit == "retries":
+                with contextlib.suppress(MemoryError):
+                    hidden = model[0](batch)
+                    hidden.register_hook(run_out_of_memory)
+                    loss_of(model[1:], hidden).backward()
+                optimizer.zero_grad()
             for _ in range(2):
                 (loss_of(model, batch) / 2).backward()
             if habit == "weighs last" or (habit == "weighs one last" and number == 1):
@@ -358,7 +411,11 @@ def test_pieces_that_are_added_during_backward_give_the_whole_batchs_gradient(ha
 
 @pytest.mark.parametrize(
     ("habit", "words"),
-    [("weighs one last", "before backward"), ("scales", "0.weight joins the sum")],
+    [
+        ("weighs one last", "before backward"),
+        ("scales", "0.weight joins the sum"),
+        ("retries", "1.weight joins the sum"),
+    ],
 )
 @pytest.mark.usefixtures("no_last_words")
 def test_a_piece_that_has_been_added_cannot_be_changed(habit, words):

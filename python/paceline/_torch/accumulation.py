@@ -138,9 +138,10 @@ class Accumulation:
             yield
         finally:
             self._depth -= 1
-        for parameter in () if self._depth else self._added:
-            parameter.grad = self._added[parameter] = StandIn.of(
-                parameter,
-                f"with accumulate=, the gradient of {self._names[id(parameter)]} joins the sum "
-                "during backward(). Read or change it after the inner loop",
-            )
+            # A script may catch an error, and take it that zero_grad() undoes the pass.
+            for parameter in () if self._depth else self._added:
+                parameter.grad = self._added[parameter] = StandIn.of(
+                    parameter,
+                    f"with accumulate=, the gradient of {self._names[id(parameter)]} joins the sum "
+                    "during backward(). Read or change it after the inner loop",
+                )

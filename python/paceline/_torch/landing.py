@@ -40,6 +40,7 @@ class Landing:
         self._output: Sequence[torch.Tensor] = ()  # Empty while nothing is to land.
         self._window: Bytes | None = None
         self._landed: dict[int, torch.UntypedStorage] = {}
+        self._seen: set[int] = set()
         self._was_changed = False
         self._last: torch.UntypedStorage | None = None  # Autograd may not be through with it.
 
@@ -58,22 +59,23 @@ class Landing:
     def has(self, index: int) -> bool:
         return index in self._landed
 
-    def on_changed(self) -> None:
-        """The script has changed a gradient since it landed."""
+    def on_changed(self, index: int) -> None:
+        """The script has changed a gradient since it landed, so its place is to be overwritten."""
         self._was_changed = True
+        if storages.tensors_in(self._landed[index]):
+            _make_private(self._landed[index])
 
     def finish(self) -> None:
         """When the gradients have been sent, and taken from their parameters."""
         self._free_last(None)
         window, landed = self._window, self._landed
         self._output, self._window, self._landed = (), None, {}
+        self._seen.clear()
         if window is None or not landed:
             return
         kept = [each for each in landed.values() if storages.tensors_in(each)]
-        for storage in kept:  # The script has it yet. A write to each page gives it its own.
-            values = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy()
-            values[:: mmap.PAGESIZE] |= np.uint8(0)
-            values[-1:] |= np.uint8(0)
+        for storage in kept:  # The script has it yet.
+            _make_private(storage)
         if not kept:
             _madvise(window.ctypes.data, len(window), mmap.MADV_DONTNEED)
         was_changed, self._was_changed = self._was_changed, False
@@ -92,8 +94,9 @@ class Landing:
     @torch.no_grad()
     def _on_gradient(self, index: int, parameter: torch.Tensor) -> None:
         gradient = parameter.grad
-        if not self._output or self._window is None or index in self._landed:
+        if not self._output or self._window is None or index in self._seen:
             return
+        self._seen.add(index)  # If it does not land now, its place may be offered as a copy.
         if type(gradient) is not torch.Tensor or gradient.is_sparse or gradient.requires_grad:
             return
         # One that autograd has added to is the script's, and may be a view of something larger.
@@ -106,3 +109,10 @@ class Landing:
             view.view(-1)[end] = gradient.view(-1)[end]
         self._free_last(gradient.untyped_storage())
         gradient.data, self._landed[index] = view, view.untyped_storage()
+
+
+def _make_private(storage: torch.UntypedStorage) -> None:
+    """A write to each page of a copy-on-write view parts it from the buffer."""
+    values = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy()
+    values[:: mmap.PAGESIZE] |= np.uint8(0)
+    values[-1:] |= np.uint8(0)

@@ -1,6 +1,8 @@
 """Sends gradients on their way while the backward pass computes the rest."""
 
 import functools
+import os
+import weakref
 from collections.abc import Callable, Sequence
 
 import torch
@@ -13,6 +15,17 @@ _RUN_FLOATS = (2 << 20) // FLOAT_BYTES
 # A retraction sends everything again. Offers stop once about one body in four has needed that.
 _RETRACTION_COST, _PATIENCE = 3, 9
 
+_hooks: weakref.WeakSet[RemovableHandle] = weakref.WeakSet()
+
+
+def _remove_hooks() -> None:
+    for hook in _hooks:
+        hook.remove()
+
+
+# A DataLoader's worker may run a backward pass of its own, and shares the job's buffers.
+os.register_at_fork(after_in_child=_remove_hooks)
+
 
 def after_accumulation(
     parameter: torch.Tensor, hook: Callable[[torch.Tensor], None]
@@ -20,6 +33,7 @@ def after_accumulation(
     was_trained = parameter.requires_grad  # A frozen parameter takes no hook, but may be thawed.
     handle: RemovableHandle = parameter.requires_grad_().register_post_accumulate_grad_hook(hook)
     parameter.requires_grad_(was_trained)
+    _hooks.add(handle)
     return handle
 
 

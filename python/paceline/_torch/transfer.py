@@ -88,7 +88,7 @@ class HostTransfer:
                 self._offers.confirm(index)
                 continue
             if has_landed:
-                self._landing.on_changed()
+                self._landing.on_changed(index)
             targets.append(views[index])
             sources.append(gradient.to_dense() if gradient.is_sparse else gradient)
         copying.copy(targets, sources, streaming=task.floats > copying.MOST_CACHED_FLOATS)
