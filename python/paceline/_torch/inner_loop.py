@@ -78,6 +78,8 @@ class InnerLoop(TorchProgram):
         with torch.enable_grad():
             loss = closure() if closure else None
         self._habits.check_gradients()
+        if self._weigher:
+            self._weigher.on_step()
         self._stepper.note(optimizer, self._tally.stepped, self._taken)
         if closure and optimizer.is_own:
             self._tally.losses[self._optimizers.index(optimizer)] = Closure.of(loss).loss
@@ -111,13 +113,14 @@ class InnerLoop(TorchProgram):
         trained = self._replica.parameters
         self._stepper.begin_loop(self._state.unkept.look().values())
         self._writes.begin_loop()
-        stack.enter_context(self._weighing(parts > 1))
         stack.enter_context(before_backward(self._gradients.before_backward))
         stack.enter_context(self._habits.watching(is_split=parts > 1))
         stack.enter_context(watch_clipping(clipping, trained, parts, lambda: self._in_pass))
         stack.enter_context(self._gradients.serving_norms())
         if pieces > 1:
             stack.enter_context(self._accumulation.watching())
+        # Last, so that it sees the gradients between two passes as the script does.
+        stack.enter_context(self._weighing(parts > 1))
 
     def _compute_micro_batch(
         self, step: Step, task: Task, load: Load[Any], pieces: int

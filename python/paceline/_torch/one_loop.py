@@ -25,7 +25,7 @@ from paceline._torch.habits import Habits
 from paceline._torch.inventory import Entry, refuse_training
 from paceline._torch.optimizers import Closure, JobOptimizer, are_same, compared
 from paceline._torch.parts import Parts
-from paceline._torch.pending import whole_state_dicts
+from paceline._torch.pending import awaiting_weights
 from paceline._torch.program import TorchProgram
 from paceline._torch.sampling import Source
 from paceline._torch.scaling import JobScaler
@@ -58,7 +58,7 @@ class OneLoop(TorchProgram):
             averages = is_split and self._mode.name == "sync" and not self._parts.has_first_rules
             with (
                 watch_clipping(clipping, self._trained, loop.micro_batches, lambda: self._in_body),
-                whole_state_dicts(self._launched) if self._launched else contextlib.nullcontext(),
+                awaiting_weights(self._launched) if self._launched else contextlib.nullcontext(),
                 self._weighing(averages),
                 self._habits.watching(is_split=averages),
                 source.loader(loop, self._mode.round_length, 1) as load,
@@ -87,6 +87,8 @@ class OneLoop(TorchProgram):
             with torch.enable_grad():
                 loss = closure()
         self._habits.check_gradients()
+        if self._weigher:
+            self._weigher.on_step()
         self._check_step(optimizer)
         self._stepped[optimizer] = optimizer.hyperparameters()
         self._exchange.take(self._task, optimizer, Closure.of(loss) if closure else None)

@@ -166,7 +166,11 @@ class TorchProgram(Program):
 
     @contextlib.contextmanager
     def _weighing(self, is_needed: bool) -> Iterator[None]:
-        self._weigher = Weigher(self._loss_scale) if is_needed else None
+        def parameters() -> Iterator[torch.Tensor]:
+            groups = (group for each in self._optimizers for group in each.optimizer.param_groups)
+            return (parameter for group in groups for parameter in group["params"])
+
+        self._weigher = Weigher(parameters, self._loss_scale) if is_needed else None
         with self._weigher.watching() if self._weigher else contextlib.nullcontext():
             yield
 

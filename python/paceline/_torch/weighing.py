@@ -6,13 +6,14 @@ needs multiplying by the step's samples over the micro-batch's.
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import torch
 
 from paceline._core.errors import UsageError
 from paceline._torch.backward import around_backward
 from paceline._torch.loss_terms import Reduction, Term, terms_of
+from paceline._torch.passes import Passes
 
 # Counts may be as coarse as bfloat16.
 _TOLERANCE = 0.01
@@ -27,15 +28,20 @@ _WAY_OUT = (
 class Weigher:
     """Serves one loop."""
 
-    def __init__(self, loss_scale: Callable[[], torch.Tensor | None]) -> None:
-        self._loss_scale = loss_scale
+    def __init__(
+        self,
+        parameters: Callable[[], Iterable[torch.Tensor]],
+        loss_scale: Callable[[], torch.Tensor | None],
+    ) -> None:
+        self._parameters, self._loss_scale = parameters, loss_scale
         # The first denominators that were seen, for each size of micro-batch and form of loss.
         self._first: dict[tuple[object, ...], list[float]] = {}
 
         # Of the body that is running.
         self._reading = False
         self._samples = self._step_samples = 0
-        self._losses: list[list[Term]] = []
+        self._losses: list[list[Term]] = []  # Of each backward pass.
+        self._passes = Passes(parameters)
         self._has_multiplied = False
 
     def watching(self) -> contextlib.AbstractContextManager[None]:
@@ -46,6 +52,7 @@ class Weigher:
     def begin(self, samples: int, step_samples: int) -> None:
         self._samples, self._step_samples = samples, step_samples
         self._reading, self._losses, self._has_multiplied = True, [], False
+        self._passes = Passes(self._parameters)
 
     def yield_to(self, weight: float) -> None:
         """The body has given its own weight."""
@@ -53,7 +60,12 @@ class Weigher:
             raise UsageError("with a loss that is a sum, call job.weight() before backward()")
         self._reading, self._losses = False, []
 
+    def on_step(self) -> None:
+        """An optimizer is about to take the gradients, which the body may then clear."""
+        self._passes.take()
+
     def finish(self) -> float | None:
+        self._passes.take()
         weight = self.so_far()
         losses, self._reading, self._losses = self._losses, False, []
         self._check_agree([term for terms in losses for term in terms])
@@ -62,7 +74,8 @@ class Weigher:
     def so_far(self) -> float | None:
         """The micro-batch's weight, if its losses have a count to give it."""
         # A body that calls backward() several times may be going through its samples in parts.
-        firsts = (next(filter(_is_counted, terms), None) for terms in self._losses)
+        kept = (terms for number, terms in enumerate(self._losses) if self._passes.counts(number))
+        firsts = (next(filter(_is_counted, terms), None) for terms in kept)
         counts = [term.denominator() for term in firsts if term]
         return sum(counts) if counts and 0 <= sum(counts) < math.inf else None
 
@@ -75,6 +88,7 @@ class Weigher:
             for term in terms_of(loss, self._loss_scale())
         ]
         self._losses.append(terms)
+        self._passes.begin()
         with contextlib.ExitStack() as hooks:
             if terms and all(map(_is_sum, terms)):
                 self._has_multiplied = True
@@ -85,6 +99,7 @@ class Weigher:
                 yield
             finally:
                 self._reading = True
+                self._passes.end()
 
     def _multiply(self, gradients: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
         return tuple(gradient * (self._step_samples / self._samples) for gradient in gradients)
