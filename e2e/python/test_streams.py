@@ -78,7 +78,8 @@ def test_the_same_bits_when_one_trainer_dies_and_then_all(start, tmp_path, argum
     [("unseeded", "in the data of samples"), ("unseeded shards", "is read a second time")],
 )
 def test_a_stream_that_differs_on_a_second_reading_is_caught(start, kind, words):
-    run = start(streamed.train, {"kind": kind, "trainers": 2}, workers=2, **FIELDS)
+    # With stateCopies, the first step waits for both workers.
+    run = start(streamed.train, {"kind": kind, "trainers": 2}, workers=2, stateCopies=1, **FIELDS)
     assert words in failure(run, program.BAD_INPUT)
     assert run.out.step() == 0
 
