@@ -251,6 +251,15 @@ bool Network::StallLink(const Process& process, Time until) {
   return link != nullptr;
 }
 
+void Network::StallLinks(const Process& one, const Process& other, Time until) {
+  for (const auto& link : links_) {
+    const std::pair ends(link->dialer.process(), link->acceptor.process());
+    if (ends == std::pair(&one, &other) || ends == std::pair(&other, &one)) {
+      link->stalled_until = std::max(link->stalled_until, until);
+    }
+  }
+}
+
 void Network::Partition(uint32_t host, Time until, bool breaks) {
   world_.Trace("host {} is cut off until {:.6f}", host, ToSeconds(until.time_since_epoch()));
   Time& end = breaks ? hosts_[host].broken_until : hosts_[host].stalled_until;

@@ -42,6 +42,8 @@ class Network {
   // a link that is in the middle of a payload will do.
   bool CutLink(const Process& process, bool receiving);
   bool StallLink(const Process& process, Time until);
+  // Every link that is open between the two.
+  void StallLinks(const Process& one, const Process& other, Time until);
   // Nothing gets in or out of the host for a while. Its links break, or else wait.
   void Partition(uint32_t host, Time until, bool breaks);
 

@@ -256,5 +256,15 @@ TEST_P(ServerTest, ANewCoordinatorDisturbsNothing) {
   EXPECT_THAT(run_.origins(), ElementsAre(0));
 }
 
+// The workers have weights from that step, and must go back to the survivor's.
+TEST(ServerCopiesTest, AStepThatOnlyADeadLeaderHasAppliedIsTakenAgain) {
+  Scenario run({.state_copies = 2});
+  run.rig().network.StallLinks(run.Server(0), run.Server(1), run.now() + 1s);
+  run.RunFor(20ms);
+  run.Server(0).Kill();
+  run.Finish();
+  EXPECT_THAT(run.origins(), ElementsAre(0));
+}
+
 }  // namespace
 }  // namespace paceline::sim
