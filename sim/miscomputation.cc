@@ -174,15 +174,21 @@ class MiscomputationTrial final : public Observer {
     if (message.report().has_mismatch() && !first_) {
       first_ = message.report().mismatch();
       // A verdict must outlast the coordinator that has reached it.
-      if (world_.random().Chance(0.5)) KillCoordinatorSoon();
+      if (world_.random().Chance(0.5)) {
+        KillCoordinatorSoon();
+      } else if (world_.random().Chance(0.5)) {
+        rig_.disk.CrashAfter(world_.random().Between(0, 15), [this] { KillCoordinator(); });
+      }
     }
     if (from.role() == pb::ROLE_COORDINATOR && message.plan().inquiry_step() > 0) inquired_ = true;
   }
 
   void KillCoordinatorSoon() {
-    world_.After(world_.random().Lapse(100us, 2s), [this] {
-      if (Process* coordinator = rig_.cluster.coordinator()) coordinator->Kill();
-    });
+    world_.After(world_.random().Lapse(100us, 2s), [this] { KillCoordinator(); });
+  }
+
+  void KillCoordinator() {
+    if (Process* coordinator = rig_.cluster.coordinator()) coordinator->Kill();
   }
 
   void CheckEnd(ExitStatus status) {
