@@ -98,12 +98,6 @@ class OneLoop(TorchProgram):
         counted = self._weigher.so_far() if self._weigher else None
         return self._weight if counted is None else counted
 
-    def _parameters(self) -> list[torch.Tensor]:
-        parameters: list[torch.Tensor] = []
-        for optimizer in self._optimizers:
-            parameters += optimizer.parameters()
-        return parameters
-
     def _check_parameters(self) -> None:
         if not are_same(self._parameters(), self._trained):
             raise UsageError(

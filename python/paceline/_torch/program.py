@@ -164,13 +164,15 @@ class TorchProgram(Program):
         results = sharing.share_out(self._trainer, topic, len(batches), compute)
         return list(map(self._unpack, results))
 
+    def _parameters(self) -> list[torch.Tensor]:
+        parameters: list[torch.Tensor] = []
+        for optimizer in self._optimizers:
+            parameters += optimizer.parameters()
+        return parameters
+
     @contextlib.contextmanager
     def _weighing(self, is_needed: bool) -> Iterator[None]:
-        def parameters() -> Iterator[torch.Tensor]:
-            groups = (group for each in self._optimizers for group in each.optimizer.param_groups)
-            return (parameter for group in groups for parameter in group["params"])
-
-        self._weigher = Weigher(parameters, self._loss_scale) if is_needed else None
+        self._weigher = Weigher(self._parameters, self._loss_scale) if is_needed else None
         with self._weigher.watching() if self._weigher else contextlib.nullcontext():
             yield
 
