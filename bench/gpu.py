@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import dataclasses
 import functools
+import itertools
 import json
 import os
 import re
@@ -34,8 +35,9 @@ is a process of its own. All use bfloat16 autocast, a fused optimizer, data that
 device and, unless they say otherwise, deterministic kernels. Jobs log their loss, and their checks
 are on. Memory is all that the driver counts on the first GPU."""
 _STAND_IN_NOTES = """\
-NO GPU WAS USED. Apart from the share that is hidden, these figures only show that the benchmark
-works: they are of narrow networks on the stand-in device, beside DDP over Gloo."""
+NO GPU WAS USED. Apart from the share that is hidden and the time that the queue is empty, these
+figures only show that the benchmark works: they are of narrow networks on the stand-in device,
+beside DDP over Gloo."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -214,11 +216,29 @@ def hidden_share() -> list[report.Figure]:
     return [figure]
 
 
+def idle_times() -> list[report.Figure]:
+    """On the stand-in, where two ranks queue 54 ms of timed kernels for each micro-batch."""
+    figures = []
+    for each, form in itertools.product((1, 4), ("batches", "steps")):
+        flags = (*flags_of(2, 1), "--set", f"spec.microBatches={2 * each}")
+        with scratch() as folder:
+            with python_job(flags, "bench.timed_trainer", form, folder / "result") as run:
+                run.patience = _PATIENCE_SECONDS
+                run.finish()
+            ms = json.loads((folder / "result").read_text())
+        name = f"job.{form}, 2 ranks with {each} of {2 * each} micro-batches each"
+        idle = f"Queue empty for {ms['idle']:.1f} ms"
+        figures.append(report.Figure(name, f"{ms['step']:.1f} ms", "", idle))
+    return figures
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.gpu", description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="only the lines that match it")
     parser.add_argument("--samples", type=int, help="in each GPU's micro-batch")
-    parser.add_argument("--stand-in", action="store_true", help="with no GPU; adds `overlap`")
+    parser.add_argument(
+        "--stand-in", action="store_true", help="with no GPU; adds `overlap`, `idle`"
+    )
     options = parser.parse_args()
     if options.stand_in:
         os.environ["PACELINE_DEVICE_LIBRARY"] = str(LIBRARY.with_name("libpaceline_stand_in.so"))
@@ -239,6 +259,8 @@ def main() -> None:
         figures += [*checkpoint_pause(setups[1]), *fault_pauses(setups[0])]
     if options.stand_in and re.search(options.pattern, "overlap"):
         figures += hidden_share()
+    if options.stand_in and re.search(options.pattern, "idle"):
+        figures += idle_times()
     print(f"{devices}, PyTorch {torch.__version__}; {hardware}", end="\n\n")
     print(report.table(figures), _STAND_IN_NOTES if options.stand_in else _NOTES, sep="\n\n")
 

@@ -97,6 +97,10 @@ int paceline_loaded(paceline_trainer* trainer) {
   return Guarded([&] { trainer->session.Loaded(); });
 }
 
+int paceline_loaded_next(paceline_trainer* trainer, uint64_t nanoseconds) {
+  return Guarded([&] { trainer->session.LoadedNext(std::chrono::nanoseconds(nanoseconds)); });
+}
+
 int paceline_rescaling(paceline_trainer* trainer) {
   return Guarded([&] { trainer->session.Rescaling(); });
 }

@@ -255,6 +255,10 @@ typedef struct {
   /* A copy of the weights that was made for this trainer's last micro-batch will do for this one.
    * The same `step` does not show that, since the last may have lost its weights halfway. */
   uint64_t same_weights;
+  /* On a GPU: the micro-batch that is likely to follow this one, unless `next_step` is 0. A program
+   * may queue its first kernels before it completes this one, if it can drop them. */
+  uint64_t next_step, next_micro_batch;
+  uint64_t previewed; /* Of PACELINE_APPLY: its mean is the one from paceline_gpu_preview(). */
 } paceline_task;
 
 typedef struct {
@@ -375,6 +379,8 @@ PACELINE_API int paceline_next(paceline_trainer* trainer, paceline_task* task);
 /* Says that the task's samples are in hand. Its time until then counts as `data` in metrics and
  * traces, and not as `compute`. Only a task's first call counts. */
 PACELINE_API int paceline_loaded(paceline_trainer* trainer);
+/* So much more of the task's time counts as `data`, since it went on the next one's samples. */
+PACELINE_API int paceline_loaded_next(paceline_trainer* trainer, uint64_t nanoseconds);
 
 /* Says that this task's loss is scaled, by a factor that the trainer will lower if the gradient
  * overflows. Such a step does not count towards maxSkippedSteps. */

@@ -51,6 +51,19 @@ int paceline_gpu_set_mean(paceline_trainer* trainer, float* mean, void* stream) 
   return Guarded([&] { trainer->session.gpu().SetMean(mean, StreamOf(stream)); });
 }
 
+int paceline_gpu_allow_previews(paceline_trainer* trainer, float* weights, double* squares,
+                                void* slots, uint64_t slot_bytes) {
+  return Guarded([&] {
+    trainer->session.gpu().AllowPreviews({weights, squares, slots, slot_bytes});
+  });
+}
+
+int paceline_gpu_preview(paceline_trainer* trainer, uint8_t* given, void* stream) {
+  return Guarded([&] {
+    *given = static_cast<uint8_t>(trainer->session.computing_gpu().Preview(StreamOf(stream)));
+  });
+}
+
 int paceline_gpu_download_later(paceline_trainer* trainer, void* host, const void* device,
                                 uint64_t bytes) {
   return Guarded([&] { trainer->session.capturing_saver().Add(host, device, bytes); });

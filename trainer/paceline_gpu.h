@@ -60,6 +60,22 @@ PACELINE_API int paceline_gpu_weigh(paceline_trainer* trainer, double weight);
  * `stream`, and must be left alone until that step's PACELINE_APPLY. */
 PACELINE_API int paceline_gpu_set_mean(paceline_trainer* trainer, float* mean, void* stream);
 
+/* Optional, before the first micro-batch, and in all of a job's trainers or none. These arrays are
+ * on the device. `weights` has a place for each micro-batch of a step, and `squares` one for each
+ * tensor and for each 4,096 floats. `slots` has so many bytes for each micro-batch, where a program
+ * may leave what its own have made of the model's buffers. */
+PACELINE_API int paceline_gpu_allow_previews(paceline_trainer* trainer, float* weights,
+                                             double* squares, void* slots, uint64_t slot_bytes);
+/* Once the micro-batch is packed for good, if its `next_step` is the next: lets the program go on
+ * with the step's mean before the step is committed. It waits for the other ranks to begin their
+ * last backward pass, but hardly longer than the device is busy, and says whether it has `given`
+ * the preview.
+ *
+ * If so, what follows on `stream` finds the mean, and every micro-batch's weight and slot. The
+ * mean's squares add up to what has been written of `squares`. All that is to be left as it is, and
+ * may be wrong. It was right if the step's PACELINE_APPLY has `previewed`. */
+PACELINE_API int paceline_gpu_preview(paceline_trainer* trainer, uint8_t* given, void* stream);
+
 /* For a checkpoint, every worker asks one trainer for a share. That PACELINE_SAVE has a byte of
  * `data` for each tensor, and then one for all state that goes with no tensor. The share is
  * records, in the room of paceline_reserve(): first the weights of each wanted tensor, in order,

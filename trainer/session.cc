@@ -127,6 +127,11 @@ void Session::Loaded() {
   if (!data_time_) data_time_ = std::chrono::steady_clock::now() - received_;
 }
 
+void Session::LoadedNext(std::chrono::nanoseconds took) {
+  Require(computing(), "there are no samples to load");
+  data_time_ = data_time_.value_or(std::chrono::nanoseconds()) + took;
+}
+
 void Session::Rescaling() {
   Require(computing(), "there is no gradient to scale");
   rescaling_ = true;
@@ -422,10 +427,13 @@ paceline_task Session::Describe(const Frame& frame) {
                      .scale = task_.scale,
                      .grad_norm = task_.grad_norm,
                      .checked = task_.fingerprint,
-                     .same_weights = task_.same_weights};
+                     .same_weights = task_.same_weights,
+                     .next_step = task_.next_step,
+                     .next_micro_batch = task_.next_micro_batch};
   if (task_.kind == PACELINE_APPLY) {
     absent_ = FlagsOf(task_.absent);
     task.absent = absent_.data();
+    task.previewed = gpu_ && gpu_->WasPreviewed(task_.step);
   }
   if (frame.bytes == 0) return task;
   if (task_.kind == PACELINE_LOAD) {

@@ -48,6 +48,7 @@ class Session {
     if (pending_) pending_->AwaitAll();
   }
   void Loaded();
+  void LoadedNext(std::chrono::nanoseconds took);
   void Rescaling();
   // Whether the task in hand is being traced, which Trace() needs. Throws if there is no task.
   [[nodiscard]] bool IsTraced() const;

@@ -101,7 +101,9 @@ Task ReadTask(Reader in) {
                      Member(f::kGradNorm, &Task::grad_norm), Member(f::kGathered, &Task::gathered),
                      Member(f::kFolds, &Task::folds), Member(f::kFingerprint, &Task::fingerprint),
                      Member(f::kRecompute, &Task::recompute), Member(f::kPending, &Task::pending),
-                     Member(f::kSameWeights, &Task::same_weights));
+                     Member(f::kSameWeights, &Task::same_weights),
+                     Member(f::kNextStep, &Task::next_step),
+                     Member(f::kNextMicroBatch, &Task::next_micro_batch));
 }
 
 std::string Name(const char* text) {

@@ -62,6 +62,8 @@ struct Task {
   bool recompute = false;
   std::vector<uint64_t> pending;
   bool same_weights = false;
+  uint64_t next_step = 0;
+  uint32_t next_micro_batch = 0;
 };
 
 struct Pending {

@@ -66,11 +66,11 @@ def one_loop(options: argparse.Namespace, watch: Stopwatch) -> None:
     it, batch_size = _workload(options), options.samples * options.ranks
     job = paceline.distribute(it.model, it.optimizer)
     for _ in job.batches(range(batch_size), batch_size, steps=watch.last_step + 1):
-        watch.before(job.step)
         (loss := it.loss()).backward()
         job.log(loss=loss)
         it.optimizer.step()
         it.optimizer.zero_grad()
+        watch.before(job.step)  # Any earlier, and asking for the step would wait for the last.
     if job.is_chief:
         watch.write()
 

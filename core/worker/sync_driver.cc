@@ -63,6 +63,8 @@ void SyncDriver::Begin(MicroBatch micro_batch, const Slice& carried) {
 
   // Buckets are of no use while a sum awaits this trainer's next micro-batch too.
   name_ = ++context_.gradients;
+  if (!first_ || first_->first != step_) first_ = {step_, micro_batch};
+  Foretell(task);
   task.set_offer(exchange.CopiesGradients() && !context_.plan().declaration().resident() &&
                  exchange.aggregator().Ends(micro_batch, context_.agenda.MicroBatches(step_),
                                             {queue_.begin(), queue_.end()}));
@@ -71,6 +73,22 @@ void SyncDriver::Begin(MicroBatch micro_batch, const Slice& carried) {
                                              context_.agenda.MicroBatches(step_)));
   }
   trainer_.process().Run(task, exchange.weights());
+}
+
+// The leader deals equal trainers the same micro-batches at every step. A check computes its step
+// again, and has to see each micro-batch from its start.
+void SyncDriver::Foretell(pb::Task& task) const {
+  const pb::Plan& plan = context_.plan();
+  if (!plan.declaration().on_gpu() || wants_fingerprints_) return;
+  const auto [step, micro_batch] =
+      queue_.empty() ? Work{Next(step_), first_->second} : Work{step_, queue_.front()};
+  if (step != step_ &&
+      (!plan.declaration().resident() || !trainer_.IsInLoop(step) || step > LastStep(plan) ||
+       IsCheckedStep(plan, step) || micro_batch >= context_.agenda.MicroBatches(step))) {
+    return;
+  }
+  task.set_next_step(step);
+  task.set_next_micro_batch(micro_batch);
 }
 
 void SyncDriver::OnResult(TaskResult result) {

@@ -44,10 +44,13 @@ class SyncDriver : public Driver {
  private:
   // Nothing that the trainer has read of the weights is to count.
   void Void();
+  // Names the micro-batch that a trainer may begin before it is through with that task.
+  void Foretell(pb::Task& task) const;
   void SendRecomputed(const pb::Push& push);
 
   // The process that was given the last micro-batch, and its step.
   std::optional<std::pair<LinkId, Step>> last_reader_;
+  std::optional<Work> first_;    // Of the latest step that it has been dealt any of.
   bool is_recomputing_ = false;  // The micro-batch in hand.
   uint64_t name_ = 0;            // Of its gradient.
   std::set<uint32_t> carrying_;  // The queue's micro-batches that start from carried state.

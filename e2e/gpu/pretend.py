@@ -48,6 +48,7 @@ def _point(tensor, host):
         )
         storage.host = memory
         _storages[memory._cdata] = storage
+        on_new_memory(storage)
     layout = (host.storage_offset(), host.shape, host.stride())
     return aten.set_.source_Storage_storage_offset.redispatch(_DENSE, tensor, storage, *layout)
 
@@ -109,6 +110,15 @@ def _check_unmixed(operator, arguments, keywords):
             raise RuntimeError(f"{operator} was given tensors of both cpu and {NAME}")
 
 
+def execute(operator, arguments, keywords, _leaves):
+    """On the host's tensors. See queueing.py for a device that takes its time."""
+    return operator(*arguments, **keywords)
+
+
+def on_new_memory(_storage):
+    """For queueing.py too."""
+
+
 def _run(operator, *arguments, **keywords):
     global reads  # noqa: PLW0603
     with torch._C.DisableTorchFunction(), torch._C._AutoDispatchBelowADInplaceOrView():
@@ -118,8 +128,10 @@ def _run(operator, *arguments, **keywords):
         reads += leaves or operator in (aten._local_scalar_dense.default, aten.equal.default)
         if operator not in _COPIES:
             _check_unmixed(operator, arguments, keywords)
+        elif not leaves:  # The host may change its own memory as soon as the call has returned.
+            arguments = [a.clone() if getattr(a, "is_cpu", False) else a for a in arguments]
         given, named = _to_host(arguments), {k: _to_host(v) for k, v in keywords.items()}
-        result = operator(*given, **named)
+        result = execute(operator, given, named, leaves)
         if leaves:
             return arguments[0] if operator is _COPIES[0] else result
         written = _write_back(operator, [*arguments, *keywords.values()], [*given, *named.values()])

@@ -17,6 +17,8 @@ namespace paceline::trainer {
 namespace {
 
 constexpr Duration kAliveInterval = std::chrono::milliseconds(200);
+// An idle device gains nothing by a preview, but ranks seldom finish at the very same time.
+constexpr Duration kPatienceWhenIdle = std::chrono::milliseconds(5);
 
 std::unique_ptr<device::Device> OpenOwnDevice(int ordinal) {
   if (const char* shortage = std::getenv(kGpuShortageVariable)) throw std::runtime_error(shortage);
@@ -112,6 +114,19 @@ void Gpu::Pack(std::span<const paceline_gpu_gradient> gradients, device::Stream 
   gradients_->Pack(gradients, stream);
 }
 
+// A peer that does not reduce early says so only when the worker asks, which needs this outcome.
+bool Gpu::Preview(device::Stream stream) {
+  Require(preview_.has_value(), "call paceline_gpu_allow_previews() first");
+  // The next reduction overwrites the mean after what is on that stream only.
+  if (!gradients_->is_shared() || stream != mean_stream_) return false;
+  gradients_->Seal(stream);
+  Time last_busy = Time::clock::now();
+  return collective_->Preview(stream, [&] {
+    if (!gradients_->IsPacked()) last_busy = Time::clock::now();
+    return Time::clock::now() < last_busy + kPatienceWhenIdle;
+  });
+}
+
 bool Gpu::Finish(const paceline_outcome& outcome) {
   WaitForWeights();
   const bool has_changed = gradients_->Finish(outcome);
@@ -134,7 +149,9 @@ void Gpu::Attend(const Task& meeting, const Frame& frame) {
   if (meeting.kind == kReduce) {
     reduced_step_ = meeting.step;
     cancellations_ = frame.cancellations;
-    return channel_.Send(EncodeReduced(Reduce(meeting)));
+    const device::Reduced reduced = Reduce(meeting);
+    was_previewed_ = reduced.previewed;
+    return channel_.Send(EncodeReduced(reduced));
   }
   // One rank alone needs no NCCL, and the worker only needs something to pass on.
   const std::string address = meeting.reduction.ranks > 1 ? collective_->MakeAddress() : "alone";
@@ -161,7 +178,7 @@ std::optional<device::Reduction> Gpu::Expected() const {
 
 device::Operands Gpu::OperandsOf(const device::Reduction& reduction, uint64_t step) const {
   Require(mean_ != nullptr, "a resident model needs paceline_gpu_set_mean() before its first step");
-  device::Operands operands{std::vector<const float*>(reduction.shares.size()), mean_};
+  device::Operands operands{std::vector<const float*>(reduction.shares.size()), mean_, preview_};
   for (uint32_t i = 0; i < reduction.shares.size(); ++i) {
     if (reduction.shares[i].rank != reduction.rank) continue;
     operands.gradients[i] = gradients_->Find(step, i);

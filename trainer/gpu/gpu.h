@@ -35,6 +35,7 @@ class Gpu {
   void Declare(const paceline_declaration& declaration, std::span<const uint64_t> offsets,
                uint32_t micro_batches);
   void SetMean(float* mean, device::Stream stream);
+  void AllowPreviews(const device::PreviewArrays& arrays) { preview_ = arrays; }
 
   // The worker has mapped a chunk of the weights at `view`.
   void OnMapping(const void* view, const Frame& chunk);
@@ -51,6 +52,8 @@ class Gpu {
   bool Begin(const paceline_task& task, bool is_recomputed);
   void Weigh(double weight);
   void Pack(std::span<const paceline_gpu_gradient> gradients, device::Stream stream);
+  // As paceline_gpu_preview().
+  bool Preview(device::Stream stream);
   // Returns whether something has changed since it left.
   bool Finish(const paceline_outcome& outcome);
   void AddResident(const uint8_t* absent, Fingerprinter& fingerprinter);
@@ -58,6 +61,10 @@ class Gpu {
 
   // Does a task that the trainer's program never sees, and answers the worker.
   void Attend(const Task& meeting, const Frame& frame);
+  // Whether the mean on the device is that step's, and has been the same since its preview.
+  [[nodiscard]] bool WasPreviewed(uint64_t step) const {
+    return was_previewed_ && reduced_step_ == step;
+  }
 
   TaskClock& clock() { return clock_; }
   Staging& staging() { return staging_; }
@@ -86,7 +93,9 @@ class Gpu {
   std::unique_ptr<Saver> saver_;
   float* mean_ = nullptr;
   device::Stream mean_stream_{};
+  std::optional<device::PreviewArrays> preview_;
   uint64_t reduced_step_ = 0;
+  bool was_previewed_ = false;
   std::atomic<uint64_t> cancellations_ = 0;  // That came before that step's task.
   uint64_t step_ = 0;                        // Of the last micro-batch.
   uint32_t micro_batch_ = 0;

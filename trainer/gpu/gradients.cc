@@ -126,6 +126,11 @@ void Gradients::Pack(std::span<const paceline_gpu_gradient> gradients, device::S
   Receive(/*all=*/false);
 }
 
+void Gradients::Seal(device::Stream stream) {
+  packed_->HoldUp(stream);
+  ready_->Finish(stream);
+}
+
 bool Gradients::Finish(const paceline_outcome& outcome) {
   device::Reduction::Share& share = arrays_.at(micro_batch_).shares[0];
   share = {.weight = static_cast<float>(outcome.weight)};
@@ -137,10 +142,7 @@ bool Gradients::Finish(const paceline_outcome& outcome) {
     if (!parameters_[i].resident || given_[i] || absent) continue;
     throw std::logic_error(parameters_[i].name + " was neither packed nor marked absent");
   }
-  if (ready_ != nullptr) {
-    packed_->HoldUp(copier_);
-    ready_->Finish(copier_);
-  }
+  if (is_shared()) Seal(copier_);
   Receive(/*all=*/true);
   packed_->Wait();
   if (!has_repeats_ || !HasChanged()) return false;

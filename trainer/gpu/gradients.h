@@ -45,6 +45,10 @@ class Gradients {
   // An early reduction reads the micro-batch in hand, and is to be told as it becomes ready.
   void ShareWith(device::ReadyBuckets& ready);
   void Pack(std::span<const paceline_gpu_gradient> gradients, device::Stream stream);
+  [[nodiscard]] bool is_shared() const { return ready_ != nullptr; }
+  // Tells the early reduction that nothing more will come than is now on `stream`.
+  void Seal(device::Stream stream);
+  [[nodiscard]] bool IsPacked() const { return packed_->Happened(); }
   // Waits for all of them. Returns whether any has changed since it was offered or shared.
   bool Finish(const paceline_outcome& outcome);
 

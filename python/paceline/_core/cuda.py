@@ -31,7 +31,7 @@ def synchronize(device: "torch.device") -> None:
 
 
 class Reading:
-    """A tensor's one number as it is now, which float() reads later.
+    """A tensor as it is now, which is read later: by values(), or by float() if it is one number.
 
     On a GPU that waits for the work which was queued before this was made. The tensor's own item()
     would wait for all work, and so leave the GPU with nothing to do.
@@ -45,15 +45,24 @@ class Reading:
         else:
             self._copy = tensor.detach().clone()
 
-    def __float__(self) -> float:
+    def values(self) -> "torch.Tensor":
         if self._arrived is not None:
             self._arrived.synchronize()
-        return float(self._copy.item())
+        return self._copy.cpu()
+
+    def __float__(self) -> float:
+        return float(self.values().item())
 
 
 def release_cache() -> None:
     """Lets the device library use the memory that PyTorch has freed but still holds."""
     _torch().cuda.empty_cache()
+
+
+def total_bytes(device: "torch.device") -> int:
+    if device.type != "cuda":
+        return sys.maxsize
+    return int(_torch().cuda.get_device_properties(device).total_memory)
 
 
 def spare_bytes(device: "torch.device") -> int:

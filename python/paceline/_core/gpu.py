@@ -56,6 +56,15 @@ class Gpu:
     def set_mean(self, address: int) -> None:
         self._call("set_mean", address)
 
+    def allow_previews(self, weights: int, squares: int, slots: int, slot_bytes: int) -> None:
+        handle = self._trainer.handle
+        self._library.paceline_gpu_allow_previews(handle, weights, squares, slots, slot_bytes)
+
+    def preview(self) -> bool:
+        given = ctypes.c_uint8()
+        self._call("preview", given)
+        return bool(given.value)
+
     def gather(self, table: int, ids: Ids, address: int) -> None:
         self._trainer.check_not_forked()
         self._call("gather", list_of(table, ids), address)

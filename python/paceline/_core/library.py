@@ -116,7 +116,7 @@ class Task(ctypes.Structure):
         ("profile", c_uint8),
         ("scale", c_float),
         ("grad_norm", c_double),
-        *_each(c_uint64, "checked same_weights"),
+        *_each(c_uint64, "checked same_weights next_step next_micro_batch previewed"),
     )
 
 
@@ -197,6 +197,7 @@ _FALLIBLE: dict[str, list[Any]] = {
     "begin": [c_void_p, POINTER(Stage)],
     "next": [c_void_p, POINTER(Task)],
     "loaded": [c_void_p],
+    "loaded_next": [c_void_p, c_uint64],
     "await_weights": [c_void_p],
     "gather": [c_void_p, POINTER(Ids), c_void_p],
     "prefetch": [c_void_p, POINTER(Ids), c_uint32],
@@ -242,6 +243,8 @@ _FALLIBLE: dict[str, list[Any]] = {
     "gpu_pack": [c_void_p, POINTER(Gradient), c_uint32, c_void_p],
     "gpu_weigh": [c_void_p, c_double],
     "gpu_set_mean": [c_void_p, c_void_p, c_void_p],
+    "gpu_allow_previews": [c_void_p, c_void_p, c_void_p, c_void_p, c_uint64],
+    "gpu_preview": [c_void_p, POINTER(c_uint8), c_void_p],
     "gpu_gather": [c_void_p, POINTER(Ids), c_void_p, c_void_p],
     "gpu_scatter": [c_void_p, POINTER(Ids), c_void_p, c_void_p],
 }

@@ -94,6 +94,10 @@ class Task(NamedTuple):
     grad_norm: float = 0
     checked: bool = False  # The micro-batch is computed twice.
     same_weights: bool = False  # As the last micro-batch had.
+    next_step: int = 0
+    next_micro_batch: int = 0
+    previewed: bool = False
+    foreseen: bool = False  # The worker has yet to give it, so it has no `output`: see ahead.py.
 
 
 class Span(NamedTuple):
@@ -136,6 +140,12 @@ class Outcome:
     next: Next = Next.PASS
     saved: memoryview | None = None  # In place of `data`: the start of what reserve() has given.
     evidence: Evidence | None = None
+    # Whatever has to wait for a GPU. It is done when the task is completed.
+    deferred: list[Callable[[], None]] = field(default_factory=list)
+
+    def settle(self) -> None:
+        while self.deferred:
+            self.deferred.pop(0)()
 
 
 class Trainer(Protocol):
@@ -191,9 +201,16 @@ class LaunchedTrainer:
         self._library.paceline_connect_sized(self.handle, library.SIZES)
         self.job: library.Job = self._library.paceline_get_job(self.handle).contents
         self._tensor_count = 0
+        self.is_replica = False
+        self.before_failure: Callable[[], None] = lambda: None
         self.sources = SourceWatch()
         # Unlike the other calls, a lookup is made wherever the program uses its model.
         self._process, self.turn = os.getpid(), threading.Lock()
+
+    @property
+    def output(self) -> int:
+        """That of the task in hand."""
+        return int(self._task.output)
 
     def is_all_on_servers(self, has_tables: bool) -> bool:
         """Whether the job's strategy is `ps`, or will be once it has such a model."""
@@ -217,7 +234,7 @@ class LaunchedTrainer:
         """Returns where each tensor starts, in floats."""
         for name, path in self.sources.finish():
             self._library.paceline_add_source(self.handle, _encode(name), bytes(path), False)
-        self._tensor_count = len(tensors)
+        self._tensor_count, self.is_replica = len(tensors), replicated
         described = [tensor.describe() for tensor in tensors]
         declaration = library.Declaration(
             tensors=_array(library.Tensor, described),
@@ -255,10 +272,16 @@ class LaunchedTrainer:
             grad_norm=task.grad_norm,
             checked=bool(task.checked),
             same_weights=bool(task.same_weights),
+            next_step=task.next_step,
+            next_micro_batch=task.next_micro_batch,
+            previewed=bool(task.previewed),
         )
 
     def loaded(self) -> None:
         self._library.paceline_loaded(self.handle)
+
+    def loaded_next(self, nanoseconds: int) -> None:
+        self._library.paceline_loaded_next(self.handle, nanoseconds)
 
     def rescaling(self) -> None:
         self._library.paceline_rescaling(self.handle)
@@ -296,6 +319,7 @@ class LaunchedTrainer:
         self._library.paceline_trace(self.handle, described, len(spans))
 
     def complete(self, outcome: Outcome) -> None:
+        outcome.settle()
         described = library.Outcome(
             outcome.weight,
             outcome.absent,
@@ -391,6 +415,7 @@ class LaunchedTrainer:
         self._library.paceline_warn(self.handle, _encode(message))
 
     def fail(self, message: str) -> None:
+        self.before_failure()
         self._library.paceline_fail(self.handle, _encode(message))
 
     def find_write(self) -> int | None:
@@ -425,6 +450,7 @@ class LoneTrainer:
         """There are no metrics to keep the time."""
 
     def complete(self, outcome: Outcome) -> None:
+        outcome.settle()
         self._completed = outcome.data
 
     def share(self, topic: int, data: bytes) -> list[bytes]:
@@ -460,4 +486,5 @@ class LoneReplicaTrainer(LoneTrainer):
             yield Task(TaskKind.APPLY, data=len(gathered).to_bytes(8, sys.byteorder) + gathered)
 
     def complete(self, outcome: Outcome) -> None:
+        outcome.settle()
         self._outcome = outcome

@@ -110,6 +110,10 @@ class Habits:
             self._copies, self._filled = self._clone_copies(), []
             self._buffers = [_current(entry).detach().clone() for entry in self._own_buffers]
 
+    def is_near_a_look(self) -> bool:
+        """Whether the last body has had one, or the next step's first will."""
+        return self._looks or _is_time_to_look(self._steps_seen + 1)
+
     def check_gradients(self) -> None:
         """When the body is done with them."""
         if not (self._watch or self._versions):

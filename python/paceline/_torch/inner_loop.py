@@ -39,6 +39,10 @@ from paceline._torch.write_watch import WriteWatch
 
 _MOST_GATHERED_BYTES = 16 << 20
 
+_Unread = list[
+    tuple[dict[str, SupportsFloat], float]
+]  # What each piece has logged, and its weight.
+
 
 class InnerLoop(TorchProgram):
     def __init__(self, parts: Parts) -> None:
@@ -50,7 +54,7 @@ class InnerLoop(TorchProgram):
         # Of the micro-batch that is being computed.
         self._tally = Tally()
         self._logged: dict[str, SupportsFloat] = {}  # By the present piece.
-        self._unread: list[tuple[dict[str, SupportsFloat], float]] = []  # With each piece's weight.
+        self._unread: _Unread = []
         self._taken: dict[torch.Tensor, torch.Tensor] = {}
         self._has_own_weight = False
 
@@ -162,8 +166,13 @@ class InnerLoop(TorchProgram):
                 tally.rows[place] = [gradient._indices()[0]] if tally.weight > 0 else []
         self._replica.send(task, gradients, outcome)
         self._leave_body()
-        self._read_logs()
-        outcome.gathered = self._packed(tally, loop.micro_batches)
+        unread, self._unread = self._unread, []
+
+        def read_tally() -> None:
+            self._read_logs(unread, tally)
+            outcome.gathered = self._packed(tally, loop.micro_batches)
+
+        outcome.deferred.append(read_tally)
         return outcome
 
     def _begin_piece(self, task: Task, batch: object, step_samples: int) -> None:
@@ -192,13 +201,15 @@ class InnerLoop(TorchProgram):
             gradients = self._taken
         return outcome.data, outcome.weight, gradients
 
-    def _read_logs(self) -> None:
-        """It waits for a GPU, so it comes after all the micro-batch's work has been queued."""
-        unread, self._unread = self._unread, []
+    def _read_logs(self, unread: _Unread, tally: Tally) -> None:
         for numbers, weight in unread:
-            self._tally.log({name: as_float(number) for name, number in numbers.items()}, weight)
-        for name, mean in self._tally.means().items():
-            self._trainer.log(name, mean)
+            tally.log({name: as_float(number) for name, number in numbers.items()}, weight)
+        if self._launched:
+            for name, mean in tally.means().items():
+                self._launched.log(name, mean)
+
+    def _may_run_ahead(self) -> bool:
+        return self._in_pass and not self._tables and self._stepper.loss_scale() is None
 
     def _finish_body(self, task: Task, outcome: Outcome) -> None:
         counted = self._weigher.finish() if self._weigher else None
@@ -242,6 +253,8 @@ class InnerLoop(TorchProgram):
     def _connect(self, entries: list[Entry], device: torch.device) -> None:
         if self._launched:
             self._replica = Replica(self._launched, self._model, entries, self._optimizers, device)
+            if ahead := self._replica.ahead:
+                self._trainer, ahead.is_allowed = ahead, self._may_run_ahead
         else:
             self._replica = LoneReplica(self._model, entries, device)
         replica, names = self._replica, {id(entry.tensor): entry.info.name for entry in entries}

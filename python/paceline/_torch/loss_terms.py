@@ -70,7 +70,9 @@ def terms_of(loss: torch.Tensor, loss_scale: torch.Tensor | None) -> Iterator[Te
 
 
 def _fetched_ahead(factor: SupportsFloat) -> SupportsFloat:
-    return cuda.Reading(factor) if isinstance(factor, torch.Tensor) and factor.is_cuda else factor
+    if isinstance(factor, torch.Tensor) and not factor.is_cpu:
+        return cuda.Reading(factor)
+    return factor
 
 
 def _parts(path: _Path, loss_scale: torch.Tensor | None) -> list[_Path]:

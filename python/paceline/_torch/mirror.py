@@ -37,6 +37,10 @@ class Mirror:
         self._verdict: cuda.Reading | None = None
         self.seal()
 
+    def memory_of(self, count: int) -> torch.Tensor:
+        """The floats of the first `count` tensors."""
+        return self._memory.view(torch.float32)[: self._bounds[count]]
+
     def upload(self, weights: Bytes, count: int | None = None) -> None:
         """Uploads all tensors, or the first `count`."""
         end = self._bounds[-1 if count is None else count]
@@ -59,25 +63,35 @@ class Mirror:
         if self._exposed and not self._written:
             self._changed = self._pages.sum(1) != self._sums
             self._verdict = cuda.Reading(self._changed.any())
+            versions = zip(self._entries, self._versions, strict=True)
+            self._moved = [entry.tensor._version != version for entry, version in versions]
         self._exposed = False
 
     def is_written(self) -> bool:
         """It waits for the device if the program has run since the last call."""
         self.compare()
+        return self._was_written()
+
+    def check_unwritten(self) -> None:
+        self.compare()
+        self.check_compared()
+
+    def check_compared(self) -> None:
+        """It waits for the last comparison, and for nothing that has been queued since."""
+        if self._was_written():
+            refuse_change(str(self._written))
+
+    def _was_written(self) -> bool:
         verdict, self._verdict = self._verdict, None
         if verdict is not None and float(verdict):
             self._written = self._suspects(int(self._changed.nonzero()[0]))
         return self._written is not None
 
-    def check_unwritten(self) -> None:
-        if self.is_written():
-            refuse_change(str(self._written))
-
     def _suspects(self, page: int) -> str:
         first = bisect.bisect_right(self._bounds, page * _PAGE_FLOATS) - 1
         end = min(bisect.bisect_left(self._bounds, (page + 1) * _PAGE_FLOATS), len(self._entries))
-        for entry, version in zip(self._entries[first:end], self._versions[first:end], strict=True):
-            if entry.tensor._version != version:
-                return entry.info.name
         near = self._entries[first:end]
+        for entry, has_moved in zip(near, self._moved[first:end], strict=True):
+            if has_moved:
+                return entry.info.name
         return " or ".join(e.info.name for e in [e for e in near if not e.info.hidden] or near)

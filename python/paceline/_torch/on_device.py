@@ -1,5 +1,7 @@
 """The exchanges of a trainer whose model is on a GPU."""
 
+from collections.abc import Callable
+
 import torch
 
 from paceline._core import cuda
@@ -7,7 +9,10 @@ from paceline._core.library import TaskKind
 from paceline._core.memory import FLOAT_BYTES, bytes_at
 from paceline._core.trainer import LaunchedTrainer, Outcome, Task
 from paceline._torch.archive import on_heap
+from paceline._torch.backup import Backup
+from paceline._torch.buffer_forecast import BufferForecast
 from paceline._torch.device_saves import DeviceSaves, Share
+from paceline._torch.early_update import EarlyUpdate
 from paceline._torch.groups import Groups
 from paceline._torch.inventory import Entry
 from paceline._torch.mirror import Mirror
@@ -30,15 +35,16 @@ class OnDevice(WithWorker):
         device: torch.device,
     ) -> None:
         transfer = DeviceTransfer(trainer, device, resident=groups.resident)
-        self._device, self._gpu = device, transfer.gpu
+        self._device, self._gpu, self.ahead = device, transfer.gpu, transfer.ahead
         super().__init__(trainer, parts, entries, groups, device, transfer)
         self._mirror: Mirror
         self._means: list[torch.Tensor] = []  # Each parameter's part of a step's gradient.
 
     def finish(self, task: Task, outcome: Outcome) -> None:
+        self.ahead.catch_up()
         self._mirror.compare()
+        outcome.deferred.append(self._mirror.check_compared)
         super().finish(task, outcome)
-        self._mirror.check_unwritten()
 
     def _attach(self, task: Task) -> list[torch.Tensor]:
         weights, count = bytes_at(task.weights, task.floats), len(self._shared)
@@ -48,10 +54,11 @@ class OnDevice(WithWorker):
         self._mirror.seal()
         # The modules' buffers come first, and then the scaler's record, which is for the host.
         end = count + sum(bool(entry.homes) for entry in entries)
+        self._on_device = DeviceBuffers(
+            entries[count:end], bounds[count : end + 1], weights, self._gpu, self._device
+        )
         self._buffers = [
-            DeviceBuffers(
-                entries[count:end], bounds[count : end + 1], weights, self._gpu, self._device
-            ),
+            self._on_device,
             Buffers(entries[end : self._dense_count], bounds[end:], weights),
         ]
         return self._mirror.views
@@ -62,12 +69,12 @@ class OnDevice(WithWorker):
         self._means = [self._arrays.view(memory, index) for index in range(len(self._trained))]
         return mean
 
-    def _step(self, task: Task) -> None:
-        """Runs the program's optimizers on the mirror, with the gradient in the mean."""
+    def _step(self, task: Task, mean_of: Callable[[int], torch.Tensor]) -> None:
+        """Runs the program's optimizers on the mirror."""
         with pointed_at(
             {self._trained[i]: self._mirror.views[i] for i in self._own_optimizers.indices}
         ):
-            self._own_optimizers.step(task, self._means.__getitem__)
+            self._own_optimizers.step(task, mean_of)
 
 
 class Mirrored(OnDevice):
@@ -99,7 +106,7 @@ class Mirrored(OnDevice):
         self._mirror.upload(weights, count)
         mean = bytes_at(task.output + FLOAT_BYTES * task.floats, floats)
         self._gpu.upload(self._mean.data_ptr(), mean)
-        self._step(task)
+        self._step(task, self._means.__getitem__)
         self._mirror.download(weights, count)
         self._has_last_weights = False
 
@@ -116,7 +123,15 @@ class Resident(OnDevice):
         device: torch.device,
     ) -> None:
         super().__init__(trainer, parts, entries, groups, device)
-        self._limit, self._first_state = parts.clipping.value, b""
+        self._clipping, self._first_state = parts.clipping, b""
+        self._early: EarlyUpdate | None = None
+        # The same in every trainer, since all have to allow previews or none.
+        self._may_update_early = not (
+            self._tables
+            or parts.scaler
+            or parts.has_first_rules
+            or any(optimizer.is_own for optimizer in parts.optimizers)
+        )
         with torch.inference_mode(False):
             self._mean = self._allocate_mean(self._arrays.whole_blocks(len(self._trained)))
         self._saves = DeviceSaves(trainer, self._gpu, device)
@@ -137,16 +152,34 @@ class Resident(OnDevice):
     def finish(self, task: Task, outcome: Outcome) -> None:
         outcome.groups = self._groups.declared(outcome.groups)
         super().finish(task, outcome)
+        if self._early:
+            self._early.buffers.add(task.micro_batch)
 
     def _attach(self, task: Task) -> list[torch.Tensor]:
         views = super()._attach(task)
         self._own_optimizers.straighten_state()
         self._first_state = bytes(self._own_optimizers.save(on_heap))
+        if self._may_update_early:
+            tensors, micro_batches = len(self._trained), self._trainer.job.micro_batches
+            self._early = self.ahead.update = EarlyUpdate(
+                self._gpu,
+                self._mean,
+                BufferForecast(self._on_device, micro_batches),
+                Backup(self._mirror, tensors, self._own_optimizers.family),
+                self._update,
+                tensors=tensors,
+                micro_batches=micro_batches,
+                clip_grad_norm=self._clipping.norm,
+            )
         return views
 
     def _follow_weights(self, task: Task) -> None:
         self._saves.release()
         self._mirror.expose()
+
+    def _follow_buffers(self, task: Task) -> None:
+        if not task.foreseen or task.same_weights:  # Or else the early update has made them.
+            super()._follow_buffers(task)
 
     def _save(self, task: Task) -> Outcome:
         share, own, views = Share(task.data), self._own_optimizers, self._mirror.views
@@ -162,9 +195,20 @@ class Resident(OnDevice):
     def _apply(self, task: Task) -> None:
         if task.scale != 1:
             self._mean.mul_(task.scale)
-        if self._limit:
-            self._mean.clamp_(-self._limit, self._limit)
-        self._step(task)
-        self._mirror.seal()
+        self._update(task, self._mean)
+        if self._early:
+            self._early.last = task
         if cuda.stream(self._device) != self._stream:  # The next mean waits only for `_stream`.
             cuda.synchronize(self._device)
+
+    def _update(self, task: Task, gradient: torch.Tensor) -> None:
+        """`gradient` is flat, as the mean is, and has been scaled to the clipping norm."""
+        if limit := self._clipping.value:
+            gradient.clamp_(-limit, limit)
+
+        def part(index: int) -> torch.Tensor:
+            like = self._means[index]
+            return gradient.as_strided(like.shape, like.stride(), self._arrays.offsets[index])
+
+        self._step(task, self._means.__getitem__ if gradient is self._mean else part)
+        self._mirror.seal()

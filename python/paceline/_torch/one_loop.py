@@ -5,17 +5,19 @@ has to see every step. The job steps the optimizers, with the hyperparameters th
 """
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, SupportsFloat
 
 import torch
 
 from paceline._core import cuda, library
+from paceline._core.ahead import RunningAhead
 from paceline._core.errors import UsageError
 from paceline._core.library import Kind, TaskKind
 from paceline._core.loop import Loop
 from paceline._core.program import Load
-from paceline._core.trainer import LoneTrainer, Outcome, Task
+from paceline._core.trainer import LaunchedTrainer, LoneTrainer, Outcome, Task
 from paceline._torch.alone import Alone
 from paceline._torch.aside import keeping_modes
 from paceline._torch.choice import choose_exchange
@@ -23,6 +25,7 @@ from paceline._torch.clipping import watch_clipping
 from paceline._torch.exchange import Exchange
 from paceline._torch.habits import Habits
 from paceline._torch.inventory import Entry, refuse_training
+from paceline._torch.on_device import OnDevice
 from paceline._torch.optimizers import Closure, JobOptimizer, are_same, compared
 from paceline._torch.parts import Parts
 from paceline._torch.pending import awaiting_weights
@@ -38,6 +41,8 @@ class OneLoop(TorchProgram):
         super().__init__(parts, parts.launched or LoneTrainer())
         self._schedules = parts.schedules
         self._exchange: Exchange
+        self._ahead: RunningAhead | None = None
+        self._is_step_compiled = False  # The script reads it where it cannot be made to wait.
         self._scaler: JobScaler | None = None
         self._trained: list[torch.Tensor] = []
         self._untrainable: list[Entry] = []  # In an optimizer, but frozen and not float32.
@@ -46,6 +51,21 @@ class OneLoop(TorchProgram):
         self._stepped: dict[JobOptimizer, list[library.Optimizer]] = {}
         self._gradients_then: list[tuple[torch.Tensor | None, int]] = []
         self._unread: dict[str, cuda.Reading] = {}  # What the body has logged from a device.
+
+    @property
+    def step(self) -> int:
+        self._reveal_step()
+        return super().step
+
+    @property
+    def epoch(self) -> int:
+        self._reveal_step()
+        return super().epoch
+
+    @property
+    def is_chief(self) -> bool:
+        self._reveal_step()
+        return super().is_chief and (self._task is None or self._task.chief)
 
     def is_in_step(self) -> bool:
         return self._task is not None
@@ -86,6 +106,7 @@ class OneLoop(TorchProgram):
         if closure:
             with torch.enable_grad():
                 loss = closure()
+        self._reveal_step()
         self._habits.check_gradients()
         if self._weigher:
             self._weigher.on_step()
@@ -93,6 +114,32 @@ class OneLoop(TorchProgram):
         self._stepped[optimizer] = optimizer.hyperparameters()
         self._exchange.take(self._task, optimizer, Closure.of(loss) if closure else None)
         return loss
+
+    def _reveal_step(self) -> None:
+        """A script may count on its steps never going back, as in `if job.step > 100: thaw()`. So
+        a body that has run ahead into the next learns of that only once the job is there."""
+        if torch.compiler.is_compiling():
+            self._is_step_compiled = True
+        if self._task and self._task.foreseen and not self._task.same_weights:
+            self._face_job()
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _face_job(self) -> None:
+        assert self._ahead
+        with self._ahead.lock:  # Another thread may ask too, as for a progress bar.
+            if not (self._task and self._task.foreseen):
+                return
+            counts, step = self._ahead.catch_up(), self._ahead.sure_step()
+            self._task = self._task._replace(
+                step=step, chief=self._chief and counts, foreseen=False
+            )
+            if not counts:
+                self._micro_batch = self._micro_batch._replace(epoch=self._loops[-1].epoch_of(step))
+                self._schedules.move_to(step - 1)
+
+    def _may_run_ahead(self) -> bool:
+        is_plain = not (self._tables or self._scaler or self._is_step_compiled)
+        return is_plain and not self._habits.is_near_a_look()
 
     def _weight_so_far(self) -> float:
         counted = self._weigher.so_far() if self._weigher else None
@@ -128,6 +175,10 @@ class OneLoop(TorchProgram):
             self._exchange = choose_exchange(self._launched, self._parts, entries, device)
         else:
             self._exchange = Alone(entries, self._parts.clipping, device)
+        if isinstance(self._exchange, OnDevice):
+            self._trainer = self._ahead = self._exchange.ahead
+            self._ahead.is_allowed = self._may_run_ahead
+            self._schedules.let_go_back(before_read=self._reveal_step)
 
     def _prefetch(self, lists: Sequence[tuple[Table, torch.Tensor]]) -> None:
         self._exchange.prefetch(lists)
@@ -221,6 +272,7 @@ class OneLoop(TorchProgram):
                 )
 
     def _finish_body(self, task: Task, outcome: Outcome) -> None:
+        self._reveal_step()
         if self._weigher and (weight := self._weigher.finish()) is not None:
             outcome.weight = weight
         if not self._stepped and outcome.weight > 0:
@@ -248,9 +300,9 @@ class OneLoop(TorchProgram):
         self._habits.end_body()
         self._leave_body()
         self._exchange.finish(task, outcome)
-        if self._unread and self._launched:
-            super().log(**self._unread)
-        self._unread.clear()
+        unread, self._unread = self._unread, {}
+        if unread and self._launched:
+            outcome.deferred.append(functools.partial(_log, self._launched, unread))
 
     @contextlib.contextmanager
     def _aside(self) -> Iterator[None]:
@@ -262,3 +314,8 @@ class OneLoop(TorchProgram):
                 "the function of job.once() changed a hyperparameter, which only one trainer would "
                 "see. Return what it has measured, and step the scheduler after the call"
             )
+
+
+def _log(trainer: LaunchedTrainer, readings: dict[str, cuda.Reading]) -> None:
+    for name, reading in readings.items():
+        trainer.log(name, float(reading))

@@ -14,6 +14,7 @@ import torch
 from torch import nn
 
 from paceline._core import library
+from paceline._core.ahead import RunningAhead
 from paceline._core.library import Algorithm, Kind
 from paceline._core.memory import FLOAT_BYTES, Bytes, bytes_at, release_free_memory
 from paceline._core.trainer import LaunchedTrainer, Outcome, Task
@@ -57,9 +58,10 @@ class Replica:
         self._resident = not is_on_host(device) and is_resident(trainer, has_tables)
         self._transfer: Transfer = HostTransfer(trainer)
         self._gpu = None
+        self.ahead: RunningAhead | None = None
         if not is_on_host(device):
             self._transfer = DeviceTransfer(trainer, device, resident=self._resident)
-            self._gpu = self._transfer.gpu
+            self._gpu, self.ahead = self._transfer.gpu, self._transfer.ahead
 
         self._held_groups: list[HeldGroup] = []  # They follow the replica's own, which is first.
         entries = self._regrouped(entries)
@@ -227,7 +229,8 @@ class Replica:
             self._rooms = {i: self._room(i) for i in indices.values() if i not in self._tables}
         outcome.retract, outcome.absent = self._transfer.finish(outcome.weight), bytes(absent)
         outcome.groups = [self._own_group(), *self._declared[1:]]
-        self._buffers.store(task.output + self._buffers_begin)  # Last, since it waits for a GPU.
+        store = self._buffers.store_later(lambda: self._trainer.output + self._buffers_begin)
+        outcome.deferred.append(store)
 
     def receive(self, task: Task, *, counts: bool) -> dict[torch.Tensor, torch.Tensor | None]:
         """The pass's gradients, with None for those that are held. They are the script's to keep.

@@ -1,9 +1,10 @@
 """The 16-bit parameters of a trainer with one loop, whose master weights are the job's."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import torch
 
+from paceline._core import cuda
 from paceline._core.memory import refuse_change
 from paceline._torch.copying import copy_together
 
@@ -30,18 +31,27 @@ class Roundings:
     def refresh(self) -> None:
         """What the program has written stays, since after its last loop it is the program's."""
         is_checked, self._is_checked = self._is_checked, False
-        if self._masters and (is_checked or self._first_written() is None):
+        if self._masters and (is_checked or self._first_written(self._compare()) is None):
             copy_together(self._views, list(self._masters.values()))
             self._seal = self._checksums()
 
-    def check_unwritten(self) -> None:
-        if self._masters and (written := self._first_written()) is not None:
-            refuse_change(self._names[id(written)])
+    def check_unwritten(self) -> Callable[[], None]:
+        """Only what it returns waits for a GPU, and raises the error."""
         self._is_checked = True
+        changed = self._compare() if self._masters else None
+
+        def conclude() -> None:
+            if changed and (written := self._first_written(changed)) is not None:
+                refuse_change(self._names[id(written)])
+
+        return conclude
+
+    def _compare(self) -> cuda.Reading:
+        return cuda.Reading(self._checksums() != self._seal)
 
     def _checksums(self) -> torch.Tensor:
         return torch.stack([words.sum() for words in self._words] or [torch.zeros(())])
 
-    def _first_written(self) -> torch.Tensor | None:
-        changed = (self._checksums() != self._seal).nonzero()
-        return list(self._masters)[int(changed[0])] if len(changed) else None
+    def _first_written(self, changed: cuda.Reading) -> torch.Tensor | None:
+        places = changed.values().nonzero()
+        return list(self._masters)[int(places[0])] if len(places) else None

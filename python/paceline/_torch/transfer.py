@@ -7,6 +7,7 @@ from typing import Protocol
 import torch
 
 from paceline._core import cuda, library
+from paceline._core.ahead import RunningAhead
 from paceline._core.gpu import Gpu
 from paceline._core.memory import bytes_at
 from paceline._core.trainer import Ids, LaunchedTrainer, Task
@@ -116,6 +117,7 @@ class DeviceTransfer:
 
     def __init__(self, trainer: LaunchedTrainer, device: torch.device, *, resident: bool) -> None:
         self.gpu = Gpu(trainer, device.index or 0, functools.partial(cuda.stream, device))
+        self.ahead = RunningAhead(trainer)
         self._host, self._device, self._resident = HostTransfer(trainer), device, resident
         self._misweighing, self._weighs = Waste(), resident
         # Of the micro-batch.
@@ -162,7 +164,7 @@ class DeviceTransfer:
             self._host.scatter(table, ids, rows)
 
     def _pack(self, gradients: Gradients) -> None:
-        if not gradients:
+        if not gradients or not self.ahead.catch_up():
             return
         if self._weight_so_far and self._weighed is None:
             self._weighed = self._weight_so_far()

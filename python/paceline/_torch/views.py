@@ -2,11 +2,12 @@
 
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import torch
 
+from paceline._core import cuda
 from paceline._core.errors import UsageError
 from paceline._core.gpu import Gpu
 from paceline._core.memory import FLOAT_BYTES, Bytes, bytes_at
@@ -84,9 +85,9 @@ class Buffers(Arrays):
         """Buffer i lies from bounds[i] to bounds[i + 1] of the job's weights, in floats."""
         super().__init__(entries, [bound - bounds[0] for bound in bounds[:-1]])
         self._begin, self._floats = FLOAT_BYTES * bounds[0], bounds[-1] - bounds[0]
-        self._committed = weights[self._begin : FLOAT_BYTES * bounds[-1]]
+        self.committed = weights[self._begin : FLOAT_BYTES * bounds[-1]]
         # PyTorch allocates the memory, since it aligns it alike in every trainer.
-        self._memory = torch.zeros(len(self._committed), dtype=torch.uint8, device=device)
+        self.memory = torch.zeros(len(self.committed), dtype=torch.uint8, device=device)
         self._remembered: torch.Tensor | None = None
         self._views = [self.view(self._own_bytes(), index) for index in range(len(entries))]
         self._homes = [home for entry in entries for home in entry.homes]
@@ -111,8 +112,8 @@ class Buffers(Arrays):
                 "keep that. Change it in the body, or give distribute() keep={}; to evaluate, call "
                 "model.eval() or use job.once()"
             )
-        self._kept = self._committed.copy() if keep else None
-        self._write(self._committed if self._kept is None else self._kept)
+        self._kept = self.committed.copy() if keep else None
+        self._write(self.committed if self._kept is None else self._kept)
 
     def store(self, output: int) -> None:
         """In the flat array at that address."""
@@ -120,28 +121,32 @@ class Buffers(Arrays):
             self._gather()
             self._read(bytes_at(output + self._begin, self._floats))
 
+    def store_later(self, output: Callable[[], int]) -> Callable[[], None]:
+        """Only what it returns asks for the output, and waits for a GPU."""
+        return lambda: self.store(output())
+
     def remember(self) -> None:
         """For revert(). Neither waits for a GPU."""
         if self.entries:
             self._gather()
-            self._remembered = self._memory.clone()
+            self._remembered = self.memory.clone()
 
     def revert(self) -> None:
         if self._remembered is not None:
             self._gather()
-            self._memory.copy_(self._remembered)
+            self.memory.copy_(self._remembered)
 
     def _own_bytes(self) -> Bytes | torch.Tensor:
-        return self._memory.numpy()
+        return self.memory.numpy()
 
     def _read(self, target: Bytes) -> None:
-        target[:] = self._memory.numpy()
+        target[:] = self.memory.numpy()
 
     def _write(self, source: Bytes) -> None:
-        self._memory.numpy()[:] = source
+        self.memory.numpy()[:] = source
 
     def _values(self) -> Bytes:
-        values = np.empty_like(self._committed)
+        values = np.empty_like(self.committed)
         self._read(values)
         return values
 
@@ -191,11 +196,20 @@ class DeviceBuffers(Buffers):
         self._gpu = gpu
         super().__init__(entries, bounds, weights, device)
 
+    def store_later(self, output: Callable[[], int]) -> Callable[[], None]:
+        if not self.entries:
+            return lambda: None
+        self._gather()
+        now = cuda.Reading(self.memory)
+        return lambda: np.copyto(
+            bytes_at(output() + self._begin, self._floats), now.values().numpy()
+        )
+
     def _own_bytes(self) -> torch.Tensor:
-        return self._memory
+        return self.memory
 
     def _read(self, target: Bytes) -> None:
-        self._gpu.download(target, self._memory.data_ptr())
+        self._gpu.download(target, self.memory.data_ptr())
 
     def _write(self, source: Bytes) -> None:
-        self._gpu.upload(self._memory.data_ptr(), source)
+        self._gpu.upload(self.memory.data_ptr(), source)

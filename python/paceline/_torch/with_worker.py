@@ -104,8 +104,7 @@ class WithWorker(abc.ABC):
         self._attach_once(task)
         self._follow_weights(task)
         self._roundings.refresh()
-        for buffers in self._buffers:
-            buffers.load(keep=task.kind == TaskKind.PROCEED)
+        self._follow_buffers(task)
         for table in self._tables.values():
             table.follow()
         self._absent = bytearray(self._none_taken)
@@ -139,15 +138,14 @@ class WithWorker(abc.ABC):
             self._transfer.scatter(index, ids.numpy(), rows)
 
     def finish(self, task: Task, outcome: Outcome) -> None:
-        self._roundings.check_unwritten()
+        outcome.deferred.append(self._roundings.check_unwritten())
         for index, tensor in enumerate(self._shared):
             if tensor.data_ptr() != self._addresses[index]:
                 refuse_change(self._infos[index].name)
         for tensor in self._trained:
             tensor.grad = None
         outcome.absent, outcome.retract = bytes(self._absent), self._transfer.finish(outcome.weight)
-        for buffers in self._buffers:  # Last, since it waits for a GPU.
-            buffers.store(task.output)
+        outcome.deferred += [b.store_later(lambda: self._trainer.output) for b in self._buffers]
 
     def finish_program(self, model: nn.Module) -> None:
         leave_final_weights(self._trainer, model, self._arrays, self._jobs)
@@ -163,6 +161,10 @@ class WithWorker(abc.ABC):
 
     @abc.abstractmethod
     def _apply(self, task: Task) -> None: ...
+
+    def _follow_buffers(self, task: Task) -> None:
+        for buffers in self._buffers:
+            buffers.load(keep=task.kind == TaskKind.PROCEED)
 
     def _attach_once(self, task: Task) -> None:
         if self._bounds:

@@ -43,10 +43,14 @@ bool IsSteady(const Reduction& before, const Reduction& now) {
   return busy.size() == now.ranks && std::ranges::equal(before.shares, now.shares, are_alike);
 }
 
+bool IsReady(const auto& future, Duration within) {
+  return future.wait_for(within) == std::future_status::ready;
+}
+
 template <typename Result>
 Result Await(std::future<Result> future, Time began, Duration timeout,
              const std::function<bool()>& goes_on) {
-  while (future.wait_for(Communicator::kBetweenQuestions) != std::future_status::ready) {
+  while (!IsReady(future, Communicator::kBetweenQuestions)) {
     if (!goes_on()) throw Trouble(kCalledOff);
     if (Time::clock::now() - began < timeout) continue;
     std::ostringstream text;
@@ -86,8 +90,26 @@ void Collective::StartEarly(Reduction expected, uint32_t last, Operands operands
   CheckArguments(expected, operands.gradients);
   ready_->Begin(expected.shares.at(last).absent);
   workspace_.callers->Record(stream);
+  previewed_squares_ = {workspace_.segments(),
+                        workspace_.blocks.segments().size(),
+                        {operands.mean},
+                        operands.preview.value_or(PreviewArrays()).squares};
+  std::promise<void> preview;
+  preview_ = preview.get_future();
   early_ = communicator_->ReduceEarly(std::move(expected), std::move(operands), *ready_,
-                                      std::move(is_wanted));
+                                      std::move(is_wanted), std::move(preview));
+}
+
+bool Collective::Preview(Stream stream, const std::function<bool()>& is_patient) {
+  if (!preview_.valid()) throw std::logic_error("a reduction has only one preview");
+  for (bool may_come = true; !IsReady(preview_, Communicator::kBetweenQuestions);) {
+    if (!may_come) return false;
+    may_come = !IsReady(early_, {}) && is_patient();
+  }
+  preview_.get();
+  workspace_.preview->HoldUp(stream);
+  if (previewed_squares_.segment_count > 0) device_.Run(previewed_squares_, stream);
+  return true;
 }
 
 void Collective::CallOff() {
@@ -129,8 +151,11 @@ Reduced Collective::Attempt(const Reduction& reduction, Operands operands, Strea
                             const std::function<bool()>& goes_on) {
   const Time began = Time::clock::now();
   if (early_.valid()) {
-    const Communicator::Early early = Await(std::move(early_), began, reduction.timeout, goes_on);
-    if (early.reduced && early.shares == reduction.shares) return *early.reduced;
+    Communicator::Early early = Await(std::move(early_), began, reduction.timeout, goes_on);
+    if (early.reduced && early.shares == reduction.shares) {
+      early.reduced->previewed = !preview_.valid();
+      return *early.reduced;
+    }
   } else if (has_forecast_) {
     communicator_->Decline(last_);
   }

@@ -5,7 +5,8 @@
 // backward pass, ranks that were dealt the same micro-batches twice in a row *forecast* a third
 // time, and reduce *early*: they tell each other their weights, and then sum each bucket as soon as
 // it is ready. If the worker then asks for just that, the mean is there already. If not, it is made
-// again, so a wrong forecast costs time and never a bit.
+// again, so a wrong forecast costs time and never a bit. A caller that can take its work back may
+// *preview* that mean: queue kernels behind the reduction, before it is over or has been asked for.
 //
 // One thread calls it. Each group's communicator has another.
 #pragma once
@@ -53,6 +54,10 @@ class Collective {
                   std::function<bool()> is_wanted);
   // Null unless an early reduction has been started, and neither asked for nor called off.
   [[nodiscard]] ReadyBuckets* early() { return early_.valid() ? &*ready_ : nullptr; }
+  // Once, for an early reduction that has arrays for it and whose buckets are finished. While
+  // `is_patient`, waits until all of that is queued. If it returns true, what follows on `stream`
+  // finds the mean and those arrays, which are right if Reduce() then says `previewed`.
+  bool Preview(Stream stream, const std::function<bool()>& is_patient);
   // Gives up the group. The device is then through with all operands.
   void CallOff();
 
@@ -79,6 +84,8 @@ class Collective {
   Reduction last_;
   bool has_forecast_ = false;
   std::future<Communicator::Early> early_;
+  std::future<void> preview_;  // Until it is taken.
+  kernels::gpu::Squares previewed_squares_;
   std::unique_ptr<Communicator> communicator_;  // Last, since its thread uses the rest.
 };
 

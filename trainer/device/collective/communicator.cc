@@ -15,7 +15,7 @@ constexpr Duration kSpin = std::chrono::microseconds(100);
 constexpr Duration kShortestNap = std::chrono::microseconds(20);
 constexpr int kNapsPerWait = 1000;
 // A launch blocks, with no deadline, once too much is queued behind a dead rank.
-constexpr size_t kMostQueuedExchanges = 16;
+constexpr size_t kMostQueuedExchanges = 64;
 
 // Whatever a transport throws is trouble, and whatever a device throws is not.
 template <typename Call>
@@ -64,18 +64,27 @@ std::future<Reduced> Communicator::Reduce(Reduction reduction, Operands operands
     const Buckets buckets(workspace_.blocks.count(), reduction.ranks);
     const Script script = Prepare(reduction, operands, buckets.Backwards());
     Connect(reduction);
-    return Run(script, nullptr);
+    Queue(script, nullptr, /*in_lockstep=*/true);
+    return Collect(script);
   });
 }
 
 std::future<Communicator::Early> Communicator::ReduceEarly(Reduction expected, Operands operands,
                                                            ReadyBuckets& ready,
-                                                           std::function<bool()> is_wanted) {
+                                                           std::function<bool()> is_wanted,
+                                                           std::promise<void> preview) {
   return Post([this, expected = std::move(expected), operands = std::move(operands), &ready,
-               order = ready.order(), is_wanted = std::move(is_wanted)]() mutable {
+               order = ready.order(), is_wanted = std::move(is_wanted),
+               preview = std::move(preview)]() mutable {
     is_wanted_ = is_wanted;
     if (!Announce(expected, order)) return Early();
-    return Early{expected.shares, Run(Prepare(expected, operands, order), &ready)};
+    const Script script = Prepare(expected, operands, order);
+    Queue(script, &ready, /*in_lockstep=*/!operands.preview);
+    if (operands.preview) {
+      QueuePreview(expected, *operands.preview, ready);
+      preview.set_value();
+    }
+    return Early{expected.shares, Collect(script)};
   });
 }
 
@@ -175,13 +184,14 @@ Script Communicator::Prepare(const Reduction& reduction, const Operands& operand
                       workspace_.scratch.For<float>(scratch_floats),
                       workspace_.numbers.For<double>(blocks.segments().size())};
   workspace_.pinned_numbers.For<double>(blocks.segments().size());
+  if (operands.preview) workspace_.pinned_weights.For<float>(reduction.shares.size());
   return workspace_.tables.Upload(workspace_.stream, [&] {
     return (ordered ? WriteScript : WriteUnorderedScript)(reduction, blocks, schedule, arrays,
                                                           workspace_.tables);
   });
 }
 
-Reduced Communicator::Run(const Script& script, ReadyBuckets* ready) {
+void Communicator::Queue(const Script& script, ReadyBuckets* ready, bool in_lockstep) {
   const Stream stream = workspace_.stream;
   workspace_.callers->HoldUp(stream);
   for (const Script::Round& round : script.rounds) {
@@ -194,16 +204,29 @@ Reduced Communicator::Run(const Script& script, ReadyBuckets* ready) {
       OverLink([&] { transport_->AllReduce(values.data(), values.size(), stream); });
       WaitForTransport();
     }
-    // An abort lets the stream run on, over what never arrived. Were the gather already there, it
-    // could hand that to the others as a mean.
-    if (transport_ != nullptr) WaitForStream();
+    // An abort lets the stream run on, over what never arrived. A gather that is already there
+    // hands that to the others as a mean. Only this rank's trouble then keeps it from counting.
+    if (transport_ != nullptr && in_lockstep) WaitForStream();
     if (!round.gather.empty()) phase_ = "in the gather";
     Exchange(round.gather);
     if (round.squares.segment_count > 0) device_.Run(round.squares, stream);
   }
+}
 
+void Communicator::QueuePreview(const Reduction& reduction, const PreviewArrays& arrays,
+                                ReadyBuckets& ready) {
+  const Stream stream = workspace_.stream;
+  const std::span weights(workspace_.pinned_weights.For<float>(0), reduction.shares.size());
+  std::ranges::transform(reduction.shares, weights.begin(), &Reduction::Share::weight);
+  device_.Copy(arrays.weights, weights.data(), weights.size_bytes(), stream);
+  WaitUntil([&] { return ready.HoldUpUntilFinished(stream); });
+  Exchange(WriteSlotExchanges(reduction, arrays));
+  workspace_.preview->Record(stream);
+}
+
+Reduced Communicator::Collect(const Script& script) {
   const std::span squares(workspace_.pinned_numbers.For<double>(0), script.squares.size());
-  device_.Copy(squares.data(), script.squares.data(), squares.size_bytes(), stream);
+  device_.Copy(squares.data(), script.squares.data(), squares.size_bytes(), workspace_.stream);
   WaitForStream();
   Reduced reduced;
   for (const double sum : squares) {
@@ -220,8 +243,9 @@ void Communicator::Launch(std::span<const kernels::gpu::Sum> sums) {
 }
 
 void Communicator::Exchange(std::span<const Transfers> exchanges) {
-  for (size_t begun = 0; const Transfers& transfers : exchanges) {
-    if (++begun % kMostQueuedExchanges == 0) WaitForStream();
+  for (const Transfers& transfers : exchanges) {
+    if (queued_exchanges_ == kMostQueuedExchanges) WaitForStream();
+    ++queued_exchanges_;
     OverLink([&] { transport_->Exchange(transfers.sends, transfers.receives, workspace_.stream); });
     WaitForTransport();
   }
@@ -232,6 +256,7 @@ void Communicator::WaitForTransport() {
 }
 
 void Communicator::WaitForStream() {
+  queued_exchanges_ = 0;
   workspace_.progress->Record(workspace_.stream);
   WaitUntil([&] {
     // In this order, because a transfer that fails may let the stream go on.

@@ -51,9 +51,10 @@ class Communicator {
 
   // The first connects.
   std::future<Reduced> Reduce(Reduction reduction, Operands operands);
-  // Where there is a forecast, every rank calls one of these two, before any Reduce().
+  // Where there is a forecast, every rank calls one of these two, before any Reduce(). `preview`
+  // is fulfilled once the workspace's event of that name stands for the mean, if it ever does.
   std::future<Early> ReduceEarly(Reduction expected, Operands operands, ReadyBuckets& ready,
-                                 std::function<bool()> is_wanted);
+                                 std::function<bool()> is_wanted, std::promise<void> preview);
   void Decline(Reduction forecast);
 
   // Aborts, and waits for that. Returns what went wrong first, and in which phase.
@@ -72,7 +73,10 @@ class Communicator {
   bool Announce(Reduction& expected, std::vector<uint32_t>& order);
   Script Prepare(const Reduction& reduction, const Operands& operands,
                  std::span<const uint32_t> order);
-  Reduced Run(const Script& script, ReadyBuckets* ready);
+  // Without `in_lockstep` it does not wait for the device, unless very much is queued.
+  void Queue(const Script& script, ReadyBuckets* ready, bool in_lockstep);
+  void QueuePreview(const Reduction& reduction, const PreviewArrays& arrays, ReadyBuckets& ready);
+  Reduced Collect(const Script& script);
   void Launch(std::span<const kernels::gpu::Sum> sums);
   void Exchange(std::span<const Transfers> exchanges);
   void WaitForTransport();
@@ -87,6 +91,7 @@ class Communicator {
   const char* phase_ = "while preparing";
   std::function<bool()> is_wanted_;  // During an early reduction.
   Time next_question_{};
+  size_t queued_exchanges_ = 0;
   std::string trouble_;
 
   std::mutex mutex_;  // Guards the jobs, and the cause until `called_off_` is set.

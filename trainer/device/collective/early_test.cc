@@ -1,10 +1,12 @@
-// Reductions that start during the backward pass.
+// Reductions that start during the backward pass, and previews of their means.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>
 #include <csignal>
 #include <cstdint>
+#include <cstring>
+#include <numeric>
 #include <tuple>
 #include <vector>
 
@@ -151,6 +153,163 @@ TEST_P(EarlyTest, ALostRankIsGivenUpWhileTheTrainersOwnThreadIsStuck) {
             Finish(rank.watched, rank.watched.kernels_stream);
           });
       EXPECT_THAT(answer.reduced.trouble, testing::HasSubstr("while exchanging weights"));
+      rank.JoinGroup(number, ranks_ - 1);
+      rank.ReduceAndCheck(after);
+    });
+    EXPECT_EQ(casualties.killed + casualties.stopped, 1);
+  }
+}
+
+// One rank's arrays for a preview, and what its stream has found in them.
+class Previewer {
+ public:
+  Previewer(Rank& rank, const Example& example)
+      : rank_(rank), shares_(example.shares), floats_(example.mean.size()) {
+    const auto pinned = [&](size_t bytes) {
+      void* memory = memories_.emplace_back(rank.watched.AllocatePinned(bytes, "a test")).get();
+      return std::memset(memory, 0, bytes);
+    };
+    const auto array = [&](size_t bytes) {
+      void* memory = memories_.emplace_back(rank.watched.Allocate(bytes, "a test")).get();
+      twins_.push_back({memory, pinned(bytes), bytes});
+      return memory;
+    };
+    arrays_ = {static_cast<float*>(array(shares_.size() * sizeof(float))),
+               static_cast<double*>(array(kSquares * sizeof(double))),
+               array(shares_.size() * sizeof(uint32_t)), sizeof(uint32_t)};
+    mean_ = static_cast<float*>(pinned(floats_ * sizeof(float)));
+  }
+
+  // Each slot is to have its micro-batch's number, from 1.
+  void Start(Collective& collective, Operands operands, Stream stream) {
+    auto* slots = static_cast<uint32_t*>(twins_[2].pinned);
+    for (uint32_t i = 0; i < shares_.size(); ++i) {
+      slots[i] = shares_[i].rank == rank_.reduction.rank ? i + 1 : 0;
+    }
+    for (const Twin& twin : twins_)
+      rank_.watched.Copy(twin.device, twin.pinned, twin.bytes, stream);
+    operands.preview = arrays_;
+    StartEarly(rank_, shares_, collective, operands, stream);
+  }
+
+  void Look(const Operands& operands, Stream stream) {
+    rank_.watched.Copy(mean_, operands.mean, floats_ * sizeof(float), stream);
+    for (const Twin& twin : twins_)
+      rank_.watched.Copy(twin.pinned, twin.device, twin.bytes, stream);
+  }
+
+  void ExpectToHaveSeen(const Example& example) const {
+    EXPECT_TRUE(HasMeanOf({.mean = {mean_, mean_ + floats_}}, example));
+    const auto* squares = static_cast<const double*>(twins_[1].pinned);
+    const double exact = example.squares.Value();
+    EXPECT_NEAR(std::accumulate(squares, squares + kSquares, 0.0), exact, 1e-12 * exact);
+    for (uint32_t i = 0; i < shares_.size(); ++i) {
+      EXPECT_EQ(static_cast<const float*>(twins_[0].pinned)[i], shares_[i].weight);
+      EXPECT_EQ(static_cast<const uint32_t*>(twins_[2].pinned)[i], i + 1);
+    }
+  }
+
+ private:
+  static constexpr size_t kSquares = kTensors * (1 + kTensorFloats / Blocks::kFloats);
+  struct Twin {
+    void* device;
+    void* pinned;
+    size_t bytes;
+  };
+
+  Rank& rank_;
+  Shares shares_;
+  size_t floats_;
+  std::vector<Memory> memories_;
+  std::vector<Twin> twins_;
+  PreviewArrays arrays_;
+  float* mean_;
+};
+
+constexpr auto kPatient = [] { return true; };
+
+TEST_P(EarlyTest, APreviewIsQueuedBeforeThePeersHaveAGradientAndThenHasTheMean) {
+  Shares shares = DealtShares(2 * ranks_ + 1, ranks_, 2);
+  const Example steady = Layers(shares, 1);
+  for (Reduction::Share& share : shares) share.weight += 0.5F + static_cast<float>(share.rank);
+  const Example next = Layers(shares, 2);
+  Run(steady, [&](Rank& rank) {
+    Previewer previewer(rank, next);
+    const bool is_first = rank.reduction.rank == 0;
+    const Answer answer =
+        rank.Reduce(next, [&](Collective& collective, const Operands& operands, Stream stream) {
+          previewer.Start(collective, operands, stream);
+          if (!is_first) rank.Meet();
+          collective.early()->Finish(stream);
+          EXPECT_TRUE(collective.Preview(stream, kPatient));
+          previewer.Look(operands, stream);
+          if (is_first) rank.Meet();
+        });
+    EXPECT_TRUE(answer.reduced.previewed);
+    previewer.ExpectToHaveSeen(next);
+    rank.CheckSquares(answer.reduced, next.squares, next.finite);
+  });
+}
+
+TEST_P(EarlyTest, APreviewDoesNotCountIfTheMeanIsMadeAgain) {
+  Shares shares = DealtShares(ranks_, ranks_, 1);
+  const Example steady = Layers(shares, 1, 3000);
+  shares.back().retracted = true;
+  const Example retracted = Layers(shares, 2, 3000);
+  Run(steady, [&](Rank& rank) {
+    Previewer previewer(rank, steady);
+    const Answer answer = rank.Reduce(
+        retracted, [&](Collective& collective, const Operands& operands, Stream stream) {
+          previewer.Start(collective, operands, stream);
+          collective.early()->Finish(stream);
+          EXPECT_TRUE(collective.Preview(stream, kPatient));
+        });
+    EXPECT_FALSE(answer.reduced.previewed);
+    EXPECT_TRUE(HasMeanOf(answer, retracted));
+  });
+}
+
+TEST_P(EarlyTest, ThereIsNoPreviewWithoutEveryRank) {
+  const Example steady = Layers(DealtShares(ranks_, ranks_, 1), 1, 3000);
+  for (const bool is_patient : {true, false}) {
+    Run(steady, [&](Rank& rank) {
+      Previewer previewer(rank, steady);
+      rank.ReduceAndCheck(steady, [&](Collective& collective, const Operands& operands, Stream on) {
+        if (rank.reduction.rank > 0) {
+          previewer.Start(collective, operands, on);
+          collective.early()->Finish(on);
+          EXPECT_FALSE(collective.Preview(on, [&] { return is_patient; }));
+        }
+        if (!is_patient) rank.Meet();  // The first declines only after that.
+      });
+    });
+  }
+}
+
+TEST_P(EarlyTest, AStreamThatWaitsForAPreviewIsFreedWhenARankIsLost) {
+  const Example steady = Layers(DealtShares(ranks_, ranks_, 1), 1);
+  Example after = steady;
+  after.shares.back().rank = 0;
+  for (const int signal : {SIGKILL, SIGSTOP}) {
+    const Casualties casualties = Run(steady, [&](Rank& rank) {
+      const uint32_t number = rank.reduction.rank;
+      Previewer previewer(rank, steady);
+      const Answer answer =
+          rank.Reduce(steady, [&](Collective& collective, const Operands& operands, Stream stream) {
+            previewer.Start(collective, operands, stream);
+            if (number == ranks_ - 1) {
+              rank.Meet();
+              rank.board.fault = true;
+              raise(signal);
+              return;
+            }
+            collective.early()->Finish(stream);
+            EXPECT_TRUE(collective.Preview(stream, kPatient));
+            rank.Meet();
+            Finish(rank.watched, stream);
+          });
+      EXPECT_THAT(answer.reduced.trouble, testing::HasSubstr("the all-reduce failed"));
+      if (number == ranks_ - 1) return;
       rank.JoinGroup(number, ranks_ - 1);
       rank.ReduceAndCheck(after);
     });

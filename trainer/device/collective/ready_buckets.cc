@@ -6,6 +6,7 @@ namespace paceline::device {
 
 ReadyBuckets::ReadyBuckets(Device& device, const Blocks& blocks, const Buckets& buckets)
     : buckets_of_(blocks.tensors()), buckets_(buckets.count()), order_(buckets.Backwards()) {
+  finish_.whole = device.MakeEvent();
   for (uint32_t number = 0; number < buckets.count(); ++number) {
     buckets_[number].whole = device.MakeEvent();
     const Range segments = blocks.SegmentsOf(buckets.BlocksOf(number));
@@ -20,6 +21,7 @@ void ReadyBuckets::Begin(std::span<const uint64_t> absent) {
   if (!next_order_.empty()) order_ = std::exchange(next_order_, {});
   awaited_.assign(buckets_of_.size(), true);
   for (const uint64_t tensor : absent) awaited_.at(tensor) = false;
+  finish_.is_ready = false;
   for (Bucket& bucket : buckets_) {
     bucket.missing = 0;
     bucket.is_ready = false;
@@ -44,22 +46,27 @@ void ReadyBuckets::Finish(Stream stream) {
   awaited_.assign(awaited_.size(), false);
   for (Bucket& bucket : buckets_) bucket.missing = 0;
   MarkReady(stream);
-}
-
-bool ReadyBuckets::HoldUp(uint32_t bucket, Stream stream) {
-  if (!buckets_[bucket].is_ready) return false;
-  buckets_[bucket].whole->HoldUp(stream);
-  return true;
+  if (!finish_.is_ready) finish_.MarkReady(stream);
 }
 
 void ReadyBuckets::MarkReady(Stream stream) {
   for (const uint32_t number : order_) {
     Bucket& bucket = buckets_[number];
     if (bucket.missing > 0 || bucket.is_ready) continue;
-    bucket.whole->Record(stream);
-    bucket.is_ready = true;
+    bucket.MarkReady(stream);
     next_order_.push_back(number);
   }
+}
+
+void ReadyBuckets::Bucket::MarkReady(Stream stream) {
+  whole->Record(stream);
+  is_ready = true;
+}
+
+bool ReadyBuckets::Bucket::HoldUp(Stream stream) {
+  if (!is_ready) return false;
+  whole->HoldUp(stream);
+  return true;
 }
 
 }  // namespace paceline::device

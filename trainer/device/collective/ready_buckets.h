@@ -27,12 +27,17 @@ class ReadyBuckets {
   void Finish(Stream stream);
 
   // If the bucket is ready, has `stream` wait for it.
-  bool HoldUp(uint32_t bucket, Stream stream);
+  bool HoldUp(uint32_t bucket, Stream stream) { return buckets_[bucket].HoldUp(stream); }
+  // The same for all that was on the stream of the first Finish().
+  bool HoldUpUntilFinished(Stream stream) { return finish_.HoldUp(stream); }
   // The buckets as they became ready last time, or else from the model's end to its start.
   [[nodiscard]] const std::vector<uint32_t>& order() const { return order_; }
 
  private:
   struct Bucket {
+    void MarkReady(Stream stream);
+    bool HoldUp(Stream stream);
+
     uint32_t missing = 0;  // Tensors.
     std::unique_ptr<Event> whole;
     std::atomic<bool> is_ready = false;
@@ -42,6 +47,7 @@ class ReadyBuckets {
 
   std::vector<Range> buckets_of_;  // By tensor.
   std::vector<Bucket> buckets_;
+  Bucket finish_;
   std::vector<bool> awaited_;  // By tensor.
   std::vector<uint32_t> order_;
   std::vector<uint32_t> next_order_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -31,6 +32,15 @@ struct Reduction {
   Duration timeout{};
 };
 
+// What a preview has beside the mean. All are on the device.
+struct PreviewArrays {
+  float* weights = nullptr;   // By micro-batch.
+  double* squares = nullptr;  // Of each of the mean's segments.
+  // So many bytes for each micro-batch, which its rank fills in and sends to all.
+  void* slots = nullptr;
+  uint64_t slot_bytes = 0;
+};
+
 // Flat arrays on the device.
 struct Operands {
   // By micro-batch, and null for other ranks'. Those of a subtree that has been folded are one and
@@ -38,12 +48,14 @@ struct Operands {
   std::vector<const float*> gradients;
   // Its floats that share a block with a summed tensor may be overwritten, too.
   float* mean = nullptr;
+  std::optional<PreviewArrays> preview;  // For an early reduction, in all ranks or none.
 };
 
 struct Reduced {
   // Of this rank's part of the mean. Those of all ranks add up to the whole.
   ExactSum squares;
   bool finite = true;
+  bool previewed = false;  // The mean is the one that Collective::Preview() gave.
   // Unless empty, why there is no mean. Only another group can go on from that.
   std::string trouble;
 };

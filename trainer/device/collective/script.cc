@@ -235,6 +235,22 @@ Script WriteScript(const Reduction& reduction, const Blocks& blocks, const Sched
   return Writer(reduction, blocks, arrays, tables).Ordered(schedule);
 }
 
+std::vector<Transfers> WriteSlotExchanges(const Reduction& reduction, const PreviewArrays& arrays) {
+  Transfers all;
+  const size_t count = arrays.slot_bytes > 0 ? reduction.shares.size() : 0;
+  for (size_t begin = 0, end = 0; begin < count; begin = end) {
+    const uint32_t holder = reduction.shares[begin].rank;
+    while (end < count && reduction.shares[end].rank == holder) ++end;
+    void* data = static_cast<std::byte*>(arrays.slots) + begin * arrays.slot_bytes;
+    const uint64_t bytes = (end - begin) * arrays.slot_bytes;
+    if (holder != reduction.rank) all.receives.push_back({holder, data, bytes});
+    for (uint32_t peer = 0; peer < reduction.ranks && holder == reduction.rank; ++peer) {
+      if (peer != holder) all.sends.push_back({peer, data, bytes});
+    }
+  }
+  return OneAPeer(all);
+}
+
 gpu::Sum WriteFold(const Reduction& reduction, const Blocks& blocks, const Arrays& arrays,
                    Tables& tables) {
   return Writer(reduction, blocks, arrays, tables).Folded();

@@ -47,6 +47,9 @@ struct Script {
 Script WriteScript(const Reduction& reduction, const Blocks& blocks, const Schedule& schedule,
                    const Arrays& arrays, Tables& tables);
 
+// Sends each rank the slots of all others' micro-batches.
+std::vector<Transfers> WriteSlotExchanges(const Reduction& reduction, const PreviewArrays& arrays);
+
 // The weighted sum of all the shares, undivided, into the place of the mean.
 kernels::gpu::Sum WriteFold(const Reduction& reduction, const Blocks& blocks, const Arrays& arrays,
                             Tables& tables);

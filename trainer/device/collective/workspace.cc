@@ -24,10 +24,12 @@ Workspace::Workspace(Device& device, std::span<const Range> tensors)
       stream(device.MakeStream()),
       progress(device.MakeEvent()),
       callers(device.MakeEvent()),
+      preview(device.MakeEvent()),
       tables(device),
       scratch(device, &Device::Allocate, "the gradients that an all-reduce exchanges"),
       numbers(device, &Device::Allocate, kTables),
-      pinned_numbers(device, &Device::AllocatePinned, kTables) {
+      pinned_numbers(device, &Device::AllocatePinned, kTables),
+      pinned_weights(device, &Device::AllocatePinned, kTables) {
   const std::span<const kernels::gpu::Segment> all = blocks.segments();
   if (all.empty()) return;
   segments_ = device.Allocate(all.size_bytes(), kTables);

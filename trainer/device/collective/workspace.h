@@ -52,11 +52,13 @@ class Workspace {
   const Stream stream;
   const std::unique_ptr<Event> progress;  // Of the stream.
   const std::unique_ptr<Event> callers;   // What the next reduction is to wait for.
+  const std::unique_ptr<Event> preview;   // What a user of the last preview is to wait for.
   Tables tables;
   Room scratch;
   // For what the host sends or reads itself: weights and squares.
   Room numbers;
   Room pinned_numbers;
+  Room pinned_weights;  // Of a preview.
 
  private:
   Memory segments_;

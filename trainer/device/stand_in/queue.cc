@@ -21,6 +21,9 @@ Queue::~Queue() {
 
 void Queue::Put(Work work) {
   const std::lock_guard lock(mutex_);
+  if (unfinished_.empty() && finished_ > 0) {
+    idle_time_ += std::chrono::steady_clock::now() - last_finish_;
+  }
   unfinished_.push_back(std::move(work));
   if (!thread_.joinable()) thread_ = std::thread([this] { Serve(); });
   changed_.notify_all();
@@ -39,6 +42,11 @@ bool Queue::HasReached(uint64_t mark) {
 void Queue::WaitFor(uint64_t mark) {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return finished_ >= mark; });
+}
+
+std::chrono::nanoseconds Queue::IdleTime() {
+  const std::lock_guard lock(mutex_);
+  return idle_time_;
 }
 
 bool Queue::Uses(std::span<const std::byte> memory) {
@@ -65,6 +73,7 @@ void Queue::Serve() {
     lock.lock();
     unfinished_.pop_front();
     ++finished_;
+    last_finish_ = std::chrono::steady_clock::now();
     changed_.notify_all();
   }
 }

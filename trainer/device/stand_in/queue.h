@@ -2,6 +2,7 @@
 // It may be called from any thread.
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <cstddef>
 #include <cstdint>
@@ -33,6 +34,8 @@ class Queue {
   [[nodiscard]] uint64_t Mark();
   [[nodiscard]] bool HasReached(uint64_t mark);
   void WaitFor(uint64_t mark);
+  // For how long it has been empty between one piece of work and the next, in all.
+  [[nodiscard]] std::chrono::nanoseconds IdleTime();
   // Whether unfinished work touches this memory.
   [[nodiscard]] bool Uses(std::span<const std::byte> memory);
 
@@ -44,6 +47,8 @@ class Queue {
   std::condition_variable changed_;
   std::deque<Work> unfinished_;
   uint64_t finished_ = 0;
+  std::chrono::steady_clock::time_point last_finish_;
+  std::chrono::nanoseconds idle_time_{};
   bool closing_ = false;
   std::thread thread_;  // From the first work on.
 };

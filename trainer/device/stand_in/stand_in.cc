@@ -2,7 +2,8 @@
 //
 // It is as unforgiving as a GPU. Streams run later, on threads of their own, and memory that is
 // freed too soon ends the process. Only the default stream runs work before the call returns, so
-// that a program for CPUs can play the part of one for GPUs. Opening a device reads these:
+// that a program for CPUs can play the part of one for GPUs, unless that program launches its own
+// work there. Opening a device reads these:
 //
 //   PACELINE_STAND_IN_DELAYS  A seed, for pauses in the streams.
 //   PACELINE_STAND_IN_LINK    How many megabits a second a rank can send.
@@ -84,6 +85,7 @@ struct ArraysOf {
 std::atomic<uint64_t> allocations = 0;  // Of memory, pins, streams and events.
 thread_local uint64_t waits = 0;
 std::atomic<const void*> held_source = nullptr;
+std::atomic<bool> program_launches = false;
 
 class StandIn final : public Device {
  public:
@@ -101,6 +103,13 @@ class StandIn final : public Device {
       for (Queue& queue : queues_) queues.push_back(&queue);
     }
     for (Queue* queue : queues) queue->WaitFor(queue->Mark());
+  }
+
+  Queue& QueueOf(Stream stream) {
+    const std::lock_guard lock(mutex_);
+    const auto number = static_cast<size_t>(stream);
+    if (number >= queues_.size()) throw std::invalid_argument("this device has no such stream");
+    return queues_[number];
   }
 
   Memory AllocateIfFree(size_t bytes, const char* purpose) override {
@@ -188,16 +197,9 @@ class StandIn final : public Device {
     uint64_t mark_ = 0;
   };
 
-  Queue& QueueOf(Stream stream) {
-    const std::lock_guard lock(mutex_);
-    const auto number = static_cast<size_t>(stream);
-    if (number >= queues_.size()) throw std::invalid_argument("this device has no such stream");
-    return queues_[number];
-  }
-
   void Put(Stream stream, Queue::Work work) {
     Queue& queue = QueueOf(stream);
-    if (stream != Stream::kDefault) return queue.Put(std::move(work));
+    if (stream != Stream::kDefault || program_launches) return queue.Put(std::move(work));
     queue.WaitFor(queue.Mark());  // Only transfers are ever queued there.
     work.run();
   }
@@ -238,6 +240,8 @@ class StandIn final : public Device {
 
 StandIn* last_opened = nullptr;
 
+Queue& ProgramsQueue() { return last_opened->QueueOf(Stream::kDefault); }
+
 }  // namespace
 }  // namespace paceline::device::stand_in
 
@@ -249,6 +253,17 @@ extern "C" [[gnu::visibility("default")]] paceline::device::Device* paceline_ope
 // What cudaDeviceSynchronize() is to a program with one device.
 extern "C" [[gnu::visibility("default")]] void paceline_stand_in_synchronize() {
   paceline::device::stand_in::last_opened->Synchronize();
+}
+
+// Queues a kernel on the default stream, which from now on is like any other.
+extern "C" [[gnu::visibility("default")]] void paceline_stand_in_launch(void (*kernel)()) {
+  paceline::device::stand_in::program_launches = true;
+  paceline::device::stand_in::ProgramsQueue().Put({kernel});
+}
+
+// For how long the default stream has had no work.
+extern "C" [[gnu::visibility("default")]] uint64_t paceline_stand_in_idle_nanoseconds() {
+  return paceline::device::stand_in::ProgramsQueue().IdleTime().count();
 }
 
 // A copy from that address holds its stream up, until this is called with another.
