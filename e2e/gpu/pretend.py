@@ -110,7 +110,7 @@ def _check_unmixed(operator, arguments, keywords):
             raise RuntimeError(f"{operator} was given tensors of both cpu and {NAME}")
 
 
-def execute(operator, arguments, keywords, _leaves):
+def execute(operator, arguments, keywords, _blocks):
     """On the host's tensors. See queueing.py for a device that takes its time."""
     return operator(*arguments, **keywords)
 
@@ -126,12 +126,14 @@ def _run(operator, *arguments, **keywords):
             arguments[0].is_cpu if operator is _COPIES[0] else str(keywords.get("device")) == "cpu"
         )
         reads += leaves or operator in (aten._local_scalar_dense.default, aten.equal.default)
+        blocks = leaves
         if operator not in _COPIES:
             _check_unmixed(operator, arguments, keywords)
-        elif not leaves:  # The host may change its own memory as soon as the call has returned.
+        elif not leaves and any(each.is_cpu for each in _tensors(arguments)):
+            blocks = not (keywords.get("non_blocking") or any(each is True for each in arguments))
             arguments = [a.clone() if getattr(a, "is_cpu", False) else a for a in arguments]
         given, named = _to_host(arguments), {k: _to_host(v) for k, v in keywords.items()}
-        result = execute(operator, given, named, leaves)
+        result = execute(operator, given, named, blocks)
         if leaves:
             return arguments[0] if operator is _COPIES[0] else result
         written = _write_back(operator, [*arguments, *keywords.values()], [*given, *named.values()])

@@ -67,10 +67,10 @@ class _Device:
         self.launch(event.set)
         return event
 
-    def execute(self, operator, arguments, keywords, leaves):
+    def execute(self, operator, arguments, keywords, blocks):
         if operator.is_view or operator.__name__.startswith(_WITHOUT_VALUES):
             return operator(*arguments, **keywords)
-        if leaves or _AT_ONCE.intersection(operator.tags):
+        if blocks or _AT_ONCE.intersection(operator.tags):
             self.record().wait()
             return operator(*arguments, **keywords)
         # A trial on copies, with whatever values they now have, shows what it is going to return.

@@ -2,11 +2,13 @@
 
 import collections
 import json
+import math
 import os
 import signal
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -25,6 +27,7 @@ pytestmark = pytest.mark.skipif(not pretend.IS_POSSIBLE, reason="needs the prete
 
 BATCH, STEPS, FIRST_AHEAD = 12, 60, 13
 BAD_STEPS, JUMPS = range(20, STEPS, 17), range(27, STEPS, 17)
+LATE_WEIGHTS, WIDE_MEANS = range(16, STEPS, 17), range(30, STEPS, 17)
 
 
 def count_forecasts(job):
@@ -58,11 +61,12 @@ def fall_while_a_peer_is_ahead(step, number):
         os.kill(os.getpid(), number)
 
 
-def train(place, trainers=1, dtype="float32", faults=(), has_room=True):
+def train(place, trainers=1, faults=(), has_room=True, goes_by="job"):
     device = places.settle(place)
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(8, 16), nn.BatchNorm1d(16), nn.Linear(16, 3)).to(device)
-    model[2].to(getattr(torch, dtype))
+    model.register_buffer("wide", torch.zeros(8, dtype=torch.float64).to(device))
+    model[2].bfloat16()
     # With Nesterov's momentum, a step overwrites its gradients.
     optimizers = [
         torch.optim.AdamW(model[:2].parameters(), 0.01),
@@ -79,25 +83,37 @@ def train(place, trainers=1, dtype="float32", faults=(), has_room=True):
     if not has_room:
         cuda.spare_bytes = lambda _: 0
     calls.meet(trainers)
-    job = paceline.distribute(model, optimizers, scheduler=scheduler, clip_grad_norm=0.5)
+    job = paceline.distribute(model, optimizers, scheduler=scheduler, clip_grad_norm=3)
 
+    first_group, second_group = (optimizer.param_groups[0] for optimizer in optimizers)
+    step_by = {
+        "job": lambda: job.step,
+        "scheduler": lambda: scheduler.last_epoch + 1,
+        "rate": lambda: round(math.log(first_group["lr"] / 0.01, 0.97)) + 1,
+    }[goes_by]
     latest = 0
     for x, y, scale, step in job.batches(data, BATCH):
         if not latest:
             count_forecasts(job)
         if job._program._task.foreseen and not job._program._task.same_weights:
             Path(f"ahead-{int(step[0])}").touch()
+            assert step[0] - 1 not in BAD_STEPS or model[0].weight.isfinite().all()
+        if step[0] in WIDE_MEANS:  # The device cannot foresee what the step makes of these.
+            model.wide += x.double().mean(0).to(device)
         queueing.keep_busy(place, 0.01 if has_room else 0)
-        hidden = model[1](model[0](x.to(device)))
-        logits = model[2](hidden.to(model[2].weight.dtype)).float()
-        loss = F.cross_entropy(logits, y.to(device), ignore_index=0) * float(scale.max())
-        # Like `if job.step > 100: thaw()`, neither could be taken back.
-        latest = max(latest, scheduler.last_epoch + 1 if step[0] % 2 else job.step)
+        hidden = model[1](model[0](x.to(device, non_blocking=True)))
+        logits = model[2](hidden.bfloat16()).float()
+        loss = F.cross_entropy(logits, y.to(device, non_blocking=True), ignore_index=0)
+        loss = loss * (float(scale.max()) + model.wide.sum().float())
+        if (now := step_by()) > latest:  # Like `if job.step > 100: thaw()`, it is not taken back.
+            latest, second_group["weight_decay"] = now, now / 1000
         (loss * (1 + latest / 100)).backward()
         queueing.keep_busy(place, 0.02 if has_room else 0)
         job.log(loss=loss, step=job.step)
         for optimizer in optimizers:
             optimizer.step()
+        if step[0] in LATE_WEIGHTS:  # The all-reduce has begun with other ones.
+            job.weight(1 + job.micro_batch)
         due = [each for each in faults if not Path(f"fell-{each}").exists()]
         if due and job.micro_batch == 2 and job.step >= FIRST_AHEAD + 10 * faults.index(due[0]):
             fall_while_a_peer_is_ahead(job.step, due[0])
@@ -115,34 +131,62 @@ def results(run):
 @pytest.fixture(scope="module")
 def waiting(start_in, tmp_path_factory):
     """The results of a job whose device has no room for a backup."""
-
-    def waiting(dtype):
-        folder = tmp_path_factory.mktemp("waiting")
-        with start_in(folder, train, {"dtype": dtype, "has_room": False}, **FIELDS) as run:
-            expected = results(run)
-            assert run.out.result()["skippedSteps"] == len(BAD_STEPS)
-        assert not forecasts(folder)
-        return expected
-
-    return waiting
+    folder = tmp_path_factory.mktemp("waiting")
+    with start_in(folder, train, {"has_room": False}, **FIELDS) as run:
+        expected = results(run)
+        assert run.out.result()["skippedSteps"] == len(BAD_STEPS)
+    assert not list(folder.glob("ahead-*"))
+    return expected
 
 
 @pytest.mark.parametrize(
-    ("workers", "dtype", "faults"),
+    ("workers", "goes_by", "faults"),
     [
-        (1, "bfloat16", []),
-        (3, "float32", [int(signal.SIGKILL)]),
-        pytest.param(3, "float32", [int(signal.SIGSTOP)], marks=pytest.mark.soak),
+        (3, "job", [int(signal.SIGKILL)]),
+        (3, "scheduler", [int(signal.SIGKILL)]),
+        pytest.param(3, "job", [int(signal.SIGSTOP)], marks=pytest.mark.soak),
+        pytest.param(1, "job", [], marks=pytest.mark.soak),
     ],
 )
 def test_skips_checks_checkpoints_and_faults_change_no_bit(
-    start, waiting, tmp_path, workers, dtype, faults
+    start, waiting, tmp_path, workers, goes_by, faults
 ):
-    arguments = {"trainers": workers, "dtype": dtype, "faults": faults}
-    assert results(start(train, arguments, workers=workers, **FIELDS)) == waiting(dtype)
+    arguments = {"trainers": workers, "goes_by": goes_by, "faults": faults}
+    assert results(start(train, arguments, workers=workers, **FIELDS)) == waiting
     assert all((tmp_path / f"fell-{number}").exists() for number in faults)
     counts = forecasts(tmp_path)
     assert counts["right"] > 0 and counts["undone"] > 0, counts
+
+
+def test_a_script_that_goes_by_its_rate_is_never_in_a_step_before_its_job(start, waiting, tmp_path):
+    assert results(start(train, {"goes_by": "rate"}, **FIELDS)) == waiting
+    assert not list(tmp_path.glob("ahead-*"))
+
+
+def reuse_what_is_collected(place):
+    device = places.settle(place)
+    model = nn.Linear(1, 1).to(device)
+    optimizer = torch.optim.SGD(model.parameters(), 0)
+    job = paceline.distribute(model, optimizer)
+    ids, tensors, total, ran_ahead = [], [torch.zeros(()).to(device)], np.zeros(()), False
+    for step in job.steps(torch.arange(80.0), 8):
+        for x in step:
+            ids[:], total[...] = x.tolist(), x.sum()
+            tensors[0].fill_(float(x[0]))
+            job.collect(ids=ids, firsts=tensors)
+            job.log(total=total)
+            model(x[:, None].to(device, non_blocking=True)).mean().backward()
+            ran_ahead |= job._program._task.foreseen
+        expected = list(range(8 * step.number - 8, 8 * step.number))
+        assert step.collected["ids"] == expected
+        assert list(map(float, step.collected["firsts"])) == expected[::2]
+        assert step.logged["total"] == sum(expected) / 4
+        optimizer.zero_grad()
+    assert ran_ahead
+
+
+def test_the_next_body_cannot_change_what_the_last_has_collected_or_logged(start):
+    start(reuse_what_is_collected, microBatches=4, backoffLimit=0).finish()
 
 
 def fail(place, how):
@@ -155,7 +199,7 @@ def fail(place, how):
         queueing.keep_busy(place, 0.02)
         if x[0, 0] == 30 and how == "raises":
             raise KeyError(f"no such label (ahead: {job._program._task.foreseen})")
-        model(x.to(device)).square().mean().mul(1e-4).backward()
+        model(x.to(device, non_blocking=True)).square().mean().mul(1e-4).backward()
         optimizer.step()
         if x[0, 0] == 30:
             model.bias.data.add_(1)

@@ -73,19 +73,20 @@ def keep_the_queue_full(place, loops, trainers):
     device = places.settle(place)
     model = nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8), nn.Linear(8, 3)).to(device)
     optimizer = torch.optim.AdamW(model.parameters())
-    data = torch.utils.data.TensorDataset(torch.randn(16, 8), torch.randint(3, (16,)))
+    data = torch.utils.data.TensorDataset(torch.randn(16, 8).to(device), torch.randint(3, (16,)))
     calls.meet(trainers)
-    job = paceline.distribute(model, optimizer, clip_grad_norm=0.1)
+    scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.99)
+    job = paceline.distribute(model, optimizer, scheduler=scheduler, clip_grad_norm=0.1)
     library = places.stand_in()
 
     def body(x, y, seconds):
         """Returns the counts as of its forward pass."""
         queueing.keep_busy(place, seconds)
         counts = queueing.idle_seconds(), library.paceline_stand_in_allocations()
-        loss = F.cross_entropy(model(x.to(device)), y.to(device))
+        loss = F.cross_entropy(model(x), y.to(device, non_blocking=True))
         loss.backward()
         queueing.keep_busy(place, seconds)
-        job.log(loss=loss)
+        job.log(loss=loss, rate=optimizer.param_groups[0]["lr"])
         return counts
 
     for attempt, seconds in enumerate((0, 0.03, 0.03, 0.03, 0.1, 0.1, 0.1, 0.3, 0.3)):

@@ -18,6 +18,7 @@ from paceline._core.library import TaskKind
 from paceline._core.trainer import LaunchedTrainer, Outcome, Task
 
 _LONGEST_REST = 1024  # In micro-batches.
+_IN_VAIN = "That body had run ahead of the job, in vain, so its weights may not have been the job's"
 
 
 class Update(Protocol):
@@ -46,7 +47,7 @@ class RunningAhead:
         self._offers: dict[int, bool] = {}  # As each micro-batch number last had it.
         # How many micro-batches are to pass before it tries again, now and after the next miss.
         self._rest, self._next_rest = 0, 1
-        trainer.before_failure = self._catch_up_quietly
+        trainer.before_failure = self._before_failure
 
         self._real = Task(TaskKind.PROCEED)  # The worker's latest.
         self._foreseen: Task | None = None  # From before its body until after.
@@ -170,11 +171,12 @@ class RunningAhead:
             self._offers[task.micro_batch] = task.offer
         return task
 
-    def _catch_up_quietly(self) -> None:
-        """So that the job has the last body's result, and blames the error on the right one."""
+    def _before_failure(self, message: str) -> str:
+        """Catches up, so that the job has the last body's result and blames the right one."""
         with self.lock, contextlib.suppress(Exception):
             if self._owed:
                 self._compare_with_job()
+        return f"{message}\n{_IN_VAIN}" if self._is_void else message
 
 
 def _what_decides_a_body(task: Task) -> tuple[object, ...]:

@@ -202,7 +202,7 @@ class LaunchedTrainer:
         self.job: library.Job = self._library.paceline_get_job(self.handle).contents
         self._tensor_count = 0
         self.is_replica = False
-        self.before_failure: Callable[[], None] = lambda: None
+        self.before_failure: Callable[[str], str] = str  # It may add to the message.
         self.sources = SourceWatch()
         # Unlike the other calls, a lookup is made wherever the program uses its model.
         self._process, self.turn = os.getpid(), threading.Lock()
@@ -415,8 +415,7 @@ class LaunchedTrainer:
         self._library.paceline_warn(self.handle, _encode(message))
 
     def fail(self, message: str) -> None:
-        self.before_failure()
-        self._library.paceline_fail(self.handle, _encode(message))
+        self._library.paceline_fail(self.handle, _encode(self.before_failure(message)))
 
     def find_write(self) -> int | None:
         """Where the weights were first written to, in floats."""

@@ -50,7 +50,7 @@ def copy_together(targets: Sequence[torch.Tensor], sources: Sequence[torch.Tenso
     """
     alike: dict[object, tuple[list[torch.Tensor], list[torch.Tensor]]] = {}
     for target, source in zip(targets, sources, strict=True):
-        kind = target.dtype, source.dtype, target.is_contiguous()
+        kind = target.device, target.dtype, source.dtype, target.is_contiguous()
         some_targets, their_sources = alike.setdefault(kind, ([], []))
         some_targets.append(target)
         their_sources.append(source)

@@ -38,6 +38,7 @@ from paceline._torch.tally import Tally
 from paceline._torch.write_watch import WriteWatch
 
 _MOST_GATHERED_BYTES = 16 << 20
+_COLLECTED = "what job.collect() is given"
 
 _Unread = list[
     tuple[dict[str, SupportsFloat], float]
@@ -92,7 +93,7 @@ class InnerLoop(TorchProgram):
     def log(self, **numbers: SupportsFloat) -> None:
         if self._task:
             self._logged |= {
-                name: cuda.Reading(number) if isinstance(number, torch.Tensor) else number
+                name: cuda.Reading(number) if isinstance(number, torch.Tensor) else as_float(number)
                 for name, number in numbers.items()
             }
         else:
@@ -105,11 +106,18 @@ class InnerLoop(TorchProgram):
     def collect(self, parts: dict[str, Any]) -> None:
         self._body("collect()")
         for name, part in parts.items():
-            copy = part.detach().clone() if isinstance(part, torch.Tensor) else part
-            self._tally.collected.setdefault(name, []).append(copy)
+            self._tally.collected.setdefault(name, []).append(self._copy_of(part))
 
     def weight_so_far(self) -> float:
         return self._share_of(self._weigher.so_far() if self._weigher else None, self._weight)
+
+    def _copy_of(self, part: Any) -> Any:
+        """A later body may write to it before it is packed. Packing a tensor waits for its GPU."""
+        if isinstance(part, torch.Tensor):
+            return part.detach().clone()
+        if isinstance(part, list) and all(isinstance(item, torch.Tensor) for item in part):
+            return list(map(self._copy_of, part))
+        return self._unpack(self._pack(part, _COLLECTED))
 
     def _watch_loop(self, stack: contextlib.ExitStack, loop: Loop, pieces: int) -> None:
         parts = loop.micro_batches * pieces
@@ -225,7 +233,7 @@ class InnerLoop(TorchProgram):
         return weight / pieces[0].batch_size if pieces and not self._has_own_weight else weight
 
     def _packed(self, tally: Tally, micro_batches: int) -> bytes:
-        packed = self._pack(vars(tally), "what job.collect() is given")
+        packed = self._pack(vars(tally), _COLLECTED)
         if self._launched and len(packed) * micro_batches > _MOST_GATHERED_BYTES:
             raise UsageError(
                 f"a micro-batch gives job.collect() {len(packed)} bytes, but the {micro_batches} "

@@ -91,10 +91,7 @@ class _Reader:
         if self._is_tensors:
             # NumPy reads a list sooner than torch.tensor() does.
             indices = torch.from_numpy(np.array(micro_batch.samples, np.int64))
-            return [
-                each.index_select(0, indices if each.is_cpu else indices.to(each.device))
-                for each in self._dataset.tensors
-            ]
+            return [each.index_select(0, _beside(each, indices)) for each in self._dataset.tensors]
         if self._own is None:
             return self._load_first(micro_batch)
         with contextlib.ExitStack() as stack:
@@ -254,6 +251,14 @@ class _Prefetcher:
 
     def close(self) -> None:
         del self._arrivals, self._standby  # Their workers end with them.
+
+
+def _beside(tensor: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:
+    """A plain copy to a GPU would wait for all its work."""
+    if tensor.is_cpu:
+        return indices
+    pinned: torch.Tensor = cuda.pinned(indices)
+    return pinned.to(tensor.device, non_blocking=True)
 
 
 def _loader_of(

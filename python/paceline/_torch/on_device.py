@@ -126,7 +126,7 @@ class Resident(OnDevice):
         self._clipping, self._first_state = parts.clipping, b""
         self._early: EarlyUpdate | None = None
         # The same in every trainer, since all have to allow previews or none.
-        self._may_update_early = not (
+        self.may_update_early = not (
             self._tables
             or parts.scaler
             or parts.has_first_rules
@@ -159,7 +159,7 @@ class Resident(OnDevice):
         views = super()._attach(task)
         self._own_optimizers.straighten_state()
         self._first_state = bytes(self._own_optimizers.save(on_heap))
-        if self._may_update_early:
+        if self.may_update_early:
             tensors, micro_batches = len(self._trained), self._trainer.job.micro_batches
             self._early = self.ahead.update = EarlyUpdate(
                 self._gpu,

@@ -25,13 +25,14 @@ from paceline._torch.clipping import watch_clipping
 from paceline._torch.exchange import Exchange
 from paceline._torch.habits import Habits
 from paceline._torch.inventory import Entry, refuse_training
-from paceline._torch.on_device import OnDevice
+from paceline._torch.on_device import OnDevice, Resident
 from paceline._torch.optimizers import Closure, JobOptimizer, are_same, compared
 from paceline._torch.parts import Parts
 from paceline._torch.pending import awaiting_weights
 from paceline._torch.program import TorchProgram
 from paceline._torch.sampling import Source
 from paceline._torch.scaling import JobScaler
+from paceline._torch.schedule_watch import ScheduleWatch
 from paceline._torch.tables import Table
 from paceline._torch.with_worker import WithWorker
 
@@ -42,6 +43,7 @@ class OneLoop(TorchProgram):
         self._schedules = parts.schedules
         self._exchange: Exchange
         self._ahead: RunningAhead | None = None
+        self._schedule_watch = ScheduleWatch((), self._reveal_step)
         self._is_step_compiled = False  # The script reads it where it cannot be made to wait.
         self._scaler: JobScaler | None = None
         self._trained: list[torch.Tensor] = []
@@ -120,6 +122,8 @@ class OneLoop(TorchProgram):
         a body that has run ahead into the next learns of that only once the job is there."""
         if torch.compiler.is_compiling():
             self._is_step_compiled = True
+        else:
+            self._schedule_watch.end()
         if self._task and self._task.foreseen and not self._task.same_weights:
             self._face_job()
 
@@ -138,8 +142,8 @@ class OneLoop(TorchProgram):
                 self._schedules.move_to(step - 1)
 
     def _may_run_ahead(self) -> bool:
-        is_plain = not (self._tables or self._scaler or self._is_step_compiled)
-        return is_plain and not self._habits.is_near_a_look()
+        sees_step = self._is_step_compiled or self._schedule_watch.may_go_by_rates
+        return not (self._tables or self._scaler or sees_step or self._habits.is_near_a_look())
 
     def _weight_so_far(self) -> float:
         counted = self._weigher.so_far() if self._weigher else None
@@ -178,7 +182,9 @@ class OneLoop(TorchProgram):
         if isinstance(self._exchange, OnDevice):
             self._trainer = self._ahead = self._exchange.ahead
             self._ahead.is_allowed = self._may_run_ahead
-            self._schedules.let_go_back(before_read=self._reveal_step)
+        if isinstance(self._exchange, Resident) and self._exchange.may_update_early:
+            self._schedules.may_step_back = True
+            self._schedule_watch = ScheduleWatch(self._schedules.schedulers, self._reveal_step)
 
     def _prefetch(self, lists: Sequence[tuple[Table, torch.Tensor]]) -> None:
         self._exchange.prefetch(lists)
@@ -210,6 +216,7 @@ class OneLoop(TorchProgram):
     def _begin_body(self, task: Task, batch: object) -> None:
         self._enter_body(batch)
         self._habits.begin_body(task.step)
+        self._schedule_watch.begin()
         super()._begin_body(task, batch)
         if self._witness:
             self._witness.begin(self._micro_batch.samples, batch, is_checked=task.checked)

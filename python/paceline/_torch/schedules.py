@@ -63,11 +63,12 @@ class Schedules:
 
         self._steps: list[Callable[[], Any]] = []
         self.schedulers, self._optimizers = schedulers, optimizers
-        self._remembered = round_length  # Steps, with the present one.
+        self._round_length = round_length
         # `_furthest` and the keys of `_past` are counts of steps that are done.
         self._furthest = 0
         self._past: dict[int, _Settings] = {}
         self._at_furthest: _Settings | None = None  # While the program is behind `_furthest`.
+        self.may_step_back = False  # Also in a round of one step.
         for optimizer in optimizers:
             # Without this flag, every scheduler warns that the optimizer has not stepped.
             optimizer._opt_called = True  # type: ignore[attr-defined]
@@ -85,17 +86,6 @@ class Schedules:
             methods = {"step": do_nothing, "__reduce__": _reduce_as_plain}
             scheduler.__class__ = type(kind.__name__, (kind,), methods)
 
-    def let_go_back(self, before_read: Callable[[], None]) -> None:
-        """By one step. Whoever reads a scheduler may learn the step, so `before_read` is told."""
-        self._remembered = max(self._remembered, 2)
-
-        def read(scheduler: LRScheduler, name: str) -> Any:
-            before_read()
-            return object.__getattribute__(scheduler, name)
-
-        for scheduler in self.schedulers:
-            type(scheduler).__getattribute__ = read  # type: ignore[method-assign, assignment]
-
     def move_to(self, steps_done: int) -> None:
         """A scheduler cannot go back, so the last round's hyperparameters are remembered."""
         if not self._past:
@@ -107,13 +97,15 @@ class Schedules:
         if self._at_furthest:
             self._at_furthest.restore()
             self._at_furthest = None
+        if self.may_step_back and steps_done > self._furthest:
+            self._past = {self._furthest: self._settings()}
         if not self._steps:
-            self._furthest = max(self._furthest, steps_done - self._remembered)
+            self._furthest = max(self._furthest, steps_done - self._round_length)
         while self._furthest < steps_done:
             for step in self._steps:
                 step()
             self._furthest += 1
-            if steps_done - self._furthest < self._remembered:
+            if steps_done - self._furthest < self._round_length:
                 self._remember()
 
     def end_loop(self, steps_done: int) -> None:
@@ -121,10 +113,10 @@ class Schedules:
         self._past.clear()  # The program may change any setting before the next loop.
 
     def _remember(self) -> None:
-        if self._remembered == 1:
+        if self._round_length == 1:
             return
         self._past[self._furthest] = self._settings()
-        if len(self._past) > self._remembered:
+        if len(self._past) > self._round_length:
             del self._past[next(iter(self._past))]
 
     def _settings(self) -> _Settings:

@@ -94,17 +94,17 @@ void Collective::StartEarly(Reduction expected, uint32_t last, Operands operands
                         workspace_.blocks.segments().size(),
                         {operands.mean},
                         operands.preview.value_or(PreviewArrays()).squares};
-  std::promise<void> preview;
-  preview_ = preview.get_future();
+  preview_promise_ = {};
+  preview_ = preview_promise_.get_future();
   early_ = communicator_->ReduceEarly(std::move(expected), std::move(operands), *ready_,
-                                      std::move(is_wanted), std::move(preview));
+                                      std::move(is_wanted), preview_promise_);
 }
 
 bool Collective::Preview(Stream stream, const std::function<bool()>& is_patient) {
   if (!preview_.valid()) throw std::logic_error("a reduction has only one preview");
   for (bool may_come = true; !IsReady(preview_, Communicator::kBetweenQuestions);) {
     if (!may_come) return false;
-    may_come = !IsReady(early_, {}) && is_patient();
+    may_come = !IsReady(early_, {}) && (last_.ranks == 1 || is_patient());
   }
   preview_.get();
   workspace_.preview->HoldUp(stream);

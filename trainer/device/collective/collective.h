@@ -54,9 +54,9 @@ class Collective {
                   std::function<bool()> is_wanted);
   // Null unless an early reduction has been started, and neither asked for nor called off.
   [[nodiscard]] ReadyBuckets* early() { return early_.valid() ? &*ready_ : nullptr; }
-  // Once, for an early reduction that has arrays for it and whose buckets are finished. While
-  // `is_patient`, waits until all of that is queued. If it returns true, what follows on `stream`
-  // finds the mean and those arrays, which are right if Reduce() then says `previewed`.
+  // Once, for an early reduction that has arrays for it and whose buckets are finished. Waits until
+  // all of that is queued, but for peers only while `is_patient`. If it returns true, what follows
+  // on `stream` finds the mean and those arrays, which are right if Reduce() then says `previewed`.
   bool Preview(Stream stream, const std::function<bool()>& is_patient);
   // Gives up the group. The device is then through with all operands.
   void CallOff();
@@ -84,6 +84,7 @@ class Collective {
   Reduction last_;
   bool has_forecast_ = false;
   std::future<Communicator::Early> early_;
+  std::promise<void> preview_promise_;
   std::future<void> preview_;  // Until it is taken.
   kernels::gpu::Squares previewed_squares_;
   std::unique_ptr<Communicator> communicator_;  // Last, since its thread uses the rest.

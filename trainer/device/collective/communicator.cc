@@ -72,10 +72,9 @@ std::future<Reduced> Communicator::Reduce(Reduction reduction, Operands operands
 std::future<Communicator::Early> Communicator::ReduceEarly(Reduction expected, Operands operands,
                                                            ReadyBuckets& ready,
                                                            std::function<bool()> is_wanted,
-                                                           std::promise<void> preview) {
+                                                           std::promise<void>& preview) {
   return Post([this, expected = std::move(expected), operands = std::move(operands), &ready,
-               order = ready.order(), is_wanted = std::move(is_wanted),
-               preview = std::move(preview)]() mutable {
+               order = ready.order(), is_wanted = std::move(is_wanted), &preview]() mutable {
     is_wanted_ = is_wanted;
     if (!Announce(expected, order)) return Early();
     const Script script = Prepare(expected, operands, order);

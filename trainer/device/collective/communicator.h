@@ -54,7 +54,7 @@ class Communicator {
   // Where there is a forecast, every rank calls one of these two, before any Reduce(). `preview`
   // is fulfilled once the workspace's event of that name stands for the mean, if it ever does.
   std::future<Early> ReduceEarly(Reduction expected, Operands operands, ReadyBuckets& ready,
-                                 std::function<bool()> is_wanted, std::promise<void> preview);
+                                 std::function<bool()> is_wanted, std::promise<void>& preview);
   void Decline(Reduction forecast);
 
   // Aborts, and waits for that. Returns what went wrong first, and in which phase.
