@@ -52,6 +52,11 @@ def train(place, loops):
     model = nn.Sequential(*(nn.Linear(23, 23) for _ in range(5))).to(device)
     model[1].requires_grad_(False)
     optimizer = torch.optim.AdamW(model.parameters(), 0.01)
+    # No optimizer has these, as with the base of a LoRA model.
+    model.base = nn.Identity()
+    for number, dtype in enumerate((torch.float32, torch.bfloat16, torch.int8)):
+        values = torch.arange(3).to(dtype).to(device)
+        model.base.register_parameter(f"constant{number}", nn.Parameter(values, False))
     data = torch.randn(8 * STEPS, 23)
     if pause:
         hold_a_save_up(place, pause)
@@ -75,6 +80,7 @@ def train(place, loops):
     for step in job.steps(data, 8):
         if step.number == 3:  # Of the frozen tensors, one changes where no version counts.
             model[1].bias.data.add_(0.5)
+            model.base.constant2.data.add_(1)
         model[0].weight.data.lerp_(average.weight.data, 0.1)
         for x in step:
             body(x)

@@ -150,7 +150,7 @@ class Replica:
                 self.masters.load(tensor, self._arrays.view(self._jobs, index))
         if self._saves:
             entries = self._arrays.entries
-            frozen = {i: entries[i].tensor for i in self._dense if i in self._frozen}
+            frozen = {i: entries[i].tensor for i in self._frozen}
             self._frozen_watch = FrozenWatch(frozen, self.masters.value_of)
         self.state.load(saved, own_states)
         release_free_memory()
