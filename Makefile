@@ -62,6 +62,7 @@ test-integrations: ## Test with the newest and oldest supported Transformers, Li
 	@scripts/install-packages build test
 	@$(call compile,release,all)
 	$(with_program) scripts/python --integrations -m pytest e2e/python -m integration
+	$(with_program) scripts/python --integrations -m pytest e2e/gpu/test_trainers.py -k stand-in
 	$(with_program) scripts/python --oldest-integrations -m pytest e2e/python -m integration
 
 test-wheel: build wheel ## Test the wheel and the image's tree in a root that has only glibc 2.28

@@ -1,4 +1,5 @@
-"""Hugging Face's Trainer and Lightning's, which take only a real GPU for one."""
+"""Hugging Face's Trainer and Lightning's. They know no pretend device, so for the stand-in their
+models stay on the CPU."""
 
 import importlib
 
@@ -16,15 +17,14 @@ ON_A_GPU = {"transformers": {"use_cpu": False}, "lightning": {"accelerator": "gp
 
 
 def train(place, library, **arguments):
-    places.settle(place)
-    scripts = importlib.import_module(f"e2e.python.programs.with_{library}")
-    scripts.train(**ON_A_GPU[library] | arguments)
+    if place == "cuda":
+        places.settle(place)
+        arguments = ON_A_GPU[library] | arguments
+    importlib.import_module(f"e2e.python.programs.with_{library}").train(**arguments)
 
 
 @pytest.fixture
-def run_script(place, start_in, keep, tmp_path, library):
-    if not place.is_real:
-        pytest.skip("the libraries do not know the stand-in device")
+def run_script(start_in, keep, tmp_path, library):
     pytest.importorskip(library)
 
     def run_script(folder, workers, **arguments):
