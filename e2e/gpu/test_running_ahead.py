@@ -25,9 +25,9 @@ from paceline._core import cuda  # noqa: E402
 
 pytestmark = pytest.mark.skipif(not pretend.IS_POSSIBLE, reason="needs the pretend device")
 
-BATCH, STEPS, FIRST_AHEAD = 12, 60, 13
+BATCH, STEPS, FIRST_FAULT = 12, 60, 22
 BAD_STEPS, JUMPS = range(20, STEPS, 17), range(27, STEPS, 17)
-LATE_WEIGHTS, WIDE_MEANS = range(16, STEPS, 17), range(30, STEPS, 17)
+LATE_WEIGHTS, WIDE_MEANS = range(33, STEPS, 17), range(30, STEPS, 17)
 
 
 def count_forecasts(job):
@@ -57,11 +57,11 @@ def fall_while_a_peer_is_ahead(step, number):
         if time.monotonic() > deadline:
             return
         time.sleep(0.005)
-    if calls.is_first(f"fell-{number}"):
+    if calls.is_first("fell"):
         os.kill(os.getpid(), number)
 
 
-def train(place, trainers=1, faults=(), has_room=True, goes_by="job"):
+def train(place, trainers=1, fault=0, has_room=True, goes_by="job"):
     device = places.settle(place)
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(8, 16), nn.BatchNorm1d(16), nn.Linear(16, 3)).to(device)
@@ -112,11 +112,10 @@ def train(place, trainers=1, faults=(), has_room=True, goes_by="job"):
         job.log(loss=loss, step=job.step)
         for optimizer in optimizers:
             optimizer.step()
-        if step[0] in LATE_WEIGHTS:  # The all-reduce has begun with other ones.
-            job.weight(1 + job.micro_batch)
-        due = [each for each in faults if not Path(f"fell-{each}").exists()]
-        if due and job.micro_batch == 2 and job.step >= FIRST_AHEAD + 10 * faults.index(due[0]):
-            fall_while_a_peer_is_ahead(job.step, due[0])
+        if step[0] in LATE_WEIGHTS and job.micro_batch == 2:
+            job.weight(7)  # The all-reduce has begun with another.
+        if fault and job.micro_batch == 2 and job.step >= FIRST_FAULT and not Path("fell").exists():
+            fall_while_a_peer_is_ahead(job.step, fault)
 
 
 FIELDS = {"microBatches": 3, "checkpoint": {"everySteps": 25}}
@@ -140,20 +139,20 @@ def waiting(start_in, tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("workers", "goes_by", "faults"),
+    ("workers", "goes_by", "fault"),
     [
-        (3, "job", [int(signal.SIGKILL)]),
-        (3, "scheduler", [int(signal.SIGKILL)]),
-        pytest.param(3, "job", [int(signal.SIGSTOP)], marks=pytest.mark.soak),
-        pytest.param(1, "job", [], marks=pytest.mark.soak),
+        (3, "job", signal.SIGKILL),
+        (3, "scheduler", signal.SIGKILL),
+        pytest.param(3, "job", signal.SIGSTOP, marks=pytest.mark.soak),
+        pytest.param(1, "job", 0, marks=pytest.mark.soak),
     ],
 )
 def test_skips_checks_checkpoints_and_faults_change_no_bit(
-    start, waiting, tmp_path, workers, goes_by, faults
+    start, waiting, tmp_path, workers, goes_by, fault
 ):
-    arguments = {"trainers": workers, "goes_by": goes_by, "faults": faults}
+    arguments = {"trainers": workers, "goes_by": goes_by, "fault": int(fault)}
     assert results(start(train, arguments, workers=workers, **FIELDS)) == waiting
-    assert all((tmp_path / f"fell-{number}").exists() for number in faults)
+    assert (tmp_path / "fell").exists() == bool(fault)
     counts = forecasts(tmp_path)
     assert counts["right"] > 0 and counts["undone"] > 0, counts
 

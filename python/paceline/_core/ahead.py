@@ -17,7 +17,7 @@ from paceline._core import launch, library
 from paceline._core.library import TaskKind
 from paceline._core.trainer import LaunchedTrainer, Outcome, Task
 
-_LONGEST_REST = 1024  # In micro-batches.
+_LONGEST_REST = 1024  # In chances to run ahead.
 _IN_VAIN = "That body had run ahead of the job, in vain, so its weights may not have been the job's"
 
 
@@ -31,9 +31,26 @@ class Update(Protocol):
         """Whether it has done just what that APPLY asks for."""
 
     def has_right_buffers(self) -> bool:
-        """Once the next step's task has come."""
+        """Once the job has applied the step."""
 
     def undo(self) -> None: ...
+
+
+class _Backoff:
+    """Passes up ever more chances while forecasts are wrong more often than right."""
+
+    def __init__(self) -> None:
+        self._rest, self._next_rest = 0, 1
+
+    def takes_chance(self) -> bool:
+        self._rest -= 1
+        return self._rest < 0
+
+    def learn(self, *, was_right: bool) -> None:
+        if was_right:
+            self._next_rest = max(self._next_rest // 2, 1)
+        else:
+            self._rest, self._next_rest = self._next_rest, min(2 * self._next_rest, _LONGEST_REST)
 
 
 class RunningAhead:
@@ -45,8 +62,7 @@ class RunningAhead:
         self.update: Update | None = None  # Without one, it stays within each step.
         self.lock = threading.RLock()
         self._offers: dict[int, bool] = {}  # As each micro-batch number last had it.
-        # How many micro-batches are to pass before it tries again, now and after the next miss.
-        self._rest, self._next_rest = 0, 1
+        self._backoffs = {False: _Backoff(), True: _Backoff()}  # By whether it needs an update.
         trainer.before_failure = self._before_failure
 
         self._real = Task(TaskKind.PROCEED)  # The worker's latest.
@@ -66,10 +82,10 @@ class RunningAhead:
                     launch.die(error)
             return not self._is_void
 
-    def sure_step(self) -> int:
-        """Once a foreseen body has caught up: the latest that no task can go back from."""
-        assert self._foreseen
-        return self._foreseen.step - (self._is_void and self._has_unconfirmed_update)
+    def is_at_foreseen_step(self) -> bool:
+        """After catching up with an update: whether the body's model is truly that step's."""
+        assert self.update
+        return not self._has_unconfirmed_update and self.update.has_right_buffers()
 
     # As in Trainer.
 
@@ -123,10 +139,10 @@ class RunningAhead:
         # The next micro-batch would start from carried state, and a check needs this one's result.
         if not task.next_step or task.profile or outcome.data or outcome.evidence:
             return None
-        self._rest -= 1
-        if self._rest >= 0 or not self.is_allowed():
+        needs_update = task.next_step != task.step
+        if not (self.is_allowed() and self._backoffs[needs_update].takes_chance()):
             return None
-        if task.next_step != task.step:
+        if needs_update:
             if not (self.update and self.update.make(outcome)):
                 return None
             self._has_unconfirmed_update = True
@@ -136,7 +152,7 @@ class RunningAhead:
             micro_batch=task.next_micro_batch,
             data=b"",
             offer=self._offers.get(task.next_micro_batch, False),
-            same_weights=task.next_step == task.step and not self._trainer.is_replica,
+            same_weights=not (needs_update or self._trainer.is_replica),
             foreseen=True,
         )
 
@@ -144,11 +160,9 @@ class RunningAhead:
         owed, self._owed = self._owed, None
         assert owed
         self._trainer.complete(owed)
+        backoff = self._backoffs[self._has_unconfirmed_update]
         self._is_void = not self._is_as_foreseen()
-        if self._is_void:
-            self._rest, self._next_rest = self._next_rest, min(2 * self._next_rest, _LONGEST_REST)
-        else:
-            self._next_rest = max(self._next_rest - 1, 1)
+        backoff.learn(was_right=not self._is_void)
 
     def _is_as_foreseen(self) -> bool:
         real, update = self._take_real_task(), self._has_unconfirmed_update and self.update

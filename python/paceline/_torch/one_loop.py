@@ -119,7 +119,8 @@ class OneLoop(TorchProgram):
 
     def _reveal_step(self) -> None:
         """A script may count on its steps never going back, as in `if job.step > 100: thaw()`. So
-        a body that has run ahead into the next learns of that only once the job is there."""
+        a body that has run ahead into the next learns of that only once the job is there. If its
+        model was not that step's after all, it passes for one more body of the step before."""
         if torch.compiler.is_compiling():
             self._is_step_compiled = True
         else:
@@ -131,13 +132,12 @@ class OneLoop(TorchProgram):
     def _face_job(self) -> None:
         assert self._ahead
         with self._ahead.lock:  # Another thread may ask too, as for a progress bar.
-            if not (self._task and self._task.foreseen):
+            if not ((task := self._task) and task.foreseen):
                 return
-            counts, step = self._ahead.catch_up(), self._ahead.sure_step()
-            self._task = self._task._replace(
-                step=step, chief=self._chief and counts, foreseen=False
-            )
-            if not counts:
+            counts = self._ahead.catch_up()
+            step = task.step if counts or self._ahead.is_at_foreseen_step() else task.step - 1
+            self._task = task._replace(foreseen=False, step=step, chief=task.chief and counts)
+            if step != task.step:
                 self._micro_batch = self._micro_batch._replace(epoch=self._loops[-1].epoch_of(step))
                 self._schedules.move_to(step - 1)
 
