@@ -13,8 +13,8 @@ from paceline._core.gpu import Gpu
 from paceline._core.trainer import Outcome, Task
 from paceline._torch.backup import Backup
 from paceline._torch.buffer_forecast import BufferForecast
+from paceline._torch.views import BLOCK_FLOATS
 
-_SEGMENT_FLOATS = 4096
 _CLIP_EPSILON = 1e-6  # As in core/commit/decision.cc.
 
 
@@ -37,7 +37,7 @@ class EarlyUpdate:
         self._gpu, self._mean, self._limit = gpu, mean, clip_grad_norm
         self.buffers, self._backup, self._update = buffers, backup, update
         self._weights = mean.new_zeros(micro_batches)
-        self._squares = mean.new_zeros(tensors + len(mean) // _SEGMENT_FLOATS, dtype=torch.float64)
+        self._squares = mean.new_zeros(tensors + len(mean) // BLOCK_FLOATS, dtype=torch.float64)
         weights, squares = self._weights.data_ptr(), self._squares.data_ptr()
         gpu.allow_previews(weights, squares, buffers.slots.data_ptr(), buffers.slot_bytes)
         self.last: Task | None = None  # The latest APPLY, real or foreseen.

@@ -40,9 +40,8 @@ from paceline._torch.write_watch import WriteWatch
 _MOST_GATHERED_BYTES = 16 << 20
 _COLLECTED = "what job.collect() is given"
 
-_Unread = list[
-    tuple[dict[str, SupportsFloat], float]
-]  # What each piece has logged, and its weight.
+# What each piece has logged, and its weight.
+_Unread = list[tuple[dict[str, SupportsFloat], float]]
 
 
 class InnerLoop(TorchProgram):

@@ -14,7 +14,7 @@ from paceline._core.memory import FLOAT_BYTES, Bytes, bytes_at
 from paceline._core.trainer import Outcome, Task
 from paceline._torch.inventory import Entry
 
-_BLOCK_FLOATS = 4096
+BLOCK_FLOATS = 4096
 _HOST = torch.device("cpu")
 
 
@@ -43,7 +43,7 @@ class Arrays:
 
     def whole_blocks(self, count: int) -> int:
         """The floats of the blocks that hold that many of the first tensors, which are trained."""
-        return -(-self.end_of(count - 1) // _BLOCK_FLOATS) * _BLOCK_FLOATS
+        return -(-self.end_of(count - 1) // BLOCK_FLOATS) * BLOCK_FLOATS
 
 
 def _with_own_storage(part: torch.Tensor) -> torch.Tensor:
